@@ -1,0 +1,1 @@
+//! Configuration, lifecycle, schedulers and statistics.

@@ -1,0 +1,1 @@
+//! The KServe V2 and Triton front end.

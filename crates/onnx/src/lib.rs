@@ -1,0 +1,1 @@
+//! The ONNX runtime: an embedded engine, or ONNX Runtime.

@@ -1,0 +1,1 @@
+//! Datatypes, shapes and buffers, and their JSON spelling.

@@ -1,0 +1,1 @@
+//! The TensorFlow runtime, through its C API.

@@ -1,0 +1,1 @@
+//! The TensorFlow Serving front end.

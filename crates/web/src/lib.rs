@@ -1,0 +1,1 @@
+//! What the front ends share: bodies, limits and compression.
