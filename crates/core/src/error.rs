@@ -1,0 +1,101 @@
+//! The one error type that crosses the core. Each front end maps [`Code`] to its own statuses.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// gRPC's status codes, with their numbers, and two that HTTP tells apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    Cancelled = 1,
+    Unknown = 2,
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    NotFound = 5,
+    AlreadyExists = 6,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    FailedPrecondition = 9,
+    Aborted = 10,
+    OutOfRange = 11,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+    DataLoss = 15,
+    Unauthenticated = 16,
+    /// A request past a size limit: 413, or RESOURCE_EXHAUSTED.
+    TooLarge,
+    /// Refused by a queue and never run, so safe to retry: 503 with `Retry-After`, or UNAVAILABLE.
+    Overloaded,
+}
+
+impl Code {
+    pub fn grpc_number(self) -> i32 {
+        match self {
+            Self::TooLarge => Self::ResourceExhausted as i32,
+            Self::Overloaded => Self::Unavailable as i32,
+            code => code as i32,
+        }
+    }
+}
+
+/// Names the thing and the cause, and where it can, the remedy. Clients read it, so an error that
+/// answers a request holds no server path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Details {
+    code: Code,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { code, message: message.into(), hint: None }))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(Code::Internal, message)
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts `prefix` in front of the message, as it is.
+    #[must_use]
+    pub fn prefixed(mut self, prefix: impl fmt::Display) -> Self {
+        self.0.message = format!("{prefix}{}", self.0.message);
+        self
+    }
+
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+}
+
+/// One line, since it also travels in gRPC trailers and log lines.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "; hint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,48 @@
+//! What the command line says about how models are served, beyond their own configuration.
+
+use std::time::Duration;
+
+/// Settings for the whole server's request path.
+#[derive(Debug, Clone, Default)]
+pub struct ServingOptions {
+    /// Makes a higher `priority` the more urgent, where Triton has 1 as the most.
+    pub high_priority_first: bool,
+    /// The size of the response cache; 0 turns it off.
+    pub cache_bytes: usize,
+    /// Turns the rate limiter on, with the resource counts that the operator fixed.
+    pub rate_limit: Option<Vec<(String, u32)>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ModelOptions {
+    pub batching: Batching,
+    /// Takes the configuration as whole, and fills in no inputs, outputs or batching.
+    pub no_auto_complete: bool,
+}
+
+/// How a model batches where its configuration does not say.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Batching {
+    /// Wherever a probe shows that answers stay the same. A request may have any number of rows.
+    #[default]
+    Automatic,
+    /// As Triton's auto-complete, if the probe agrees.
+    Triton { default_max_batch_size: usize },
+    Off,
+    /// TensorFlow Serving's batching parameters, for every signature, with no probe.
+    Fixed(FixedBatching),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct FixedBatching {
+    /// The most rows that one request may have.
+    pub max_request_rows: usize,
+    /// The most rows that run together. A larger request is run in pieces.
+    pub max_batch_rows: usize,
+    pub delay: Duration,
+    pub max_queued_batches: usize,
+    /// Rising. A batch is filled to the next of these with copies of one of its rows.
+    pub allowed_sizes: Vec<usize>,
+    /// Pads later dimensions with each tensor's first element, so that all shapes batch together.
+    pub pad: bool,
+}

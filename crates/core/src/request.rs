@@ -1,0 +1,139 @@
+//! What every front end hands to a model, and what comes back.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use infermux_tensor::{Name, NamedTensor};
+
+/// Which version of a model is meant.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum VersionChoice {
+    /// The highest that is ready.
+    #[default]
+    Latest,
+    Number(i64),
+    Label(Name),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub id: Name,
+    /// An index into the model's signatures; 0 is its default.
+    pub signature: usize,
+    pub payload: Payload,
+    /// The outputs wanted; none means all.
+    pub outputs: Vec<Name>,
+    /// Those that reach the model. The ones that the server acts on have fields of their own.
+    pub parameters: Parameters,
+    /// A Triton priority level; 0 means the model's default.
+    pub priority: u64,
+    /// How long it may wait in a queue.
+    pub queue_timeout: Option<Duration>,
+    /// When the caller stops waiting, whether it is queued or running.
+    pub deadline: Option<Instant>,
+    pub sequence: Option<SequenceStep>,
+    /// Skips the comparison of shapes with the signature, as TensorFlow Serving does.
+    pub lax_shapes: bool,
+    /// The models that are waiting for this request, outermost first. It was admitted with them,
+    /// so no queue refuses it, and a call back into one of them is refused as a cycle.
+    pub callers: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub enum Payload {
+    /// No data: how a stream ends when its last response has already been sent.
+    #[default]
+    Empty,
+    Tensors(Vec<NamedTensor>),
+    Opaque(Message),
+}
+
+/// A body with headers, which only a Python service and its front end look into.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Message {
+    pub head: Bytes,
+    pub body: Bytes,
+}
+
+impl Payload {
+    pub fn tensors(&self) -> &[NamedTensor] {
+        match self {
+            Self::Tensors(tensors) => tensors,
+            _ => &[],
+        }
+    }
+
+    pub fn into_tensors(self) -> Vec<NamedTensor> {
+        match self {
+            Self::Tensors(tensors) => tensors,
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn byte_size(&self) -> usize {
+        match self {
+            Self::Opaque(message) => message.head.len() + message.body.len(),
+            _ => self.tensors().iter().map(|named| named.tensor.data().len()).sum(),
+        }
+    }
+}
+
+pub type Parameters = Vec<(Name, Parameter)>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Parameter {
+    Bool(bool),
+    Int(i64),
+    Uint(u64),
+    Float(f64),
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SequenceStep {
+    pub id: SequenceId,
+    pub start: bool,
+    pub end: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum SequenceId {
+    Number(u64),
+    Text(Name),
+}
+
+impl fmt::Display for SequenceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Text(text) => write!(f, "{text:?}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Response {
+    pub payload: Payload,
+    pub parameters: Parameters,
+    /// Set by the core on the last response of a reply.
+    pub is_final: bool,
+    /// Set by the core on the last response, if a model ran for it.
+    pub timing: Option<Timing>,
+}
+
+impl From<Payload> for Response {
+    fn from(payload: Payload) -> Self {
+        Self { payload, ..Self::default() }
+    }
+}
+
+/// The moments that divide a request's time in the core.
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    pub queued: Instant,
+    pub dispatched: Instant,
+    pub inputs_joined: Instant,
+    pub computed: Instant,
+    pub finished: Instant,
+}

@@ -1,0 +1,122 @@
+//! What the core asks of a runtime: load a model, and run it.
+//!
+//! Checking requests, queueing, batching, warm-up and statistics are the core's, not a runtime's.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use infermux_tensor::{Name, NamedTensor};
+use infermux_wire::inference::ModelConfig;
+
+use crate::{ModelOptions, Request, Responder, Result, Server, Signature, Slot};
+
+pub trait Runtime: Send + Sync {
+    fn formats(&self) -> &'static [Format];
+
+    /// Called on a loader thread, where it may block; the tokio runtime's handle is current.
+    fn load(&self, source: &ModelSource) -> Result<Loaded>;
+}
+
+/// One kind of model, under the names that Triton gives it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Format {
+    pub backend: &'static str,
+    /// Empty if it has none.
+    pub platform: &'static str,
+    /// The file or folder that a version holds by default.
+    pub filename: &'static str,
+    /// The extensions of lone files of this kind.
+    pub extensions: &'static [&'static str],
+    /// Files that mark the folder holding them as such a model, like `saved_model.pb`.
+    pub markers: &'static [&'static str],
+}
+
+/// One version of a model, ready to be loaded.
+pub struct ModelSource {
+    pub name: Name,
+    pub version: i64,
+    pub format: Format,
+    /// The folder that holds the configuration, label files and versions.
+    pub model_dir: PathBuf,
+    /// The model's own file or folder. For a Python service, its `module:Object`.
+    pub path: PathBuf,
+    /// As the user wrote it, with the name, backend, platform and file name filled in.
+    pub config: ModelConfig,
+    pub options: ModelOptions,
+    /// For models that call other models.
+    pub server: Server,
+}
+
+pub struct Loaded {
+    /// What runs it, for the start-up table and metrics: `onnxruntime 1.20.1`.
+    pub engine: String,
+    /// As the model itself has them; the configuration describes the first. If there are none,
+    /// the configuration is all that is known.
+    pub signatures: Vec<Signature>,
+    /// The count of the configuration's instance groups, or else what suits the runtime.
+    pub instances: usize,
+    pub executor: Executor,
+    /// The configuration, if the model changed it while loading.
+    pub config: Option<ModelConfig>,
+    /// Whatever else a front end can use, found by type with [`crate::Model::description`].
+    pub description: Option<Box<dyn Any + Send + Sync>>,
+}
+
+/// Dropping it unloads the model. That happens on a loader thread, after the last request.
+pub enum Executor {
+    Native(Box<dyn NativeModel>),
+    Worker(Arc<dyn WorkerModel>),
+}
+
+/// A model that runs in this process. The core joins a batch's tensors and splits its outputs.
+pub trait NativeModel: Send + Sync {
+    /// Blocks until done. It is called from as many threads at once as there are instances, and
+    /// returns at least the outputs that the call names.
+    fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>>;
+
+    /// Whether the inputs' shapes alone decide how long a run takes: no loops, no shapes computed
+    /// from values. Only then may a run that measures cheap happen on an I/O thread.
+    fn has_fixed_cost(&self, signature: usize) -> bool;
+
+    /// Whether running it leaves it as it was, so that it may be probed and run again.
+    fn is_stateless(&self) -> bool {
+        true
+    }
+
+    /// Whether `error`, met on made-up input, shows that no input could work.
+    fn is_fatal(&self, _error: &crate::Error) -> bool {
+        false
+    }
+}
+
+pub struct Call<'a> {
+    pub signature: usize,
+    /// Of the right names and datatypes, in no particular order. Buffers may be unaligned.
+    pub inputs: Vec<NamedTensor>,
+    /// Never empty.
+    pub outputs: &'a [Name],
+    pub deadline: Option<Instant>,
+}
+
+/// A model that runs elsewhere, and gets a batch as separate requests.
+pub trait WorkerModel: Send + Sync {
+    /// Starts `jobs`, all for one signature, on `slot.instance()`, and returns without blocking.
+    /// Dropping the slot lets the scheduler send the next batch; responders may outlive it.
+    fn execute(&self, slot: Slot, jobs: Vec<Job>);
+
+    /// Ready instances get the work. If none is, the model is reported unready, and batches still
+    /// go to `execute`, which holds or fails them. Called under a lock, so it must be quick.
+    fn is_ready(&self, instance: usize) -> bool;
+
+    /// Metrics that the model's own code keeps, as Prometheus text.
+    fn metrics(&self) -> std::pin::Pin<Box<dyn Future<Output = String> + Send + '_>> {
+        Box::pin(std::future::ready(String::new()))
+    }
+}
+
+pub struct Job {
+    pub request: Request,
+    pub responder: Responder,
+}

@@ -1,0 +1,55 @@
+//! What a model takes and gives.
+
+use std::sync::Arc;
+
+use infermux_tensor::{DataType, Name};
+
+/// One entry point of a model: a TensorFlow signature, a service's API, or all there is of it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Signature {
+    pub name: Name,
+    pub inputs: Vec<TensorSpec>,
+    pub outputs: Vec<TensorSpec>,
+    /// Above 0, the first dimension of every tensor counts rows, and a batch holds this many. An
+    /// opaque request counts as one row. Native runtimes leave it at 0 for the core to settle.
+    pub max_batch_size: usize,
+    /// How many batches one worker instance takes at a time; 0 counts as 1.
+    pub concurrency: usize,
+    /// Whether a request may be answered more than once.
+    pub streams: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TensorSpec {
+    pub name: Name,
+    pub datatype: DataType,
+    /// The whole shape, batch dimension included, with -1 where any length will do. `None` if
+    /// even the rank is unknown.
+    pub dims: Option<Vec<i64>>,
+    pub optional: bool,
+    /// The lines of an output's `label_filename`.
+    pub labels: Arc<[String]>,
+}
+
+impl TensorSpec {
+    pub fn new(name: impl Into<Name>, datatype: DataType, dims: Option<Vec<i64>>) -> Self {
+        Self { name: name.into(), datatype, dims, optional: false, labels: Arc::default() }
+    }
+
+    pub fn accepts(&self, shape: &[usize]) -> bool {
+        self.dims.as_ref().is_none_or(|dims| {
+            dims.len() == shape.len()
+                && dims.iter().zip(shape).all(|(&dim, &length)| dim < 0 || dim as usize == length)
+        })
+    }
+}
+
+impl Signature {
+    pub fn input(&self, name: &str) -> Option<&TensorSpec> {
+        self.inputs.iter().find(|spec| spec.name == name)
+    }
+
+    pub fn output(&self, name: &str) -> Option<&TensorSpec> {
+        self.outputs.iter().find(|spec| spec.name == name)
+    }
+}

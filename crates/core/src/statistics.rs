@@ -1,0 +1,143 @@
+//! What a model version has done so far.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::{Code, Error, Timing};
+
+/// Upper bounds of the latency histogram, in microseconds.
+pub const LATENCY_BOUNDS_US: [u64; 20] = [
+    10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+    1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000,
+];
+
+/// A count of events and their total time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub ns: u64,
+}
+
+impl Tally {
+    fn add(&mut self, time: Duration) {
+        self.count += 1;
+        self.ns = self.ns.wrapping_add(time.as_nanos() as u64);
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ComputeTallies {
+    pub input: Tally,
+    pub infer: Tally,
+    pub output: Tally,
+}
+
+impl ComputeTallies {
+    fn add(&mut self, timing: &Timing) {
+        self.input.add(timing.inputs_joined - timing.dispatched);
+        self.infer.add(timing.computed - timing.inputs_joined);
+        self.output.add(timing.finished - timing.computed);
+    }
+}
+
+/// Failed requests, by Triton's reasons.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Failures {
+    pub rejected: u64,
+    pub cancelled: u64,
+    pub backend: u64,
+    pub other: u64,
+}
+
+/// A snapshot. Requests that fail validation are counted nowhere.
+#[derive(Debug, Clone, Default)]
+pub struct Statistics {
+    pub last_inference: Option<SystemTime>,
+    /// Rows run, cache hits excluded.
+    pub inference_count: u64,
+    /// Batches run.
+    pub execution_count: u64,
+    /// Requests waiting in a queue now.
+    pub pending: u64,
+    pub success: Tally,
+    pub fail: Tally,
+    pub failures: Failures,
+    pub queue: Tally,
+    /// By request.
+    pub compute: ComputeTallies,
+    pub cache_hit: Tally,
+    pub cache_miss: Tally,
+    /// By batch, for each size seen.
+    pub batches: BTreeMap<usize, ComputeTallies>,
+    /// Successes in each bucket of [`LATENCY_BOUNDS_US`], not cumulative; the last is the rest.
+    pub latency: [u64; LATENCY_BOUNDS_US.len() + 1],
+}
+
+/// Clients choose batch sizes, so only this many distinct ones are kept exactly.
+const MAX_BATCH_SIZES: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Recorder(Mutex<(Statistics, Option<Instant>)>);
+
+impl Recorder {
+    pub fn snapshot(&self) -> Statistics {
+        let (mut statistics, last) = self.0.lock().clone();
+        statistics.last_inference = last.and_then(|last| SystemTime::now().checked_sub(last.elapsed()));
+        statistics
+    }
+
+    pub fn last_used(&self) -> Option<Instant> {
+        self.0.lock().1
+    }
+
+    pub fn success(&self, rows: usize, timing: &Timing) {
+        self.succeed(timing.queued, timing.finished, |statistics| {
+            statistics.inference_count += rows as u64;
+            statistics.queue.add(timing.dispatched - timing.queued);
+            statistics.compute.add(timing);
+        });
+    }
+
+    pub fn cache_hit(&self, started: Instant, finished: Instant) {
+        self.succeed(started, finished, |statistics| {
+            statistics.queue.add(Duration::ZERO);
+            statistics.cache_hit.add(finished - started);
+        });
+    }
+
+    pub fn cache_miss(&self, lookup: Duration) {
+        self.0.lock().0.cache_miss.add(lookup);
+    }
+
+    fn succeed(&self, started: Instant, finished: Instant, rest: impl FnOnce(&mut Statistics)) {
+        let latency = finished - started;
+        let micros = latency.as_micros() as u64;
+        let (statistics, last) = &mut *self.0.lock();
+        *last = Some(finished);
+        statistics.success.add(latency);
+        statistics.latency[LATENCY_BOUNDS_US.partition_point(|&bound| bound < micros)] += 1;
+        rest(statistics);
+    }
+
+    pub fn failure(&self, error: &Error, ran: bool, latency: Duration) {
+        let statistics = &mut self.0.lock().0;
+        statistics.fail.add(latency);
+        let failures = &mut statistics.failures;
+        *match error.code() {
+            Code::Cancelled => &mut failures.cancelled,
+            _ if ran => &mut failures.backend,
+            Code::Overloaded | Code::DeadlineExceeded => &mut failures.rejected,
+            _ => &mut failures.other,
+        } += 1;
+    }
+
+    pub fn batch(&self, rows: usize, timing: &Timing) {
+        let statistics = &mut self.0.lock().0;
+        statistics.execution_count += 1;
+        let exact = statistics.batches.len() < MAX_BATCH_SIZES || statistics.batches.contains_key(&rows);
+        let size = if exact { rows } else { rows.checked_next_power_of_two().unwrap_or(rows) };
+        statistics.batches.entry(size).or_default().add(timing);
+    }
+}
