@@ -1,0 +1,43 @@
+import contextlib
+
+import pytest
+
+from harness import Repository, Server
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "models")
+
+
+@pytest.fixture(scope="module")
+def module_repository(tmp_path_factory):
+    return Repository(tmp_path_factory.mktemp("models"))
+
+
+def _starter():
+    with contextlib.ExitStack() as servers:
+        yield lambda *args, **options: servers.enter_context(Server(*args, **options))
+
+
+@pytest.fixture
+def start():
+    """Starts a `Server` that lasts until the test ends."""
+    yield from _starter()
+
+
+@pytest.fixture(scope="module")
+def module_start():
+    """Starts a `Server` that a whole file of tests shares."""
+    yield from _starter()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the log of each server that a failed test took as a fixture."""
+    report = yield
+    if report.failed:
+        for name, server in getattr(item, "funcargs", {}).items():
+            if isinstance(server, Server):
+                report.sections.append((f"log of {name}", server.log[-4000:]))
+    return report
