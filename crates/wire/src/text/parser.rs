@@ -1,0 +1,265 @@
+//! Builds a message from tokens, guided by its descriptor.
+
+use std::fmt::Write;
+use std::mem;
+
+use prost::Message;
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage, Value};
+
+use super::lexer::{Lexer, Token};
+use super::{Error, MAX_DEPTH, MAX_VALUES, Position, Positions, scalar, suggest};
+
+type Result<T> = std::result::Result<T, Error>;
+
+pub(super) fn parse(text: &str, descriptor: MessageDescriptor) -> Result<(DynamicMessage, Positions)> {
+    let mut lexer = Lexer::new(text);
+    let (token, position) = lexer.next()?;
+    let positions = Positions::default();
+    let mut parser = Parser { lexer, token, position, path: String::new(), positions, depth: 0, values: 0 };
+    let message = parser.fields(descriptor, None)?;
+    Ok((message, parser.positions))
+}
+
+struct Parser<'a> {
+    lexer: Lexer<'a>,
+    /// The token not yet consumed, and where it starts.
+    token: Token<'a>,
+    position: Position,
+    /// The field being read, as [`Positions`] spells it.
+    path: String,
+    positions: Positions,
+    depth: usize,
+    values: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn advance(&mut self) -> Result<Token<'a>> {
+        let (token, position) = self.lexer.next()?;
+        self.position = position;
+        Ok(mem::replace(&mut self.token, token))
+    }
+
+    fn eat(&mut self, symbol: char) -> Result<bool> {
+        let found = self.token == Token::Symbol(symbol);
+        if found {
+            self.advance()?;
+        }
+        Ok(found)
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        Error::new(self.position, format!("expected {what}, but found {}", self.token))
+    }
+
+    /// Reads fields up to a closing symbol, given with where its partner is, or to the end.
+    fn fields(&mut self, of: MessageDescriptor, closer: Option<(char, Position)>) -> Result<DynamicMessage> {
+        let mut message = DynamicMessage::new(of.clone());
+        let mut seen = Vec::new();
+        loop {
+            match (&self.token, closer) {
+                (Token::End, None) => return Ok(message),
+                (Token::End, Some((symbol, opened))) => {
+                    let error = Error::new(opened, "this block is never closed");
+                    return Err(error.with_hint(format!("add the missing `{symbol}`")));
+                }
+                (&Token::Symbol(found), Some((symbol, _))) if found == symbol => {
+                    self.advance()?;
+                    return Ok(message);
+                }
+                (Token::Symbol('['), _) if of.full_name() == "google.protobuf.Any" => {
+                    self.any(&mut message)?
+                }
+                (&Token::Word(name), _) => {
+                    let field = self.resolve(&of, name)?;
+                    self.refuse_repeat(&field, &mut seen)?;
+                    self.field(&mut message, &field)?;
+                }
+                (_, Some((symbol, _))) => return Err(self.expected(&format!("a field's name or `{symbol}`"))),
+                (_, None) => return Err(self.expected("a field's name")),
+            }
+            let _ = self.eat(',')? || self.eat(';')?;
+        }
+    }
+
+    /// Letter case is forgiven, and so is the spelling that JSON uses.
+    fn resolve(&self, of: &MessageDescriptor, name: &str) -> Result<FieldDescriptor> {
+        let alike = || of.fields().find(|f| f.name().eq_ignore_ascii_case(name) || f.json_name() == name);
+        of.get_field_by_name(name).or_else(alike).ok_or_else(|| {
+            let place = if self.path.is_empty() { of.name().to_owned() } else { format!("`{}`", self.path) };
+            let error = Error::new(self.position, format!("unknown field {} in {place}", self.token))
+                .with_hint(suggest(name, of.fields().map(|field| field.name().to_owned())));
+            Error { unknown_field: Some(name.to_owned()), ..error }
+        })
+    }
+
+    /// A second value would silently replace the first.
+    fn refuse_repeat(&self, field: &FieldDescriptor, seen: &mut Vec<(FieldDescriptor, u32)>) -> Result<()> {
+        if field.is_list() || field.is_map() {
+            return Ok(());
+        }
+        let oneof = field.containing_oneof();
+        let rival = |other: &FieldDescriptor| {
+            other == field || (oneof.is_some() && other.containing_oneof() == oneof)
+        };
+        if let Some((earlier, line)) = seen.iter().find(|(other, _)| rival(other)) {
+            let message = if earlier == field {
+                format!("`{}` is already set on line {line}", field.name())
+            } else {
+                format!("`{}` cannot be set together with `{}` on line {line}", field.name(), earlier.name())
+            };
+            return Err(Error::new(self.position, message).with_hint("keep one of the two"));
+        }
+        seen.push((field.clone(), self.position.line));
+        Ok(())
+    }
+
+    fn field(&mut self, message: &mut DynamicMessage, field: &FieldDescriptor) -> Result<()> {
+        let outer = self.path.len();
+        self.path.extend([if outer == 0 { "" } else { "." }, field.name()]);
+        self.note_position();
+        self.advance()?;
+        let colon = self.eat(':')?;
+        if !colon && field.kind().as_message().is_none() && self.token != Token::Symbol('[') {
+            return Err(self.expected(&format!("`:` after `{}`", field.name())));
+        }
+        if (field.is_list() || field.is_map()) && self.eat('[')? {
+            while !self.eat(']')? {
+                self.store(message, field)?;
+                if !self.eat(',')? && self.token != Token::Symbol(']') {
+                    return Err(self.expected(&format!("`,` or `]` in the list `{}`", field.name())));
+                }
+            }
+        } else {
+            self.store(message, field)?;
+        }
+        self.path.truncate(outer);
+        Ok(())
+    }
+
+    fn note_position(&mut self) {
+        self.positions.0.entry(self.path.clone()).or_insert(self.position);
+    }
+
+    /// Reads one value of `field`, and sets or appends it.
+    fn store(&mut self, message: &mut DynamicMessage, field: &FieldDescriptor) -> Result<()> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(Error::new(self.position, format!("the file has more than {MAX_VALUES} values")));
+        }
+        if !field.is_list() && !field.is_map() {
+            message.set_field(field, self.value(field)?);
+            return Ok(());
+        }
+        match message.get_field_mut(field) {
+            Value::List(items) => {
+                let outer = self.path.len();
+                if field.kind().as_message().is_some() {
+                    let _ = write!(self.path, "[{}]", items.len());
+                    self.note_position();
+                }
+                items.push(self.value(field)?);
+                self.path.truncate(outer);
+            }
+            // As in protobuf's own parser, the last entry with a key wins.
+            Value::Map(entries) => {
+                let entry = self.value(field)?;
+                let part = |number| Some(entry.as_message()?.get_field_by_number(number)?.into_owned());
+                entries.extend(part(1).and_then(Value::into_map_key).zip(part(2)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, field: &FieldDescriptor) -> Result<Value> {
+        let (kind, start) = (field.kind(), self.position);
+        match (&kind, &self.token) {
+            (Kind::Message(of), Token::Symbol('{' | '<')) => {
+                return self.block(of.clone()).map(Value::Message);
+            }
+            (Kind::Bytes, Token::Quoted(_)) => return Ok(Value::Bytes(self.joined_strings()?.into())),
+            (Kind::String, Token::Quoted(_)) => {
+                let text = String::from_utf8(self.joined_strings()?);
+                let not_text = |_| Error::new(start, format!("`{}` is not valid UTF-8", field.name()));
+                return text.map(Value::String).map_err(not_text);
+            }
+            _ => {}
+        }
+        let negative = self.eat('-')?;
+        if let Token::Word(word) = self.token
+            && let Some(value) = scalar::from_word(&kind, negative, word)
+        {
+            self.advance()?;
+            return Ok(value);
+        }
+        let found = match self.token {
+            Token::Word(word) if negative => format!("`-{word:.100}`"),
+            ref token => token.to_string(),
+        };
+        let error = Error::new(
+            start,
+            format!("`{}` takes {}, but found {found}", field.name(), scalar::describe(&kind)),
+        );
+        Err(match (&kind, &self.token) {
+            (Kind::Enum(values), Token::Word(word)) => {
+                error.with_hint(suggest(word, values.values().map(|value| value.name().to_owned())))
+            }
+            (Kind::Message(of), _) => match of.fields().next() {
+                Some(first) => error.with_hint(format!("write `{} {{ {}: … }}`", field.name(), first.name())),
+                None => error.with_hint(format!("write `{} {{}}`", field.name())),
+            },
+            (_, Token::Quoted(_)) => error.with_hint("leave out the quotes"),
+            _ => error,
+        })
+    }
+
+    /// Strings that follow one another are one string.
+    fn joined_strings(&mut self) -> Result<Vec<u8>> {
+        let mut joined = Vec::new();
+        while let Token::Quoted(part) = &mut self.token {
+            joined.append(part);
+            self.advance()?;
+        }
+        Ok(joined)
+    }
+
+    fn block(&mut self, of: MessageDescriptor) -> Result<DynamicMessage> {
+        let opened = self.position;
+        let closer = match self.token {
+            Token::Symbol('{') => '}',
+            Token::Symbol('<') => '>',
+            _ => return Err(self.expected("`{`")),
+        };
+        if self.depth == MAX_DEPTH {
+            return Err(Error::new(opened, format!("blocks nest more than {MAX_DEPTH} deep")));
+        }
+        self.advance()?;
+        self.depth += 1;
+        let message = self.fields(of, Some((closer, opened)))?;
+        self.depth -= 1;
+        Ok(message)
+    }
+
+    /// Reads `[domain/package.Type] { … }`, which is how an `Any` is spelled.
+    fn any(&mut self, any: &mut DynamicMessage) -> Result<()> {
+        let start = self.position;
+        self.advance()?;
+        let mut url = String::new();
+        while !self.eat(']')? {
+            match self.token {
+                Token::Word(word) => url.push_str(word),
+                Token::Symbol(symbol @ ('/' | '-')) => url.push(symbol),
+                _ => return Err(self.expected("a type's URL and `]`")),
+            }
+            self.advance()?;
+        }
+        let name = url.rsplit('/').next().unwrap_or_default();
+        let of = any.descriptor().parent_pool().get_message_by_name(name);
+        let of = of.ok_or_else(|| Error::new(start, format!("unknown message type `{name:.100}`")))?;
+        self.eat(':')?;
+        let encoded = self.block(of)?.encode_to_vec();
+        any.set_field_by_name("type_url", Value::String(url));
+        any.set_field_by_name("value", Value::Bytes(encoded.into()));
+        Ok(())
+    }
+}
