@@ -8,6 +8,7 @@ compile_error!("tensor buffers are little-endian, and are handed to runtimes as 
 
 mod datatype;
 mod error;
+pub mod json;
 pub mod rows;
 pub mod strings;
 mod tensor;

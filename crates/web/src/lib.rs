@@ -1,1 +1,23 @@
-//! What the front ends share: bodies, limits and compression.
+//! What the front ends share: bodies, limits, compression and gRPC framing.
+//!
+//! Failures are the core's [`Error`](infermux_core::Error), which each front end words in its own way.
+
+mod body;
+pub mod compression;
+pub mod grpc;
+mod offload;
+mod read;
+mod respond;
+
+pub use body::Body;
+pub use offload::offload;
+pub use read::{DEFAULT_BODY_LIMIT, read_body, read_encoded_body, to_utf8};
+pub use respond::{empty, error_response, http_status, json, respond};
+
+pub type Request = http::Request<hyper::body::Incoming>;
+pub type Response = http::Response<Body>;
+
+/// Undoes the percent-encoding of a path or a part of one. Bytes that are not UTF-8 become U+FFFD.
+pub fn decode_path(path: &str) -> std::borrow::Cow<'_, str> {
+    percent_encoding::percent_decode_str(path).decode_utf8_lossy()
+}

@@ -1,0 +1,127 @@
+//! gzip and deflate, with a bound on what a body may inflate to.
+
+use std::io::{Read, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use flate2::write::{GzEncoder, ZlibEncoder};
+use http::HeaderMap;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use infermux_core::{Code, Error, Result};
+
+use crate::offload;
+use crate::read::too_large;
+
+/// The most that deflate's format can expand by.
+const WORST_RATIO: usize = 1032;
+/// Compressing a byte takes about as long as parsing this many.
+const DEFLATE_COST: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Gzip,
+    /// With zlib's framing, as HTTP and gRPC both mean it.
+    Deflate,
+}
+
+impl Encoding {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Deflate => "deflate",
+        }
+    }
+
+    pub(crate) fn from_name(name: &[u8]) -> Result<Option<Self>> {
+        match &name.trim_ascii().to_ascii_lowercase()[..] {
+            b"" | b"identity" => Ok(None),
+            b"gzip" | b"x-gzip" => Ok(Some(Self::Gzip)),
+            b"deflate" => Ok(Some(Self::Deflate)),
+            other => {
+                let message = format!("Unsupported compression type: {}", other.escape_ascii());
+                Err(Error::new(Code::Unimplemented, message).with_hint("use gzip or deflate"))
+            }
+        }
+    }
+
+    /// What `Content-Encoding` names.
+    pub fn of_request(headers: &HeaderMap) -> Result<Option<Self>> {
+        headers.get(CONTENT_ENCODING).map_or(Ok(None), |name| Self::from_name(name.as_bytes()))
+    }
+
+    /// The best that `Accept-Encoding` allows; gzip on a tie.
+    pub fn accepted(headers: &HeaderMap) -> Option<Self> {
+        Self::best_of(headers.get(ACCEPT_ENCODING)?.to_str().ok()?)
+    }
+
+    pub(crate) fn best_of(list: &str) -> Option<Self> {
+        let offers = list.split(',').filter_map(|offer| {
+            let (name, weight) = offer.split_once(';').unwrap_or((offer, "q=1"));
+            let weight: f32 = weight.split_once('=')?.1.trim().parse().ok()?;
+            Some((weight, Self::from_name(name.as_bytes()).ok()??)).filter(|_| weight > 0.0)
+        });
+        let rank = |&(weight, encoding): &(f32, Self)| (weight.to_bits(), encoding == Self::Gzip);
+        offers.max_by_key(rank).map(|(_, encoding)| encoding)
+    }
+
+    /// Fails as soon as the result passes `limit` bytes.
+    pub async fn inflate(self, bytes: Bytes, limit: usize) -> Result<Bytes> {
+        offload(bytes.len().saturating_mul(WORST_RATIO), move || {
+            let mut inflated = Vec::new();
+            let most = (limit as u64).saturating_add(1);
+            match self {
+                Self::Gzip => MultiGzDecoder::new(&bytes[..]).take(most).read_to_end(&mut inflated),
+                Self::Deflate => ZlibDecoder::new(&bytes[..]).take(most).read_to_end(&mut inflated),
+            }
+            .map_err(|cause| Error::invalid(format!("the body is not valid {}: {cause}", self.name())))?;
+            if inflated.len() > limit {
+                return Err(too_large("the inflated body", limit));
+            }
+            Ok(inflated.into())
+        })
+        .await
+    }
+
+    /// Compresses the concatenation of `chunks`.
+    pub async fn compress(self, chunks: Vec<Bytes>) -> Result<Bytes> {
+        offload(chunks.iter().map(Bytes::len).sum::<usize>() * DEFLATE_COST, move || {
+            let feed = |encoder: &mut dyn Write| chunks.iter().try_for_each(|chunk| encoder.write_all(chunk));
+            let compressed = match self {
+                Self::Gzip => {
+                    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+                    feed(&mut encoder).and_then(|()| encoder.finish())
+                }
+                Self::Deflate => {
+                    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+                    feed(&mut encoder).and_then(|()| encoder.finish())
+                }
+            };
+            compressed.map(Bytes::from).map_err(|cause| Error::internal(format!("cannot compress: {cause}")))
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn inflation_undoes_compression_up_to_the_limit() {
+        for encoding in [Encoding::Gzip, Encoding::Deflate] {
+            let packed = encoding.compress(vec![vec![1; 500_000].into(), "end".into()]).await.unwrap();
+            assert!(encoding.inflate(packed.clone(), 500_003).await.unwrap().ends_with(b"\x01end"));
+            assert_eq!(encoding.inflate(packed.clone(), 500_002).await.unwrap_err().code(), Code::TooLarge);
+            let cut = encoding.inflate(packed.slice(..packed.len() / 2), 1 << 20).await;
+            assert_eq!(cut.unwrap_err().code(), Code::InvalidArgument);
+        }
+    }
+
+    #[test]
+    fn weights_choose_the_encoding() {
+        assert_eq!(Encoding::best_of("deflate, GZIP, br"), Some(Encoding::Gzip));
+        assert_eq!(Encoding::best_of("gzip;q=0.5, deflate"), Some(Encoding::Deflate));
+        assert_eq!(Encoding::best_of("gzip; q=0, br, identity"), None);
+    }
+}
