@@ -1,0 +1,107 @@
+"""Calls from a worker to the server, and their answers."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .errors import Code, ServerError
+from .frames import CANCEL, CREDIT, ERROR, LAST, LEAST_COST, MESSAGE, TENSORS, WINDOW, Channel, to_json
+from .signals import Signal
+
+if TYPE_CHECKING:
+    from .arrays import Array
+
+
+class Answer:
+    """One response from another model: tensors, a message, an error, or the bare end of a stream."""
+
+    def __init__(self, flags: int, meta: bytes, head: bytes, body: Any) -> None:
+        self.meta: dict[str, Any] = json.loads(meta) if meta else {}
+        self.head = head
+        self.body: bytes = body
+        self.has_tensors = bool(flags & TENSORS)
+        self.is_empty = not flags & (TENSORS | MESSAGE | ERROR)
+        self.is_last = bool(flags & LAST)
+        self.error = ServerError(self.meta["message"], Code(self.meta["code"])) if flags & ERROR else None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.meta.get("parameters", {}))
+
+    def arrays(self) -> dict[str, Array]:
+        from .arrays import decode
+
+        return decode(self.head, self.body) if isinstance(self.body, bytearray) else {}
+
+    def checked(self) -> Answer:
+        if self.error is not None:
+            raise self.error
+        return self
+
+
+class Inbox:
+    """The answers to one call that have come and not been taken."""
+
+    def __init__(self) -> None:
+        self.answers: deque[Answer] = deque()
+        self.changed = Signal()
+
+
+class Call:
+    """A call under way. Iterating, plainly or with `async for`, gives every answer, errors too.
+
+    Dropping it cancels the call.
+    """
+
+    def __init__(self, control: Channel, number: int, inbox: Inbox) -> None:
+        self._control = control
+        self._number = number
+        self._inbox = inbox
+        self._taken = 0
+        self._ended = False
+
+    def result(self) -> Answer:
+        """Waits for the first answer, and raises `ServerError` if it is an error."""
+        return next(self).checked()
+
+    async def result_async(self) -> Answer:
+        return (await self.__anext__()).checked()
+
+    def cancel(self) -> None:
+        if not self._ended:
+            self._control.send(CANCEL, self._number)
+
+    def __del__(self) -> None:
+        # The collector may run this in the middle of a write, so the frame only joins the queue.
+        if not self._ended:
+            self._control.queue(CANCEL, self._number)
+
+    def __iter__(self) -> Iterator[Answer]:
+        return self
+
+    def __next__(self) -> Answer:
+        if self._ended:
+            raise StopIteration
+        self._inbox.changed.wait(lambda: self._inbox.answers)
+        return self._take()
+
+    def __aiter__(self) -> AsyncIterator[Answer]:
+        return self
+
+    async def __anext__(self) -> Answer:
+        if self._ended:
+            raise StopAsyncIteration
+        await self._inbox.changed.wait_async(lambda: self._inbox.answers)
+        return self._take()
+
+    def _take(self) -> Answer:
+        answer = self._inbox.answers.popleft()
+        self._ended = answer.is_last
+        self._taken += max(len(answer.body), LEAST_COST)
+        if self._taken >= WINDOW // 4 and not self._ended:
+            self._control.send(CREDIT, self._number, meta=to_json(self._taken))
+            self._taken = 0
+        return answer

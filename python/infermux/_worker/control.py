@@ -1,0 +1,87 @@
+"""The thread that listens to the server while the model's code runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from queue import SimpleQueue
+from typing import Any
+
+from . import frames
+from .calls import Answer
+from .errors import summary
+from .frames import Channel
+from .host import Host
+from .job import Outlet
+from .model import Model
+
+
+class Listener:
+    """It runs none of the model's code itself, so nothing that the model does can deafen it."""
+
+    def __init__(self, control: Channel, host: Host, outlet: Outlet) -> None:
+        self._control = control
+        self._host = host
+        self._outlet = outlet
+        self._questions: dict[str, SimpleQueue[int]] = {}
+        self.orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        self.model = Model()
+
+    def start(self) -> None:
+        threading.Thread(target=self._listen, name="control", daemon=True).start()
+
+    def _listen(self) -> None:
+        try:
+            while (received := self._control.read()) is not None:
+                for frame in received:
+                    self._handle(frame)
+                self._control.flush()
+        except BaseException as error:
+            self._host.log_exception("the worker lost touch with the server", error)
+        os._exit(1)
+
+    def _handle(self, frame: frames.Frame) -> None:
+        kind, flags, _, number, meta, head, body = frame
+        if kind == frames.REPLY:
+            self._host.deliver(number, Answer(flags, meta, head, body))
+        elif kind == frames.CREDIT:
+            self._outlet.credit(number, int(meta))
+        elif kind == frames.FLUSH:
+            self._outlet.channel.flush()
+        elif kind == frames.CANCEL:
+            self._cancel(number)
+        elif kind == frames.FORGET:
+            self._outlet.cancelled.discard(number)
+        elif kind == frames.CALL:
+            self._ask(json.loads(meta), number)
+        elif kind == frames.LOAD:
+            self.orders.put(json.loads(meta))
+
+    def _cancel(self, number: int) -> None:
+        for callback in self._outlet.cancel(number):
+            try:
+                callback()
+            except Exception as error:
+                self._host.log_exception("a request could not be cancelled", error)
+
+    def _ask(self, question: str, number: int) -> None:
+        """Each kind of question has a thread, so that slow metrics do not make a model unready."""
+        if question not in self._questions:
+            self._questions[question] = SimpleQueue()
+            threading.Thread(target=self._answer, args=(question,), name=question, daemon=True).start()
+        self._questions[question].put(number)
+
+    def _answer(self, question: str) -> None:
+        last_failure = ""
+        while True:
+            number = self._questions[question].get()
+            value: bool | str | None = None
+            try:
+                value = bool(self.model.is_ready()) if question == "is_ready" else self.model.metrics()
+                last_failure = ""
+            except BaseException as error:
+                if summary(error) != last_failure:
+                    self._host.log_exception(f"the model's {question} failed", error)
+                last_failure = summary(error)
+            self._control.send(frames.REPLY, number, frames.LAST, frames.to_json(value))

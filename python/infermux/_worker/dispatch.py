@@ -1,0 +1,118 @@
+"""Reads batches and hands each to its handler: on this thread, on a pool, or on the event loop."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Sequence
+from functools import partial
+from queue import SimpleQueue
+from time import perf_counter
+from typing import Any, Callable
+
+from .errors import Code, Restart, summary
+from .frames import LAST
+from .host import Host
+from .job import Job, Outlet
+from .model import Signature
+
+Handler = Callable[[list[Job]], Any]
+
+#: Answers are written together, but none is kept past the end of a batch for longer than this.
+#: If the next batch is slow, the server asks for them.
+GATHER_SECONDS = 0.001
+
+
+class Dispatcher:
+    def __init__(
+        self, host: Host, outlet: Outlet, progress: memoryview, signatures: Sequence[Signature]
+    ) -> None:
+        """`progress[0]` is kept at the last job begun. If this process dies, the server reads it
+        there and gives the later jobs to the next worker."""
+        self._host = host
+        self._outlet = outlet
+        self._progress = progress
+        self._batch: list[Job] = []
+        self._pools: dict[str, SimpleQueue[tuple[Handler, list[Job]]]] = {}
+        self._coroutines: Any = None
+        self._handlers = [self._route(signature) for signature in signatures]
+
+    def _route(self, signature: Signature) -> Handler:
+        if inspect.iscoroutinefunction(signature.handler):
+            from .coroutines import Coroutines
+
+            self._coroutines = self._coroutines or Coroutines(self._host.loop, self._outlet, self._fail)
+            return partial(self._coroutines.submit, signature.handler)
+        if not signature.threads:
+            return signature.handler
+        if signature.pool not in self._pools:
+            self._pools[signature.pool] = SimpleQueue()
+            for _ in range(signature.threads):
+                threading.Thread(
+                    target=self._work, args=(signature.pool,), name="handler", daemon=True
+                ).start()
+        queue = self._pools[signature.pool]
+        return lambda jobs: queue.put((signature.handler, jobs))
+
+    def serve(self) -> None:
+        """Returns when the server has no more jobs to send."""
+        loop = self._host.begin_serving()
+        if loop is None:
+            while self._step():
+                pass
+        else:
+            from .coroutines import serve
+
+            serve(loop, self._outlet, self._step)
+        self._host.end_serving()
+
+    def _step(self) -> bool:
+        outlet = self._outlet
+        received = outlet.channel.read()
+        if received is None:
+            return False
+        handlers, progress, cancelled, jobs = self._handlers, self._progress, outlet.cancelled, self._batch
+        outlet.gathering = threading.get_ident()
+        flush_at = perf_counter() + GATHER_SECONDS
+        for _, flags, signature, number, meta, head, body in received:
+            jobs.append(Job(outlet, flags, number, meta, head, body))
+            if not flags & LAST:
+                continue
+            progress[0] = number
+            if not cancelled or (jobs := _still_wanted(jobs)):
+                try:
+                    handlers[signature](jobs)
+                except BaseException as error:
+                    self._fail(jobs, error)
+            jobs = []
+            if perf_counter() > flush_at:
+                outlet.channel.flush()
+                flush_at = perf_counter() + GATHER_SECONDS
+        self._batch = jobs
+        outlet.gathering = None
+        outlet.channel.flush()
+        return True
+
+    def _work(self, pool: str) -> None:
+        while True:
+            handler, jobs = self._pools[pool].get()
+            try:
+                if jobs := _still_wanted(jobs):
+                    handler(jobs)
+            except BaseException as error:
+                self._fail(jobs, error)
+            del jobs
+
+    def _fail(self, jobs: list[Job], error: BaseException) -> None:
+        if isinstance(error, Restart):
+            self._host.restart(error)
+        self._host.log_exception("a request failed", error)
+        for job in jobs:
+            job.fail(summary(error))
+
+
+def _still_wanted(jobs: list[Job]) -> list[Job]:
+    for job in jobs:
+        if job.is_cancelled():
+            job.fail("the request was cancelled", Code.CANCELLED)
+    return [job for job in jobs if not job.done]

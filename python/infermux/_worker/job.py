@@ -1,0 +1,220 @@
+"""One request, and the ways to answer it."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Iterable, Sequence
+from threading import get_ident
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Callable
+
+from .errors import Code
+from .frames import (
+    ERROR,
+    HEADER,
+    LARGE,
+    LAST,
+    LEAST_COST,
+    MESSAGE,
+    RELEASE,
+    RESCHEDULE,
+    RESULT,
+    TENSORS,
+    WINDOW,
+    Buffer,
+    Channel,
+    to_json,
+)
+from .signals import Signal
+
+if TYPE_CHECKING:
+    from .arrays import Array
+
+_pack = HEADER.pack
+_arrays: Any = None
+
+
+def _import_arrays() -> ModuleType:
+    global _arrays
+    from . import arrays
+
+    _arrays = arrays
+    return arrays
+
+
+class Window:
+    """How far a stream has run ahead of its reader. Each count has one writer."""
+
+    def __init__(self) -> None:
+        self.sent = 0
+        self.acknowledged = 0
+        self.changed = Signal()
+
+
+class Outlet:
+    """What the jobs of a worker share. A job that is answered once is registered nowhere."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.pending = channel.pending
+        #: The thread that has promised to flush soon, and so need not write each answer at once.
+        self.gathering: int | None = None
+        #: Gets an answer from any other thread on its way.
+        self.flush_soon: Callable[[], None] = channel.flush
+        #: An id stays until the server has seen the job end.
+        self.cancelled: set[int] = set()
+        self.windows: dict[int, Window] = {}
+        self.watchers: dict[int, list[Callable[[], object]]] = {}
+        self.lock = threading.Lock()
+
+    def cancel(self, number: int) -> list[Callable[[], object]]:
+        """Marks a job, and returns the callbacks that are now due."""
+        with self.lock:
+            self.cancelled.add(number)
+            watchers = self.watchers.pop(number, [])
+        self.credit(number, 0)
+        return watchers
+
+    def credit(self, number: int, size: int) -> None:
+        window = self.windows.get(number)
+        if window is not None:
+            window.acknowledged += size
+            window.changed.notify()
+
+
+class Job:
+    """A request: tensors, or a message with a `head` and a `body`.
+
+    It ends with one call of `finish`, `finish_arrays`, `end`, `fail` or `reschedule`; later ones
+    do nothing. Before that, a job of a streaming signature may `send` any number of parts.
+    """
+
+    __slots__ = ("_flags", "_meta", "_outlet", "body", "done", "head", "number")
+
+    def __init__(self, outlet: Outlet, flags: int, number: int, meta: bytes, head: bytes, body: Any) -> None:
+        self._outlet = outlet
+        self._flags = flags
+        self._meta: Any = meta
+        self.number = number
+        self.head = head
+        self.body: bytes = body
+        self.done = False
+
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self._flags & TENSORS)
+
+    def arrays(self) -> dict[str, Array]:
+        """The input tensors by name, writable. BYTES are object arrays of `bytes`."""
+        if not self._flags & TENSORS:
+            return {}
+        arrays: dict[str, Array] = (_arrays or _import_arrays()).decode(self.head, self.body)
+        return arrays
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """Whichever the request has of `id`, `outputs`, `parameters`, `priority`, `timeout_us` and
+        `sequence` (with `id`, `start` and `end`)."""
+        if isinstance(self._meta, bytes):
+            self._meta = json.loads(self._meta) if self._meta else {}
+        meta: dict[str, Any] = self._meta
+        return meta
+
+    def is_cancelled(self) -> bool:
+        """Whether the caller has left or run out of time. The job must still be ended."""
+        return self.number in self._outlet.cancelled
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        """Has `callback` run, on any thread, if the job is cancelled. It must not block."""
+        outlet = self._outlet
+        with outlet.lock:
+            if self.number not in outlet.cancelled:
+                if not self.done:
+                    outlet.watchers.setdefault(self.number, []).append(callback)
+                return
+        callback()
+
+    def finish(self, head: bytes, body: bytes) -> None:
+        """Answers with a message."""
+        self._end(RESULT, MESSAGE | LAST, b"", head, (body,), len(body))
+
+    def finish_arrays(
+        self, arrays: Iterable[tuple[str, Array]], parameters: dict[str, Any] | None = None
+    ) -> None:
+        """Answers with named tensors. Raises `TypeError`, and stays open, if one cannot be carried."""
+        head, pieces, size = (_arrays or _import_arrays()).encode(arrays)
+        meta = to_json({"parameters": parameters}) if parameters else b""
+        self._end(RESULT, TENSORS | LAST, meta, head, pieces, size)
+
+    def end(self) -> None:
+        """Ends a stream whose last part has been sent."""
+        self._end(RESULT, LAST, b"", b"", (), 0)
+
+    def fail(self, message: str, code: int = Code.INTERNAL) -> None:
+        self._end(RESULT, ERROR | LAST, to_json({"code": code, "message": message}), b"", (), 0)
+
+    def reschedule(self) -> None:
+        """Puts the request back in the server's queue. It returns as a new job with the same caller."""
+        self._end(RESCHEDULE, 0, b"", b"", (), 0)
+
+    def release(self) -> None:
+        """Stops counting this open job against the signature's concurrency and the timeout."""
+        if not self.done:
+            self._outlet.channel.send(RELEASE, self.number)
+
+    def send(self, head: bytes, body: bytes) -> bool:
+        """Sends one part, once the caller has room for it. False if the caller has left."""
+        return self._send(MESSAGE, b"", head, (body,), len(body))
+
+    def send_arrays(
+        self, arrays: Iterable[tuple[str, Array]], parameters: dict[str, Any] | None = None
+    ) -> bool:
+        meta = to_json({"parameters": parameters}) if parameters else b""
+        return self._send(TENSORS, meta, *(_arrays or _import_arrays()).encode(arrays))
+
+    def send_error(self, message: str, code: int = Code.INTERNAL) -> bool:
+        return self._send(ERROR, to_json({"code": code, "message": message}), b"", (), 0)
+
+    async def room(self) -> None:
+        """Waits until `send` would not block. Coroutines call it before each part."""
+        window = self._outlet.windows.get(self.number)
+        if window is not None and not self._has_room(window):
+            await window.changed.wait_async(lambda: self._has_room(window))
+
+    def _has_room(self, window: Window) -> bool:
+        return window.sent - window.acknowledged < WINDOW or self.done or self.is_cancelled()
+
+    def _send(self, flags: int, meta: bytes, head: bytes, body: Sequence[Buffer], size: int) -> bool:
+        outlet = self._outlet
+        if self.done:
+            return False
+        window = outlet.windows.get(self.number) or outlet.windows.setdefault(self.number, Window())
+        if not self._has_room(window):
+            window.changed.wait(lambda: self._has_room(window))
+        if self.is_cancelled():
+            return False
+        with outlet.lock:
+            window.sent += max(size, LEAST_COST)
+        outlet.channel.send(RESULT, self.number, flags, meta, head, body)
+        return True
+
+    def _end(
+        self, kind: int, flags: int, meta: bytes, head: bytes, body: Sequence[Buffer], size: int
+    ) -> None:
+        if self.done:
+            return
+        self.done = True
+        outlet = self._outlet
+        if outlet.windows or outlet.watchers:
+            outlet.credit(self.number, 0)
+            outlet.windows.pop(self.number, None)
+            outlet.watchers.pop(self.number, None)
+        if size > LARGE:
+            outlet.channel.send(kind, self.number, flags, meta, head, body)
+            return
+        outlet.pending.extend(
+            (_pack(kind, flags, 0, len(meta), len(head), size, self.number), meta, head, *body)
+        )
+        if outlet.gathering != get_ident():
+            outlet.flush_soon()

@@ -1,0 +1,109 @@
+"""What a kind of model is told, and what it implements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from .job import Job
+
+
+@dataclass
+class Source:
+    """The model that this process is to load."""
+
+    name: str
+    version: int
+    #: The model's file. For a service, its `module:Object`.
+    path: str
+    model_dir: str
+    #: Triton's model configuration, as JSON.
+    config: dict[str, Any]
+    #: Whether the model may fill in what its configuration leaves out.
+    auto_complete: bool
+    #: Counted from 0. Instance 0 has finished loading before any other starts.
+    instance: int
+    #: False in a worker that replaces another.
+    first: bool
+    #: The cores that the server may use.
+    cores: int
+    #: What earlier `Restart`s asked for.
+    arguments: dict[str, Any]
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The configuration's `parameters`."""
+        return {
+            key: value.get("string_value", "") for key, value in self.config.get("parameters", {}).items()
+        }
+
+
+@dataclass
+class TensorSpec:
+    name: str
+    #: KServe V2's spelling, such as `FP32` or `BYTES`.
+    datatype: str
+    #: The whole shape, batch dimension included, with -1 for any length. `None` for any rank.
+    dims: Sequence[int] | None = None
+    optional: bool = False
+
+
+@dataclass
+class Signature:
+    """One entry point of a model."""
+
+    name: str
+    #: Takes a batch, and must finish each job in it, at once or later and from any thread. If it
+    #: raises, the traceback is logged and its unfinished jobs fail. An `async def` runs on
+    #: `Host.loop`, with a context of its own, and costs no task unless it suspends.
+    handler: Callable[[list[Job]], Any]
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
+    #: The most rows in a batch, where a message is one row. At 0, each batch is one job.
+    max_batch_size: int = 0
+    #: How many batches this worker is sent at a time. With a plain handler and no threads they
+    #: still run one by one, but share their reads and writes, which is much faster.
+    concurrency: int = 1
+    #: Whether a job may be answered more than once.
+    streams: bool = False
+    #: At 0, a plain handler runs on the main thread, and `Host.loop` waits meanwhile. Otherwise it
+    #: runs on a pool of this many threads, which signatures with the same `pool` share.
+    threads: int = 0
+    pool: str = ""
+
+
+@dataclass
+class Description:
+    signatures: Sequence[Signature]
+    #: Leaves the inputs, outputs, batching and streaming of the one signature to the configuration.
+    from_config: bool = False
+    #: How many workers to run, unless the configuration has instance groups.
+    instances: int = 1
+    #: A worker that owes answers and gives none for this many seconds is killed and replaced.
+    timeout: float | None = None
+    #: Shown beside Python's version, such as `torch 2.9.0`.
+    engine: str = ""
+    #: Any JSON. Front ends find it as the model's description.
+    extra: Any = None
+    #: The configuration, if loading changed it.
+    config: dict[str, Any] | None = field(default=None, repr=False)
+
+
+class Model:
+    """A loaded model. `is_ready` and `metrics` are called on other threads, also during a batch."""
+
+    def describe(self) -> Description:
+        raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        """If overridden, it is asked every second, and must answer within five."""
+        return True
+
+    def metrics(self) -> str:
+        """Prometheus text. The server adds up the series of a model's workers."""
+        return ""
+
+    def close(self) -> None:
+        """Called on the main thread after the last job, with `Host.loop` stopped."""
