@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
         self.utf8(bytes)
     }
 
-    /// A string, which is not checked to be UTF-8.
+    /// A string, which is checked to be UTF-8 only if it has escapes.
     #[inline]
     pub fn bytes(&mut self) -> Result<Cow<'a, [u8]>> {
         if self.token() != Some(b'"') {
@@ -305,9 +305,9 @@ impl<'a> Reader<'a> {
 
     fn unescape(&mut self) -> Result<Vec<u8>> {
         let mut parser = jiter::Jiter::new(self.rest());
-        let bytes = parser.known_bytes().map(<[u8]>::to_vec).map_err(|error| {
+        let bytes = parser.known_str().map(Vec::from).map_err(|error| {
             self.at = self.text.len().min(self.at + error.index);
-            self.syntax("text, a valid escape or a closing quote")
+            self.syntax("UTF-8 text, a valid escape or a closing quote")
         })?;
         self.at += parser.current_index();
         Ok(bytes)
