@@ -1,0 +1,168 @@
+"""What a handler can know about its request, and say about its response."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from ._http import Headers, Request
+from .exceptions import InfermuxException
+
+
+@dataclass
+class Cookie:
+    key: str
+    value: str
+    max_age: int | None = None
+    expires: Any = None
+    path: str | None = "/"
+    domain: str | None = None
+    secure: bool = False
+    httponly: bool = False
+    samesite: str | None = "lax"
+
+
+def cookie_header(cookie: Cookie) -> str:
+    from http.cookies import SimpleCookie
+
+    jar = SimpleCookie()
+    jar[cookie.key] = cookie.value
+    for name in ("max_age", "expires", "path", "domain", "secure", "httponly", "samesite"):
+        value = getattr(cookie, name)
+        if hasattr(value, "tzinfo"):
+            from email.utils import format_datetime
+
+            value = format_datetime(value, usegmt=True)
+        if value is not None:
+            jar[cookie.key][name.replace("_", "-")] = value
+    return jar.output(header="").strip()
+
+
+class BackgroundTasks:
+    """Calls that are made after the response has been sent."""
+
+    def __init__(self) -> None:
+        self.tasks: list[Callable[[], Any]] = []
+
+    def add_task(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        async def task() -> None:
+            import asyncio
+
+            if inspect.iscoroutinefunction(func):
+                await func(*args, **kwargs)
+            else:
+                await asyncio.to_thread(func, *args, **kwargs)
+
+        self.tasks.append(task)
+
+
+class ResponseContext:
+    def __init__(self) -> None:
+        self.status_code = 200
+        self.headers = Headers()
+        self.cookies: list[Cookie] = []
+        self.background = BackgroundTasks()
+
+    @property
+    def metadata(self) -> Headers:
+        return self.headers
+
+    def set_cookie(self, key: str, value: str, *args: Any, **attributes: Any) -> None:
+        """Takes the attributes of `Cookie`."""
+        self.cookies.append(Cookie(key, value, *args, **attributes))
+
+
+class Exchange:
+    """One request's state. Most handlers use none of it, so each part is made when first asked for.
+
+    `head` is the request's content type, a newline, and the rest of its head as JSON.
+    """
+
+    _request: Request | None = None
+    used_response: ResponseContext | None = None
+    used_temp_dir: str | None = None
+
+    def __init__(self, head: bytes, body: bytes) -> None:
+        self.head = head
+        self.body = body
+
+    @property
+    def content_type(self) -> str:
+        return self.head.partition(b"\n")[0].decode("latin-1")
+
+    def fields(self) -> dict[str, Any]:
+        return dict(json.loads(self.head.partition(b"\n")[2] or b"{}"))
+
+    @property
+    def request(self) -> Request:
+        if self._request is None:
+            self._request = Request(self.fields(), self.body)
+        return self._request
+
+    @property
+    def response(self) -> ResponseContext:
+        if self.used_response is None:
+            self.used_response = ResponseContext()
+        return self.used_response
+
+    @property
+    def temp_dir(self) -> str:
+        if self.used_temp_dir is None:
+            import tempfile
+
+            self.used_temp_dir = tempfile.mkdtemp(prefix="infermux-request-")
+        return self.used_temp_dir
+
+
+current_exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+def _exchange() -> Exchange:
+    try:
+        return current_exchange.get()
+    except LookupError:
+        raise InfermuxException("the context has a request only while one is being handled") from None
+
+
+class Context:
+    """Passed to an API that asks for it. One object serves every request of a worker."""
+
+    ResponseContext = ResponseContext
+
+    def __init__(self) -> None:
+        self.state: dict[str, Any] = {}
+        """Shared by the worker's hooks and requests."""
+
+    @property
+    def request(self) -> Request:
+        return _exchange().request
+
+    @property
+    def response(self) -> _ResponseContext:
+        return _exchange().response
+
+    @property
+    def temp_dir(self) -> str:
+        """A folder that is removed once the request has been answered."""
+        return _exchange().temp_dir
+
+
+_ResponseContext = ResponseContext
+
+
+@dataclass
+class ServerContext:
+    """Says which service this process runs. `worker_index` counts from 1."""
+
+    bento_name: str = ""
+    bento_version: str = "not available"
+    service_type: str | None = None
+    service_name: str | None = None
+    worker_index: int | None = None
+
+
+server_context = ServerContext()
