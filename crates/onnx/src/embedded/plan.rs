@@ -1,0 +1,103 @@
+//! Optimises a parsed graph, and runs it.
+//!
+//! One plan over symbolic dimensions serves every shape. Where the engine cannot reason about a
+//! graph that way, a plan is made for each shape that arrives, and the latest few are kept.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use infermux_core::Signature;
+use parking_lot::Mutex;
+use tract_onnx::prelude::*;
+use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};
+
+use super::contain;
+
+/// Each holds its own packed copy of the weights.
+const KEPT_PLANS: usize = 8;
+
+/// Lengths tried for free dimensions, to learn at load whether any shape can be planned.
+const TRIAL_LENGTHS: [usize; 2] = [1, 64];
+
+type Shapes = Vec<TVec<usize>>;
+
+pub enum Plans {
+    Symbolic(Plan),
+    PerShape { graph: Box<InferenceModel>, recent: Mutex<VecDeque<(Shapes, Arc<Plan>)>> },
+}
+
+impl Plans {
+    pub fn new(graph: InferenceModel, signature: &Signature) -> TractResult<Self> {
+        let cause = match contain(|| Plan::new(graph.clone())) {
+            Ok(plan) => return Ok(Self::Symbolic(plan)),
+            Err(cause) => cause,
+        };
+        let can_be_planned = |length: usize| {
+            let fix =
+                |dims: &Vec<i64>| dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(length)).collect();
+            let shapes: Option<Shapes> =
+                signature.inputs.iter().map(|input| input.dims.as_ref().map(fix)).collect();
+            // With an input of unknown rank there is nothing to try.
+            shapes.is_none_or(|shapes| contain(|| Plan::for_shapes(&graph, &shapes)).is_ok())
+        };
+        match TRIAL_LENGTHS.into_iter().any(can_be_planned) {
+            true => Ok(Self::PerShape { graph: Box::new(graph), recent: Mutex::default() }),
+            false => Err(format_err!(cause)),
+        }
+    }
+
+    pub fn fits_all_shapes(&self) -> bool {
+        matches!(self, Self::Symbolic(_))
+    }
+
+    pub fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        let (graph, recent) = match self {
+            Self::Symbolic(plan) => return plan.run(inputs),
+            Self::PerShape { graph, recent } => (graph, recent),
+        };
+        let shapes: Shapes = inputs.iter().map(|input| input.shape().into()).collect();
+        let known =
+            recent.lock().iter().find(|(planned, _)| *planned == shapes).map(|(_, plan)| plan.clone());
+        if let Some(plan) = known {
+            return plan.run(inputs);
+        }
+        let plan = Arc::new(Plan::for_shapes(graph, &shapes)?);
+        let mut recent = recent.lock();
+        recent.truncate(KEPT_PLANS - 1);
+        recent.push_front((shapes, plan.clone()));
+        drop(recent);
+        plan.run(inputs)
+    }
+}
+
+pub struct Plan {
+    steps: Arc<TypedSimplePlan>,
+    /// Working state from finished runs, which spares the next run from building it.
+    idle: Mutex<Vec<TypedSimpleState>>,
+}
+
+impl Plan {
+    fn new(graph: InferenceModel) -> TractResult<Self> {
+        Ok(Self { steps: TypedSimplePlan::new(graph.into_optimized()?)?, idle: Mutex::default() })
+    }
+
+    fn for_shapes(graph: &InferenceModel, shapes: &Shapes) -> TractResult<Self> {
+        let mut graph = graph.clone();
+        for (index, shape) in shapes.iter().enumerate() {
+            let fact = graph.input_fact(index)?.clone().with_shape(shape.clone());
+            graph.set_input_fact(index, fact)?;
+        }
+        Self::new(graph)
+    }
+
+    fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        let idle = self.idle.lock().pop();
+        let mut state = idle.map_or_else(|| self.steps.spawn(), Ok)?;
+        let outputs = state.run(inputs)?;
+        // A recurrent operator would carry one request's hidden state into the next.
+        if state.op_states.iter().all(Option::is_none) {
+            self.idle.lock().push(state);
+        }
+        Ok(outputs)
+    }
+}

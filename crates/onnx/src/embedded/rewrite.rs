@@ -1,0 +1,69 @@
+//! Puts a graph into the form that the embedded engine takes.
+
+use half::bf16;
+use infermux_core::Signature;
+use tract_onnx::pb::tensor_proto::DataType;
+use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};
+use tract_onnx::pb::type_proto::{self, Value::TensorType};
+use tract_onnx::pb::{GraphProto, TensorProto, ValueInfoProto};
+
+const BF16: i32 = DataType::Bfloat16 as i32;
+const FP32: i32 = DataType::Float as i32;
+
+pub fn for_engine(graph: &mut GraphProto, signature: &Signature) {
+    graph.output.retain(|output| signature.output(&output.name).is_some());
+    name_free_dimensions(graph);
+    replace_missing_types(graph);
+}
+
+fn tensor_type(value: &mut ValueInfoProto) -> Option<&mut type_proto::Tensor> {
+    let TensorType(tensor) = value.r#type.as_mut()?.value.as_mut()?;
+    Some(tensor)
+}
+
+/// The engine needs a symbol for each free dimension, and holds those of one name to be equal. So
+/// each that has no name, or only an exporter's word for "unknown", gets one of its own.
+fn name_free_dimensions(graph: &mut GraphProto) {
+    let shapes = graph.input.iter_mut().filter_map(|input| tensor_type(input)?.shape.as_mut());
+    for (index, dim) in shapes.flat_map(|shape| &mut shape.dim).enumerate() {
+        let is_known = match &dim.value {
+            Some(DimValue(length)) => *length >= 0,
+            Some(DimParam(name)) => !matches!(name.as_str(), "" | "?" | "-1" | "None"),
+            None => false,
+        };
+        if !is_known {
+            dim.value = Some(DimParam(format!("unnamed_{index}")));
+        }
+    }
+}
+
+/// The engine has no BF16, so such tensors are held as FP32, which has every BF16 value.
+fn replace_missing_types(graph: &mut GraphProto) {
+    let widen = |datatype: &mut i32| *datatype = if *datatype == BF16 { FP32 } else { *datatype };
+    let ends = graph.input.iter_mut().chain(&mut graph.output);
+    ends.filter_map(tensor_type).for_each(|tensor| widen(&mut tensor.elem_type));
+    graph.initializer.iter_mut().for_each(replace_values);
+    for node in &mut graph.node {
+        for attribute in &mut node.attribute {
+            if node.op_type == "Cast" && attribute.name == "to" && attribute.i == i64::from(BF16) {
+                attribute.i = FP32.into();
+            }
+            attribute.t.iter_mut().for_each(replace_values);
+            attribute.g.iter_mut().for_each(replace_missing_types);
+        }
+    }
+}
+
+fn replace_values(tensor: &mut TensorProto) {
+    if tensor.data_type == BF16 && tensor.external_data.is_empty() {
+        let (raw, listed) = (std::mem::take(&mut tensor.raw_data), std::mem::take(&mut tensor.int32_data));
+        let raw = raw.as_chunks().0.iter().map(|&bits| bf16::from_le_bytes(bits));
+        let listed = listed.iter().map(|&bits| bf16::from_bits(bits as u16));
+        tensor.float_data = raw.chain(listed).map(bf16::to_f32).collect();
+        tensor.data_type = FP32;
+    }
+    // The engine looks for listed UINT32 and UINT64 values in the wrong field.
+    let width = if tensor.data_type == DataType::Uint32 as i32 { 4 } else { 8 };
+    let listed = std::mem::take(&mut tensor.uint64_data);
+    tensor.raw_data.extend(listed.iter().flat_map(|value| value.to_le_bytes().into_iter().take(width)));
+}

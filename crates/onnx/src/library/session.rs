@@ -1,0 +1,184 @@
+//! One loaded model in ONNX Runtime.
+
+use std::ffi::{CStr, CString, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use infermux_core::{Call, Error, NativeModel, Result, TensorSpec, environment};
+use infermux_tensor::{DataType, Name, NamedTensor};
+use ort::sys::{
+    ExecutionMode, GraphOptimizationLevel, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,
+};
+use smallvec::SmallVec;
+
+use super::Library;
+use super::handle::{Failure, Handle};
+use crate::graph::Graph;
+use crate::settings::{Optimization, Settings};
+use crate::{cost, run_error};
+
+type Few<T> = SmallVec<[T; 4]>;
+
+struct Port {
+    name: Name,
+    terminated_name: CString,
+    datatype: DataType,
+    /// An output that no node computes may lie in the memory of an input or of the session.
+    is_computed: bool,
+}
+
+struct Session {
+    library: &'static Library,
+    session: Handle<OrtSession>,
+    run_options: Handle<OrtRunOptions>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    fixed_cost: bool,
+}
+
+impl Library {
+    pub fn load(&'static self, graph: Graph, settings: &Settings) -> Result<Box<dyn NativeModel>> {
+        let folder = graph.path.parent().map(|path| format!("{}/", path.display())).unwrap_or_default();
+        match self.session(graph, settings) {
+            Ok(session) => Ok(Box::new(session)),
+            Err(Failure { message }) => {
+                let cause = if folder.len() > 2 { message.replace(&folder, "") } else { message };
+                Err(Error::invalid(format!("ONNX Runtime cannot load this model: {cause}")))
+            }
+        }
+    }
+
+    fn session(&'static self, graph: Graph, settings: &Settings) -> Result<Session, Failure> {
+        let Graph { path, body, signature, .. } = graph;
+        let port = |spec: &TensorSpec| {
+            let is_computed = body.node.iter().any(|node| node.output.iter().any(|name| *name == spec.name));
+            let terminated_name = CString::new(spec.name.as_str())?;
+            Ok(Port { name: spec.name.clone(), terminated_name, datatype: spec.datatype, is_computed })
+        };
+        let inputs = signature.inputs.iter().map(port).collect::<Result<_, Failure>>()?;
+        let outputs = signature.outputs.iter().map(port).collect::<Result<_, Failure>>()?;
+        let fixed_cost = !settings.parallel && cost::is_fixed(&body, &signature);
+        // The library reads the file itself, so our copy of the weights goes first.
+        drop(body);
+        let (session, run_options) = (self.open_session(&path, settings)?, self.run_options(settings)?);
+        Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost })
+    }
+
+    fn open_session(&self, path: &Path, settings: &Settings) -> Result<Handle<OrtSession>, Failure> {
+        let (api, options) = (self.api, self.session_options(settings)?);
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: the environment, path and options are held for the call.
+        unsafe {
+            api.create(api.ReleaseSession, |out| {
+                (api.CreateSession)(self.environment.get(), path.as_ptr(), options.get(), out)
+            })
+        }
+    }
+
+    fn session_options(&self, settings: &Settings) -> Result<Handle<OrtSessionOptions>, Failure> {
+        let api = self.api;
+        let level = match settings.optimization {
+            Optimization::Off => GraphOptimizationLevel::ORT_DISABLE_ALL,
+            Optimization::Basic => GraphOptimizationLevel::ORT_ENABLE_BASIC,
+            Optimization::Extended => GraphOptimizationLevel::ORT_ENABLE_EXTENDED,
+            Optimization::All => GraphOptimizationLevel::ORT_ENABLE_ALL,
+        };
+        // Left at 0, the library would count the host's cores and not this container's.
+        let threads = |count: u16| if count == 0 { environment::cores() as i32 } else { count.into() };
+        // SAFETY: the options are new and unshared, and the library copies the strings.
+        unsafe {
+            let owned = api.create(api.ReleaseSessionOptions, |out| (api.CreateSessionOptions)(out))?;
+            let options = owned.get();
+            let set = |key: &CStr, value: &CStr| {
+                api.check((api.AddSessionConfigEntry)(options, key.as_ptr(), value.as_ptr()))
+            };
+            api.check((api.SetSessionGraphOptimizationLevel)(options, level))?;
+            if settings.has_own_threads() {
+                api.check((api.SetIntraOpNumThreads)(options, threads(settings.intra_op_threads)))?;
+                api.check((api.SetInterOpNumThreads)(options, threads(settings.inter_op_threads)))?;
+                set(c"session.intra_op.allow_spinning", c"0")?;
+                set(c"session.inter_op.allow_spinning", c"0")?;
+            } else {
+                api.check((api.DisablePerSessionThreads)(options))?;
+            }
+            if settings.parallel {
+                api.check((api.SetSessionExecutionMode)(options, ExecutionMode::ORT_PARALLEL))?;
+            }
+            if settings.no_arena {
+                api.check((api.DisableCpuMemArena)(options))?;
+            }
+            if settings.no_memory_pattern {
+                api.check((api.DisableMemPattern)(options))?;
+            }
+            for (key, value) in &settings.session_entries {
+                set(&CString::new(key.as_str())?, &CString::new(value.as_str())?)?;
+            }
+            Ok(owned)
+        }
+    }
+
+    fn run_options(&self, settings: &Settings) -> Result<Handle<OrtRunOptions>, Failure> {
+        let api = self.api;
+        // SAFETY: the options are new and unshared, and the library copies the strings.
+        unsafe {
+            let options = api.create(api.ReleaseRunOptions, |out| (api.CreateRunOptions)(out))?;
+            if let Some(devices) = &settings.shrink_arenas {
+                let (key, devices) =
+                    (c"memory.enable_memory_arena_shrinkage", CString::new(devices.as_str())?);
+                api.check((api.AddRunConfigEntry)(options.get(), key.as_ptr(), devices.as_ptr()))?;
+            }
+            Ok(options)
+        }
+    }
+}
+
+impl Session {
+    fn evaluate(&self, call: &Call<'_>) -> Result<Vec<NamedTensor>, Failure> {
+        let api = self.library.api;
+        let (mut names, mut inputs) = (Few::<*const c_char>::new(), Few::new());
+        for port in &self.inputs {
+            if let Some(input) = call.inputs.iter().find(|input| input.name == port.name) {
+                names.push(port.terminated_name.as_ptr());
+                inputs.push(self.library.input(&input.tensor)?);
+            }
+        }
+        let values: Few<*const OrtValue> =
+            inputs.iter().map(|input| input.value.get().cast_const()).collect();
+        let wanted: Few<&Port> =
+            self.outputs.iter().filter(|port| call.outputs.contains(&port.name)).collect();
+        let wanted_names: Few<*const c_char> =
+            wanted.iter().map(|port| port.terminated_name.as_ptr()).collect();
+        let mut results: Few<*mut OrtValue> = SmallVec::from_elem(ptr::null_mut(), wanted.len());
+        // SAFETY: each list has the length given and outlives the call. A session may be run from
+        // many threads at once, and only reads its options and inputs. The results become ours.
+        let results: Few<Handle<OrtValue>> = unsafe {
+            api.check((api.Run)(
+                self.session.get(),
+                self.run_options.get(),
+                names.as_ptr(),
+                values.as_ptr(),
+                values.len(),
+                wanted_names.as_ptr(),
+                wanted_names.len(),
+                results.as_mut_ptr(),
+            ))?;
+            results.iter().map(|&result| Handle::new(result, api.ReleaseValue)).collect()
+        };
+        let outputs = wanted.iter().zip(results).map(|(port, result)| {
+            let tensor = self.library.output(result, port.datatype, port.is_computed)?;
+            Ok(NamedTensor::new(port.name.clone(), tensor))
+        });
+        outputs.collect()
+    }
+}
+
+impl NativeModel for Session {
+    fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
+        self.evaluate(&call).map_err(|failure| run_error(failure.message))
+    }
+
+    fn has_fixed_cost(&self, _signature: usize) -> bool {
+        self.fixed_cost
+    }
+}
