@@ -1,0 +1,67 @@
+//! A model's configuration: reading it, checking it, and filling in its defaults.
+//!
+//! A configuration may be partial, since the model supplies what it leaves out. So the checks come
+//! in three steps:
+//!
+//! - [`validate`] applies the rules that hold for any configuration, on any machine.
+//! - [`ensure_supported`] refuses what this server cannot honour, such as a GPU. Only a load asks.
+//! - [`ensure_complete`] applies the rules that had to wait for the model to fill the gaps.
+//!
+//! Nothing here looks at a model's files, or at the members of an ensemble.
+
+mod datatypes;
+mod json;
+mod normalise;
+mod rules;
+mod support;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+
+use infermux_wire::inference::ModelConfig;
+use infermux_wire::text;
+
+pub use self::datatypes::{config_datatype, datatype};
+pub use self::json::{from_json, to_json};
+pub use self::normalise::{instance_count, normalise};
+use self::rules::Stage;
+pub use self::support::ensure_supported;
+use crate::{Error, Result};
+
+/// Reads a `config.pbtxt`, and applies [`validate`]'s rules while lines are still known.
+/// Errors begin `ORIGIN:LINE:COLUMN: `.
+pub fn parse(bytes: &[u8], origin: impl Display) -> Result<ModelConfig> {
+    let (config, positions) = text::parse_with_positions::<ModelConfig>(bytes).map_err(|error| {
+        let hint = error.unknown_field.as_deref().and_then(hint_for_unknown_field).map(str::to_owned);
+        invalid(format!("{origin}:{}: {}", error.position, error.message), hint.or(error.hint))
+    })?;
+    rules::check(&config, Stage::Written).map_err(|broken| match positions.find(&broken.path) {
+        Some(position) => Error::from(broken).prefixed(format_args!("{origin}:{position}: ")),
+        None => Error::from(broken).prefixed(format_args!("{origin}: ")),
+    })?;
+    Ok(config)
+}
+
+/// Checks a configuration as its author wrote it, and returns a warning for each field that does
+/// nothing here. One that [`ensure_supported`] would refuse passes, with a warning that says so.
+pub fn validate(config: &ModelConfig) -> Result<Vec<String>> {
+    rules::check(config, Stage::Written)?;
+    Ok(support::warnings(config))
+}
+
+/// Checks a configuration that the model has completed, where nothing more can be filled in.
+pub fn ensure_complete(config: &ModelConfig) -> Result<()> {
+    Ok(rules::check(config, Stage::Completed)?)
+}
+
+/// Some published descriptions of the format name fields that Triton never had.
+fn hint_for_unknown_field(name: &str) -> Option<&'static str> {
+    matches!(name, "rate_limit" | "rate_group").then_some(
+        "an instance group takes `rate_limiter { resources [ { name: \"R\", count: 1 } ] priority: 1 }`",
+    )
+}
+
+fn invalid(message: String, hint: Option<String>) -> Error {
+    hint.into_iter().fold(Error::invalid(message), Error::with_hint)
+}

@@ -1,0 +1,126 @@
+//! The fields that this server does not act on. Those that could change an answer if ignored fail
+//! the load; the rest draw a warning. `docs/compatibility.md` lists both.
+
+use infermux_wire::inference::model_config::SchedulingChoice;
+use infermux_wire::inference::model_instance_group::Kind;
+use infermux_wire::inference::{ModelConfig, ModelInstanceGroup};
+
+use crate::{Error, Result};
+
+const NO_GPU: &str = "models run on the CPU";
+
+/// Fails if loading the model would mean ignoring a field that matters to its answers or to where it
+/// runs. That is a fact about this server and not a fault in the file, so [`super::validate`] only warns.
+pub fn ensure_supported(config: &ModelConfig) -> Result<()> {
+    refusals(config).next().map_or(Ok(()), Err)
+}
+
+pub(super) fn warnings(config: &ModelConfig) -> Vec<String> {
+    let refused = refusals(config).map(|error| format!("this model will not load: {error}"));
+    let ignored = ignored(config).into_iter().map(|(field, why)| format!("`{field}` is ignored: {why}"));
+    refused.chain(ignored).collect()
+}
+
+fn refusals(config: &ModelConfig) -> impl Iterator<Item = Error> {
+    let agents = config.model_repository_agents.as_ref();
+    [
+        (
+            config.instance_group.iter().any(|group| group.kind() == Kind::Gpu),
+            "`instance_group.kind` is KIND_GPU, but this server runs no model on a GPU",
+            "use KIND_CPU, or KIND_MODEL for Python code that picks its own device",
+        ),
+        (
+            config.input.iter().any(|input| input.is_non_linear_format_io),
+            "`input.is_non_linear_format_io` is not supported",
+            "export the model with row-major inputs",
+        ),
+        (
+            config.output.iter().any(|output| output.is_non_linear_format_io),
+            "`output.is_non_linear_format_io` is not supported",
+            "export the model with row-major outputs",
+        ),
+        (
+            agents.is_some_and(|agents| !agents.agents.is_empty()),
+            "`model_repository_agents` is not supported, and the model's files may depend on it",
+            "check, decrypt or convert the files before they reach the repository, and remove the field",
+        ),
+    ]
+    .into_iter()
+    .filter(|refusal| refusal.0)
+    .map(|(_, message, hint)| Error::invalid(message).with_hint(hint))
+}
+
+/// Each field that is set and does nothing, with the reason.
+fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
+    let mut found = Vec::new();
+    let mut note = |set: bool, field, why| found.extend(set.then_some((field, why)));
+
+    note(!config.runtime.is_empty(), "runtime", "each backend has one runtime here");
+    note(!config.cc_model_filenames.is_empty(), "cc_model_filenames", NO_GPU);
+    let metrics = config.model_metrics.as_ref();
+    let controls = metrics.is_some_and(|metrics| !metrics.metric_control.is_empty());
+    note(controls, "model_metrics", "histograms have the same buckets for every model");
+    let operations = config.model_operations.as_ref();
+    let libraries = operations.is_some_and(|operations| !operations.op_library_filename.is_empty());
+    note(libraries, "model_operations", "no library of custom operators is loaded");
+
+    let any_group = |test: fn(&ModelInstanceGroup) -> bool| config.instance_group.iter().any(test);
+    note(any_group(|group| !group.gpus.is_empty()), "instance_group.gpus", NO_GPU);
+    note(any_group(|group| !group.secondary_devices.is_empty()), "instance_group.secondary_devices", NO_GPU);
+    note(any_group(|group| !group.profile.is_empty()), "instance_group.profile", "it is TensorRT's");
+    note(
+        any_group(|group| !group.host_policy.is_empty()),
+        "instance_group.host_policy",
+        "no thread is pinned",
+    );
+    note(
+        any_group(|group| group.passive),
+        "instance_group.passive",
+        "instances that get no work are not loaded",
+    );
+
+    if let Some(policy) = &config.optimization {
+        note(policy.priority != 0, "optimization.priority", NO_GPU);
+        note(policy.cuda.is_some(), "optimization.cuda", NO_GPU);
+        note(policy.input_pinned_memory.is_some(), "optimization.input_pinned_memory", NO_GPU);
+        note(policy.output_pinned_memory.is_some(), "optimization.output_pinned_memory", NO_GPU);
+        note(
+            policy.gather_kernel_buffer_threshold != 0,
+            "optimization.gather_kernel_buffer_threshold",
+            NO_GPU,
+        );
+        note(policy.eager_batching, "optimization.eager_batching", NO_GPU);
+        if !may_be_onnx(config) {
+            let why = "it applies to ONNX models only";
+            note(policy.graph.is_some(), "optimization.graph", why);
+            note(policy.execution_accelerators.is_some(), "optimization.execution_accelerators", why);
+        }
+    }
+
+    match &config.scheduling_choice {
+        Some(SchedulingChoice::SequenceBatching(batching)) => {
+            let why = "state passes from step to step without a copy";
+            let same = batching.state.iter().any(|state| state.use_same_buffer_for_input_output);
+            note(same, "sequence_batching.state.use_same_buffer_for_input_output", why);
+            let growable = batching.state.iter().any(|state| state.use_growable_memory);
+            note(growable, "sequence_batching.state.use_growable_memory", why);
+        }
+        Some(SchedulingChoice::EnsembleScheduling(ensemble)) => {
+            let named = ensemble.step.iter().any(|step| !step.model_namespace.is_empty());
+            note(named, "ensemble_scheduling.step.model_namespace", "all repositories share one namespace");
+            let limited = ensemble.max_inflight_requests != 0;
+            note(
+                limited,
+                "ensemble_scheduling.max_inflight_requests",
+                "each member's own queue sets the limit",
+            );
+        }
+        _ => {}
+    }
+    found
+}
+
+/// The ONNX runtime reads `optimization` itself, and warns about what it leaves.
+fn may_be_onnx(config: &ModelConfig) -> bool {
+    matches!((&*config.backend, &*config.platform), ("onnxruntime", _) | ("", "" | "onnxruntime_onnx"))
+}
