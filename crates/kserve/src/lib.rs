@@ -1,1 +1,64 @@
-//! The KServe V2 and Triton front end.
+//! The KServe V2 and Triton front end: decode, call the core, encode.
+//!
+//! `http` and `grpc` know only their own spelling. What a request means is decided once, for both,
+//! in the modules beside them.
+
+mod access;
+mod classification;
+mod control;
+mod grpc;
+mod http;
+mod inference;
+mod logging;
+mod metadata;
+mod options;
+mod parameters;
+mod shared_memory;
+mod statistics;
+mod trace;
+
+use std::sync::Arc;
+
+pub use access::{Group, Restrictions};
+use infermux_core::Server;
+use infermux_web::{Request, Response};
+pub use logging::{LogControl, LogSettings};
+pub use options::{HeaderPattern, Options, ProtocolOptions};
+pub use trace::TraceSettings;
+
+/// Clones share shared-memory regions and trace settings, so make one for all listeners.
+#[derive(Clone)]
+pub struct Api(Arc<State>);
+
+struct State {
+    server: Server,
+    options: Options,
+    regions: shared_memory::Regions,
+    tracer: trace::Tracer,
+}
+
+impl Api {
+    pub fn new(server: Server, options: Options) -> Self {
+        let regions = shared_memory::Regions::new(options.allow_shared_memory);
+        let tracer = trace::Tracer::new(options.trace.clone());
+        Self(Arc::new(State { server, options, regions, tracer }))
+    }
+
+    /// Whether `path`, of an HTTP request or of a gRPC call, is this front end's.
+    pub fn claims(&self, path: &str) -> bool {
+        path.starts_with("/v2/") || path == "/v2" || path.starts_with(grpc::SERVICE)
+    }
+
+    pub async fn http(&self, request: Request) -> Response {
+        http::answer(&self.0, request).await
+    }
+
+    pub async fn grpc(&self, request: Request) -> Response {
+        grpc::answer(&self.0, request).await
+    }
+
+    /// Writes out the traces that are still in memory. Call it before the process exits.
+    pub fn flush_traces(&self) {
+        self.0.tracer.flush();
+    }
+}
