@@ -1,0 +1,171 @@
+//! Finds which models the targets and the model list hold, and where.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use infermux_tensor::Name;
+
+use super::fingerprint::is_ignored;
+use super::format::Formats;
+use super::listing::{CONFIG_FILE, version_number};
+use super::{ModelSettings, ModelSpec, ServerOptions, Target};
+use crate::{Code, Error, ModelOptions, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Location {
+    /// A folder of numbered versions. Triton skips `007`, where TensorFlow Serving reads 7.
+    Versions { folder: PathBuf, leading_zeros: bool },
+    /// A model's own file or folder.
+    Lone { path: PathBuf, version: i64 },
+    Service { target: String, folder: PathBuf },
+    /// Two places claim the name.
+    Ambiguous(PathBuf, PathBuf),
+}
+
+impl Location {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Versions { folder, .. } | Self::Service { folder, .. } => folder,
+            Self::Lone { path, .. } | Self::Ambiguous(path, _) => path,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Origin {
+    pub location: Location,
+    pub settings: ModelSettings,
+}
+
+pub(crate) struct Catalog {
+    targets: Vec<Searched>,
+    defaults: ModelOptions,
+    pub(super) specs: Vec<ModelSpec>,
+    pub(super) settings: BTreeMap<Name, ModelSettings>,
+}
+
+struct Searched {
+    target: Target,
+    /// From the last listing that worked, so that a passing fault in storage unloads nothing.
+    models: Vec<(Name, Location)>,
+    error: Option<Error>,
+}
+
+impl Catalog {
+    pub(super) fn new(options: &ServerOptions) -> Self {
+        let searched = |target: &Target| Searched { target: target.clone(), models: Vec::new(), error: None };
+        Self {
+            targets: options.targets.iter().map(searched).collect(),
+            defaults: options.model_options.clone(),
+            specs: options.model_list.clone().unwrap_or_default(),
+            settings: options.settings.clone(),
+        }
+    }
+
+    /// Why a target could not be read at the last search.
+    pub(super) fn error(&self) -> Option<&Error> {
+        self.targets.iter().find_map(|searched| searched.error.as_ref())
+    }
+
+    pub(super) fn settings_for(&self, name: &str) -> ModelSettings {
+        let defaults = || ModelSettings { options: self.defaults.clone(), ..ModelSettings::default() };
+        self.settings.get(name).cloned().unwrap_or_else(defaults)
+    }
+
+    pub(super) fn search(&mut self, formats: &Formats) -> BTreeMap<Name, Origin> {
+        for searched in &mut self.targets {
+            match models_in(&searched.target, formats) {
+                Ok(models) => (searched.models, searched.error) = (models, None),
+                Err(error) => {
+                    if searched.error.is_none() && !searched.models.is_empty() {
+                        tracing::error!(%error, "keeping the models last seen there");
+                    }
+                    searched.error = Some(error);
+                }
+            }
+        }
+        let found = self.targets.iter().flat_map(|searched| &searched.models).map(|(name, location)| {
+            (name.clone(), Origin { location: location.clone(), settings: self.settings_for(name) })
+        });
+        let mut origins = BTreeMap::<Name, Origin>::new();
+        for (name, origin) in found.chain(self.specs.iter().map(listed)) {
+            let first = origins.entry(name).or_insert_with(|| origin.clone());
+            if first.location.path() != origin.location.path() {
+                first.location = Location::Ambiguous(first.location.path().into(), origin.location.path().into());
+            }
+        }
+        origins
+    }
+}
+
+fn listed(spec: &ModelSpec) -> (Name, Origin) {
+    let settings = ModelSettings {
+        versions: Some(spec.versions.clone()),
+        labels: spec.labels.clone(),
+        options: spec.options.clone(),
+        ..ModelSettings::default()
+    };
+    let location = Location::Versions { folder: spec.base_path.clone(), leading_zeros: true };
+    (spec.name.clone(), Origin { location, settings })
+}
+
+fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>> {
+    let (path, found) = match target {
+        Target::Service { name, target, folder } => {
+            let location = Location::Service { target: target.clone(), folder: folder.clone() };
+            return Ok(vec![(name.clone(), location)]);
+        }
+        Target::Repository(path) => (path, absolute(path).and_then(|path| repository(&path, false))),
+        Target::Path(path) => (path, absolute(path).and_then(|path| detect(&path, formats))),
+    };
+    found.map_err(|error| Error::new(Code::NotFound, format!("cannot read {}: {error}", path.display())))
+}
+
+/// Leaves links in place where it can, so that repointing one is noticed.
+fn absolute(path: &Path) -> io::Result<PathBuf> {
+    let path: PathBuf = std::path::absolute(path)?.components().collect();
+    if path.file_name().is_some() { Ok(path) } else { path.canonicalize() }
+}
+
+fn repository(path: &Path, leading_zeros: bool) -> io::Result<Vec<(Name, Location)>> {
+    let model = |(name, folder)| (name, Location::Versions { folder, leading_zeros });
+    Ok(subfolders(path)?.into_iter().map(model).collect())
+}
+
+fn subfolders(path: &Path) -> io::Result<Vec<(Name, PathBuf)>> {
+    let mut folders = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let (name, kind) = (entry.file_name(), entry.file_type()?);
+        if !is_ignored(&name) && (kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
+            folders.push((name.to_string_lossy().into(), entry.path()));
+        }
+    }
+    Ok(folders)
+}
+
+fn detect(path: &Path, formats: &Formats) -> io::Result<Vec<(Name, Location)>> {
+    let name_of = |part: Option<&std::ffi::OsStr>| Name::from(part.unwrap_or_default().to_string_lossy());
+    let lone = |name, version| Ok(vec![(name, Location::Lone { path: path.into(), version })]);
+    if !fs::metadata(path)?.is_dir() {
+        return lone(name_of(path.file_stem()), 1);
+    }
+    let name = name_of(path.file_name());
+    let folders = subfolders(path)?;
+    // A repository may hold a model whose name is a number; a configuration gives that away.
+    let is_version = |(name, folder): &(Name, PathBuf)| {
+        version_number(name, true).is_some() && !folder.join(CONFIG_FILE).exists()
+    };
+    if path.join(CONFIG_FILE).exists() || folders.iter().any(is_version) {
+        return Ok(vec![(name, Location::Versions { folder: path.into(), leading_zeros: true })]);
+    }
+    // A script or a stray model file may lie beside a repository's models.
+    if formats.is_marked(path) || (folders.is_empty() && formats.holds_model(path)) {
+        return match version_number(&name, true) {
+            Some(version) => lone(name_of(path.parent().and_then(Path::file_name)), version),
+            None => lone(name, 1),
+        };
+    }
+    repository(path, true)
+}

@@ -1,0 +1,214 @@
+//! Changes that operators ask for while the server runs, and the reports that they read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use infermux_tensor::Name;
+
+use super::catalog::{Location, Origin};
+use super::listing::{ConfigSource, Listing};
+use super::scan::Sighting;
+use super::state::{State, Tracked, Want};
+use super::status::without_paths;
+use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionState, VersionStatus};
+use crate::{Code, Error, Result};
+
+const MAX_NAME_BYTES: usize = 255;
+
+impl Repository {
+    fn check_control(&self, name: &str) -> Result<Name> {
+        if !matches!(self.options.loading, Loading::Explicit(_)) {
+            return Err(Error::new(Code::Unavailable, "explicit model load / unload is not allowed")
+                .with_hint("start the server with --model-control-mode=explicit"));
+        }
+        if matches!(name, "" | ".") || name.len() > MAX_NAME_BYTES || name.contains(['/', '\0']) || name.contains("..")
+        {
+            return Err(Error::invalid(format!("invalid model name '{name:.256}'"))
+                .with_hint("a name is one folder's name, with no `/` or `..`"));
+        }
+        Ok(name.into())
+    }
+
+    pub async fn load(self: &Arc<Self>, name: &str, overrides: Overrides) -> Result<()> {
+        let name = self.check_control(name)?;
+        let loading = name.clone();
+        let mut outcome = self.blocking(move |repository| repository.begin_load(&loading, &overrides)).await;
+        if outcome.is_ok() {
+            outcome = self.until(|state| state.outcome(&name)).await;
+        }
+        outcome.map_err(|cause| {
+            let error = Error::invalid(format!("load failed for model '{name}': {}", cause.message()));
+            without_paths(&cause.hint().into_iter().fold(error, Error::with_hint))
+        })
+    }
+
+    /// Whatever can be refused is refused before the state changes, so the old version serves on.
+    fn begin_load(self: &Arc<Self>, name: &Name, overrides: &Overrides) -> Result<()> {
+        let config = overrides.parse_config()?;
+        let upload = overrides.write_files(name)?.map(Arc::new);
+        let mut catalog = self.catalog.lock();
+        let mut origins = catalog.search(&self.formats);
+        let origin = match (&upload, origins.remove(name)) {
+            (Some(upload), _) => {
+                let location = Location::Versions { folder: upload.path().join(name), leading_zeros: false };
+                Origin { location, settings: catalog.settings_for(name) }
+            }
+            (None, Some(origin)) => origin,
+            (None, None) => {
+                return Err(Error::invalid("failed to poll from model repository, no folder has that name"));
+            }
+        };
+        let files = ConfigSource::Files { config_name: self.options.config_name.as_deref(), previous: None };
+        let source = config.as_ref().map_or(files, ConfigSource::Given);
+        let listing = Listing::read(name, &origin.location, source)
+            .and_then(|listing| listing.problem(name, &self.formats).map_or(Ok(listing), Err))
+            .inspect_err(|error| tracing::error!(model = %name, %error, "cannot load"))
+            .map_err(|error| error.prefixed("failed to poll from model repository: "))?;
+
+        let mut sightings = self.look_with_members(listing.members().map(Name::from).collect(), &origins);
+        let listing = Ok(Arc::new(Listing { upload, ..listing }));
+        sightings.push(Sighting { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
+        self.update(|state| {
+            for sighting in sightings {
+                state.edit(&sighting.name).outdate();
+                state.record(sighting);
+            }
+            state.want(name);
+        });
+        Ok(())
+    }
+
+    pub fn unload(self: &Arc<Self>, name: &str, dependents: bool) -> Result<()> {
+        let name = self.check_control(name)?;
+        self.update(|state| {
+            let members = if dependents { state.all_members(&name) } else { BTreeSet::new() };
+            let model = state.edit(&name);
+            (model.want, model.problem) = (Want::No, None);
+            model.versions.values_mut().for_each(|version| version.error = None);
+            // A member leaves when no ensemble that stays calls it; outer ensembles go first.
+            while let Some(member) = members.iter().find(|member| {
+                state.models.get(*member).is_some_and(|model| model.want == Want::AsMember)
+                    && state.callers(member).all(|(_, caller)| caller.want == Want::No)
+            }) {
+                state.edit(member).want = Want::No;
+            }
+        });
+        Ok(())
+    }
+
+    pub async fn set_models(self: &Arc<Self>, mut specs: Vec<ModelSpec>) -> Result<()> {
+        if self.options.model_list.is_none() {
+            return Err(Error::new(Code::FailedPrecondition, "this server's model list cannot be replaced")
+                .with_hint("use the tensorflow_model_server command, or --model-control-mode=explicit"));
+        }
+        let (mut names, mut faults) = (BTreeSet::new(), Vec::new());
+        specs.retain(|spec| {
+            let is_first = names.insert(spec.name.clone());
+            let repeated = || Error::invalid(format!("Illegal to list model {} multiple times", spec.name));
+            faults.extend((!is_first).then(repeated));
+            is_first
+        });
+        let listed = specs.clone();
+        self.blocking(move |repository| {
+            let mut catalog = repository.catalog.lock();
+            let old = std::mem::replace(&mut catalog.specs, listed);
+            names.extend(old.into_iter().map(|spec| spec.name));
+            repository.refresh(catalog.search(&repository.formats), |name| names.contains(name));
+            Ok(())
+        })
+        .await?;
+
+        for spec in &specs {
+            let labels = if self.options.allow_unready_labels { &[][..] } else { &spec.labels };
+            faults.extend(self.until(|state| state.availability(&spec.name, labels)).await.err());
+        }
+        let all: Vec<_> = faults.iter().map(|fault| without_paths(fault).to_string()).collect();
+        faults.first().map_or(Ok(()), |first| Err(Error::new(first.code(), all.join("; "))))
+    }
+
+    pub async fn set_settings(self: &Arc<Self>, settings: BTreeMap<Name, ModelSettings>) -> Result<()> {
+        self.blocking(move |repository| {
+            let mut catalog = repository.catalog.lock();
+            catalog.settings = settings;
+            // Without polling, only the settings change: no file is looked at again.
+            repository.update(|state| {
+                let listed = |name: &Name| catalog.specs.iter().any(|spec| spec.name == *name);
+                let known = state.models.iter().filter(|(name, _)| !listed(name));
+                let sightings: Vec<_> = known.filter_map(|(name, model)| {
+                    let origin = Origin { settings: catalog.settings_for(name), ..model.origin.clone()? };
+                    let (listing, problem) = (Ok(model.listing.clone()?), model.problem.clone());
+                    Some(Sighting { name: name.clone(), origin, listing, problem, changed: Vec::new() })
+                })
+                .collect();
+                sightings.into_iter().for_each(|sighting| state.record(sighting));
+            });
+            Ok(())
+        })
+        .await
+    }
+
+    /// With the server's paths left in, for its own output.
+    pub fn report(&self, name: Option<&str>) -> Vec<VersionStatus> {
+        let state = self.state.lock();
+        match name {
+            Some(name) => state.models.get_key_value(name).map(|(n, m)| m.statuses(n)).unwrap_or_default(),
+            None => state.models.iter().flat_map(|(name, model)| model.statuses(name)).collect(),
+        }
+    }
+
+    pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
+        let mut rows = self.report(name);
+        // Under explicit control nothing polls, yet the index lists what could be loaded.
+        if name.is_none() && matches!(self.options.loading, Loading::Explicit(_)) {
+            let mut unlisted = self.catalog.lock().search(&self.formats);
+            rows.iter().for_each(|row| drop(unlisted.remove(&row.name)));
+            let idle = |name| VersionStatus { name, version: None, state: VersionState::Idle, error: None };
+            rows.extend(unlisted.into_keys().map(idle));
+            rows.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        rows.iter_mut().for_each(|row| row.error = row.error.as_ref().map(without_paths));
+        rows
+    }
+}
+
+impl Tracked {
+    /// Why a model that should serve does not.
+    fn why_unserved(&self) -> Error {
+        self.failure().cloned().unwrap_or_else(|| match self.want {
+            Want::No => Error::new(Code::Aborted, "it was unloaded meanwhile"),
+            _ => Error::invalid("its version policy selects none of the versions that exist"),
+        })
+    }
+}
+
+impl State {
+    /// How a requested load ended, once it has.
+    fn outcome(&self, name: &Name) -> Option<Result<()>> {
+        let absent = Tracked::default();
+        let model = self.models.get(name).unwrap_or(&absent);
+        let is_fresh = model.live().any(|live| !live.is_stale) && model.failure().is_none();
+        (!model.is_loading()).then(|| if is_fresh { Ok(()) } else { Err(model.why_unserved()) })
+    }
+
+    /// Whether a listed model serves, with its labels, once that is known.
+    fn availability(&self, name: &Name, labels: &[(Name, i64)]) -> Option<Result<()>> {
+        let absent = Tracked::default();
+        let model = self.models.get(name).unwrap_or(&absent);
+        let is_ready = |number: i64| model.live().any(|live| live.model.version() == number);
+        let error = match labels.iter().find(|(_, number)| !is_ready(*number)) {
+            _ if !model.is_serving() => {
+                let cause = model.why_unserved();
+                Error::new(Code::Unknown, format!("model {name} did not become available: {cause}"))
+            }
+            None => return Some(Ok(())),
+            Some((label, number)) => Error::new(
+                Code::FailedPrecondition,
+                format!(
+                    "Request to assign label '{label}' to version {number} of model {name}, \
+                     which is not currently available for inference"
+                ),
+            ),
+        };
+        (!model.is_loading()).then_some(Err(error))
+    }
+}

@@ -1,0 +1,161 @@
+//! Reads one model's folder: its configuration, and which versions it has.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use infermux_tensor::Name;
+use infermux_wire::inference::ModelConfig;
+use infermux_wire::inference::model_config::SchedulingChoice;
+use tempfile::TempDir;
+
+use super::catalog::Location;
+use super::fingerprint::{Fingerprint, hash_of, is_ignored};
+use super::format::Formats;
+use crate::{Code, Error, Result, config};
+
+pub(super) const CONFIG_FILE: &str = "config.pbtxt";
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
+/// The folders beside the versions that a configuration can refer to.
+const SHARED_FOLDERS: [&str; 3] = ["configs", "warmup", "initial_state"];
+
+#[derive(Clone)]
+pub(super) struct Listing {
+    pub location: Location,
+    /// Changes with the location, and with the files that all versions share.
+    pub stamp: u64,
+    pub config: Arc<ModelConfig>,
+    pub versions: BTreeMap<i64, PathBuf>,
+    /// Holds uploaded files for as long as a version made from them lives.
+    pub upload: Option<Arc<TempDir>>,
+}
+
+/// Where a listing's configuration comes from.
+#[derive(Clone, Copy)]
+pub(super) enum ConfigSource<'a> {
+    /// The folder, under this name if it has one so called. An earlier listing saves parsing again.
+    Files { config_name: Option<&'a str>, previous: Option<&'a Listing> },
+    Given(&'a Arc<ModelConfig>),
+}
+
+impl Listing {
+    pub fn read(name: &str, location: &Location, source: ConfigSource<'_>) -> Result<Self> {
+        let unreadable = |error| {
+            Error::new(Code::NotFound, format!("cannot read {}: {error}", location.path().display()))
+        };
+        let (versions, shared) = match location {
+            Location::Versions { folder, leading_zeros } => {
+                list_versions(folder, *leading_zeros).map_err(unreadable)?
+            }
+            Location::Lone { path, version } => ([(*version, path.clone())].into(), None),
+            Location::Service { target, .. } => ([(1, target.into())].into(), None),
+            Location::Ambiguous(first, second) => {
+                let (first, second) = (first.display(), second.display());
+                return Err(Error::invalid(format!("model '{name}' appears in two places: {first} and {second}"))
+                    .with_hint("rename one of them"));
+            }
+        };
+        let stamp = hash_of(&(location, shared));
+        let config = match source {
+            ConfigSource::Given(config) => config.clone(),
+            ConfigSource::Files { previous: Some(previous), .. } if previous.stamp == stamp => {
+                previous.config.clone()
+            }
+            ConfigSource::Files { .. } if shared.is_none() => Arc::default(),
+            ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
+        };
+        if !config.name.is_empty() && config.name != name {
+            return Err(Error::invalid(format!(
+                "unexpected directory name '{name}' for model '{}', directory name must equal model name",
+                config.name
+            ))
+            .with_hint("rename the folder, or remove `name` from the configuration"));
+        }
+        Ok(Self { location: location.clone(), stamp, config, versions, upload: None })
+    }
+
+    /// The models that this one calls, if it is an ensemble.
+    pub fn members(&self) -> impl Iterator<Item = &str> {
+        let steps = match &self.config.scheduling_choice {
+            Some(SchedulingChoice::EnsembleScheduling(ensemble)) => ensemble.step.as_slice(),
+            _ => &[],
+        };
+        steps.iter().map(|step| step.model_name.as_str())
+    }
+
+    pub fn fingerprint(&self, version: i64) -> io::Result<Fingerprint> {
+        match (&self.location, self.versions.get(&version)) {
+            (Location::Service { .. }, _) => Ok(Fingerprint::default()),
+            (_, Some(path)) => Fingerprint::of(path),
+            (_, None) => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    /// Explains a listing that has no versions.
+    pub fn problem(&self, name: &Name, formats: &Formats) -> Option<Error> {
+        if !self.versions.is_empty() {
+            return None;
+        }
+        let folder = self.location.path();
+        let is_numbered = folder.file_name().and_then(|name| version_number(name.to_str()?, true)).is_some();
+        let hint = match formats.holds_model(folder) {
+            true if is_numbered => "this is a version folder; give the folder above it as the base path".into(),
+            true => "the model's files belong in a numbered version folder: move them into 1/".into(),
+            false => formats.refusal_in(folder).map_or_else(
+                || "put the model in a numbered folder such as 1/; an ensemble needs an empty one".into(),
+                |refusal| refusal.hint().unwrap_or_default().to_owned(),
+            ),
+        };
+        let message = format!("no versions of model '{name}' were found under {}", folder.display());
+        Some(Error::new(Code::NotFound, message).with_hint(hint))
+    }
+}
+
+pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
+    let is_padded = name.len() > 1 && name.starts_with('0');
+    let is_number = name.bytes().all(|byte| byte.is_ascii_digit()) && (leading_zeros || !is_padded);
+    name.parse().ok().filter(|_| is_number)
+}
+
+/// The version folders, and a hash of the files that they share if there is a configuration.
+/// Without one nothing refers to those files, so a note left beside the versions reloads nothing.
+fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64, PathBuf>, Option<u64>)> {
+    let entries: Vec<_> =
+        fs::read_dir(folder)?.map(|entry| entry.map(|entry| (entry.file_name(), entry))).collect::<io::Result<_>>()?;
+    let is_configured = entries.iter().any(|(name, _)| name == CONFIG_FILE || name == "configs");
+    let mut versions = BTreeMap::new();
+    let mut shared = Fingerprint::default();
+    for (name, entry) in entries.iter().filter(|(name, _)| !is_ignored(name)) {
+        let (name, path) = (name.to_string_lossy(), entry.path());
+        if let Some(number) = version_number(&name, leading_zeros && !is_configured) {
+            if entry.file_type()?.is_dir() || path.is_dir() {
+                versions.insert(number, path);
+            }
+        } else if is_configured && SHARED_FOLDERS.contains(&&*name) {
+            shared.hash ^= Fingerprint::of(&path)?.hash;
+        } else if is_configured && let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) {
+            shared.add(&path, &metadata);
+        }
+    }
+    Ok((versions, is_configured.then_some(shared.hash)))
+}
+
+fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> {
+    let named = config_name.map(|name| folder.join(format!("configs/{name}.pbtxt")));
+    match named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| path.exists()) {
+        Some(path) => read_config_file(&path),
+        None => Ok(ModelConfig::default()),
+    }
+}
+
+/// Reads and parses a `config.pbtxt`.
+pub fn read_config_file(path: &Path) -> Result<ModelConfig> {
+    let origin = path.display().to_string();
+    let unreadable = |error| Error::invalid(format!("cannot read {origin}: {error}"));
+    let metadata = fs::metadata(path).map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > MAX_CONFIG_BYTES {
+        return Err(Error::invalid(format!("{origin} must be a file of at most {MAX_CONFIG_BYTES} bytes")));
+    }
+    config::parse(&fs::read(path).map_err(unreadable)?, &origin)
+}

@@ -1,0 +1,134 @@
+//! Keeps the table of ready versions in step with the files and with what operators ask for.
+//!
+//! `catalog` finds models and `listing` their versions; `scan` repeats both and records what
+//! changed in `state`; `policy` decides; `loader` and `teardown` act. Requests read only `table`,
+//! so no load, scan or unload can delay one.
+
+mod catalog;
+mod control;
+mod demand;
+mod fingerprint;
+mod format;
+mod listing;
+mod loader;
+mod options;
+mod overrides;
+mod policy;
+mod scan;
+mod state;
+mod status;
+mod table;
+mod teardown;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+pub use self::listing::read_config_file;
+pub use self::options::{Loading, ModelSettings, ModelSpec, Readiness, ServerOptions, Target};
+pub use self::overrides::Overrides;
+pub use self::policy::VersionPolicy;
+pub use self::status::{VersionState, VersionStatus};
+use self::{catalog::Catalog, format::Formats, state::State, table::Table};
+use crate::{Runtime, Serving};
+
+pub(crate) struct Repository {
+    pub table: ArcSwap<Table>,
+    pub is_ready: AtomicBool,
+    pub is_draining: AtomicBool,
+    pub options: ServerOptions,
+    pub serving: Arc<Serving>,
+    formats: Formats,
+    /// Held for the whole of a scan, so that an older scan cannot overwrite a newer one.
+    catalog: Mutex<Catalog>,
+    /// Never held while touching a disk or a runtime.
+    state: Mutex<State>,
+    /// Tell threads, and tasks, that the state has changed.
+    changed: Condvar,
+    changes: watch::Sender<()>,
+    tokio: Handle,
+}
+
+impl Repository {
+    pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>, tokio: Handle) -> Self {
+        Self {
+            table: ArcSwap::default(),
+            is_ready: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
+            serving: Serving::new(options.serving.clone(), tokio.clone()),
+            formats: Formats::new(runtimes),
+            catalog: Mutex::new(Catalog::new(&options)),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            changes: watch::Sender::new(()),
+            options,
+            tokio,
+        }
+    }
+
+    /// Changes the state, and sets in motion all that follows from the change.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        self.commit(&mut state);
+        result
+    }
+
+    fn commit(self: &Arc<Self>, state: &mut State) {
+        let edited = state.reconcile(&self.options);
+        if !edited.is_empty() {
+            let mut table = Table::clone(&self.table.load());
+            for name in edited {
+                match state.models.get(&name).and_then(state::Tracked::entry) {
+                    Some(entry) => table.0.insert(name, Arc::new(entry)),
+                    None => table.0.remove(&name),
+                };
+            }
+            self.table.store(Arc::new(table));
+        }
+        for live in state.retired.drain(..) {
+            self.tokio.spawn(self.clone().tear_down(live));
+        }
+        self.start_loaders(state);
+        if state.is_settled() && !self.is_ready.load(Ordering::Relaxed) {
+            let is_ready = match self.options.readiness {
+                Readiness::AnyModel => state.models.values().any(state::Tracked::is_serving),
+                Readiness::EveryModel => state.every_model_serves(),
+                Readiness::Always => true,
+            };
+            self.is_ready.store(is_ready, Ordering::Relaxed);
+        }
+        self.changed.notify_all();
+        self.changes.send_replace(());
+    }
+
+    /// Waits until `check` has an answer.
+    async fn until<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+        let mut changes = self.changes.subscribe();
+        loop {
+            if let Some(answer) = check(&self.state.lock()) {
+                return answer;
+            }
+            // The sender is `self.changes`, so this cannot fail.
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub async fn settled(&self) {
+        self.until(|state| state.is_settled().then_some(())).await;
+    }
+
+    /// Runs work that touches the disk away from the I/O threads.
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> crate::Result<T> + Send + 'static,
+    ) -> crate::Result<T> {
+        let repository = self.clone();
+        let ended = self.tokio.spawn_blocking(move || work(&repository)).await;
+        ended.unwrap_or_else(|error| Err(crate::Error::internal(error.to_string())))
+    }
+}

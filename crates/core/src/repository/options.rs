@@ -1,0 +1,93 @@
+//! What to serve, and how its lifecycle is run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use infermux_tensor::Name;
+
+use super::VersionPolicy;
+use crate::{ModelOptions, ServingOptions};
+
+/// Somewhere to find models.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    /// A Triton repository, read by Triton's rules.
+    Repository(PathBuf),
+    /// A repository, a folder of versions, a lone model file or a SavedModel: whichever it holds.
+    Path(PathBuf),
+    /// A Python service: the model's name, its `module:Object`, and the folder to import from.
+    Service { name: Name, target: String, folder: PathBuf },
+}
+
+/// One entry of TensorFlow Serving's model list.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ModelSpec {
+    pub name: Name,
+    pub base_path: PathBuf,
+    pub versions: VersionPolicy,
+    pub labels: Vec<(Name, i64)>,
+    pub options: ModelOptions,
+}
+
+/// What the operator says about one model, over and above its own configuration.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ModelSettings {
+    pub versions: Option<VersionPolicy>,
+    pub labels: Vec<(Name, i64)>,
+    pub options: ModelOptions,
+    pub instances: Option<u16>,
+    /// What one version counts against the memory budget, in place of an estimate.
+    pub memory: Option<u64>,
+}
+
+/// Which of the targets' models are loaded, and when.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Loading {
+    #[default]
+    All,
+    /// These at start (`*` is all), then whatever [`crate::Server::load`] asks for.
+    Explicit(Vec<Name>),
+    /// Each at its first request. The least recently used leave to stay under this many bytes.
+    OnDemand { budget: u64 },
+}
+
+/// What must hold, once the first loads have ended, for the server to become ready. It then stays
+/// ready until it drains, so that one bad upload cannot take every replica out of service.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Readiness {
+    #[default]
+    AnyModel,
+    EveryModel,
+    Always,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ServerOptions {
+    pub serving: ServingOptions,
+    pub targets: Vec<Target>,
+    /// The model list to start with. Giving one, even empty, allows [`crate::Server::set_models`].
+    pub model_list: Option<Vec<ModelSpec>>,
+    /// For the targets' models that have no entry in `settings`.
+    pub model_options: ModelOptions,
+    pub settings: BTreeMap<Name, ModelSettings>,
+    pub loading: Loading,
+    pub readiness: Readiness,
+    /// How often to look for changed files.
+    pub poll: Option<Duration>,
+    /// Reads `configs/NAME.pbtxt`, where there is one, in place of `config.pbtxt`.
+    pub config_name: Option<String>,
+    /// Loads the next older version in place of one that fails.
+    pub fall_back: bool,
+    /// Loads the versions that labels name, whatever the version policy says.
+    pub load_labelled: bool,
+    /// Lets a model list name, without an error, labels whose versions are not ready.
+    pub allow_unready_labels: bool,
+    /// How many loads run at once; 0 means 4.
+    pub load_threads: usize,
+    /// Further tries at a failed load. A version whose files change is always tried again.
+    pub retries: u32,
+    pub retry_interval: Duration,
+    /// Asks the program's allocator to return freed memory to the system.
+    pub release_memory: Option<fn()>,
+}

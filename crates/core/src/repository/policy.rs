@@ -1,0 +1,206 @@
+//! Chooses which versions of a model to load and which to retire.
+//!
+//! A serving version leaves only once its successor is ready, so a broken upload costs a log line
+//! and no requests. The price is memory for both during the swap.
+//!
+//! Nothing here touches a disk or a runtime.
+
+use infermux_wire::inference::ModelConfig;
+use infermux_wire::inference::model_version_policy::PolicyChoice;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum VersionPolicy {
+    /// The highest so many; 0 counts as 1.
+    Latest(usize),
+    All,
+    Specific(Vec<i64>),
+}
+
+impl Default for VersionPolicy {
+    fn default() -> Self {
+        Self::Latest(1)
+    }
+}
+
+impl VersionPolicy {
+    pub(super) fn of(config: &ModelConfig) -> Self {
+        match config.version_policy.as_ref().and_then(|policy| policy.policy_choice.as_ref()) {
+            None => Self::default(),
+            Some(PolicyChoice::Latest(latest)) => Self::Latest(latest.num_versions as usize),
+            Some(PolicyChoice::All(_)) => Self::All,
+            Some(PolicyChoice::Specific(specific)) => Self::Specific(specific.versions.clone()),
+        }
+    }
+
+    fn pick<'a>(&self, available: impl Iterator<Item = &'a Standing>) -> Vec<i64> {
+        let chosen = available.enumerate().filter(|(rank, version)| {
+            version.pinned
+                || match self {
+                    Self::Latest(count) => *rank < (*count).max(1),
+                    Self::All => true,
+                    Self::Specific(numbers) => numbers.contains(&version.number),
+                }
+        });
+        chosen.map(|(_, version)| version.number).collect()
+    }
+}
+
+/// Where one version stands.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Standing {
+    pub number: i64,
+    pub on_disk: bool,
+    pub serving: bool,
+    /// It serves, from files that have since changed.
+    pub stale: bool,
+    pub loading: bool,
+    /// Its files, as they are now, failed to load.
+    pub failed: bool,
+    /// Wanted whatever the policy.
+    pub pinned: bool,
+    /// A label sends requests to it.
+    pub labelled: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Plan {
+    pub load: Vec<i64>,
+    pub retire: Vec<i64>,
+    pub wanted: Vec<i64>,
+}
+
+/// `versions` is sorted, highest first. With `fall_back`, older versions replace broken ones.
+pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> Plan {
+    let on_disk = || versions.iter().filter(|version| version.on_disk);
+    let first_choice = policy.pick(on_disk());
+    let usable = policy.pick(on_disk().filter(|version| version.serving || !(fall_back && version.failed)));
+    let (wanted, unwanted): (Vec<&Standing>, Vec<_>) =
+        versions.iter().partition(|version| usable.contains(&version.number));
+
+    let load = wanted.iter().filter(|v| (!v.serving || v.stale) && !v.loading && !v.failed);
+    let ready = wanted.iter().filter(|version| version.serving).count();
+
+    // Each wanted version that is not ready has an outgoing one stand in for it. Deleting a version
+    // is an order to stop serving it, which waits only for as long as nothing else can answer.
+    let mut outgoing: Vec<_> = unwanted.into_iter().filter(|version| version.serving).collect();
+    outgoing.sort_by_key(|version| !version.labelled);
+    let mut vacancies = first_choice.len().max(1).saturating_sub(ready);
+    outgoing.retain(|version| {
+        let stands_in = vacancies > 0 && (version.on_disk || (ready == 0 && !first_choice.is_empty()));
+        vacancies -= usize::from(stands_in);
+        !stands_in
+    });
+
+    Plan {
+        load: load.map(|version| version.number).collect(),
+        retire: outgoing.iter().map(|version| version.number).collect(),
+        wanted: first_choice.into_iter().chain(usable).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const LATEST: VersionPolicy = VersionPolicy::Latest(1);
+
+    fn found(number: i64) -> Standing {
+        Standing { number, on_disk: true, ..Standing::default() }
+    }
+
+    fn serving(number: i64) -> Standing {
+        Standing { serving: true, ..found(number) }
+    }
+
+    fn broken(number: i64) -> Standing {
+        Standing { failed: true, ..found(number) }
+    }
+
+    fn deleted(number: i64) -> Standing {
+        Standing { on_disk: false, ..serving(number) }
+    }
+
+    fn steps(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> (Vec<i64>, Vec<i64>) {
+        let plan = plan(policy, fall_back, versions);
+        (plan.load, plan.retire)
+    }
+
+    #[test]
+    fn a_version_leaves_only_after_its_successor_is_ready() {
+        assert_eq!(steps(&LATEST, false, &[found(2), serving(1)]), (vec![2], vec![]));
+        assert_eq!(steps(&LATEST, false, &[broken(2), serving(1)]), (vec![], vec![]));
+        assert_eq!(steps(&LATEST, false, &[serving(2), serving(1)]), (vec![], vec![1]));
+    }
+
+    #[test]
+    fn deleting_the_newest_rolls_back_and_deleting_all_unloads() {
+        assert_eq!(steps(&LATEST, true, &[deleted(2), found(1)]), (vec![1], vec![]));
+        assert_eq!(steps(&LATEST, true, &[deleted(2), broken(1)]), (vec![], vec![]));
+        assert_eq!(steps(&LATEST, true, &[deleted(2), serving(1)]), (vec![], vec![2]));
+        assert_eq!(steps(&LATEST, true, &[deleted(2)]), (vec![], vec![2]));
+    }
+
+    #[test]
+    fn an_older_version_replaces_a_broken_one_only_if_asked() {
+        assert_eq!(steps(&LATEST, true, &[broken(2), found(1)]), (vec![1], vec![]));
+        assert_eq!(steps(&LATEST, false, &[broken(2), found(1)]), (vec![], vec![]));
+    }
+
+    #[test]
+    fn the_version_that_a_label_still_uses_is_the_last_to_leave() {
+        let versions = [serving(4), found(3), serving(2), Standing { labelled: true, ..serving(1) }];
+        assert_eq!(steps(&VersionPolicy::Specific(vec![3, 4]), false, &versions), (vec![3], vec![2]));
+    }
+
+    fn policies() -> impl Strategy<Value = VersionPolicy> {
+        prop_oneof![
+            (0..4usize).prop_map(VersionPolicy::Latest),
+            Just(VersionPolicy::All),
+            prop::collection::vec(0..6i64, 0..4).prop_map(VersionPolicy::Specific),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn following_plans_settles_and_never_leaves_a_gap(
+            policy in policies(),
+            fall_back: bool,
+            traits in prop::collection::vec(any::<[bool; 4]>(), 6),
+        ) {
+            let mut versions: Vec<_> = (traits.iter().enumerate().rev())
+                .map(|(number, &[on_disk, serving, stale, _])| Standing {
+                    number: number as i64, on_disk, serving, stale: stale && serving, ..Standing::default()
+                })
+                .collect();
+            let is_good = |number: i64| traits[number as usize][3];
+            let first_choice = policy.pick(versions.iter().filter(|version| version.on_disk));
+            let must_answer = !first_choice.is_empty() && versions.iter().any(|version| version.serving);
+
+            for round in 0.. {
+                let Plan { load, retire, .. } = plan(&policy, fall_back, &versions);
+                if load.is_empty() && retire.is_empty() {
+                    break;
+                }
+                prop_assert!(round < 8);
+                versions.iter_mut().for_each(|version| version.serving &= !retire.contains(&version.number));
+                prop_assert!(!must_answer || versions.iter().any(|version| version.serving));
+                for version in versions.iter_mut().filter(|version| load.contains(&version.number)) {
+                    prop_assert!(version.on_disk);
+                    version.failed = !is_good(version.number);
+                    version.serving |= !version.failed;
+                    version.stale &= version.failed;
+                }
+            }
+            for version in versions.iter().filter(|v| first_choice.contains(&v.number) && is_good(v.number)) {
+                prop_assert!(version.serving && !version.stale);
+            }
+            let serving = versions.iter().filter(|version| version.serving).count();
+            prop_assert!(serving <= first_choice.len().max(1));
+        }
+    }
+}

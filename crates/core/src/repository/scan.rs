@@ -1,0 +1,196 @@
+//! Compares the files with what is known of them: once at start, and then at every poll.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use infermux_tensor::Name;
+
+use super::catalog::Origin;
+use super::fingerprint::Fingerprint;
+use super::listing::{ConfigSource, Listing};
+use super::state::{State, Tracked, Want};
+use super::{Loading, Repository};
+use crate::{Code, Error, Result};
+
+/// Polls slow down to take at most this share of a core, but to no less than half their rate.
+const POLL_DUTY: u32 = 50;
+
+/// What one look at a model found.
+pub(super) struct Sighting {
+    pub name: Name,
+    pub origin: Origin,
+    pub listing: Result<Arc<Listing>>,
+    pub problem: Option<Error>,
+    /// Versions whose files no longer have this fingerprint.
+    pub changed: Vec<(i64, Fingerprint)>,
+}
+
+impl Tracked {
+    /// The fingerprints of the versions that were last loaded or tried.
+    fn fingerprints(&self) -> impl Iterator<Item = (i64, Fingerprint)> {
+        self.versions.iter().filter(|(_, version)| !version.loading).filter_map(|(&number, version)| {
+            let blocked = version.blocked.as_ref().map(|blocked| blocked.fingerprint);
+            let live = version.live.as_ref().filter(|live| !live.is_stale).map(|live| live.fingerprint);
+            Some((number, blocked.or(live)?))
+        })
+    }
+}
+
+impl Repository {
+    /// Finds the models and starts their loads.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        self.blocking(Self::first_scan).await?;
+        if let Some(interval) = self.options.poll {
+            let repository = self.clone();
+            let watcher = std::thread::Builder::new().name("watcher".into());
+            watcher
+                .spawn(move || repository.watch(interval))
+                .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
+        }
+        Ok(())
+    }
+
+    fn first_scan(self: &Arc<Self>) -> Result<()> {
+        let mut catalog = self.catalog.lock();
+        let origins = catalog.search(&self.formats);
+        if let Some(error) = catalog.error() {
+            return Err(error.clone());
+        }
+        for name in catalog.settings.keys().filter(|name| !origins.contains_key(*name)) {
+            tracing::warn!(model = %name, "there are settings for a model that was not found");
+        }
+        match &self.options.loading {
+            Loading::Explicit(names) if !names.iter().any(|name| name == "*") => {
+                if let Some(name) = names.iter().find(|name| !origins.contains_key(*name)) {
+                    let message = format!("failed to load '{name}', it is not in any model repository");
+                    return Err(Error::new(Code::NotFound, message));
+                }
+                let sightings = self.look_with_members(names.clone(), &origins);
+                self.update(|state| {
+                    sightings.into_iter().for_each(|sighting| state.record(sighting));
+                    names.iter().for_each(|name| state.want(name));
+                });
+            }
+            _ => self.refresh(origins, |_| true),
+        }
+        self.update(|state| state.is_scanned = true);
+        Ok(())
+    }
+
+    fn watch(self: Arc<Self>, interval: Duration) {
+        let mut pause = interval;
+        loop {
+            std::thread::sleep(pause);
+            if self.state.lock().is_stopping {
+                return;
+            }
+            let started = Instant::now();
+            let mut catalog = self.catalog.lock();
+            self.refresh(catalog.search(&self.formats), |_| true);
+            pause = (started.elapsed() * POLL_DUTY).clamp(interval, interval.saturating_mul(2));
+        }
+    }
+
+    /// Brings the models that are `in_scope` into line with `origins`, which is all that exist.
+    pub(super) fn refresh(self: &Arc<Self>, origins: BTreeMap<Name, Origin>, in_scope: impl Fn(&Name) -> bool) {
+        let gone: Vec<Name> = (self.state.lock().models.iter())
+            .filter(|(name, model)| model.origin.is_some() && in_scope(name) && !origins.contains_key(*name))
+            .map(|(name, _)| name.clone())
+            .collect();
+        let sightings: Vec<_> = (origins.into_iter())
+            .filter(|(name, _)| in_scope(name))
+            .map(|(name, origin)| self.look(name, origin))
+            .filter(|sighting| self.state.lock().is_news(sighting))
+            .collect();
+        if gone.is_empty() && sightings.is_empty() {
+            return;
+        }
+        self.update(|state| {
+            for name in &gone {
+                let model = state.edit(name);
+                (model.origin, model.listing, model.problem, model.want) = (None, None, None, Want::No);
+            }
+            for sighting in sightings {
+                let name = sighting.name.clone();
+                state.record(sighting);
+                if !matches!(self.options.loading, Loading::OnDemand { .. }) {
+                    state.edit(&name).want = Want::Yes;
+                } else if state.edit(&name).want == Want::Yes {
+                    state.want(&name);
+                }
+            }
+        });
+    }
+
+    /// Looks at `names`, and at the members of those that are ensembles, unless they serve already.
+    pub(super) fn look_with_members(&self, mut names: Vec<Name>, origins: &BTreeMap<Name, Origin>) -> Vec<Sighting> {
+        let (mut sightings, mut seen) = (Vec::new(), BTreeSet::new());
+        while let Some(name) = names.pop() {
+            let is_serving = self.state.lock().models.get(&name).is_some_and(Tracked::is_serving);
+            if let Some(origin) = origins.get(&name).filter(|_| !is_serving && seen.insert(name.clone())) {
+                let sighting = self.look(name, origin.clone());
+                names.extend(sighting.listing.iter().flat_map(|listing| listing.members()).map(Name::from));
+                sightings.push(sighting);
+            }
+        }
+        sightings
+    }
+
+    fn look(&self, name: Name, origin: Origin) -> Sighting {
+        let (previous, mut changed) = match self.state.lock().models.get(&name) {
+            Some(model) => (model.listing.clone(), model.fingerprints().collect()),
+            None => (None, Vec::new()),
+        };
+        let config_name = self.options.config_name.as_deref();
+        let source = ConfigSource::Files { config_name, previous: previous.as_deref() };
+        let listing = Listing::read(&name, &origin.location, source).map(Arc::new);
+        let problem = listing.as_ref().map_or_else(|e| Some(e.clone()), |l| l.problem(&name, &self.formats));
+        changed.retain(|(number, known)| {
+            listing.as_ref().is_ok_and(|listing| listing.fingerprint(*number).is_ok_and(|now| now != *known))
+        });
+        Sighting { name, origin, listing, problem, changed }
+    }
+}
+
+impl State {
+    fn is_news(&self, sighting: &Sighting) -> bool {
+        let Some(model) = self.models.get(&sighting.name) else { return true };
+        let is_same = |new: &Arc<Listing>| {
+            model.listing.as_ref().is_some_and(|old| old.stamp == new.stamp && old.versions == new.versions)
+        };
+        !sighting.changed.is_empty()
+            || model.origin.as_ref() != Some(&sighting.origin)
+            || model.problem != sighting.problem
+            || !sighting.listing.iter().all(is_same)
+    }
+
+    pub(super) fn record(&mut self, sighting: Sighting) {
+        let Sighting { name, origin, listing, problem, changed } = sighting;
+        let model = self.edit(&name);
+        if let Some(error) = problem.as_ref().filter(|_| problem != model.problem) {
+            tracing::error!(model = %name, %error, "cannot load");
+        }
+        model.problem = problem;
+
+        let (old, new) = (model.origin.as_ref().map(|origin| &origin.settings), &origin.settings);
+        let mut is_outdated = old.is_some_and(|old| old.options != new.options || old.instances != new.instances);
+        model.origin = Some(origin);
+        // A listing that failed says nothing about the versions, so those that serve carry on.
+        if let Ok(listing) = listing {
+            is_outdated |= model.listing.as_ref().is_none_or(|old| old.stamp != listing.stamp);
+            for (_, version) in model.versions.iter_mut().filter(|(n, _)| !listing.versions.contains_key(n)) {
+                (version.blocked, version.failures) = (None, 0);
+            }
+            model.listing = Some(listing);
+        }
+        if is_outdated {
+            model.outdate();
+        }
+        // A load may have ended since the look, with the new files.
+        let still: Vec<_> = model.fingerprints().filter(|known| changed.contains(known)).collect();
+        for (number, _) in still {
+            model.versions.entry(number).and_modify(|version| version.outdate());
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! All that is known of every model, and the steps that follow from a change to it.
+//!
+//! Whoever changes a model does so through [`State::edit`], and [`State::reconcile`] then applies
+//! the version policy to it. Nothing here blocks: loads and teardowns are only queued.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use infermux_tensor::Name;
+
+use super::catalog::Origin;
+use super::fingerprint::Fingerprint;
+use super::listing::Listing;
+use super::policy::{Standing, plan};
+use super::table::Entry;
+use super::{ServerOptions, VersionPolicy};
+use crate::{Code, Error, Model};
+
+/// How many ended versions of a model keep their status.
+const REMEMBERED_VERSIONS: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(super) models: BTreeMap<Name, Tracked>,
+    pub(super) ensembles: BTreeSet<Name>,
+    edited: BTreeSet<Name>,
+    pub(super) queue: VecDeque<(Name, i64)>,
+    pub(super) running_loads: usize,
+    pub(super) loader_threads: usize,
+    /// Out of the table, and not yet handed to a teardown.
+    pub(super) retired: Vec<Live>,
+    pub(super) unloading: usize,
+    /// What versions that are loading, live or unloading count against the memory budget.
+    pub(super) used_bytes: u64,
+    pub(super) is_scanned: bool,
+    pub(super) is_stopping: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Want {
+    #[default]
+    No,
+    /// Only because an ensemble calls it.
+    AsMember,
+    Yes,
+}
+
+#[derive(Default)]
+pub(super) struct Tracked {
+    /// `None` once it has left its repository or the model list.
+    pub origin: Option<Origin>,
+    /// The last listing that worked.
+    pub listing: Option<Arc<Listing>>,
+    /// What is wrong with the model as a whole.
+    pub problem: Option<Error>,
+    pub want: Want,
+    /// Counts the changes that outdate a load already under way.
+    pub epoch: u64,
+    pub versions: BTreeMap<i64, Version>,
+    /// As requests see them. A label moves only when its new version is ready.
+    pub labels: Vec<(Name, i64)>,
+    /// Requests waiting for it to load on demand, which keep it from being evicted.
+    pub waiters: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Version {
+    pub live: Option<Live>,
+    pub loading: bool,
+    pub unloading: usize,
+    pub error: Option<Error>,
+    /// Set while the last failure stands in the way of another try.
+    pub blocked: Option<Blocked>,
+    pub failures: u32,
+}
+
+pub(super) struct Live {
+    pub model: Arc<Model>,
+    pub listing: Arc<Listing>,
+    pub fingerprint: Fingerprint,
+    pub is_stale: bool,
+    pub bytes: u64,
+    pub since: Instant,
+}
+
+pub(super) struct Blocked {
+    pub fingerprint: Fingerprint,
+    pub will_retry: bool,
+}
+
+impl Version {
+    /// Has it loaded again, if it is still wanted.
+    pub fn outdate(&mut self) {
+        (self.blocked, self.failures) = (None, 0);
+        if let Some(live) = &mut self.live {
+            live.is_stale = true;
+        }
+    }
+}
+
+impl Tracked {
+    pub fn live(&self) -> impl DoubleEndedIterator<Item = &Live> {
+        self.versions.values().filter_map(|version| version.live.as_ref())
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.live().next().is_some()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.versions.values().any(|version| version.loading)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &str> {
+        self.listing.iter().flat_map(|listing| listing.members())
+    }
+
+    pub fn outdate(&mut self) {
+        self.epoch += 1;
+        self.versions.values_mut().for_each(Version::outdate);
+    }
+
+    fn move_labels(&mut self) {
+        let serves = |number: &i64| self.versions.get(number).is_some_and(|version| version.live.is_some());
+        let configured = self.origin.iter().flat_map(|origin| &origin.settings.labels);
+        self.labels = configured
+            .map(|(label, target)| {
+                let current = self.labels.iter().find(|(known, number)| known == label && serves(number));
+                current.filter(|_| !serves(target)).cloned().unwrap_or_else(|| (label.clone(), *target))
+            })
+            .collect();
+    }
+
+    fn standings(&self, options: &ServerOptions) -> Vec<Standing> {
+        let listing = self.listing.as_ref().filter(|_| self.want != Want::No && self.origin.is_some());
+        let on_disk = listing.iter().flat_map(|listing| listing.versions.keys());
+        let numbers: BTreeSet<i64> = on_disk.chain(self.versions.keys()).copied().collect();
+        let configured = self.origin.as_ref().map_or(&[][..], |origin| &origin.settings.labels);
+        let standing = |number| {
+            let version = self.versions.get(&number);
+            let live = version.and_then(|version| version.live.as_ref());
+            Standing {
+                number,
+                on_disk: listing.is_some_and(|listing| listing.versions.contains_key(&number)),
+                serving: live.is_some(),
+                stale: live.is_some_and(|live| live.is_stale),
+                loading: version.is_some_and(|version| version.loading),
+                failed: version.is_some_and(|version| version.blocked.is_some()),
+                pinned: options.load_labelled && configured.iter().any(|(_, target)| *target == number),
+                labelled: self.labels.iter().any(|(_, target)| *target == number),
+            }
+        };
+        numbers.into_iter().rev().map(standing).collect()
+    }
+
+    pub fn policy(&self) -> VersionPolicy {
+        let set = self.origin.as_ref().and_then(|origin| origin.settings.versions.clone());
+        set.or_else(|| Some(VersionPolicy::of(&self.listing.as_ref()?.config))).unwrap_or_default()
+    }
+
+    pub fn entry(&self) -> Option<Entry> {
+        let hint = if self.is_loading() {
+            Some("it is still loading")
+        } else {
+            self.failure().map(|_| "it failed to load; its status and the server's log say why")
+        };
+        let versions: Vec<_> = self.live().rev().map(|live| live.model.clone()).collect();
+        Some(Entry { versions, labels: self.labels.clone(), hint })
+            .filter(|_| self.origin.is_some() || !self.versions.is_empty())
+    }
+}
+
+impl State {
+    pub(super) fn edit(&mut self, name: &Name) -> &mut Tracked {
+        self.edited.insert(name.clone());
+        self.models.entry(name.clone()).or_default()
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_scanned && self.queue.is_empty() && self.running_loads == 0
+    }
+
+    /// The ensembles that call `member` directly.
+    pub(super) fn callers(&self, member: &str) -> impl Iterator<Item = (&Name, &Tracked)> {
+        let ensembles = self.ensembles.iter().filter_map(|name| self.models.get_key_value(name));
+        ensembles.filter(move |(_, ensemble)| ensemble.members().any(|called| called == member))
+    }
+
+    /// Every model that `name` calls, however indirectly.
+    pub(super) fn all_members(&self, name: &Name) -> BTreeSet<Name> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), vec![name.clone()]);
+        while let Some(next) = unvisited.pop() {
+            let members = self.models.get(&next).into_iter().flat_map(Tracked::members);
+            let known = members.filter(|member| self.models.contains_key(*member)).map(Name::from);
+            unvisited.extend(known.filter(|member| member != name && found.insert(member.clone())));
+        }
+        found
+    }
+
+    /// Wants `name`, and the members that it needs.
+    pub(super) fn want(&mut self, name: &Name) {
+        self.edit(name).want = Want::Yes;
+        for member in self.all_members(name) {
+            let member = self.edit(&member);
+            member.want = member.want.max(Want::AsMember);
+        }
+    }
+
+    /// An ensemble was checked against the members that it found, so it loads again when they change.
+    pub(super) fn outdate_callers(&mut self, member: &Name) {
+        let callers: Vec<_> = self.callers(member).map(|(name, _)| name.clone()).collect();
+        callers.iter().filter(|caller| *caller != member).for_each(|caller| self.edit(caller).outdate());
+    }
+
+    pub(super) fn retire(&mut self, name: &Name, number: i64) {
+        let Some(version) = self.models.get_mut(name).and_then(|model| model.versions.get_mut(&number)) else {
+            return;
+        };
+        if let Some(live) = version.live.take() {
+            version.unloading += 1;
+            self.unloading += 1;
+            self.retired.push(live);
+        }
+    }
+
+    /// Applies the policy to every edited model, and returns their names.
+    pub(super) fn reconcile(&mut self, options: &ServerOptions) -> BTreeSet<Name> {
+        let mut done = BTreeSet::new();
+        while let Some(name) = self.edited.pop_first() {
+            self.apply_policy(&name, options);
+            done.insert(name);
+        }
+        done
+    }
+
+    fn apply_policy(&mut self, name: &Name, options: &ServerOptions) {
+        let Some(model) = self.models.get_mut(name) else { return };
+        if self.is_stopping {
+            model.want = Want::No;
+        }
+        if model.members().next().is_some() {
+            self.ensembles.insert(name.clone());
+        }
+        model.move_labels();
+        let plan = plan(&model.policy(), options.fall_back, &model.standings(options));
+        for &number in &plan.load {
+            model.versions.entry(number).or_default().loading = true;
+            self.queue.push_back((name.clone(), number));
+        }
+        for (_, version) in model.versions.iter_mut().filter(|(number, _)| !plan.wanted.contains(number)) {
+            // A broken version that an older one replaces is still wanted, and stays blocked.
+            if !(options.fall_back && model.want != Want::No) {
+                (version.blocked, version.failures) = (None, 0);
+            }
+        }
+        let mut excess = model.versions.len().saturating_sub(REMEMBERED_VERSIONS);
+        model.versions.retain(|_, version| {
+            let has_ended = version.live.is_none() && !version.loading && version.unloading == 0;
+            let is_forgotten = excess > 0 && has_ended && version.blocked.is_none();
+            excess -= usize::from(is_forgotten);
+            !is_forgotten
+        });
+        if model.origin.is_none() && model.versions.is_empty() && model.waiters == 0 {
+            self.models.remove(name);
+            self.ensembles.remove(name);
+        }
+
+        plan.retire.iter().for_each(|&number| self.retire(name, number));
+        if !plan.retire.is_empty() && self.models.get(name).is_some_and(|model| !model.is_serving()) {
+            self.strand_callers(name);
+        }
+    }
+
+    /// Takes out of service the ensembles that need `member`, until it returns.
+    fn strand_callers(&mut self, member: &Name) {
+        let serving = self.callers(member).filter(|(_, caller)| caller.is_serving() && caller.want != Want::No);
+        for caller in serving.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            let message = format!("ensemble '{caller}' depends on '{member}' which has no loaded version");
+            let mut numbers = Vec::new();
+            for (number, version) in &mut self.edit(&caller).versions {
+                let Some(live) = &version.live else { continue };
+                version.blocked = Some(Blocked { fingerprint: live.fingerprint, will_retry: false });
+                version.error = Some(Error::new(Code::Unavailable, &message));
+                numbers.push(*number);
+            }
+            numbers.into_iter().for_each(|number| self.retire(&caller, number));
+            self.strand_callers(&caller);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What has become of each version, as clients may see it.
+
+use std::path::Path;
+
+use infermux_tensor::Name;
+
+use super::state::{State, Tracked, Want};
+use crate::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum VersionState {
+    /// Found, and never loaded.
+    Idle,
+    /// Also while it waits for a retry.
+    Loading,
+    Ready,
+    /// Out of service, with requests still running on it.
+    Unloading,
+    Unloaded,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VersionStatus {
+    pub name: Name,
+    /// `None` for a model that is idle, or that failed before any version could be tried.
+    pub version: Option<i64>,
+    pub state: VersionState,
+    /// Why the last try failed. A ready version has none, even if reloading it failed.
+    pub error: Option<Error>,
+}
+
+impl Tracked {
+    /// Highest version first.
+    pub(super) fn statuses(&self, name: &Name) -> Vec<VersionStatus> {
+        let row = |version, state, error| VersionStatus { name: name.clone(), version, state, error };
+        let mut rows: Vec<_> = (self.versions.iter().rev())
+            .map(|(&number, version)| {
+                let retrying = version.blocked.as_ref().is_some_and(|blocked| blocked.will_retry);
+                let (state, error) = match &version.error {
+                    _ if version.live.is_some() => (VersionState::Ready, None),
+                    error if version.loading || retrying => (VersionState::Loading, error.clone()),
+                    _ if version.unloading > 0 => (VersionState::Unloading, None),
+                    Some(error) => (VersionState::Failed, Some(error.clone())),
+                    None => (VersionState::Unloaded, None),
+                };
+                row(Some(number), state, error)
+            })
+            .collect();
+        if rows.is_empty() && self.origin.is_some() {
+            let state = if self.problem.is_some() { VersionState::Failed } else { VersionState::Idle };
+            rows.push(row(None, state, self.problem.clone()));
+        }
+        rows
+    }
+
+    /// Why the model, or a version that it should have, is not as its files say.
+    pub(super) fn failure(&self) -> Option<&Error> {
+        let blocked = self.versions.values().rev().filter(|version| version.blocked.is_some());
+        self.problem.as_ref().or_else(|| blocked.filter_map(|version| version.error.as_ref()).next())
+    }
+}
+
+impl State {
+    pub(super) fn every_model_serves(&self) -> bool {
+        let mut wanted = self.models.values().filter(|model| model.want != Want::No);
+        wanted.all(|model| model.is_serving() && model.failure().is_none())
+    }
+}
+
+/// Cuts the server's paths in an error down to their last parts.
+pub(super) fn without_paths(error: &Error) -> Error {
+    let cut = Error::new(error.code(), cut_paths(error.message()));
+    match error.hint() {
+        Some(hint) => cut.with_hint(cut_paths(hint)),
+        None => cut,
+    }
+}
+
+/// The folders at the top of the file system. They tell a path from an ONNX node's `/layer/Add`.
+static ROOTS: std::sync::LazyLock<Vec<std::ffi::OsString>> = std::sync::LazyLock::new(|| {
+    std::fs::read_dir("/").into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
+});
+
+fn cut_paths(text: &str) -> String {
+    let ends_word = |c: char| c.is_whitespace() || "'\"`()[]<>=,;".contains(c);
+    text.split_inclusive(ends_word)
+        .map(|word| {
+            let is_path = word.starts_with('/')
+                && Path::new(word).iter().nth(1).is_some_and(|top| ROOTS.iter().any(|root| root == top));
+            match word.rsplit_once('/') {
+                Some((_, last)) if is_path => last,
+                _ => word,
+            }
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_cut_and_node_names_are_not() {
+        let text = "/tmp/repo/m/config.pbtxt:3:1: node /encoder/Add in '/usr/lib/x.so' failed";
+        assert_eq!(cut_paths(text), "config.pbtxt:3:1: node /encoder/Add in 'x.so' failed");
+    }
+}

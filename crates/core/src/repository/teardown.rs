@@ -1,0 +1,64 @@
+//! Unloads retired versions once their last request has ended, and never on that request's thread.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Repository;
+use super::state::Live;
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+impl Repository {
+    pub(super) async fn tear_down(self: Arc<Self>, live: Live) {
+        let Live { mut model, listing, bytes, .. } = live;
+        let (name, number) = (model.name().clone(), model.version());
+        let mut pause = Duration::from_millis(1);
+        let model = loop {
+            match Arc::try_unwrap(model) {
+                Ok(model) => break model,
+                Err(shared) => model = shared,
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        };
+        let unload = move |repository: &Arc<Self>| {
+            drop((model, listing));
+            if !repository.state.lock().is_stopping {
+                repository.release_memory();
+            }
+            Ok(())
+        };
+        match self.blocking(unload).await {
+            Ok(()) => tracing::info!(model = %name, version = number, "unloaded"),
+            Err(error) => tracing::error!(model = %name, version = number, %error, "failed to unload"),
+        }
+        self.update(|state| {
+            state.unloading -= 1;
+            state.used_bytes -= bytes;
+            state.edit(&name).versions.entry(number).and_modify(|version| version.unloading -= 1);
+        });
+    }
+
+    /// Unloads every model, and returns when that is done. Loads under way are not waited for.
+    pub async fn stop(self: &Arc<Self>) {
+        self.update(|state| {
+            state.is_stopping = true;
+            let names: Vec<_> = state.models.keys().cloned().collect();
+            names.iter().for_each(|name| state.edit(name).want = super::state::Want::No);
+        });
+        self.until(|state| (state.unloading == 0).then_some(())).await;
+    }
+
+    /// Allocators keep freed pages. Ours is asked through a hook; C libraries use the system's.
+    #[allow(unsafe_code)]
+    pub(super) fn release_memory(&self) {
+        if let Some(release) = self.options.release_memory {
+            release();
+        }
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What front ends, and models that call other models, ask of the server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use infermux_tensor::Name;
+
+use crate::repository::Repository;
+use crate::{
+    Code, Loading, Model, ModelSettings, ModelSpec, Overrides, Result, Runtime, ServerOptions, Serving,
+    VersionChoice, VersionStatus,
+};
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Server(pub(crate) Arc<Repository>);
+
+impl Server {
+    /// Loads nothing until [`Self::start`]. Must be called inside a tokio runtime.
+    pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>) -> Self {
+        Self(Arc::new(Repository::new(options, runtimes, tokio::runtime::Handle::current())))
+    }
+
+    /// Finds the models and begins to load them. Fails only if a target cannot be read.
+    pub async fn start(&self) -> Result<()> {
+        self.0.start().await
+    }
+
+    /// Returns when no load is queued or running. A load that waits for a retry does not count.
+    pub async fn settled(&self) {
+        self.0.settled().await;
+    }
+
+    /// Makes the server unready for good. It goes on answering.
+    pub fn drain(&self) {
+        self.0.is_draining.store(true, Ordering::Relaxed);
+    }
+
+    /// Unloads every model, each after its last request.
+    pub async fn stop(&self) {
+        self.drain();
+        self.0.stop().await;
+    }
+
+    /// The version to send a request to. If models load on demand, this may wait for the load.
+    pub async fn model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
+        match self.ready_model(name, version) {
+            Err(error) if error.code() == Code::NotFound && self.loads_on_demand() => {
+                // Boxed, so that every request's future does not carry room for this rare path.
+                Box::pin(self.0.demand(name, version)).await
+            }
+            found => found,
+        }
+    }
+
+    /// Never loads.
+    pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
+        self.0.table.load().find(name, version)
+    }
+
+    /// By name, then by rising version.
+    pub fn ready_models(&self) -> Vec<Arc<Model>> {
+        let mut models: Vec<_> = self.0.table.load().models().cloned().collect();
+        models.sort_by(|a, b| (a.name(), a.version()).cmp(&(b.name(), b.version())));
+        models
+    }
+
+    /// True even while draining: a restart then would cut off the requests being finished.
+    pub fn is_live(&self) -> bool {
+        true
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready.load(Ordering::Relaxed) && !self.0.is_draining.load(Ordering::Relaxed)
+    }
+
+    pub fn loads_on_demand(&self) -> bool {
+        matches!(self.0.options.loading, Loading::OnDemand { .. })
+    }
+
+    pub fn serving(&self) -> &Arc<Serving> {
+        &self.0.serving
+    }
+
+    /// Every version handled so far, by name and then highest first. Errors hold no server path.
+    pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
+        self.0.statuses(name)
+    }
+
+    /// The statuses with their errors whole, for the operator's eyes only.
+    pub fn report(&self) -> Vec<VersionStatus> {
+        self.0.report(None)
+    }
+
+    /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.
+    pub async fn load(&self, name: &str, overrides: Overrides) -> Result<()> {
+        self.0.load(name, overrides).await
+    }
+
+    /// Takes a model out of service; running requests finish. With `dependents`, the members that
+    /// were loaded only for it leave too. An unknown name is no error.
+    pub async fn unload(&self, name: &str, dependents: bool) -> Result<()> {
+        self.0.unload(name, dependents)
+    }
+
+    /// Replaces the model list, and returns when each model in it serves or has failed. Every entry
+    /// takes effect on its own; the error names those that could not.
+    pub async fn set_models(&self, models: Vec<ModelSpec>) -> Result<()> {
+        self.0.set_models(models).await
+    }
+
+    /// Replaces the per-model settings. Only models whose batching or instances change are reloaded.
+    pub async fn set_settings(&self, settings: BTreeMap<Name, ModelSettings>) -> Result<()> {
+        self.0.set_settings(settings).await
+    }
+}
