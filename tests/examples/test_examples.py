@@ -1,0 +1,78 @@
+"""The examples, run as their own instructions say."""
+
+import json
+import runpy
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+from sklearn.datasets import load_digits
+from tokenizers import Tokenizer
+
+from harness import ROOT, binary, free_ports, run
+from harness.inference import infer
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_the_demo_reads_a_seven_with_no_python(tmp_path):
+    for tool in ("bash", "cat", "dirname", "sleep"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    ports = [
+        f"--{api}-port={port}" for api, port in zip(("http", "grpc", "metrics"), free_ports(3), strict=True)
+    ]
+    bare = {"PATH": tmp_path, "VIRTUAL_ENV": None, "CONDA_PREFIX": None, "INFERMUX_BIN": binary()}
+    done = run(*ports, executable=ROOT / "scripts/demo", env=bare)
+    assert done.returncode == 0, done
+    assert "embedded" in done.stdout + done.stderr
+    assert (EXAMPLES / "digits/request.json").read_text() in done.stdout
+    answer = next(line for line in done.stdout.splitlines() if '"model_name"' in line)
+    assert json.loads(answer)["outputs"][0]["data"][0].endswith(":7:seven")
+
+
+def test_the_digit_classifier_is_trained(start):
+    digits = load_digits()
+    client = start("serve", EXAMPLES / "digits/models").http_client()
+    answer = infer(client, "digits", {"image": digits.images[:256].astype(np.float32)})
+    assert np.mean(answer["probabilities"].argmax(1) == digits.target[:256]) > 0.95
+
+
+@pytest.mark.parametrize("engine", ["embedded", "onnxruntime"])
+def test_interleaved_sequences_match_a_single_threaded_run(start, engine):
+    example = EXAMPLES / "digit_stream"
+    server = start("serve", example / "models", f"--onnx-engine={engine}")
+    read = runpy.run_path(example / "client.py")["read"]
+    images, random = load_digits().images[:200].astype(np.float32), np.random.default_rng(0)
+    cuts = [sorted(random.choice(range(1, 8), random.integers(0, 8), replace=False)) for _ in images]
+    with server.grpc_client() as client, ThreadPoolExecutor(64) as pool:
+        answers = [pool.submit(read, client, n + 1, np.split(images[n], cuts[n])) for n in range(len(images))]
+        answers = np.array([answer.result() for answer in answers])
+
+    session = onnxruntime.InferenceSession(example / "models/digit_stream/1/model.onnx")
+    (expected,) = session.run(["probabilities"], {"rows": images, "state": np.zeros((200, 24), np.float32)})
+    np.testing.assert_allclose(answers, expected, atol=1e-4)
+    printed = run(example / "client.py", server.grpc_address, executable=sys.executable)
+    assert "read 7, labelled 7" in printed.stdout, printed
+
+
+def test_text_is_embedded_by_the_ensemble(start, tmp_path):
+    example = shutil.copytree(EXAMPLES / "text_embedding", tmp_path / "example")
+    runpy.run_path(example / "download.py", run_name="__main__")
+    server = start("serve", example / "models")
+    texts = ["Short.", "A rather longer sentence, which makes the other one need padding.", "Ünïcödé 模型"]
+    with server.http_client() as client:
+        answers = runpy.run_path(example / "client.py")["embed"](client, texts)
+
+    tokenizer = Tokenizer.from_file(str(example / "models/tokenizer/1/tokenizer.json"))
+    tokenizer.no_padding()
+    session = onnxruntime.InferenceSession(example / "models/minilm/1/model.onnx")
+    for text, answer in zip(texts, answers, strict=True):
+        ids = np.array([tokenizer.encode(text).ids])
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        mean = session.run(None, inputs)[0][0].mean(0)
+        np.testing.assert_allclose(answer, mean / np.linalg.norm(mean), atol=1e-4)
+    printed = run(example / "client.py", server.address, executable=sys.executable)
+    assert "Knead the dough" in printed.stdout.splitlines()[1], printed
