@@ -1,0 +1,102 @@
+"""Runs infermux beside its peers, and prints each ratio against its target. Exits with 1 on a miss."""
+
+import argparse
+import dataclasses
+import fnmatch
+import importlib
+import json
+import os
+import pkgutil
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import rows
+from bench.process import BenchError
+from bench.rig import Rig, Row
+
+RELEASE = (
+    Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).resolve().parents[1] / "target") / "release"
+)
+
+
+def all_rows() -> list[Row]:
+    names = (f"{rows.__name__}.{module.name}" for module in pkgutil.iter_modules(rows.__path__))
+    return [row for name in names for row in importlib.import_module(name).ROWS]
+
+
+def command_line() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="scripts/test bench", description=__doc__)
+    parser.add_argument(
+        "rows", nargs="*", default=["*"], help="names of rows, with * as a wildcard (default: all)"
+    )
+    parser.add_argument("--list", action="store_true", help="name the rows and run none")
+    parser.add_argument("--seconds", type=int, default=3, help="the length of one run (default: 3)")
+    parser.add_argument("--repeats", type=int, default=5, help="runs for each server (default: 5)")
+    parser.add_argument("--json", type=Path, default=RELEASE.parent / "bench.json", help="where results go")
+    parser.add_argument("--binary", type=Path, default=os.environ.get("INFERMUX_BIN") or RELEASE / "infermux")
+    return parser
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), "unknown")
+
+
+def run_row(row: Row, options: argparse.Namespace, cpus: list[int]) -> list[dict[str, object]]:
+    print(f"\n[{row.name}]", flush=True)
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        rig = Rig(
+            binary=options.binary.resolve(),
+            floor_binary=RELEASE / "examples/floor",
+            folder=Path(folder),
+            seconds=options.seconds,
+            repeats=options.repeats,
+            server_cpus=cpus[:1],
+            load_cpus=cpus[-1:],
+        )
+        try:
+            with rig.servers:
+                figures = row.run(rig)
+        except BenchError as error:
+            print(f"FAILED: {error}", flush=True)
+            return [{"row": row.name, "met": False, "error": str(error)}]
+    print(*figures, sep="\n", flush=True)
+    return [{"row": row.name, "met": f.met, "score": f.score, **dataclasses.asdict(f)} for f in figures]
+
+
+def main() -> int:
+    parser = command_line()
+    options, known = parser.parse_args(), all_rows()
+    names = [row.name for row in known]
+    for pattern in options.rows:
+        if not fnmatch.filter(names, pattern):
+            parser.error(f"no row is called {pattern!r}; there are {', '.join(names)}")
+    chosen = [row for row in known if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows)]
+    if options.list:
+        print(*(row.name for row in chosen), sep="\n")
+        return 0
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        parser.error("two cores are needed: one for the server, and one for the load")
+    if min(options.seconds, options.repeats) < 1:
+        parser.error("--seconds and --repeats must be 1 or more")
+    if not options.binary.is_file():
+        parser.error(f"{options.binary} is missing; run `cargo build --release`")
+    os.sched_setaffinity(0, cpus[-1:])
+
+    results = [result for row in chosen for result in run_row(row, options, cpus)]
+    report = {
+        "processor": processor(),
+        "seconds": options.seconds,
+        "repeats": options.repeats,
+        "results": results,
+    }
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    options.json.write_text(json.dumps(report, indent=2) + "\n")
+    print(f"\nResults are in {options.json}")
+    return 0 if all(result["met"] for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Installs and starts other servers and tools. The tests use these too."""

@@ -1,0 +1,80 @@
+"""What the server itself costs, shown with a model that costs next to nothing."""
+
+import statistics
+import struct
+import time
+from pathlib import Path
+
+from tritonclient.grpc import service_pb2
+
+from bench import tiny
+from bench.figures import Figure, speedup
+from bench.load import Grpc
+from bench.process import Server
+from bench.rig import Rig, Row
+
+
+def _repositories(rig: Rig) -> tuple[Path, Path]:
+    ours = tiny.write_model(rig.folder / "ours", "tiny", model=tiny.ADD_ONE)
+    return ours, tiny.write_echo(rig.folder / "triton", "tiny")
+
+
+def over_json(rig: Rig) -> list[Figure]:
+    ours, theirs = _repositories(rig)
+    loads = {
+        "infermux": tiny.load(rig.infermux("serve", ours, tiny.EMBEDDED), ["tiny"], 1),
+        "Triton": tiny.load(rig.triton(theirs), ["tiny"], 0),
+    }
+    if floor := rig.floor():
+        loads["bare HTTP server"] = tiny.load(floor, ["tiny"], 0)
+    return [speedup("Tiny model, JSON", rig.race(loads), "Triton", 3.5)]
+
+
+def _grpc_load(server: Server, amount: int) -> Grpc:
+    request = service_pb2.ModelInferRequest(
+        model_name="tiny", raw_input_contents=[struct.pack("<4f", *tiny.VALUES)]
+    )
+    request.inputs.add(name="INPUT0", datatype="FP32", shape=[1, 4])
+    expected = struct.pack("<4f", *(value + amount for value in tiny.VALUES))
+
+    def check(reply: bytes) -> bool:
+        return list(service_pb2.ModelInferResponse.FromString(reply).raw_output_contents) == [expected]
+
+    return Grpc(server, "/inference.GRPCInferenceService/ModelInfer", request.SerializeToString(), check)
+
+
+def over_grpc(rig: Rig) -> list[Figure]:
+    ours, theirs = _repositories(rig)
+    loads = {
+        "infermux": _grpc_load(rig.infermux("serve", ours, tiny.EMBEDDED), 1),
+        "Triton": _grpc_load(rig.triton(theirs), 0),
+    }
+    return [speedup("Tiny model, gRPC", rig.race(loads), "Triton", 2)]
+
+
+def start_up(rig: Rig) -> list[Figure]:
+    ours, theirs = _repositories(rig)
+    our_times, their_times = [], []
+    for _ in range(rig.repeats):
+        with rig.infermux("serve", ours, tiny.EMBEDDED) as server:
+            our_times.append(server.seconds_to_ready)
+            tiny.load(server, ["tiny"], 1).verify()
+        with rig.triton(theirs) as server:
+            their_times.append(server.seconds_to_ready)
+    our_time, their_time = (1000 * statistics.median(times) for times in (our_times, their_times))
+    return [Figure("Start to ready", "ms", our_time, their_time, "Triton", at_most=0.5)]
+
+
+def idle_memory(rig: Rig) -> list[Figure]:
+    server = rig.infermux("serve", _repositories(rig)[0], tiny.EMBEDDED)
+    tiny.load(server, ["tiny"], 1).verify()
+    time.sleep(rig.seconds)
+    return [Figure("Resident memory, idle", "MB", server.resident_megabytes(), at_most=25)]
+
+
+ROWS = [
+    Row("tiny-json", over_json),
+    Row("tiny-grpc", over_grpc),
+    Row("start-up", start_up),
+    Row("idle-memory", idle_memory),
+]
