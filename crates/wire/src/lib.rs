@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
+pub mod tensorflow;
 pub mod text;
 
 #[allow(clippy::all, clippy::unwrap_used)]
