@@ -1,0 +1,108 @@
+//! Loads a SavedModel, and binds its signatures to the graph.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use infermux_core::{Code, Error, Result};
+use infermux_wire::tensorflow::tensor_info::Encoding;
+use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, Description, MetaGraphDef, SignatureDef, TensorInfo};
+use prost::Message;
+
+use crate::ffi::{Api, Session};
+use crate::model::{Binding, Entry, Model, known_ops};
+use crate::reach::Graph;
+use crate::{Options, warmup};
+
+/// These name ops for the loader and for training, and have no tensors.
+const NOT_ENTRY_POINTS: [&str; 2] = ["__saved_model_init_op", "__saved_model_train_op"];
+
+pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Model, Description)> {
+    let (session, meta_graph) = Session::from_saved_model(api, folder, &options.tags, &options.session)
+        .map_err(|error| match error.message().contains("matching supplied tags") {
+            true => error.with_hint("choose the tags with --saved_model_tags, or the parameter TF_GRAPH_TAG"),
+            false => error,
+        })?;
+    let meta_graph = MetaGraphDef::decode(&meta_graph[..]).map_err(|error| {
+        Error::new(Code::DataLoss, format!("cannot read the SavedModel's graph: {error}"))
+    })?;
+    let (graph_def, ops) = (meta_graph.graph_def.unwrap_or_default(), known_ops(api)?);
+    let graph = Graph::new(&graph_def, &ops);
+    // TensorFlow skips the restore when there is no index, and then fails every request.
+    if meta_graph.saver_def.is_some()
+        && graph.has_variables()
+        && !folder.join("variables/variables.index").is_file()
+    {
+        return Err(Error::new(
+            Code::NotFound,
+            "the model has variables, but variables/variables.index is missing",
+        )
+        .with_hint("copy the whole SavedModel; the version is loaded once its files are all there"));
+    }
+
+    let mut description = Description { signatures: meta_graph.signature_def, ..Description::default() };
+    let mut entries = Vec::new();
+    for (name, signature) in &description.signatures {
+        match bind(&session, &graph, name, signature) {
+            Ok(entry) => entries.push(entry),
+            Err(error) if !NOT_ENTRY_POINTS.contains(&&name[..]) => {
+                tracing::warn!("signature '{name}' of {} cannot be called: {error}", folder.display());
+                description.uncallable.insert(name.clone(), error.to_string());
+            }
+            Err(_) => {}
+        }
+    }
+    entries.sort_by_key(|entry| entry.name != options.default_signature);
+    check_default(&entries, &options.default_signature, &description.uncallable)?;
+    Ok((Model { session, entries, path: folder.to_owned() }, description))
+}
+
+fn check_default(entries: &[Entry], default: &str, uncallable: &BTreeMap<String, String>) -> Result<()> {
+    let Some(first) = entries.first() else {
+        let causes: String =
+            uncallable.iter().map(|(name, cause)| format!("; in '{name}', {cause}")).collect();
+        return Err(Error::invalid(format!("the SavedModel has no signature that can be called{causes}"))
+            .with_hint(
+                "export it with `model.export(PATH)`, or pass `signatures=` to `tf.saved_model.save`",
+            ));
+    };
+    if first.name == default || default == DEFAULT_SIGNATURE {
+        return Ok(());
+    }
+    let names: Vec<&str> = entries.iter().map(|entry| &entry.name[..]).collect();
+    Err(Error::invalid(format!("TF_SIGNATURE_DEF names '{default}', which the model does not have"))
+        .with_hint(format!("its signatures are {}", names.join(", "))))
+}
+
+fn bind(session: &Session, graph: &Graph, name: &str, signature: &SignatureDef) -> Result<Entry> {
+    if signature.outputs.is_empty() {
+        return Err(Error::invalid("it has no outputs"));
+    }
+    let (mut inputs, feeds) = bind_tensors(session, &signature.inputs)?;
+    let (outputs, fetches) = bind_tensors(session, &signature.outputs)?;
+    for input in &mut inputs {
+        if let Some(default) = signature.defaults.get(input.spec.name.as_str()) {
+            let unreadable = |error| Error::invalid(format!("the default of '{}': {error}", input.spec.name));
+            input.default = Some(default.to_tensor(warmup::MAX_TENSOR_BYTES).map_err(unreadable)?);
+            input.spec.optional = true;
+        }
+    }
+    Ok(Entry::new(name, inputs, outputs, graph.traits(&feeds, &fetches)))
+}
+
+/// The bindings, and the graph's names for their tensors.
+fn bind_tensors<'a>(
+    session: &Session,
+    infos: &'a BTreeMap<String, TensorInfo>,
+) -> Result<(Vec<Binding>, Vec<&'a str>)> {
+    let bind = |(alias, info): (&String, &'a TensorInfo)| {
+        let Some(Encoding::Name(tensor)) = &info.encoding else {
+            return Err(Error::invalid(format!("'{alias}' is a sparse or composite tensor")));
+        };
+        let mut binding = Binding::new(session, alias, tensor)?;
+        if let Some(shape) = &info.tensor_shape {
+            binding.spec.dims = shape.dims();
+        }
+        Ok((binding, &tensor[..]))
+    };
+    infos.iter().map(bind).collect()
+}
