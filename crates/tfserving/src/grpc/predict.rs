@@ -1,0 +1,119 @@
+//! The Predict call: `TensorProto`s in and out.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use infermux_core::{Error, Result, TensorSpec};
+use infermux_tensor::{Name, NamedTensor};
+use infermux_web::offload;
+use infermux_wire::tensorflow::serving::{ModelSpec, PredictResponse};
+use infermux_wire::tensorflow::{DataType, TensorProto};
+
+use super::encode;
+use crate::target::{Method, Target};
+use crate::{Api, MAX_GROWTH, excerpt, listing};
+
+impl Api {
+    /// `length` is that of the whole request message.
+    pub(super) async fn predict(
+        &self,
+        spec: &Option<ModelSpec>,
+        inputs: BTreeMap<String, TensorProto>,
+        filter: Vec<String>,
+        length: usize,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<u8>> {
+        let target = self.target(spec, Method::Predict).await?;
+        check_inputs(&target, &inputs)?;
+        let filter = check_filter(&target, &filter)?;
+        // A varint of one byte may stand for eight.
+        let limit = length.saturating_mul(8).saturating_add(MAX_GROWTH);
+        let inputs = offload(inputs.values().map(bytes_to_fill).fold(0, usize::saturating_add), move || {
+            to_tensors(inputs, limit)
+        });
+        let outputs = self.run(&target, Method::Predict, inputs.await?, filter, deadline).await?;
+        let as_content = self.options.tensor_content;
+        offload(outputs.iter().map(|output| output.tensor.data().len()).sum(), move || {
+            let outputs = outputs.iter().map(|NamedTensor { name, tensor }| {
+                // Only the stored signature tells a quantised type from a plain one.
+                let stored = target.stored().and_then(|stored| stored.outputs.get(name.as_str()));
+                let dtype = stored.map(|info| DataType::dereferenced(info.dtype));
+                let dtype = dtype.filter(|dtype| dtype.layout() == Some(tensor.datatype()));
+                let dtype = dtype.unwrap_or_else(|| DataType::of(tensor.datatype()));
+                (name.to_string(), TensorProto::from_tensor(tensor, dtype, as_content))
+            });
+            encode(&PredictResponse { outputs: outputs.collect(), model_spec: Some(target.spec()) })
+        })
+        .await
+    }
+}
+
+fn check_inputs(target: &Target, inputs: &BTreeMap<String, TensorProto>) -> Result<()> {
+    let signature = target.signature();
+    let missing =
+        signature.inputs.iter().find(|spec| !spec.optional && !inputs.contains_key(spec.name.as_str()));
+    let unknown = inputs.keys().find(|name| signature.input(name).is_none()).map(|name| excerpt(name));
+    let (sent, expected) = (inputs.len(), signature.inputs.len());
+    let message = match (unknown, missing) {
+        (None, None) => {
+            return inputs.iter().try_for_each(|(name, proto)| check_type(signature.input(name), proto));
+        }
+        (Some(name), _) if sent == expected => format!("input tensor alias not found in signature: {name}"),
+        (Some(name), _) => {
+            format!("input size does not match signature: {sent}!={expected}; '{name}' is unknown")
+        }
+        (_, Some(spec)) => {
+            format!("input size does not match signature: {sent}!={expected}; '{}' is missing", spec.name)
+        }
+    };
+    Err(Error::invalid(message).with_hint(format!("the inputs are {}", names(&signature.inputs))))
+}
+
+fn check_type(spec: Option<&TensorSpec>, proto: &TensorProto) -> Result<()> {
+    let Some(spec) = spec.filter(|spec| proto.dtype().layout() != Some(spec.datatype)) else { return Ok(()) };
+    let (wanted, given) = (DataType::of(spec.datatype).as_str_name(), proto.dtype().as_str_name());
+    Err(Error::invalid(format!("Expects input '{}' to be {wanted} but {given} is provided", spec.name))
+        .with_hint("nothing is cast, so give `make_tensor_proto` the dtype"))
+}
+
+fn check_filter(target: &Target, filter: &[String]) -> Result<Vec<Name>> {
+    let signature = target.signature();
+    let mut wanted = Vec::new();
+    for alias in filter {
+        let spec = signature.output(alias).ok_or_else(|| {
+            Error::invalid(format!("output tensor alias not found in signature: {}", excerpt(alias)))
+                .with_hint(format!("the outputs are {}", names(&signature.outputs)))
+        })?;
+        if wanted.contains(&spec.name) {
+            return Err(Error::invalid(format!("duplicate output tensor alias: {alias}")));
+        }
+        wanted.push(spec.name.clone());
+    }
+    Ok(wanted)
+}
+
+/// Roughly the work of converting `proto`. Numbers in `tensor_content` are only borrowed.
+fn bytes_to_fill(proto: &TensorProto) -> usize {
+    if !proto.tensor_content.is_empty() && proto.dtype() != DataType::DtString {
+        return 0;
+    }
+    let dims = proto.tensor_shape.iter().flat_map(|shape| &shape.dim);
+    let each = 1 + proto.string_val.last().map_or(0, |text| text.len());
+    dims.fold(each, |size, dim| size.saturating_mul(dim.size as usize))
+}
+
+/// The tensors share `limit`.
+fn to_tensors(inputs: BTreeMap<String, TensorProto>, mut limit: usize) -> Result<Vec<NamedTensor>> {
+    let convert = |(name, proto): (String, TensorProto)| {
+        let tensor = proto.to_tensor(limit);
+        let tensor =
+            tensor.map_err(|error| Error::invalid(format!("tensor parsing error: {name}: {error}")))?;
+        limit = limit.saturating_sub(tensor.data().len());
+        Ok(NamedTensor::new(name, tensor))
+    };
+    inputs.into_iter().map(convert).collect()
+}
+
+fn names(specs: &[TensorSpec]) -> String {
+    listing(specs.iter().map(|spec| &spec.name))
+}

@@ -1,0 +1,144 @@
+//! The REST API.
+
+mod answer;
+mod features;
+mod instances;
+mod predict;
+mod route;
+mod syntax;
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN,
+};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+use infermux_core::{Code, Error, Result};
+use infermux_web::{Request, Response, offload, read_body, to_utf8};
+
+pub use self::route::claims;
+use self::route::{Action, Route};
+use crate::metrics::Endpoint;
+use crate::target::{Method, Target};
+use crate::{Api, examples, status};
+
+const BINARY_HINT: &str = r#"if the model takes binary data, send each value as {"b64": "BASE64"}"#;
+
+impl Api {
+    pub async fn http(&self, request: Request) -> Response {
+        let (head, body) = request.into_parts();
+        let mut response = match &self.metrics {
+            Some(metrics) if self.options.monitoring_path.as_deref() == Some(head.uri.path()) => {
+                let text = const { HeaderValue::from_static("text/plain") };
+                return infermux_web::respond(StatusCode::OK, text, metrics.page(&self.server));
+            }
+            _ if head.method == http::Method::OPTIONS => preflight(&head),
+            _ => {
+                // A client that is still sending may never see an early refusal.
+                let body = read_body(&head.headers, body, self.options.max_request_bytes).await;
+                match self.answer(&head, body.map(to_utf8)).await {
+                    Ok(json) => infermux_web::json(StatusCode::OK, json),
+                    Err(error) => infermux_web::error_response(http_status(error.code()), &error),
+                }
+            }
+        };
+        if self.options.cors {
+            let headers = response.headers_mut();
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+            headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("POST, GET"));
+            headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, HeaderValue::from_static("Content-Type"));
+        }
+        response
+    }
+
+    async fn answer(&self, head: &Parts, body: Result<Bytes>) -> Result<Vec<u8>> {
+        let route = Route::parse(&head.method, head.uri.path()).inspect_err(|error| {
+            self.metrics.iter().for_each(|metrics| metrics.refused(error));
+        })?;
+        let started = Instant::now();
+        let deadline = self.options.rest_timeout.and_then(|timeout| started.checked_add(timeout));
+        let (result, api) = match (route.action, body) {
+            (_, Err(error)) => (Err(error), ""),
+            (Action::Predict, Ok(body)) => (self.rest_predict(&route, body, deadline).await, "predict"),
+            (Action::Classify, Ok(body)) => {
+                (Box::pin(self.rest_examples(&route, body, deadline)).await, "classify")
+            }
+            (Action::Regress, Ok(body)) => {
+                (Box::pin(self.rest_examples(&route, body, deadline)).await, "regress")
+            }
+            (Action::Status, _) => (
+                self.status(&route.model, &route.version).map(|status| answer::status(&status)),
+                "GetModelStatus",
+            ),
+            (Action::Metadata, _) => {
+                let model = Box::pin(self.model(&route.model, &route.version)).await;
+                (
+                    model.and_then(|model| answer::metadata(&model, &status::signatures(&model))),
+                    "GetModelMetadata",
+                )
+            }
+        };
+        if let Some(metrics) = &self.metrics {
+            metrics.answered(
+                &route.model,
+                Endpoint { api, entrypoint: "REST" },
+                result.as_ref().err(),
+                started,
+            );
+        }
+        result
+    }
+
+    async fn rest_predict(
+        &self,
+        route: &Route<'_>,
+        body: Bytes,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<u8>> {
+        // A malformed body is reported before a missing model.
+        let model = self.model(&route.model, &route.version).await;
+        let call = offload(body.len(), move || predict::read(&body, model)).await?;
+        let result = self.run(&call.target, Method::RestPredict, call.inputs, Vec::new(), deadline).await;
+        let outputs = result.map_err(|error| {
+            let unexplained = error.code() == Code::InvalidArgument && error.hint().is_none();
+            if unexplained && call.plain_strings { error.with_hint(BINARY_HINT) } else { error }
+        })?;
+        let size: usize = outputs.iter().map(|output| output.tensor.data().len()).sum();
+        offload(size.saturating_mul(3), move || answer::predictions(&outputs, call.form)).await
+    }
+
+    async fn rest_examples(
+        &self,
+        route: &Route<'_>,
+        body: Bytes,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<u8>> {
+        let (signature, examples) = offload(body.len().saturating_mul(8), move || {
+            let (signature, input) = features::read(&body)?;
+            Ok((signature, examples::serialise(Some(input))?))
+        })
+        .await?;
+        let model = self.model(&route.model, &route.version).await?;
+        let target = Target::find(&model, &signature, Method::Classify)?;
+        let results = match route.action {
+            Action::Classify => answer::classifications(&self.classify(&target, examples, deadline).await?),
+            _ => answer::regressions(&self.regress(&target, examples, deadline).await?),
+        };
+        Ok(answer::results(&results?, self.options.result_alias))
+    }
+}
+
+fn preflight(head: &Parts) -> Response {
+    let origin = head.headers.get(ORIGIN).and_then(|origin| origin.to_str().ok()).unwrap_or_default();
+    let is_web = origin.contains("http://") || origin.contains("https://");
+    infermux_web::empty(if is_web { StatusCode::OK } else { StatusCode::BAD_REQUEST })
+}
+
+fn http_status(code: Code) -> StatusCode {
+    match code {
+        Code::Cancelled => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
+        _ => infermux_web::http_status(code),
+    }
+}
