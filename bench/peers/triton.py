@@ -1,6 +1,7 @@
 """The real Triton 2.51, out of NVIDIA's PyTriton wheel, with its Python backend and our `echo`."""
 
 import hashlib
+import inspect
 import os
 import shutil
 import sys
@@ -17,8 +18,12 @@ INSIDE_WHEEL = "pytriton/tritonserver"
 
 def _build(folder: Path) -> None:
     install.unpack(folder, "nvidia-pytriton==0.7.0")
-    # Under NumPy 2, this Triton's Python backend answers with empty tensors.
-    install.unpack(folder / "packages", "numpy==1.26.4")
+    # Under NumPy 2, this Triton's Python backend answers with empty tensors. It takes its packages
+    # from the `python3` on PATH and ignores PYTHONPATH, so it gets an environment of its own.
+    install.run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    packages = folder / f"venv/lib/python{install.PYTHON}/site-packages"
+    install.unpack(packages, "numpy==1.26.4")
+    (packages / "others.pth").write_text("import os, sys; sys.path += os.environ['PYTHONPATH'].split(':')\n")
     home = folder / INSIDE_WHEEL
     stub = home / "python_backend_stubs" / install.PYTHON / "triton_python_backend_stub"
     shutil.copy(stub, home / "backends/python")
@@ -32,8 +37,9 @@ def _build(folder: Path) -> None:
 def start(
     repository: Path, *flags: str, cpus: Sequence[int] = (), env: Mapping[str, str] | None = None
 ) -> Server:
-    """Python models can import whatever this interpreter can."""
-    folder = install.cached(f"triton-2.51-{hashlib.sha256(ECHO_SOURCE.read_bytes()).hexdigest()[:8]}", _build)
+    """Python models get NumPy 1, and can import whatever else this interpreter can."""
+    recipe = hashlib.sha256(ECHO_SOURCE.read_bytes() + inspect.getsource(_build).encode()).hexdigest()
+    folder = install.cached(f"triton-2.51-{recipe[:8]}", _build)
     home, ports = folder / INSIDE_WHEEL, Ports()
     command = [
         str(home / "bin/tritonserver"),
@@ -45,7 +51,7 @@ def start(
     ]
     interpreter = {
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
-        "PYTHONHOME": sys.base_prefix,
-        "PYTHONPATH": os.pathsep.join([str(folder / "packages"), sysconfig.get_path("purelib")]),
+        "PATH": f"{folder / 'venv/bin'}:{os.environ['PATH']}",
+        "PYTHONPATH": sysconfig.get_path("purelib"),
     }
     return Server(command, ports, cpus=cpus, env={**interpreter, **(env or {})})
