@@ -22,7 +22,7 @@ BARE = {"VIRTUAL_ENV": None, "CONDA_PREFIX": None, "PATH": "/nowhere"}
 
 @pytest.fixture(scope="module")
 def build():
-    """Runs a build in a copy of the tests' target folder: it reuses their dependencies, and spoils nothing."""
+    """Runs a build in a copy of the usual target folder, to reuse its dependencies and spoil nothing."""
     target = CACHE / "target-packaging"
     if not target.exists() and (CACHE / "target").exists():
         shutil.copytree(CACHE / "target", target, symlinks=True)
