@@ -37,7 +37,9 @@ def direct_rows():
         instance_group {{ count: 1 }}
         sequence_batching {{
           {PATIENT}
-          control_input {{ name: "ready" control {{ kind: CONTROL_SEQUENCE_READY int32_false_true: [0, 1] }} }}
+          control_input {{ name: "ready" control {{
+            kind: CONTROL_SEQUENCE_READY int32_false_true: [0, 1]
+          }} }}
         }}"""
     return model(nodes, inputs, outputs, {"one": np.int32(1), "axis": 0}), config
 
