@@ -1,10 +1,43 @@
-//! Configuration, lifecycle, schedulers and statistics.
+//! The server without its protocols or runtimes.
+//!
+//! A front end asks the [`Server`] for a [`Model`], submits a [`Request`] and reads the [`Reply`].
+//! A [`Runtime`] loads versions and runs their batches. Everything between is here.
 
+mod cache;
+pub mod config;
+mod ensemble;
+pub mod environment;
+mod error;
+mod model;
+mod options;
+mod reply;
 mod repository;
+mod request;
+mod responder;
+mod run;
+mod runtime;
+mod schedule;
 mod server;
+mod serving;
+mod signature;
+mod statistics;
 
+pub use ensemble::Ensembles;
+pub use error::{Code, Error, Result};
+pub use model::Model;
+pub use options::{Batching, FixedBatching, ModelOptions, ServingOptions};
+pub use reply::Reply;
 pub use repository::{
     Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy, VersionState,
     VersionStatus, read_config_file,
 };
+pub use request::{
+    Message, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing, VersionChoice,
+};
+pub use responder::Responder;
+pub use runtime::{Call, Executor, Format, Job, Loaded, ModelSource, NativeModel, Runtime, WorkerModel};
+pub use schedule::{CostCurve, CostPoint, Slot};
 pub use server::Server;
+pub use serving::Serving;
+pub use signature::{Signature, TensorSpec};
+pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Statistics, Tally};

@@ -18,6 +18,8 @@ pub struct ModelOptions {
     pub batching: Batching,
     /// Takes the configuration as whole, and fills in no inputs, outputs or batching.
     pub no_auto_complete: bool,
+    /// Batches are sized to answer within it, and requests that could not be are refused at once.
+    pub latency_target: Option<Duration>,
 }
 
 /// How a model batches where its configuration does not say.

@@ -1,0 +1,176 @@
+//! Runs one request through an ensemble's graph.
+//!
+//! Steps start as soon as those that feed them have ended, and tensors pass by reference. What lies
+//! downstream of a streaming step is that step's scope: it runs once for each response, in order,
+//! so a slow reader slows the stream and nothing piles up.
+
+use std::pin::pin;
+
+use futures_util::future::{BoxFuture, Either, select, try_join_all};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use infermux_tensor::{NamedTensor, Tensor};
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::mpsc;
+
+use super::graph::{Graph, Step};
+use crate::responder::cancelled;
+use crate::{Error, Job, Payload, Reply, Request, Response, Result};
+
+type Values = Vec<Option<Tensor>>;
+type Flags = SmallVec<[bool; 32]>;
+
+pub(super) async fn run(graph: &Graph, Job { mut request, mut responder }: Job) {
+    let mut values: Values = vec![None; graph.tensors.len()];
+    for NamedTensor { name, tensor } in std::mem::take(&mut request.payload).into_tensors() {
+        if let Some(index) = graph.tensor(&name) {
+            values[index] = Some(tensor);
+        }
+    }
+    let mut wanted = graph.outputs.clone();
+    if !request.outputs.is_empty() {
+        wanted.retain(|&tensor| request.outputs.contains(&graph.tensors[tensor]));
+    }
+    request.callers.push(graph.name.clone());
+    let parts = responder.0.as_ref().and_then(|pending| pending.senders.parts.clone());
+    let result = {
+        let flow = Flow::new(graph, request, wanted, parts);
+        match select(pin!(flow.run(values)), pin!(responder.cancelled())).await {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => Err(cancelled()),
+        }
+    };
+    responder.finish(result.map_err(|error| error.prefixed(format_args!("in ensemble '{}', ", graph.name))));
+}
+
+struct Flow<'a> {
+    graph: &'a Graph,
+    /// What every step's request inherits.
+    template: Request,
+    wanted: Vec<usize>,
+    needed_tensors: Flags,
+    needed_steps: Flags,
+    parts: Option<mpsc::Sender<Result<Response>>>,
+}
+
+/// How a step that was due has fared.
+enum Outcome {
+    Answered(Response),
+    Streaming(Reply),
+}
+
+impl<'a> Flow<'a> {
+    fn new(
+        graph: &'a Graph,
+        template: Request,
+        wanted: Vec<usize>,
+        parts: Option<mpsc::Sender<Result<Response>>>,
+    ) -> Self {
+        let mut needed_tensors: Flags = smallvec![false; graph.tensors.len()];
+        let mut needed_steps: Flags = smallvec![false; graph.steps.len()];
+        wanted.iter().for_each(|&tensor| needed_tensors[tensor] = true);
+        for (index, step) in graph.steps.iter().enumerate().rev() {
+            if step.outputs.iter().any(|&(_, tensor)| needed_tensors[tensor]) {
+                needed_steps[index] = true;
+                step.inputs.iter().for_each(|&(_, tensor, _)| needed_tensors[tensor] = true);
+            }
+        }
+        Self { graph, template, wanted, needed_tensors, needed_steps, parts }
+    }
+
+    async fn run(&self, mut values: Values) -> Result<Response> {
+        let streams = self.run_steps(None, &mut values).await?;
+        if !streams.is_empty() {
+            return self.follow(streams, &values).await.map(|()| Response::default());
+        }
+        match self.wanted.iter().find(|&&tensor| values[tensor].is_none()) {
+            Some(&tensor) if self.parts.is_none() => Err(Error::invalid(format!(
+                "unexpected deadlock: output '{}' was never made",
+                self.graph.tensors[tensor]
+            ))
+            .with_hint("a step left out an output, or an input that it needs was not sent")),
+            _ => Ok(self.outputs(&values)),
+        }
+    }
+
+    /// Runs the steps of one scope, and gives the replies of those that stream.
+    async fn run_steps(&self, scope: Option<usize>, values: &mut Values) -> Result<Vec<(usize, Reply)>> {
+        let steps = &self.graph.steps;
+        let is_ours = |(index, step): (usize, &Step)| self.needed_steps[index] && step.scope == scope;
+        let mut unfinished: Flags = steps.iter().enumerate().map(is_ours).collect();
+        let mut unstarted = unfinished.clone();
+        let (mut running, mut streams) = (FuturesUnordered::new(), Vec::new());
+        loop {
+            for (index, step) in steps.iter().enumerate() {
+                if unstarted[index] && step.feeders.iter().all(|&feeder| !unfinished[feeder]) {
+                    unstarted[index] = false;
+                    match self.request(step, values) {
+                        Some(request) => running.push(async move { (index, self.call(step, request).await) }),
+                        None => unfinished[index] = false,
+                    }
+                }
+            }
+            let Some((index, outcome)) = running.next().await else { return Ok(streams) };
+            unfinished[index] = false;
+            match outcome? {
+                Outcome::Answered(response) => store(&steps[index], response, values),
+                Outcome::Streaming(reply) => streams.push((index, reply)),
+            }
+        }
+    }
+
+    /// `None` if an input that the step needs was never made.
+    fn request(&self, step: &Step, values: &Values) -> Option<Request> {
+        let mut inputs = Vec::with_capacity(step.inputs.len());
+        for (name, tensor, optional) in &step.inputs {
+            match &values[*tensor] {
+                Some(value) => inputs.push(NamedTensor::new(name.clone(), value.clone())),
+                None if *optional => {}
+                None => return None,
+            }
+        }
+        let outputs = step.outputs.iter().filter(|(_, tensor)| self.needed_tensors[*tensor]);
+        let outputs = outputs.map(|(name, _)| name.clone()).collect();
+        Some(Request { payload: Payload::Tensors(inputs), outputs, ..self.template.clone() })
+    }
+
+    async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {
+        let member = self.graph.server.model(&step.model, &step.version).await?;
+        let reply = member.for_request(&request).submit(request);
+        if step.streams { Ok(Outcome::Streaming(reply)) } else { reply.single().await.map(Outcome::Answered) }
+    }
+
+    fn follow<'f>(&'f self, streams: Vec<(usize, Reply)>, values: &'f Values) -> BoxFuture<'f, Result<()>> {
+        let followed = streams.into_iter().map(move |(index, mut reply)| async move {
+            while let Some(response) = reply.next().await.transpose()? {
+                if response.payload.tensors().is_empty() {
+                    continue;
+                }
+                let mut values = values.clone();
+                store(&self.graph.steps[index], response, &mut values);
+                let inner = self.run_steps(Some(index), &mut values).await?;
+                if !inner.is_empty() {
+                    self.follow(inner, &values).await?;
+                } else if let Some(parts) = &self.parts {
+                    parts.send(Ok(self.outputs(&values))).await.map_err(|_| cancelled())?;
+                }
+            }
+            Ok(())
+        });
+        Box::pin(async { try_join_all(followed).await.map(drop) })
+    }
+
+    fn outputs(&self, values: &Values) -> Response {
+        let made = self.wanted.iter().filter_map(|&tensor| {
+            Some(NamedTensor::new(self.graph.tensors[tensor].clone(), values[tensor].clone()?))
+        });
+        Payload::Tensors(made.collect()).into()
+    }
+}
+
+fn store(step: &Step, response: Response, values: &mut Values) {
+    for NamedTensor { name, tensor } in response.payload.into_tensors() {
+        if let Some((_, index)) = step.outputs.iter().find(|(output, _)| *output == name) {
+            values[*index] = Some(tensor);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Settles how each signature of a model batches. What the configuration or the flags say rules;
+//! where they are silent, the probe decides.
+
+use std::sync::Arc;
+
+use infermux_wire::inference::model_config::SchedulingChoice;
+use infermux_wire::inference::{ModelConfig, ModelDynamicBatching};
+
+use super::RowRule;
+use super::interface::{declares_shapes, has_free_first_dimension};
+use super::probe::{Verdict, probe};
+use crate::schedule::BatchRules;
+use crate::{Batching, FixedBatching, ModelSource, NativeModel, Result, Serving, Signature};
+
+/// The ceiling on batches that nobody configured. Measured costs set the size beneath it.
+const AUTOMATIC_ROWS: usize = 64;
+
+pub(super) struct Plan {
+    pub max_batch_size: usize,
+    pub rows: RowRule,
+    pub pads: bool,
+    pub rules: BatchRules,
+    pub summary: String,
+}
+
+impl Plan {
+    fn new(max_batch_size: usize, rows: RowRule, rules: BatchRules, summary: String) -> Self {
+        Self { max_batch_size, rows, pads: false, rules, summary }
+    }
+
+    /// Each request runs alone.
+    fn off(max_batch_size: usize, reason: &str) -> Self {
+        Self::new(max_batch_size, strict(max_batch_size), BatchRules::default(), format!("off: {reason}"))
+    }
+
+    fn learned(max_batch_size: usize, rows: RowRule) -> Self {
+        let mut rules = BatchRules::up_to(max_batch_size);
+        rules.learns = true;
+        Self::new(max_batch_size, rows, rules, format!("automatic, up to {max_batch_size} rows"))
+    }
+
+    fn fixed(fixed: &FixedBatching) -> Self {
+        let summary = format!("up to {} rows", fixed.max_batch_rows);
+        let rows = RowRule::AtMost(fixed.max_request_rows);
+        Self { pads: fixed.pad, ..Self::new(fixed.max_request_rows, rows, BatchRules::fixed(fixed), summary) }
+    }
+}
+
+fn strict(max_batch_size: usize) -> RowRule {
+    if max_batch_size == 0 { RowRule::None } else { RowRule::AtMost(max_batch_size) }
+}
+
+pub(super) struct Planner<'a> {
+    pub source: &'a ModelSource,
+    pub native: Option<&'a Arc<dyn NativeModel>>,
+    pub serving: &'a Serving,
+}
+
+impl Planner<'_> {
+    /// For a signature of which the configuration says nothing.
+    pub fn plan(&self, index: usize, real: &Signature) -> Result<Plan> {
+        let plan = match (&self.source.options.batching, self.native) {
+            (_, None) if real.max_batch_size > 0 => {
+                let rows = real.max_batch_size;
+                Plan::new(rows, RowRule::Lenient, BatchRules::up_to(rows), format!("up to {rows} rows"))
+            }
+            (_, None) => Plan::off(0, "the model does not ask for it"),
+            (Batching::Fixed(fixed), _) => self.try_once(index, real).map(|()| Plan::fixed(fixed))?,
+            (Batching::Automatic, _) => match self.judge(index, real)? {
+                Verdict::Independent => Plan::learned(AUTOMATIC_ROWS, RowRule::Lenient),
+                Verdict::Unproven(reason) => Plan::off(0, &reason),
+            },
+            _ => self.try_once(index, real).map(|()| Plan::off(0, "not enabled"))?,
+        };
+        Ok(self.with_target(plan))
+    }
+
+    /// For the default signature. The configuration is completed with what was decided.
+    pub fn plan_configured(&self, real: &Signature, config: &mut ModelConfig) -> Result<Plan> {
+        let options = &self.source.options;
+        let may_complete = self.native.is_some() && !options.no_auto_complete;
+        let is_silent = config.max_batch_size == 0 && !declares_shapes(config);
+        let is_sequence = matches!(config.scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
+        if let Batching::Triton { default_max_batch_size } = options.batching
+            && is_silent
+            && may_complete
+            && has_free_first_dimension(real)
+        {
+            config.max_batch_size = default_max_batch_size.try_into().unwrap_or(i32::MAX);
+        } else if is_silent && !is_sequence {
+            let mut plan = self.plan(0, real)?;
+            if plan.rules.learns {
+                config.max_batch_size = AUTOMATIC_ROWS as i32;
+            }
+            if let Some(SchedulingChoice::DynamicBatching(batching)) = &config.scheduling_choice {
+                let rules = self.dynamic(batching, plan.max_batch_size);
+                plan = self.with_target(Plan { rules, ..plan });
+            } else if plan.rules.learns {
+                config.scheduling_choice = Some(SchedulingChoice::DynamicBatching(Default::default()));
+            }
+            return Ok(plan);
+        }
+
+        let rows = usize::try_from(config.max_batch_size).unwrap_or(0);
+        let configured = |rules, summary| Plan::new(rows, strict(rows), rules, summary);
+        let may_batch = may_complete && rows > 1 && options.batching != Batching::Off;
+        let plan = match &config.scheduling_choice {
+            Some(SchedulingChoice::SequenceBatching(_)) => configured(BatchRules::default(), "by sequence".into()),
+            Some(SchedulingChoice::EnsembleScheduling(_)) => Plan::off(rows, "its steps batch by themselves"),
+            Some(SchedulingChoice::DynamicBatching(batching)) => {
+                self.try_once(0, real)?;
+                let summary = if rows > 0 { format!("up to {rows} rows") } else { "off: `max_batch_size` is 0".into() };
+                configured(self.dynamic(batching, rows), summary)
+            }
+            None if may_batch => match self.judge(0, real)? {
+                Verdict::Independent => {
+                    config.scheduling_choice = Some(SchedulingChoice::DynamicBatching(Default::default()));
+                    Plan::learned(rows, strict(rows))
+                }
+                Verdict::Unproven(reason) => Plan::off(rows, &reason),
+            },
+            None => {
+                self.try_once(0, real)?;
+                Plan::off(rows, if rows > 1 { "no `dynamic_batching`" } else { "`max_batch_size` is below 2" })
+            }
+        };
+        Ok(self.with_target(plan))
+    }
+
+    fn dynamic(&self, batching: &ModelDynamicBatching, max_rows: usize) -> BatchRules {
+        BatchRules::dynamic(batching, max_rows, self.serving.high_priority_first)
+    }
+
+    fn with_target(&self, mut plan: Plan) -> Plan {
+        plan.rules.latency_target = self.source.options.latency_target;
+        plan
+    }
+
+    fn stateless(&self) -> Option<&Arc<dyn NativeModel>> {
+        self.native.filter(|native| native.is_stateless())
+    }
+
+    /// The trial inference, for a model that has no warm-up of its own.
+    fn try_once(&self, index: usize, real: &Signature) -> Result<()> {
+        let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
+        self.stateless().filter(|_| needs_trial).map_or(Ok(()), |native| probe(native, index, real, false).map(drop))
+    }
+
+    fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
+        match self.stateless() {
+            Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
+                probe(native, index, real, true)
+            }
+            Some(_) => {
+                self.try_once(index, real)?;
+                Ok(Verdict::Unproven("its tensors have no free first dimension".into()))
+            }
+            None => Ok(Verdict::Unproven("the model keeps state".into())),
+        }
+    }
+}

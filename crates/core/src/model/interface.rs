@@ -1,0 +1,187 @@
+//! Reconciles a model's configuration with the tensors that the model really has.
+//!
+//! What the configuration declares is checked against the model, and what it leaves out is taken
+//! from the model. The result is the signature that clients see.
+
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use infermux_wire::inference::{ModelConfig, ModelInput, ModelOutput, ModelTensorReshape};
+
+use super::contract::{names, spell};
+use crate::config::{config_datatype, datatype};
+use crate::run::sequence_config;
+use crate::{Error, Result, Signature, TensorSpec};
+
+/// The fields that a configured input and a configured output have in common.
+struct Declared<'a> {
+    kind: &'static str,
+    name: &'a str,
+    data_type: &'a mut i32,
+    dims: &'a mut Vec<i64>,
+    reshape: &'a mut Option<ModelTensorReshape>,
+    /// Whether the model sees it in a form other than `dims` behind the batch dimension.
+    is_irregular: bool,
+}
+
+pub(super) struct Completion<'a> {
+    /// The model's own account of itself, if it gives one.
+    pub real: Option<&'a Signature>,
+    /// Whether to give a tensor with no dimensions of its own `dims: [1]`, as Triton does.
+    pub like_triton: bool,
+    pub model_dir: &'a Path,
+}
+
+/// Whether the configuration gives the shape of any tensor, and so has a say on batching.
+pub(super) fn declares_shapes(config: &ModelConfig) -> bool {
+    config.input.iter().any(|it| !it.dims.is_empty()) || config.output.iter().any(|it| !it.dims.is_empty())
+}
+
+/// Whether every tensor has a first dimension that could count rows.
+pub(super) fn has_free_first_dimension(real: &Signature) -> bool {
+    let is_free = |spec: &TensorSpec| spec.dims.as_ref().map(|dims| dims.first().is_some_and(|&dim| dim < 0));
+    let mut required = real.inputs.iter().filter(|spec| !spec.optional).peekable();
+    required.peek().is_some()
+        && required.all(|spec| is_free(spec) == Some(true))
+        && real.outputs.iter().all(|spec| is_free(spec) != Some(false))
+}
+
+impl Completion<'_> {
+    /// Adds the model's inputs that the configuration lacks, and its outputs if it names none.
+    pub fn add_missing_tensors(&self, config: &mut ModelConfig) {
+        let Some(real) = self.real else { return };
+        let supplied = supplied_by_server(config);
+        let is_open = |spec: &&TensorSpec| !supplied.iter().any(|name| spec.name == *name);
+        let names_inputs = !config.input.is_empty();
+        for spec in real.inputs.iter().filter(is_open) {
+            // An optional input with no rows could be sent only to a model that does not batch.
+            let has_rows = spec.dims.as_ref().is_some_and(|dims| dims.first() == Some(&-1));
+            let is_wanted = !spec.optional || (!names_inputs && (config.max_batch_size == 0 || has_rows));
+            if is_wanted && config.input.iter().all(|input| input.name != spec.name) {
+                let name = spec.name.to_string();
+                config.input.push(ModelInput { name, optional: spec.optional, ..ModelInput::default() });
+            }
+        }
+        if config.output.is_empty() {
+            let named = |spec: &TensorSpec| ModelOutput { name: spec.name.to_string(), ..ModelOutput::default() };
+            config.output = real.outputs.iter().filter(is_open).map(named).collect();
+        }
+    }
+
+    /// Fills in the datatypes and shapes that the configuration leaves out, and gives the inputs
+    /// and outputs as clients see them.
+    pub fn complete(&self, config: &mut ModelConfig) -> Result<(Vec<TensorSpec>, Vec<TensorSpec>)> {
+        let batched = config.max_batch_size > 0;
+        let supplied = supplied_by_server(config);
+        let mut inputs = Vec::new();
+        for input in &mut config.input {
+            let ModelInput { name, data_type, dims, reshape, .. } = input;
+            let is_irregular = input.allow_ragged_batch || input.is_shape_tensor;
+            let declared = Declared { kind: "input", name, data_type, dims, reshape, is_irregular };
+            let spec = self.complete_tensor(declared, self.real.map(|real| &real.inputs[..]), batched)?;
+            inputs.push(TensorSpec { optional: input.optional, ..spec });
+        }
+        let mut outputs = Vec::new();
+        for output in &mut config.output {
+            let ModelOutput { name, data_type, dims, reshape, .. } = output;
+            let is_scattered = config.batch_output.iter().any(|it| it.target_name.contains(name));
+            let is_irregular = is_scattered || output.is_shape_tensor;
+            let declared = Declared { kind: "output", name, data_type, dims, reshape, is_irregular };
+            let spec = self.complete_tensor(declared, self.real.map(|real| &real.outputs[..]), batched)?;
+            outputs.push(TensorSpec { labels: self.labels(output)?, ..spec });
+        }
+        let is_unfed = |spec: &&TensorSpec| {
+            let is_supplied = supplied.iter().any(|name| spec.name == *name);
+            !spec.optional && !is_supplied && inputs.iter().all(|input| input.name != spec.name)
+        };
+        if let Some(spec) = self.real.and_then(|real| real.inputs.iter().find(is_unfed)) {
+            return Err(Error::invalid(format!("the configuration lacks the model's input '{}'", spec.name))
+                .with_hint("add it under `input`, or allow auto-complete"));
+        }
+        Ok((inputs, outputs))
+    }
+
+    fn complete_tensor(&self, it: Declared<'_>, real: Option<&[TensorSpec]>, batched: bool) -> Result<TensorSpec> {
+        let (kind, name) = (it.kind, it.name);
+        let invalid = |problem: String| Error::invalid(format!("{kind} '{name}' {problem}"));
+        let spec = real.map(|specs| {
+            specs.iter().find(|spec| spec.name == name).ok_or_else(|| {
+                invalid("is in the configuration but not in the model".into())
+                    .with_hint(format!("the model's {kind}s are {}", names(specs)))
+            })
+        });
+        let spec = spec.transpose()?;
+
+        let datatype = match (datatype(*it.data_type), spec.map(|spec| spec.datatype)) {
+            (Some(declared), Some(real)) if declared != real => {
+                return Err(invalid(format!("is {declared} in the configuration, but {real} in the model"))
+                    .with_hint("correct its `data_type`, or leave that out"));
+            }
+            (declared, real) => declared.or(real).ok_or_else(|| invalid("has no `data_type`".into()))?,
+        };
+        *it.data_type = config_datatype(datatype);
+
+        let with_batch = |dims: &[i64]| [&[-1][..usize::from(batched)], dims].concat();
+        let real_dims = spec.and_then(|spec| spec.dims.as_deref());
+        if batched && !it.is_irregular && real_dims.is_some_and(|dims| dims.first() != Some(&-1)) {
+            let real = spell(real_dims.unwrap_or_default());
+            return Err(invalid(format!("has shape {real} in the model, which leaves no room for a batch"))
+                .with_hint("set `max_batch_size: 0`, or export the model with a variable first dimension"));
+        }
+        if it.dims.is_empty() {
+            let Some(real_dims) = real_dims else {
+                *it.dims = vec![-1];
+                let unknown = spec.map(|_| TensorSpec::new(name, datatype, None));
+                return unknown.ok_or_else(|| invalid("has no `dims`".into()));
+            };
+            *it.dims = real_dims.get(usize::from(batched)..).unwrap_or_default().to_vec();
+            if it.dims.is_empty() && self.like_triton {
+                (*it.dims, *it.reshape) = (vec![1], Some(ModelTensorReshape::default()));
+            }
+        } else if let Some(real_dims) = real_dims.filter(|_| !it.is_irregular) {
+            let seen = with_batch(it.reshape.as_ref().map_or(it.dims, |reshape| &reshape.shape));
+            if !are_compatible(&seen, real_dims) {
+                let (seen, real) = (spell(&seen), spell(real_dims));
+                return Err(invalid(format!("has shape {seen} by the configuration, but {real} in the model"))
+                    .with_hint("`max_batch_size` above 0 adds a first dimension that `dims` leaves out"));
+            }
+        }
+        Ok(TensorSpec::new(name, datatype, Some(with_batch(it.dims))))
+    }
+
+    fn labels(&self, output: &ModelOutput) -> Result<Arc<[String]>> {
+        if output.label_filename.is_empty() {
+            return Ok(Arc::default());
+        }
+        let bytes = read_model_file(self.model_dir, "", &output.label_filename)
+            .map_err(|error| error.prefixed(format!("the `label_filename` of output '{}': ", output.name)))?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        Ok(text.lines().map(String::from).collect())
+    }
+}
+
+pub(crate) fn are_compatible(a: &[i64], b: &[i64]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(&a, &b)| a == b || a < 0 || b < 0)
+}
+
+/// Reads a file that a configuration names. A client can supply the configuration, so the name may
+/// not lead out of the model's folder.
+pub(crate) fn read_model_file(model_dir: &Path, folder: &str, name: &str) -> Result<Vec<u8>> {
+    let relative = Path::new(folder).join(name);
+    let shown = relative.display();
+    if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(Error::invalid(format!("'{shown}' is outside the model's folder")).with_hint("move it inside"));
+    }
+    std::fs::read(model_dir.join(&relative))
+        .map_err(|error| Error::invalid(format!("cannot read '{shown}' in the model's folder: {error}")))
+}
+
+/// The tensors that the server feeds or takes itself: controls, state and batch inputs.
+fn supplied_by_server(config: &ModelConfig) -> Vec<String> {
+    let mut names: Vec<String> = config.batch_input.iter().flat_map(|it| it.target_name.clone()).collect();
+    if let Some(sequence) = sequence_config(config) {
+        names.extend(sequence.control_input.iter().map(|control| control.name.clone()));
+        names.extend(sequence.state.iter().flat_map(|state| [state.input_name.clone(), state.output_name.clone()]));
+    }
+    names
+}

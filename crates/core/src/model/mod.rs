@@ -1,0 +1,195 @@
+//! One loaded version of a model: the door through which every request enters the core.
+
+mod batching;
+mod contract;
+mod interface;
+mod load;
+mod probe;
+mod samples;
+mod warmup;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use contract::{Contract, Measure, RowRule, names, spell};
+pub(crate) use interface::{are_compatible, read_model_file};
+pub(crate) use samples::{check_size, generate};
+use infermux_tensor::Name;
+use infermux_wire::inference::ModelConfig;
+
+use crate::run::{Controls, Engine};
+use crate::schedule::{Backlog, Claim, Scheduler};
+use crate::statistics::Recorder;
+use crate::{CostCurve, Error, Job, Reply, Request, Responder, Result, Serving, Signature, Statistics};
+
+/// Holding an `Arc` of it pins the version; dropping the last one unloads it.
+pub struct Model {
+    name: Name,
+    version: i64,
+    /// Tells this load from every other, of any model.
+    generation: u64,
+    engine_name: String,
+    config: ModelConfig,
+    signatures: Vec<Signature>,
+    description: Option<Box<dyn Any + Send + Sync>>,
+    batching_summary: String,
+    load_time: std::sync::OnceLock<Duration>,
+    is_cached: bool,
+    pub(crate) instances: usize,
+    /// One for each signature.
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) engine: Engine,
+    pub(crate) controls: Option<Controls>,
+    /// For each instance, what it holds of the rate limiter. Empty if none holds anything.
+    pub(crate) claims: Vec<Option<Arc<Claim>>>,
+    pub(crate) backlog: Backlog,
+    pub(crate) recorder: Recorder,
+    pub(crate) serving: Arc<Serving>,
+}
+
+pub(crate) struct Entry {
+    pub contract: Contract,
+    pub scheduler: Scheduler,
+}
+
+impl Model {
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub fn version(&self) -> i64 {
+        self.version
+    }
+
+    pub fn engine(&self) -> &str {
+        &self.engine_name
+    }
+
+    pub fn platform(&self) -> &str {
+        if self.config.platform.is_empty() { &self.config.backend } else { &self.config.platform }
+    }
+
+    /// Completed and normalised.
+    pub fn config(&self) -> &ModelConfig {
+        &self.config
+    }
+
+    /// As clients see them. There is at least one, and the first is the default.
+    pub fn signatures(&self) -> &[Signature] {
+        &self.signatures
+    }
+
+    /// What the runtime put in [`crate::Loaded::description`], if it is a `T`.
+    pub fn description<T: Any>(&self) -> Option<&T> {
+        self.description.as_ref()?.downcast_ref()
+    }
+
+    /// Whether and how the default signature batches, and why, in a few words.
+    pub fn batching_summary(&self) -> &str {
+        &self.batching_summary
+    }
+
+    /// Warm-up included.
+    pub fn load_time(&self) -> Duration {
+        self.load_time.get().copied().unwrap_or_default()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        (0..self.instances).any(self.readiness())
+    }
+
+    pub(crate) fn readiness(&self) -> impl Fn(usize) -> bool {
+        |instance| match &self.engine {
+            Engine::Native(_) => true,
+            Engine::Worker(worker) => worker.is_ready(instance),
+        }
+    }
+
+    /// The most rows that a request to the default signature may have, if there is a limit.
+    pub(crate) fn row_limit(&self) -> Option<usize> {
+        match self.entries.first()?.contract.rows {
+            RowRule::AtMost(limit) => Some(limit),
+            RowRule::None | RowRule::Lenient => None,
+        }
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let pending = self.entries.iter().map(|entry| entry.scheduler.waiting() as u64).sum();
+        Statistics { pending, ..self.recorder.snapshot() }
+    }
+
+    pub fn cost_curves(&self, signature: usize) -> Vec<CostCurve> {
+        self.entries.get(signature).map(|entry| entry.scheduler.cost_curves()).unwrap_or_default()
+    }
+
+    pub fn last_used(&self) -> Option<Instant> {
+        self.recorder.last_used()
+    }
+
+    /// Metrics that the model's own code keeps, as Prometheus text.
+    pub async fn own_metrics(&self) -> String {
+        match &self.engine {
+            Engine::Native(_) => String::new(),
+            Engine::Worker(worker) => worker.metrics().await,
+        }
+    }
+
+    /// The version that should take `request`: this one, unless the request continues a sequence
+    /// that began on another.
+    pub fn for_request(self: Arc<Self>, request: &Request) -> Arc<Self> {
+        let continued = request.sequence.as_ref().filter(|step| !step.start);
+        continued.and_then(|step| self.serving.sequences.host(&self.name, &step.id)).unwrap_or(self)
+    }
+
+    /// Checks a request, and answers it from the cache, runs it or queues it.
+    pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
+        self.admit(request).unwrap_or_else(|error| Reply::ready(Err(error)))
+    }
+
+    fn admit(self: &Arc<Self>, mut request: Request) -> Result<Reply> {
+        let (Some(entry), Some(signature)) =
+            (self.entries.get(request.signature), self.signatures.get(request.signature))
+        else {
+            return Err(Error::invalid(format!("model '{}' has no signature {}", self.name, request.signature)));
+        };
+        if request.callers.contains(&self.name) {
+            let path = request.callers.join(" -> ");
+            return Err(Error::invalid(format!("model '{0}' would wait for itself: {path} -> {0}", self.name))
+                .with_hint("a model cannot be called from a request that it is serving"));
+        }
+        let measure = entry.contract.check(&self.name, signature, &request)?;
+        if let Some(controls) = &self.controls {
+            controls.check(&self.name, &mut request, &measure)?;
+        }
+
+        let now = Instant::now();
+        let mut cache_key = None;
+        if let Some(cache) = self.serving.cache.as_ref().filter(|_| self.is_cached) {
+            cache_key = cache.key(self.generation, &request);
+            if let Some(response) = cache_key.as_ref().and_then(|key| cache.get(key)) {
+                self.recorder.cache_hit(now, Instant::now());
+                return Ok(Reply::ready(Ok(response)));
+            }
+            self.recorder.cache_miss(now.elapsed());
+        }
+        if request.callers.is_empty() {
+            let admitted = self.backlog.check(&self.name, measure.bytes);
+            admitted.inspect_err(|error| self.recorder.failure(error, false, Duration::ZERO))?;
+        }
+
+        entry.contract.reshape_inputs(&mut request.payload)?;
+        let (mut responder, reply) = Responder::new(self, &request, measure, now);
+        if let Some(pending) = &mut responder.0 {
+            pending.cache_key = cache_key;
+        }
+        entry.scheduler.submit(self, Job { request, responder }, measure, now);
+        Ok(reply)
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "model '{}' version {}", self.name, self.version)
+    }
+}

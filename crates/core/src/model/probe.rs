@@ -1,0 +1,142 @@
+//! Tries a native model on made-up input before it serves: does it run at all, and do rows get the
+//! same answers together as alone?
+//!
+//! A free first dimension does not prove rows independent: the model may take a softmax over it,
+//! read it as time, or quantise by the batch's range. So the rows are distinct, non-zero and of
+//! different magnitudes, and anything short of a clear yes is a no.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use infermux_tensor::{Name, NamedTensor, Tensor, rows};
+
+use super::samples::{floats, generate, is_float};
+use crate::run::call_guarded;
+use crate::{Call, Error, NativeModel, Result, Signature, TensorSpec};
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+
+/// The magnitude of each row's floats.
+const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
+
+/// Models refuse values and lengths that they cannot use, so several are tried: the length of free
+/// dimensions, and the range of integers. Masks and segment ids take only 0 and 1.
+const RECIPES: [Recipe; 3] = [Recipe(8, 1..10), Recipe(8, 0..2), Recipe(64, 0..2)];
+
+struct Recipe(usize, std::ops::Range<i32>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Independent,
+    /// Why not, as the end of a sentence.
+    Unproven(String),
+}
+
+/// Runs `signature` once, and if `wants_verdict`, enough more to judge batching. An error means
+/// that no input could work.
+pub(super) fn probe(
+    model: &Arc<dyn NativeModel>,
+    index: usize,
+    signature: &Signature,
+    wants_verdict: bool,
+) -> Result<Verdict> {
+    let trial = Trial { model: Arc::clone(model), index, signature: signature.clone() };
+    let (sender, receiver) = mpsc::channel();
+    // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
+    let thread = std::thread::Builder::new().name("probe".into()).stack_size(8 << 20);
+    let spawned = thread.spawn(move || sender.send(trial.judge(wants_verdict)));
+    spawned.map_err(|error| Error::internal(format!("cannot start a thread for the trial inference: {error}")))?;
+    let late = |_| Ok(Verdict::Unproven(format!("the probe took over {TIME_LIMIT:?}")));
+    receiver.recv_timeout(TIME_LIMIT).unwrap_or_else(late)
+}
+
+struct Trial {
+    model: Arc<dyn NativeModel>,
+    index: usize,
+    signature: Signature,
+}
+
+impl Trial {
+    fn judge(self, wants_verdict: bool) -> Result<Verdict> {
+        let mut refusal = String::new();
+        for recipe in &RECIPES {
+            let attempt = match wants_verdict {
+                true => self.compare(recipe),
+                false => self.row(recipe, 0).and_then(|row| self.run(row)).map(|_| Verdict::Independent),
+            };
+            match attempt {
+                Ok(verdict) => return Ok(verdict),
+                Err(error) if self.model.is_fatal(&error) => return Err(error.prefixed("the model cannot run: ")),
+                Err(error) => refusal = error.message().lines().next().unwrap_or("").chars().take(160).collect(),
+            }
+        }
+        Ok(Verdict::Unproven(format!("it refused the probe's input ({refusal})")))
+    }
+
+    fn compare(&self, recipe: &Recipe) -> Result<Verdict> {
+        let inputs = (0..SCALES.len()).map(|row| self.row(recipe, row)).collect::<Result<Vec<_>>>()?;
+        let alone = inputs.iter().map(|row| self.run(row.clone())).collect::<Result<Vec<_>>>()?;
+        let unproven = |reason: &str| Ok(Verdict::Unproven(reason.into()));
+        let Some(together) = join(&inputs).and_then(|joined| self.run(joined).ok()) else {
+            return unproven("it runs single rows but not a batch of them");
+        };
+        let Some(expected) = join(&alone).filter(|_| alone.iter().flatten().all(has_one_row)) else {
+            return unproven("its outputs do not have one row for each row of input");
+        };
+        for NamedTensor { name, tensor } in &expected {
+            if !together.iter().any(|output| output.name == *name && agree(&output.tensor, tensor)) {
+                return unproven(&format!("its rows affect each other in output '{name}'"));
+            }
+        }
+        let is_same = |row: &Vec<NamedTensor>| row.iter().zip(&alone[0]).all(|(a, b)| agree(&a.tensor, &b.tensor));
+        if alone.iter().all(is_same) {
+            return unproven("the probe's rows all got the same answer, which proves nothing");
+        }
+        Ok(Verdict::Independent)
+    }
+
+    fn row(&self, Recipe(free_length, integers): &Recipe, row: usize) -> Result<Vec<NamedTensor>> {
+        let mut random = fastrand::Rng::with_seed(row as u64 + 1);
+        let make = |spec: &TensorSpec| {
+            let length = |(axis, &dim)| usize::try_from(dim).unwrap_or(if axis == 0 { 1 } else { *free_length });
+            let shape: Vec<usize> = spec.dims.as_deref().unwrap_or(&[-1]).iter().enumerate().map(length).collect();
+            let mut is_first = true;
+            let tensor = generate(spec.datatype, &shape, || match is_float(spec.datatype) {
+                true => SCALES[row] * (0.1 + 0.9 * random.f64()),
+                // No row is all zeros, which a mask could not be, and single values still differ.
+                false if std::mem::take(&mut is_first) => (1 + row as i32 % (integers.end - 1)).into(),
+                false => random.i32(integers.clone()).into(),
+            });
+            tensor.map(|tensor| NamedTensor::new(spec.name.clone(), tensor))
+        };
+        self.signature.inputs.iter().filter(|spec| !spec.optional).map(make).collect()
+    }
+
+    fn run(&self, inputs: Vec<NamedTensor>) -> Result<Vec<NamedTensor>> {
+        let outputs: Vec<Name> = self.signature.outputs.iter().map(|spec| spec.name.clone()).collect();
+        let call = Call { signature: self.index, inputs, outputs: &outputs, deadline: None };
+        let mut outputs = call_guarded(&*self.model, call)?;
+        outputs.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(outputs)
+    }
+}
+
+fn has_one_row(output: &NamedTensor) -> bool {
+    output.tensor.shape().first() == Some(&1)
+}
+
+fn join(parts: &[Vec<NamedTensor>]) -> Option<Vec<NamedTensor>> {
+    let join_column = |(column, first): (usize, &NamedTensor)| {
+        let tensors: Option<Vec<_>> = parts.iter().map(|part| Some(&part.get(column)?.tensor)).collect();
+        Some(NamedTensor::new(first.name.clone(), rows::join(&tensors?).ok()?))
+    };
+    parts.first()?.iter().enumerate().map(join_column).collect()
+}
+
+/// Floats may differ by the rounding that a kernel for another batch size brings.
+fn agree(a: &Tensor, b: &Tensor) -> bool {
+    let (Some((left, tolerance)), Some((right, _))) = (floats(a), floats(b)) else { return a == b };
+    let scale = left.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
+    let is_close = |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;
+    a.shape() == b.shape() && left.iter().zip(&right).all(is_close)
+}

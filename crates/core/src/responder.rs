@@ -1,0 +1,167 @@
+//! The model's end of a request. Every admitted request ends here, exactly once, whatever became
+//! of it, so this is also where it is counted, cached and released from its queue's bounds.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use infermux_tensor::Name;
+
+use crate::model::Measure;
+use crate::reply::{Senders, abandoned};
+use crate::{Code, Error, Job, Model, Reply, Request, Response, Result, SequenceId, Timing};
+
+/// Dropped unfinished, it fails the request.
+pub struct Responder(pub(crate) Option<Box<Pending>>);
+
+pub(crate) struct Pending {
+    pub model: Arc<Model>,
+    pub signature: usize,
+    pub wanted: Vec<Name>,
+    pub measure: Measure,
+    pub senders: Senders,
+    pub queued: Instant,
+    pub run: Option<RunMarks>,
+    pub cache_key: Option<Vec<u8>>,
+    /// Its place in line, under `preserve_ordering`.
+    pub turn: Option<u64>,
+    /// The sequence whose next step waits for this one.
+    pub running_step: Option<SequenceId>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RunMarks {
+    pub dispatched: Instant,
+    pub inputs_joined: Instant,
+    /// Unknown for a worker, whose run lasts until it answers.
+    pub computed: Option<Instant>,
+    /// On one request of each batch, which counts the batch before its caller can ask.
+    pub batch_rows: Option<usize>,
+}
+
+impl Responder {
+    pub(crate) fn new(model: &Arc<Model>, request: &Request, measure: Measure, now: Instant) -> (Self, Reply) {
+        let streams = model.signatures()[request.signature].streams;
+        let (senders, reply) = Reply::channel(streams, request.deadline);
+        model.backlog.hold(measure.bytes);
+        let pending = Pending {
+            model: Arc::clone(model),
+            signature: request.signature,
+            wanted: request.outputs.clone(),
+            measure,
+            senders,
+            queued: now,
+            run: None,
+            cache_key: None,
+            turn: None,
+            running_step: None,
+        };
+        (Self(Some(Box::new(pending))), reply)
+    }
+
+    /// For the filler rows of a batch, whose answers nobody reads.
+    pub(crate) fn nobody() -> Self {
+        Self(None)
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.0.as_ref().map_or(1, |pending| pending.measure.rows)
+    }
+
+    pub(crate) fn mark(&mut self, marks: RunMarks) {
+        if let Some(pending) = &mut self.0 {
+            pending.run = Some(marks);
+        }
+    }
+
+    /// Sends a response that is not the last, once there is room. False if the caller has left, or
+    /// if the signature does not stream.
+    pub async fn send(&self, mut part: Result<Response>) -> bool {
+        let Some(pending) = &self.0 else { return false };
+        let Some(parts) = &pending.senders.parts else { return false };
+        if let Ok(response) = &mut part {
+            pending.present(response);
+        }
+        parts.send(part).await.is_ok()
+    }
+
+    pub fn finish(mut self, last: Result<Response>) {
+        if let Some(pending) = self.0.take() {
+            pending.finish(last);
+        }
+    }
+
+    /// Puts a request of an iterative sequence back in the queue, to go on with the same reply.
+    pub fn reschedule(self, request: Request) {
+        let Some(pending) = &self.0 else { return };
+        let model = Arc::clone(&pending.model);
+        model.entries[pending.signature].scheduler.reschedule(&model, Job { request, responder: self });
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.0.as_ref().is_some_and(|pending| pending.senders.last.is_closed())
+    }
+
+    pub async fn cancelled(&mut self) {
+        poll_fn(|cx| self.poll_cancelled(cx)).await;
+    }
+
+    pub fn poll_cancelled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.as_mut().map_or(Poll::Pending, |pending| pending.senders.last.poll_closed(cx))
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        let error = if self.is_cancelled() { cancelled } else { abandoned };
+        if let Some(pending) = self.0.take() {
+            pending.finish(Err(error()));
+        }
+    }
+}
+
+pub(crate) fn cancelled() -> Error {
+    Error::new(Code::Cancelled, "the caller cancelled the request")
+}
+
+impl Pending {
+    fn present(&self, response: &mut Response) {
+        let signature = &self.model.signatures()[self.signature];
+        self.model.entries[self.signature].contract.present(signature, &self.wanted, &mut response.payload);
+    }
+
+    fn finish(mut self: Box<Self>, mut last: Result<Response>) {
+        let finished = Instant::now();
+        let scheduler = &self.model.entries[self.signature].scheduler;
+        if let Some(id) = &self.running_step {
+            scheduler.end_step(&self.model, id, last.as_ref().ok());
+        }
+        let timing = self.run.map(|run| Timing {
+            queued: self.queued,
+            dispatched: run.dispatched,
+            inputs_joined: run.inputs_joined,
+            computed: run.computed.unwrap_or(finished),
+            finished,
+        });
+        match (&mut last, &timing) {
+            (Ok(response), Some(timing)) => {
+                self.present(response);
+                response.is_final = true;
+                if let (Some(key), Some(cache)) = (self.cache_key.take(), &self.model.serving.cache) {
+                    cache.insert(key, response);
+                }
+                response.timing = Some(*timing);
+                self.model.recorder.success(self.measure.rows, timing);
+            }
+            (Ok(_), None) => {}
+            (Err(error), _) => self.model.recorder.failure(error, timing.is_some(), finished - self.queued),
+        }
+        if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), &timing) {
+            self.model.recorder.batch(rows, timing);
+        }
+        self.model.backlog.release(self.measure.bytes);
+        drop(self.senders.parts);
+        scheduler.deliver(self.turn, self.senders.last, last);
+    }
+}

@@ -1,0 +1,111 @@
+//! Runs the batches that the schedulers form.
+
+mod controls;
+mod native;
+mod ragged;
+mod sized;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(crate) use controls::{Controls, sequence_config};
+use native::Native;
+pub(crate) use native::call_guarded;
+
+use crate::reply::deadline_exceeded;
+use crate::responder::{RunMarks, cancelled};
+use crate::{Executor, Job, NativeModel, Slot, WorkerModel};
+
+pub(crate) enum Engine {
+    Native(Native),
+    Worker(Arc<dyn WorkerModel>),
+}
+
+impl From<Executor> for Engine {
+    fn from(executor: Executor) -> Self {
+        match executor {
+            Executor::Native(model) => Self::Native(Native::new(model.into())),
+            Executor::Worker(worker) => Self::Worker(worker),
+        }
+    }
+}
+
+impl Engine {
+    pub fn native(&self) -> Option<&Arc<dyn NativeModel>> {
+        match self {
+            Self::Native(native) => Some(&native.model),
+            Self::Worker(_) => None,
+        }
+    }
+}
+
+/// Starts a batch. A native one runs on a pool thread, or with `here` on this one.
+///
+/// The pool grows to a thread for each busy instance, so the operating system shares the cores
+/// among models, and a light model never waits for a heavy one's batch to end.
+pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
+    if here || matches!(slot.model.engine, Engine::Worker(_)) {
+        drop(execute(slot, jobs));
+        return;
+    }
+    let runtime = slot.model.serving.runtime.clone();
+    runtime.spawn_blocking(move || {
+        let mut next = Some((slot, jobs));
+        while let Some((slot, jobs)) = next {
+            next = execute(slot, jobs).and_then(Slot::exchange);
+        }
+    });
+}
+
+/// Gives the slot back, unless a worker has taken it.
+fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
+    let now = Instant::now();
+    if withdraw_unwanted(&slot, &mut jobs, now) {
+        slot.started = Some(now);
+    }
+    if jobs.iter().all(|job| job.responder.0.is_none()) {
+        return Some(slot);
+    }
+    match &slot.model.engine {
+        Engine::Native(native) => {
+            if !native.run(&slot.model, slot.signature, jobs, now) {
+                slot.started = None;
+            }
+            Some(slot)
+        }
+        Engine::Worker(worker) => {
+            mark(&mut jobs, RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows: None });
+            Arc::clone(worker).execute(slot, jobs);
+            None
+        }
+    }
+}
+
+/// Ends the requests whose callers have left or run out of time. True if there were none.
+fn withdraw_unwanted(slot: &Slot, jobs: &mut Vec<Job>, now: Instant) -> bool {
+    let is_late = |job: &Job| job.request.deadline.is_some_and(|deadline| deadline <= now);
+    let is_unwanted = |job: &Job| job.responder.is_cancelled() || is_late(job);
+    if !jobs.iter().any(is_unwanted) {
+        return true;
+    }
+    for job in std::mem::take(jobs) {
+        if !is_unwanted(&job) {
+            jobs.push(job);
+            continue;
+        }
+        if let (Some(controls), Some(step)) = (&slot.model.controls, &job.request.sequence) {
+            slot.model.entries[slot.signature].scheduler.cut_short(&step.id);
+            jobs.extend(controls.keeps_rows.then(|| controls.filler(&job.request)));
+        }
+        let error = if is_late(&job) { deadline_exceeded() } else { cancelled() };
+        job.responder.finish(Err(error));
+    }
+    false
+}
+
+fn mark(jobs: &mut [Job], marks: RunMarks) {
+    let mut batch_rows = Some(jobs.iter().map(|job| job.responder.rows()).sum());
+    for job in jobs.iter_mut().filter(|job| job.responder.0.is_some()) {
+        job.responder.mark(RunMarks { batch_rows: batch_rows.take(), ..marks });
+    }
+}

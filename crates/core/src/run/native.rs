@@ -1,0 +1,211 @@
+//! Runs a batch on a native model: joins the requests' tensors, and splits the outputs among them.
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use infermux_tensor::{Name, NamedTensor, Tensor, TensorError, rows};
+use infermux_wire::inference::ModelConfig;
+
+use super::ragged::Ragged;
+use super::{mark, sequence_config};
+use crate::model::{Contract, RowRule, check_size};
+use crate::responder::RunMarks;
+use crate::{
+    Batching, Call, Code, Error, FixedBatching, Job, Model, ModelOptions, NativeModel, Payload, Result, Signature,
+};
+
+/// The most extra runs spent on finding the requests that make a batch fail.
+const BISECT_BUDGET: usize = 128;
+
+pub(crate) struct Native {
+    pub model: Arc<dyn NativeModel>,
+    /// For each signature, all that it gives: its outputs, and a sequence's state.
+    all_outputs: Vec<Vec<Name>>,
+    state_outputs: Vec<Name>,
+    ragged: Ragged,
+    fixed: Option<FixedBatching>,
+}
+
+/// One batch being run.
+struct Run<'a> {
+    native: &'a Native,
+    name: &'a str,
+    signature: usize,
+    contract: &'a Contract,
+    dispatched: Instant,
+    retries: usize,
+}
+
+/// A runtime's panic fails its batch and nothing else.
+pub(crate) fn call_guarded(model: &dyn NativeModel, call: Call<'_>) -> Result<Vec<NamedTensor>> {
+    catch_unwind(AssertUnwindSafe(|| model.run(call)))
+        .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))
+}
+
+impl Native {
+    pub fn new(model: Arc<dyn NativeModel>) -> Self {
+        Self { model, all_outputs: Vec::new(), state_outputs: Vec::new(), ragged: Ragged::default(), fixed: None }
+    }
+
+    pub fn configure(&mut self, config: &ModelConfig, signatures: &[Signature], options: &ModelOptions) {
+        let states = sequence_config(config).into_iter().flat_map(|sequence| &sequence.state);
+        self.state_outputs = states.map(|state| state.output_name.as_str().into()).collect();
+        let all = |signature: &Signature| self.with_state(signature.outputs.iter().map(|spec| &spec.name));
+        self.all_outputs = signatures.iter().map(all).collect();
+        self.ragged = Ragged::new(config);
+        if let Batching::Fixed(fixed) = &options.batching {
+            self.fixed = Some(fixed.clone());
+        }
+    }
+
+    /// Answers every job. True if that took one successful run.
+    pub fn run(&self, model: &Model, signature: usize, jobs: Vec<Job>, dispatched: Instant) -> bool {
+        let may_retry = model.controls.is_none() && self.model.is_stateless();
+        let retries = if may_retry { BISECT_BUDGET } else { 0 };
+        let contract = &model.entries[signature].contract;
+        Run { native: self, name: model.name(), signature, contract, dispatched, retries }.answer(jobs)
+    }
+
+    fn with_state<'a>(&'a self, outputs: impl Iterator<Item = &'a Name>) -> Vec<Name> {
+        let mut names = Vec::new();
+        for name in outputs.chain(&self.state_outputs) {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
+        names
+    }
+}
+
+impl Run<'_> {
+    fn answer(&mut self, mut jobs: Vec<Job>) -> bool {
+        let joined = self.join(&mut jobs);
+        let inputs_joined = Instant::now();
+        let outputs = joined.and_then(|inputs| self.call(inputs, &jobs));
+        let computed = Some(Instant::now());
+        let marks = RunMarks { dispatched: self.dispatched, inputs_joined, computed, batch_rows: None };
+        match outputs.and_then(|outputs| self.split(outputs, &jobs)) {
+            Ok(answers) => {
+                mark(&mut jobs, marks);
+                for (job, outputs) in jobs.into_iter().zip(answers) {
+                    job.responder.finish(Ok(Payload::Tensors(outputs).into()));
+                }
+                return true;
+            }
+            // One bad request must not fail its batch mates.
+            Err(error) if jobs.len() > 1 && self.retries >= 2 && may_be_one_request(&error) => {
+                self.retries -= 2;
+                let second = jobs.split_off(jobs.len() / 2);
+                self.answer(jobs);
+                self.answer(second);
+            }
+            Err(error) => {
+                for mut job in jobs {
+                    job.responder.mark(marks);
+                    job.responder.finish(Err(error.clone()));
+                }
+            }
+        }
+        false
+    }
+
+    fn join(&self, jobs: &mut [Job]) -> Result<Vec<NamedTensor>> {
+        let ragged = &self.native.ragged;
+        if let ([only], true) = (&mut *jobs, self.contract.ragged.is_empty() && ragged.is_empty()) {
+            return Ok(std::mem::take(&mut only.request.payload).into_tensors());
+        }
+        let mut inputs = ragged.batch_inputs(jobs)?;
+        for NamedTensor { name, tensor: first } in jobs.first().map_or(&[][..], |job| job.request.payload.tensors()) {
+            let parts = column(jobs, name)?;
+            let joined = if self.contract.shape_tensors.contains(name) {
+                Ok(first.clone())
+            } else if self.contract.ragged.contains(name) {
+                Ragged::join_flat(&parts)
+            } else if self.contract.pads {
+                join_padded(&parts)?
+            } else {
+                rows::join(&parts)
+            };
+            let joined = joined.map_err(|error| Error::invalid(format!("input '{name}': {error}")))?;
+            inputs.push(NamedTensor::new(name.clone(), joined));
+        }
+        Ok(inputs)
+    }
+
+    fn call(&self, inputs: Vec<NamedTensor>, jobs: &[Job]) -> Result<Vec<NamedTensor>> {
+        let outputs = match jobs.iter().any(|job| job.request.outputs.is_empty()) {
+            true => Cow::Borrowed(&self.native.all_outputs[self.signature][..]),
+            false => Cow::Owned(self.native.with_state(jobs.iter().flat_map(|job| &job.request.outputs))),
+        };
+        // A batch is worth finishing for as long as any of its callers waits.
+        let deadline = jobs.iter().try_fold(self.dispatched, |latest, job| Some(latest.max(job.request.deadline?)));
+        let call = |inputs| {
+            call_guarded(&*self.native.model, Call { signature: self.signature, inputs, outputs: &outputs, deadline })
+        };
+        match &self.native.fixed {
+            Some(fixed) => super::sized::call_in_sizes(fixed, inputs, call),
+            None => call(inputs),
+        }
+    }
+
+    /// Each job's share of `outputs`.
+    fn split(&self, outputs: Vec<NamedTensor>, jobs: &[Job]) -> Result<Vec<Vec<NamedTensor>>> {
+        let ragged = &self.native.ragged;
+        let promises_rows = matches!(self.contract.rows, RowRule::AtMost(_));
+        if jobs.len() == 1 && ragged.is_empty() {
+            let count = jobs[0].responder.rows();
+            let is_whole = |output: &NamedTensor| output.tensor.shape().first() == Some(&count);
+            if !promises_rows || outputs.iter().all(is_whole) {
+                return Ok(vec![outputs]);
+            }
+        }
+        let counts: Vec<usize> = jobs.iter().map(|job| job.responder.rows()).collect();
+        let mut answers = vec![Vec::new(); jobs.len()];
+        for NamedTensor { name, tensor } in outputs {
+            let pieces = match ragged.scatter_source(&name) {
+                Some(source) => Ragged::scatter(tensor, &column(jobs, source)?),
+                None if self.contract.shape_tensors.contains(&name) => Ok(vec![tensor; jobs.len()]),
+                None => rows::split(&tensor, &counts),
+            };
+            let pieces = pieces.map_err(|error| {
+                let code = if self.native.fixed.is_some() { Code::FailedPrecondition } else { Code::Internal };
+                Error::new(code, format!("output '{name}' of model '{}' does not fit its batch: {error}", self.name))
+                    .with_hint("a model that batches must give one row of each output for each row of input")
+            })?;
+            for (answer, piece) in answers.iter_mut().zip(pieces) {
+                answer.push(NamedTensor::new(name.clone(), piece));
+            }
+        }
+        Ok(answers)
+    }
+}
+
+/// A crash, a timeout or exhausted memory would only happen again.
+fn may_be_one_request(error: &Error) -> bool {
+    !matches!(error.code(), Code::Aborted | Code::DeadlineExceeded | Code::ResourceExhausted)
+}
+
+/// Every job's input called `name`.
+pub(super) fn column<'a>(jobs: &'a [Job], name: &str) -> Result<Vec<&'a Tensor>> {
+    let find = |job: &'a Job| job.request.payload.tensors().iter().find(|input| input.name == name);
+    let parts: Option<Vec<_>> = jobs.iter().map(|job| Some(&find(job)?.tensor)).collect();
+    parts.ok_or_else(|| Error::invalid(format!("a request in the batch lacks input '{name}'")))
+}
+
+/// TensorFlow Serving pads each tensor with its own first element.
+fn join_padded(parts: &[&Tensor]) -> Result<Result<Tensor, TensorError>> {
+    let mut shape = rows::bounding_shape(parts.iter().copied());
+    let (Some(first), Some(_)) = (parts.first(), shape.first()) else { return Ok(Err(TensorError::NotJoinable)) };
+    shape[0] = parts.iter().filter_map(|part| part.shape().first()).sum();
+    check_size(first.datatype(), &shape)?;
+    let pad = |part: &&Tensor| {
+        shape[0] = part.shape().first().copied().unwrap_or(0);
+        let length = part.datatype().size().or_else(|| Some(4 + part.strings().next()?.len()));
+        let filler = length.and_then(|length| part.data().get(..length));
+        rows::pad(part, &shape, filler.unwrap_or_default())
+    };
+    let padded: Result<Vec<Tensor>, _> = parts.iter().map(pad).collect();
+    Ok(padded.and_then(|padded| rows::join(&padded.iter().collect::<Vec<_>>())))
+}

@@ -1,0 +1,174 @@
+//! Learns what a model's batches cost, and from that how large they should be.
+//!
+//! Batching pays only while it lowers the cost per row. On an accelerator that goes on for long; on
+//! a CPU it can end at one row, and larger batches then only make the first request wait for the
+//! last. So each size of row gets a curve of cost by batch size, in powers of two. The limit climbs
+//! the curve while it pays, and now and then tries a neighbouring size in case that has changed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::Measure;
+
+/// Batch sizes 1, 2, 3-4, 5-8, and so on up.
+const STEPS: usize = 12;
+/// A size is judged once it has run this often.
+const SAMPLES: u32 = 3;
+/// A larger batch must make rows this much cheaper to be worth the wait.
+const WORTHWHILE: f64 = 0.96;
+/// One batch in this many tries a neighbouring size.
+const RETRY_EVERY: u32 = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct Costs {
+    curves: BTreeMap<u32, Curve>,
+}
+
+#[derive(Debug, Default)]
+struct Curve {
+    points: [Point; STEPS],
+    batches: u32,
+    row_bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Point {
+    /// Per byte and not per row, as rows in one class differ a little in size.
+    seconds_per_byte: f64,
+    samples: u32,
+}
+
+/// What has been learned about rows of about one size.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CostCurve {
+    pub row_bytes: usize,
+    /// The batch size beyond which rows get no cheaper, as far as is known.
+    pub best_rows: usize,
+    pub points: Vec<CostPoint>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct CostPoint {
+    /// Batches of more than half this many rows, and up to this many.
+    pub rows: usize,
+    pub per_row: Duration,
+    pub samples: u32,
+}
+
+fn row_bytes(measure: &Measure) -> usize {
+    (measure.bytes / measure.rows.max(1)).max(1)
+}
+
+/// Rows whose sizes agree in their two leading bits share a curve.
+fn class(measure: &Measure) -> u32 {
+    let bytes = row_bytes(measure);
+    let octave = bytes.ilog2();
+    octave * 2 + ((bytes >> octave.saturating_sub(1)) & 1) as u32
+}
+
+fn step_of(rows: usize) -> usize {
+    (rows.clamp(1, 1 << (STEPS - 1)).next_power_of_two()).ilog2() as usize
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds.min(3600.0))
+}
+
+impl Costs {
+    pub fn observe(&mut self, batch: &Measure, took: Duration) {
+        let curve = self.curves.entry(class(batch)).or_default();
+        curve.batches = curve.batches.wrapping_add(1);
+        curve.row_bytes = row_bytes(batch);
+        let point = &mut curve.points[step_of(batch.rows)];
+        let sample = took.as_secs_f64() / (curve.row_bytes * batch.rows.max(1)) as f64;
+        let known = point.seconds_per_byte;
+        point.seconds_per_byte = match point.samples {
+            0 => sample,
+            // First runs are slowed by cold caches and allocation, which say nothing of later ones.
+            seen if seen < SAMPLES => known.min(sample),
+            // A stall moves the estimate only so far.
+            _ => known + (sample.min(known * 2.0 + 1e-12) - known) / 4.0,
+        };
+        point.samples = point.samples.saturating_add(1);
+    }
+
+    /// How many rows like those of `request` the next batch should hold at most.
+    pub fn limit(&self, request: &Measure, max_rows: usize) -> usize {
+        let Some(curve) = self.curves.get(&class(request)) else { return max_rows.min(2) };
+        let top = step_of(max_rows);
+        let (best, untried) = curve.climb(top);
+        let step = match untried {
+            Some(step) => step,
+            None if curve.batches % RETRY_EVERY != 0 => best,
+            None => match curve.batches / RETRY_EVERY % 3 {
+                0 => best.saturating_sub(1),
+                ahead => best + ahead as usize,
+            },
+        };
+        if step >= top { max_rows } else { 1 << step }
+    }
+
+    /// How long a batch of `rows` rows like those of `request` should take. Zero if nothing is known.
+    pub fn predict(&self, request: &Measure, rows: usize) -> Duration {
+        let per_byte = self.nearest(request).map_or(0.0, |curve| curve.per_byte(step_of(rows)));
+        duration(per_byte * row_bytes(request) as f64 * rows as f64)
+    }
+
+    /// The time that `request` adds to a busy instance, where it runs in batches of the best size.
+    pub fn share(&self, request: &Measure, max_rows: usize) -> Duration {
+        let step = |curve: &Curve| curve.climb(step_of(max_rows)).0.max(step_of(request.rows));
+        let per_byte = self.nearest(request).map_or(0.0, |curve| curve.per_byte(step(curve)));
+        duration(per_byte * row_bytes(request) as f64 * request.rows as f64)
+    }
+
+    /// The curve for rows of this size, or for ones within a factor of about two.
+    fn nearest(&self, request: &Measure) -> Option<&Curve> {
+        let class = class(request);
+        let near = self.curves.range(class.saturating_sub(2)..=class + 2);
+        near.min_by_key(|(other, _)| other.abs_diff(class)).map(|(_, curve)| curve)
+    }
+
+    pub fn curves(&self, max_rows: usize) -> Vec<CostCurve> {
+        let describe = |curve: &Curve| CostCurve {
+            row_bytes: curve.row_bytes,
+            best_rows: (1 << curve.climb(step_of(max_rows)).0).min(max_rows.max(1)),
+            points: (curve.points.iter().enumerate())
+                .filter(|(_, point)| point.samples > 0)
+                .map(|(step, point)| CostPoint {
+                    rows: 1 << step,
+                    per_row: duration(point.seconds_per_byte * curve.row_bytes as f64),
+                    samples: point.samples,
+                })
+                .collect(),
+        };
+        self.curves.values().map(describe).collect()
+    }
+}
+
+impl Curve {
+    /// The best step so far, and the next that is worth trying. The climb looks one step past a
+    /// flat stretch, and skips small sizes that no request is small enough to fill.
+    fn climb(&self, top: usize) -> (usize, Option<usize>) {
+        let lowest = self.points.iter().position(|point| point.samples > 0).unwrap_or(0);
+        let start = if self.batches < 4 * SAMPLES { 0 } else { lowest };
+        let mut best = start.min(top);
+        for step in start..=top {
+            let point = &self.points[step];
+            let passed_over = self.points[step + 1..].iter().any(|larger| larger.samples >= 2 * SAMPLES);
+            if step > best + 2 {
+                break;
+            } else if point.samples < SAMPLES && !passed_over {
+                return (best, Some(step));
+            } else if point.samples > 0 && point.seconds_per_byte < self.per_byte(best) * WORTHWHILE {
+                best = step;
+            }
+        }
+        (best, None)
+    }
+
+    /// As measured at this step, or at the nearest one that has been.
+    fn per_byte(&self, step: usize) -> f64 {
+        let measured = self.points.iter().enumerate().filter(|(_, point)| point.samples > 0);
+        measured.min_by_key(|(other, _)| other.abs_diff(step)).map_or(0.0, |(_, point)| point.seconds_per_byte)
+    }
+}

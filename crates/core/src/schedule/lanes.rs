@@ -1,0 +1,118 @@
+//! Waiting requests, in one lane for each shape, so that shapes do not break each other's batches.
+//!
+//! Every operation is logarithmic in the number of requests and lanes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::Ticket;
+
+/// A request's place in line: the smallest goes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub rank: u64,
+    pub delayed: bool,
+    pub serial: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Waiting<T> {
+    pub ticket: Ticket<T>,
+    pub place: Place,
+    pub expires: Option<Instant>,
+    /// Its expected share of an instance's time.
+    pub cost: Duration,
+}
+
+/// What is waiting, summed.
+#[derive(Debug, Default)]
+pub(super) struct Totals {
+    pub requests: usize,
+    pub rows: usize,
+    pub cost: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Lanes<T> {
+    lanes: HashMap<u64, BTreeMap<Place, Waiting<T>>>,
+    /// The first place of each lane.
+    heads: BTreeMap<Place, u64>,
+    expiries: BTreeSet<(Instant, Place, u64)>,
+    by_rank: HashMap<u64, usize>,
+    pub totals: Totals,
+}
+
+impl<T> Lanes<T> {
+    pub fn new() -> Self {
+        Self {
+            lanes: HashMap::default(),
+            heads: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+            by_rank: HashMap::default(),
+            totals: Totals::default(),
+        }
+    }
+
+    pub fn count_at(&self, rank: u64) -> usize {
+        self.by_rank.get(&rank).copied().unwrap_or(0)
+    }
+
+    /// Each lane's shape and requests, the lane with the most urgent request first.
+    pub fn in_order(&self) -> impl Iterator<Item = (u64, &BTreeMap<Place, Waiting<T>>)> {
+        self.heads.values().filter_map(|shape| Some((*shape, self.lanes.get(shape)?)))
+    }
+
+    pub fn insert(&mut self, waiting: Waiting<T>) {
+        let (shape, place) = (waiting.ticket.measure.shape, waiting.place);
+        self.expiries.extend(waiting.expires.map(|expires| (expires, place, shape)));
+        *self.by_rank.entry(place.rank).or_default() += 1;
+        self.totals.requests += 1;
+        self.totals.rows += waiting.ticket.measure.rows;
+        self.totals.cost += waiting.cost;
+        let lane = self.lanes.entry(shape).or_default();
+        let head = lane.keys().next().copied();
+        if head.is_none_or(|head| place < head) {
+            head.map(|head| self.heads.remove(&head));
+            self.heads.insert(place, shape);
+        }
+        lane.insert(place, waiting);
+    }
+
+    pub fn pop_front(&mut self, shape: u64) -> Option<Waiting<T>> {
+        let place = *self.lanes.get(&shape)?.keys().next()?;
+        self.remove(shape, place)
+    }
+
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.expiries.first().map(|&(expires, ..)| expires)
+    }
+
+    pub fn pop_expired(&mut self, now: Instant) -> Option<Waiting<T>> {
+        let &(_, place, shape) = self.expiries.first().filter(|(expires, ..)| *expires <= now)?;
+        self.remove(shape, place)
+    }
+
+    fn remove(&mut self, shape: u64, place: Place) -> Option<Waiting<T>> {
+        let lane = self.lanes.get_mut(&shape)?;
+        let waiting = lane.remove(&place)?;
+        if self.heads.remove(&place).is_some() {
+            self.heads.extend(lane.keys().next().map(|&head| (head, shape)));
+        }
+        if lane.is_empty() {
+            self.lanes.remove(&shape);
+        }
+        if let Some(expires) = waiting.expires {
+            self.expiries.remove(&(expires, place, shape));
+        }
+        match self.by_rank.get_mut(&place.rank) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.by_rank.remove(&place.rank)),
+        }
+        self.totals.requests -= 1;
+        self.totals.rows -= waiting.ticket.measure.rows;
+        self.totals.cost -= waiting.cost;
+        Some(waiting)
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides which requests run together, where and when.
+//!
+//! [`batcher`] and [`sequencer`] are pure state machines: they are told the time, see sizes and
+//! not bytes, and return a [`Step`]. [`driver`] alone holds locks, clocks and threads.
+
+mod backlog;
+mod batcher;
+mod costs;
+mod driver;
+mod inline;
+mod instances;
+mod lanes;
+mod limiter;
+mod live_sequences;
+mod ordering;
+mod rules;
+mod sequencer;
+#[cfg(test)]
+mod simulation;
+mod slot;
+mod timer;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use backlog::Backlog;
+pub use costs::{CostCurve, CostPoint};
+pub(crate) use driver::Scheduler;
+pub(crate) use limiter::{Claim, Limiter};
+pub(crate) use live_sequences::LiveSequences;
+pub(crate) use rules::{BatchRules, SequenceRules};
+pub use slot::Slot;
+pub(crate) use timer::Timer;
+
+use crate::model::Measure;
+
+/// A request, as a scheduler sees it.
+#[derive(Debug)]
+struct Ticket<T> {
+    item: T,
+    measure: Measure,
+    arrived: Instant,
+    /// As the request gave it; 0 is the default.
+    priority: u64,
+    queue_timeout: Option<Duration>,
+    deadline: Option<Instant>,
+    /// It is part of a request that was admitted elsewhere, so it is not refused.
+    inner: bool,
+}
+
+/// Leave to run one batch, handed back when the batch ends.
+#[derive(Debug, Clone, Copy)]
+struct Grant {
+    instance: usize,
+    /// Of the whole batch.
+    measure: Measure,
+    expected: Duration,
+}
+
+#[derive(Debug)]
+enum Step<B, T> {
+    Run(Grant, B),
+    Refuse(T, Refusal),
+    /// Nothing changes before then, unless a request comes or a batch ends.
+    WaitUntil(Instant),
+    Idle,
+}
+
+impl<B, T> Step<B, T> {
+    fn wait(moments: impl IntoIterator<Item = Option<Instant>>) -> Self {
+        moments.into_iter().flatten().min().map_or(Self::Idle, Self::WaitUntil)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    QueueFull(usize),
+    /// TensorFlow Serving's bound, which counts batches.
+    BatchQueueFull,
+    QueueTimeout,
+    DeadlinePassed,
+    /// The work ahead of it and its own would take this long.
+    WouldMissDeadline(Duration),
+    WouldMissTarget(Duration),
+    SequenceNotStarted,
+    SequenceBroken,
+}
+
+/// `start + wait`, for waits from configurations and clients, which may be absurdly long.
+fn after(start: Instant, wait: Duration) -> Instant {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    start + wait.min(CENTURY)
+}

@@ -1,0 +1,42 @@
+//! Holds answers back until those that came before them have left: `preserve_ordering`.
+
+use std::collections::BTreeMap;
+
+#[derive(Debug)]
+pub(super) struct Turns<T> {
+    issued: u64,
+    next: u64,
+    held: BTreeMap<u64, Option<T>>,
+}
+
+impl<T> Turns<T> {
+    pub fn new() -> Self {
+        Self { issued: 0, next: 0, held: BTreeMap::new() }
+    }
+
+    pub fn issue(&mut self) -> u64 {
+        self.issued += 1;
+        self.issued - 1
+    }
+
+    /// Ends a turn, with the answer if it must wait for it, and gives the answers now due.
+    pub fn end(&mut self, turn: u64, answer: Option<T>) -> impl Iterator<Item = T> {
+        self.held.insert(turn, answer);
+        let due = std::iter::from_fn(|| self.held.remove(&self.next).inspect(|_| self.next += 1));
+        due.flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_leave_in_the_order_of_their_turns() {
+        let mut turns = Turns::new();
+        let [first, failed, third] = [(); 3].map(|()| turns.issue());
+        assert_eq!(turns.end(third, Some("third")).count(), 0);
+        assert_eq!(turns.end(failed, None).count(), 0);
+        assert_eq!(turns.end(first, Some("first")).collect::<Vec<_>>(), ["first", "third"]);
+    }
+}

@@ -1,0 +1,259 @@
+//! Schedules the steps of stateful sequences.
+//!
+//! A sequence holds one place on one instance from its start to its end, and its steps run in
+//! order, one at a time. Sequences that find no place wait in a backlog. `S` is whatever the
+//! caller keeps for a live sequence; it is dropped when the sequence is.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use hashlink::LinkedHashMap;
+
+use super::instances::Instances;
+use super::{Grant, Refusal, SequenceRules, Step, Ticket, after};
+use crate::model::Measure;
+use crate::{SequenceId, SequenceStep};
+
+/// The rows of a batch, with `None` for each filler that keeps a later row in its position.
+pub(super) type Rows<T> = Vec<Option<T>>;
+
+#[derive(Debug)]
+pub(super) struct Sequencer<T, S> {
+    rules: SequenceRules,
+    instances: Instances,
+    sequences: HashMap<SequenceId, Sequence<T, S>>,
+    hosts: Vec<Host>,
+    /// Oldest first, each with the moment when its first step gives up.
+    backlog: LinkedHashMap<SequenceId, Option<(Instant, u64)>>,
+    backlog_timeouts: BTreeMap<(Instant, u64), SequenceId>,
+    /// Placed sequences with nothing to do, and when each times out: earliest first.
+    idle: LinkedHashMap<SequenceId, Instant>,
+    refused: VecDeque<(T, Refusal)>,
+    waiting: usize,
+    serial: u64,
+}
+
+#[derive(Debug)]
+struct Sequence<T, S> {
+    /// Instance and row.
+    place: Option<(usize, usize)>,
+    steps: VecDeque<Queued<T>>,
+    running: bool,
+    /// Its last step so far ends it, so only a start may follow.
+    ended: bool,
+    /// Stands for the shapes of its state, which must agree within a batch as its inputs' do.
+    state_shape: u64,
+    kept: S,
+}
+
+#[derive(Debug)]
+struct Queued<T> {
+    ticket: Ticket<T>,
+    serial: u64,
+    start: bool,
+}
+
+/// The sequences on one instance.
+#[derive(Debug, Default)]
+struct Host {
+    used: usize,
+    /// Rows that were used and are free again. The lowest is reused first, for fewer fillers.
+    vacated: BTreeSet<usize>,
+    /// Those whose next step can run, by that step's serial.
+    ready: BTreeMap<u64, SequenceId>,
+}
+
+impl<T, S> Sequence<T, S> {
+    fn next_shape(&self) -> Option<(u64, &Ticket<T>)> {
+        let next = self.steps.front()?;
+        Some((next.ticket.measure.shape ^ if next.start { 0 } else { self.state_shape }, &next.ticket))
+    }
+}
+
+impl<T, S> Sequencer<T, S> {
+    pub fn new(rules: SequenceRules, instances: Instances) -> Self {
+        Self {
+            rules,
+            hosts: (0..instances.count()).map(|_| Host::default()).collect(),
+            instances,
+            sequences: HashMap::default(),
+            backlog: LinkedHashMap::new(),
+            backlog_timeouts: BTreeMap::new(),
+            idle: LinkedHashMap::new(),
+            refused: VecDeque::new(),
+            waiting: 0,
+            serial: 0,
+        }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    pub fn kept(&mut self, id: &SequenceId) -> Option<&mut S> {
+        self.sequences.get_mut(id).map(|sequence| &mut sequence.kept)
+    }
+
+    pub fn push(&mut self, step: &SequenceStep, ticket: Ticket<T>, keep: impl FnOnce() -> S) {
+        let now = ticket.arrived;
+        self.release_idle(now);
+        if !step.start && self.sequences.get(&step.id).is_none_or(|sequence| sequence.ended) {
+            return self.refused.push_back((ticket.item, Refusal::SequenceNotStarted));
+        }
+        self.serial += 1;
+        self.waiting += 1;
+        let timeout = ticket.queue_timeout.filter(|timeout| !timeout.is_zero());
+        let queued = Queued { ticket, serial: self.serial, start: step.start };
+        if let Some(sequence) = self.sequences.get_mut(&step.id) {
+            sequence.ended = step.end;
+            sequence.steps.push_back(queued);
+            return self.settle(now, &step.id);
+        }
+        let (steps, kept) = ([queued].into(), keep());
+        let sequence = Sequence { place: None, steps, running: false, ended: step.end, state_shape: 0, kept };
+        self.sequences.insert(step.id.clone(), sequence);
+        let gives_up = timeout.map(|timeout| (after(now, timeout), self.serial));
+        self.backlog_timeouts.extend(gives_up.map(|moment| (moment, step.id.clone())));
+        self.backlog.insert(step.id.clone(), gives_up);
+        self.place_backlog(now);
+    }
+
+    pub fn step(&mut self, now: Instant) -> Step<Rows<T>, T> {
+        self.release_idle(now);
+        while let Some(entry) = self.backlog_timeouts.first_entry().filter(|entry| entry.key().0 <= now) {
+            let id = entry.remove();
+            self.backlog.remove(&id);
+            let steps = self.sequences.remove(&id).into_iter().flat_map(|sequence| sequence.steps);
+            for queued in steps {
+                self.waiting -= 1;
+                self.refused.push_back((queued.ticket.item, Refusal::QueueTimeout));
+            }
+        }
+        if let Some((item, refusal)) = self.refused.pop_front() {
+            return Step::Refuse(item, refusal);
+        }
+        let mut earliest = None;
+        for instance in (0..self.hosts.len()).filter(|&instance| self.instances.has_room(instance)) {
+            match self.choose_batch(now, instance) {
+                Ok((shape, serials)) => return self.take(instance, shape, &serials),
+                Err(due) => earliest = earliest.into_iter().chain(due).min(),
+            }
+        }
+        let idle = self.idle.front().map(|(_, &moment)| moment);
+        Step::wait([earliest, idle, self.backlog_timeouts.keys().next().map(|&(moment, _)| moment)])
+    }
+
+    pub fn finish(&mut self, grant: &Grant) {
+        self.instances.release(grant.instance);
+    }
+
+    /// The running step of `id` has been answered.
+    pub fn end_step(&mut self, now: Instant, id: &SequenceId, state_shape: u64) {
+        if let Some(sequence) = self.sequences.get_mut(id) {
+            (sequence.running, sequence.state_shape) = (false, state_shape);
+            self.settle(now, id);
+        }
+    }
+
+    /// Ends `id` at its running step. Queued steps that depend on that one are refused.
+    pub fn cut_short(&mut self, id: &SequenceId) {
+        let Some(sequence) = self.sequences.get_mut(id) else { return };
+        while let Some(queued) = sequence.steps.pop_front_if(|queued| !queued.start) {
+            self.waiting -= 1;
+            self.refused.push_back((queued.ticket.item, Refusal::SequenceBroken));
+        }
+        sequence.ended |= sequence.steps.is_empty();
+    }
+
+    /// Puts the running step of `id` back, to run again before any other of its steps.
+    pub fn repeat(&mut self, id: &SequenceId, ticket: Ticket<T>) {
+        let Some(sequence) = self.sequences.get_mut(id) else {
+            return self.refused.push_back((ticket.item, Refusal::SequenceBroken));
+        };
+        self.serial += 1;
+        self.waiting += 1;
+        let now = ticket.arrived;
+        sequence.steps.push_front(Queued { ticket, serial: self.serial, start: false });
+        sequence.running = false;
+        self.settle(now, id);
+    }
+
+    /// Files a placed sequence that is not running as ready, idle or over.
+    fn settle(&mut self, now: Instant, id: &SequenceId) {
+        let Some(sequence) = self.sequences.get(id).filter(|sequence| !sequence.running) else { return };
+        let Some((instance, _)) = sequence.place else { return };
+        match sequence.steps.front() {
+            Some(next) => {
+                self.idle.remove(id);
+                self.hosts[instance].ready.insert(next.serial, id.clone());
+            }
+            None if sequence.ended => self.vacate(now, id),
+            None => drop(self.idle.insert(id.clone(), after(now, self.rules.idle_timeout))),
+        }
+    }
+
+    fn release_idle(&mut self, now: Instant) {
+        while self.idle.front().is_some_and(|(_, &moment)| moment <= now)
+            && let Some((id, _)) = self.idle.pop_front()
+        {
+            self.vacate(now, &id);
+        }
+    }
+
+    fn vacate(&mut self, now: Instant, id: &SequenceId) {
+        if let Some((instance, row)) = self.sequences.remove(id).and_then(|sequence| sequence.place) {
+            self.hosts[instance].used -= 1;
+            self.hosts[instance].vacated.insert(row);
+            self.place_backlog(now);
+        }
+    }
+
+    fn place_backlog(&mut self, now: Instant) {
+        while let Some((instance, host)) = self.hosts.iter_mut().enumerate().min_by_key(|(_, host)| host.used)
+            && host.used < self.rules.places
+            && let Some((id, gives_up)) = self.backlog.pop_front()
+        {
+            let row = host.vacated.pop_first().unwrap_or(host.used);
+            host.used += 1;
+            gives_up.map(|moment| self.backlog_timeouts.remove(&moment));
+            self.sequences.entry(id.clone()).and_modify(|sequence| sequence.place = Some((instance, row)));
+            self.settle(now, &id);
+        }
+    }
+
+    /// The oldest ready step of an instance, and those of its shape that join it.
+    fn choose_batch(&self, now: Instant, instance: usize) -> Result<(u64, Vec<u64>), Option<Instant>> {
+        let ready = (self.hosts[instance].ready.iter())
+            .filter_map(|(&serial, id)| Some((serial, self.sequences.get(id)?.next_shape()?)));
+        let (_, (shape, _)) = ready.clone().next().ok_or(None)?;
+        let alike = ready.filter(|(_, (other, _))| *other == shape);
+        let arrivals = alike.clone().map(|(_, (_, ticket))| (1, ticket.arrived));
+        let count = self.rules.size.cut(now, self.rules.size.max_rows, arrivals).map_err(Some)?;
+        Ok((shape, alike.take(count).map(|(serial, _)| serial).collect()))
+    }
+
+    fn take(&mut self, instance: usize, shape: u64, serials: &[u64]) -> Step<Rows<T>, T> {
+        let (mut rows, mut row_bytes) = (Rows::new(), 0);
+        for serial in serials {
+            let Some(id) = self.hosts[instance].ready.remove(serial) else { continue };
+            let Some(sequence) = self.sequences.get_mut(&id) else { continue };
+            let Some(queued) = sequence.steps.pop_front() else { continue };
+            sequence.running = true;
+            self.waiting -= 1;
+            row_bytes = row_bytes.max(queued.ticket.measure.bytes);
+            let row = sequence.place.filter(|_| self.rules.keeps_row).map_or(rows.len(), |(_, row)| row);
+            if rows.len() <= row {
+                rows.resize_with(row + 1, || None);
+            }
+            rows[row] = Some(queued.ticket.item);
+        }
+        self.instances.occupy(instance);
+        let measure = Measure { shape, rows: rows.len(), bytes: row_bytes * rows.len() };
+        Step::Run(Grant { instance, measure, expected: Duration::ZERO }, rows)
+    }
+}
+
+#[cfg(test)]
+#[path = "sequencer_tests.rs"]
+mod tests;
