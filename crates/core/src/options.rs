@@ -29,7 +29,9 @@ pub enum Batching {
     #[default]
     Automatic,
     /// As Triton's auto-complete, if the probe agrees.
-    Triton { default_max_batch_size: usize },
+    Triton {
+        default_max_batch_size: usize,
+    },
     Off,
     /// TensorFlow Serving's batching parameters, for every signature, with no probe.
     Fixed(FixedBatching),

@@ -41,7 +41,12 @@ pub(crate) struct RunMarks {
 }
 
 impl Responder {
-    pub(crate) fn new(model: &Arc<Model>, request: &Request, measure: Measure, now: Instant) -> (Self, Reply) {
+    pub(crate) fn new(
+        model: &Arc<Model>,
+        request: &Request,
+        measure: Measure,
+        now: Instant,
+    ) -> (Self, Reply) {
         let streams = model.signatures()[request.signature].streams;
         let (senders, reply) = Reply::channel(streams, request.deadline);
         model.backlog.hold(measure.bytes);

@@ -56,8 +56,14 @@ struct Builder<'a> {
 impl Graph {
     pub fn new(source: &ModelSource) -> Result<Self> {
         let steps = match &source.config.scheduling_choice {
-            Some(SchedulingChoice::EnsembleScheduling(it)) if (1..=MAX_STEPS).contains(&it.step.len()) => &it.step,
-            _ => return Err(Error::invalid(format!("an ensemble needs 1 to {MAX_STEPS} steps in `ensemble_scheduling`"))),
+            Some(SchedulingChoice::EnsembleScheduling(it)) if (1..=MAX_STEPS).contains(&it.step.len()) => {
+                &it.step
+            }
+            _ => {
+                return Err(Error::invalid(format!(
+                    "an ensemble needs 1 to {MAX_STEPS} steps in `ensemble_scheduling`"
+                )));
+            }
         };
         let graph = Self {
             name: source.name.clone(),
@@ -104,15 +110,26 @@ impl Builder<'_> {
         }
         while let Some((number, stuck, _)) = left.first() {
             let is_missing = |tensor: &&String| self.graph.tensor(tensor).is_none();
-            let Some(next) = left.iter().position(|(_, step, _)| !step.input_map.values().any(|it| is_missing(&it)))
+            let Some(next) =
+                left.iter().position(|(_, step, _)| !step.input_map.values().any(|it| is_missing(&it)))
             else {
-                let is_made = |tensor: &String| steps.iter().any(|step| step.output_map.values().any(|it| it == tensor));
+                let is_made = |tensor: &String| {
+                    steps.iter().any(|step| step.output_map.values().any(|it| it == tensor))
+                };
                 let unmade = left.iter().find_map(|(number, step, _)| {
-                    Some((title(*number, step), step.input_map.values().filter(is_missing).find(|it| !is_made(it))?))
+                    Some((
+                        title(*number, step),
+                        step.input_map.values().filter(is_missing).find(|it| !is_made(it))?,
+                    ))
                 });
                 return Err(Error::invalid(match unmade {
-                    Some((title, tensor)) => format!("{title} reads '{tensor}', which is no input and no step's output"),
-                    None => format!("{} can never run: its inputs depend on a cycle of steps", title(*number, stuck)),
+                    Some((title, tensor)) => {
+                        format!("{title} reads '{tensor}', which is no input and no step's output")
+                    }
+                    None => format!(
+                        "{} can never run: its inputs depend on a cycle of steps",
+                        title(*number, stuck)
+                    ),
                 }));
             };
             let (number, step, member) = left.remove(next);
@@ -131,14 +148,20 @@ impl Builder<'_> {
         {
             let exists = |name: &str| specs.iter().any(|spec| spec.name == name);
             if let Some((key, value)) = map.iter().find(|(key, _)| !exists(key)) {
-                return Err(Error::invalid(format!("`{kind}_map` has the key '{key}', which is no {kind} of the model"))
-                    .with_hint(match exists(value) {
-                        true => "swap `key` and `value`: the key is the member's tensor, the value the ensemble's".into(),
-                        false => format!("its {kind}s are {}", names(specs)),
-                    }));
+                return Err(Error::invalid(format!(
+                    "`{kind}_map` has the key '{key}', which is no {kind} of the model"
+                ))
+                .with_hint(match exists(value) {
+                    true => {
+                        "swap `key` and `value`: the key is the member's tensor, the value the ensemble's"
+                            .into()
+                    }
+                    false => format!("its {kind}s are {}", names(specs)),
+                }));
             }
         }
-        let is_unmapped = |spec: &&TensorSpec| !spec.optional && !step.input_map.contains_key(spec.name.as_str());
+        let is_unmapped =
+            |spec: &&TensorSpec| !spec.optional && !step.input_map.contains_key(spec.name.as_str());
         if let Some(spec) = signature.inputs.iter().find(is_unmapped) {
             return Err(Error::invalid(format!("`input_map` lacks the required input '{}'", spec.name)));
         }
@@ -177,7 +200,8 @@ impl Builder<'_> {
             step.inputs.push((spec.name.clone(), tensor, spec.optional));
             let Some(feeder) = self.origins[tensor].step else { continue };
             step.feeders.push(feeder);
-            let scope = if self.graph.steps[feeder].streams { Some(feeder) } else { self.graph.steps[feeder].scope };
+            let scope =
+                if self.graph.steps[feeder].streams { Some(feeder) } else { self.graph.steps[feeder].scope };
             if self.graph.is_within(scope, step.scope) {
                 step.scope = scope;
             } else if !self.graph.is_within(step.scope, scope) {
@@ -210,7 +234,8 @@ impl Builder<'_> {
 
     fn declared(&self, kind: &str, name: &str, data_type: i32, dims: &[i64]) -> Result<Origin> {
         let place = format!("the ensemble's {kind} '{name}'");
-        let datatype = datatype(data_type).ok_or_else(|| Error::invalid(format!("{place} has no `data_type`")))?;
+        let datatype =
+            datatype(data_type).ok_or_else(|| Error::invalid(format!("{place} has no `data_type`")))?;
         let batched = self.source.config.max_batch_size > 0;
         let dims = Some([&[-1][..usize::from(batched)], dims].concat());
         Ok(Origin { step: None, place, datatype, dims, batched, is_used: false })
@@ -232,14 +257,20 @@ impl Builder<'_> {
         let made = &mut self.origins[tensor];
         made.is_used = true;
         let mismatch = |has: String, wants: String| {
-            Error::invalid(format!("tensor '{name}' is {has} as {}, but {wants} as {}", made.place, wanted.place))
+            Error::invalid(format!(
+                "tensor '{name}' is {has} as {}, but {wants} as {}",
+                made.place, wanted.place
+            ))
         };
         if made.datatype != wanted.datatype {
             return Err(mismatch(made.datatype.to_string(), wanted.datatype.to_string()));
         }
         if let (Some(has), Some(wants)) = (&made.dims, &wanted.dims) {
-            let row = |dims: &[i64], batched: bool| dims.get(usize::from(batched)..).unwrap_or_default().to_vec();
-            if !are_compatible(has, wants) && !are_compatible(&row(has, made.batched), &row(wants, wanted.batched)) {
+            let row =
+                |dims: &[i64], batched: bool| dims.get(usize::from(batched)..).unwrap_or_default().to_vec();
+            if !are_compatible(has, wants)
+                && !are_compatible(&row(has, made.batched), &row(wants, wanted.batched))
+            {
                 return Err(mismatch(spell(has), spell(wants)));
             }
         }

@@ -105,11 +105,14 @@ impl Planner<'_> {
         let configured = |rules, summary| Plan::new(rows, strict(rows), rules, summary);
         let may_batch = may_complete && rows > 1 && options.batching != Batching::Off;
         let plan = match &config.scheduling_choice {
-            Some(SchedulingChoice::SequenceBatching(_)) => configured(BatchRules::default(), "by sequence".into()),
+            Some(SchedulingChoice::SequenceBatching(_)) => {
+                configured(BatchRules::default(), "by sequence".into())
+            }
             Some(SchedulingChoice::EnsembleScheduling(_)) => Plan::off(rows, "its steps batch by themselves"),
             Some(SchedulingChoice::DynamicBatching(batching)) => {
                 self.try_once(0, real)?;
-                let summary = if rows > 0 { format!("up to {rows} rows") } else { "off: `max_batch_size` is 0".into() };
+                let summary =
+                    if rows > 0 { format!("up to {rows} rows") } else { "off: `max_batch_size` is 0".into() };
                 configured(self.dynamic(batching, rows), summary)
             }
             None if may_batch => match self.judge(0, real)? {
@@ -121,7 +124,10 @@ impl Planner<'_> {
             },
             None => {
                 self.try_once(0, real)?;
-                Plan::off(rows, if rows > 1 { "no `dynamic_batching`" } else { "`max_batch_size` is below 2" })
+                Plan::off(
+                    rows,
+                    if rows > 1 { "no `dynamic_batching`" } else { "`max_batch_size` is below 2" },
+                )
             }
         };
         Ok(self.with_target(plan))
@@ -143,7 +149,9 @@ impl Planner<'_> {
     /// The trial inference, for a model that has no warm-up of its own.
     fn try_once(&self, index: usize, real: &Signature) -> Result<()> {
         let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
-        self.stateless().filter(|_| needs_trial).map_or(Ok(()), |native| probe(native, index, real, false).map(drop))
+        self.stateless()
+            .filter(|_| needs_trial)
+            .map_or(Ok(()), |native| probe(native, index, real, false).map(drop))
     }
 
     fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {

@@ -108,8 +108,12 @@ impl Contract {
                 .with_hint(format!("send it as {expected}; values are never cast")));
             }
             if self.rows != RowRule::None && self.shape_tensors.contains(&spec.name) {
-                let unbatched = TensorSpec { dims: spec.dims.as_ref().map(|dims| dims[1..].to_vec()), ..spec.clone() };
-                unbatched.accepts(tensor.shape()).then_some(()).ok_or_else(|| wrong_shape(model, &unbatched, tensor))?;
+                let unbatched =
+                    TensorSpec { dims: spec.dims.as_ref().map(|dims| dims[1..].to_vec()), ..spec.clone() };
+                unbatched
+                    .accepts(tensor.shape())
+                    .then_some(())
+                    .ok_or_else(|| wrong_shape(model, &unbatched, tensor))?;
                 tensor.hash(&mut hasher);
                 continue;
             }
@@ -120,8 +124,10 @@ impl Contract {
                 }
                 alone |= self.rows == RowRule::Lenient;
             }
-            let Some((&first, row)) = tensor.shape().split_first().filter(|_| self.rows != RowRule::None) else {
-                alone |= self.misfit(|| format!("input '{}' of model '{model}' has no batch dimension", spec.name))?;
+            let Some((&first, row)) = tensor.shape().split_first().filter(|_| self.rows != RowRule::None)
+            else {
+                alone |= self
+                    .misfit(|| format!("input '{}' of model '{model}' has no batch dimension", spec.name))?;
                 tensor.shape().hash(&mut hasher);
                 continue;
             };
@@ -159,7 +165,9 @@ impl Contract {
             (RowRule::AtMost(limit), Some(rows)) if rows > limit => Err(Error::invalid(if lax {
                 format!("Task size {rows} is larger than maximum input batch size {limit} of model '{model}'")
             } else {
-                format!("inference request batch-size must be <= {limit} for '{model}', but it has {rows} rows")
+                format!(
+                    "inference request batch-size must be <= {limit} for '{model}', but it has {rows} rows"
+                )
             })
             .with_hint("split the request, or raise `max_batch_size`")),
             (RowRule::AtMost(_), Some(0)) if !lax => Err(Error::invalid(format!(
@@ -176,7 +184,9 @@ impl Contract {
                 && !self.apply(reshape, &mut input.tensor)
             {
                 let (name, shape, to) = (&input.name, input.tensor.shape(), &reshape.to);
-                return Err(Error::invalid(format!("input '{name}' of shape {shape:?} cannot be reshaped to {to:?}")));
+                return Err(Error::invalid(format!(
+                    "input '{name}' of shape {shape:?} cannot be reshaped to {to:?}"
+                )));
             }
         }
         Ok(())
@@ -204,7 +214,8 @@ impl Contract {
         if lengths.len() != reshape.from.len() {
             return false;
         }
-        let mut free = reshape.from.iter().zip(lengths).filter(|(dim, _)| **dim < 0).map(|(_, &length)| length);
+        let mut free =
+            reshape.from.iter().zip(lengths).filter(|(dim, _)| **dim < 0).map(|(_, &length)| length);
         let rest = reshape.to.iter().map(|&dim| usize::try_from(dim).ok().or_else(|| free.next()));
         let shape: Option<Shape> = batch.iter().copied().map(Some).chain(rest).collect();
         shape.is_some_and(|shape| tensor.reshape(&shape).is_ok())
@@ -219,7 +230,9 @@ fn check_names(model: &str, signature: &Signature, inputs: &[NamedTensor], outpu
                 .with_hint(format!("its inputs are {}", names(&signature.inputs))));
         }
         if inputs[..index].iter().any(|earlier| earlier.name == *name) {
-            return Err(Error::invalid(format!("input '{name}' already exists in request")).with_hint("send it once"));
+            return Err(
+                Error::invalid(format!("input '{name}' already exists in request")).with_hint("send it once")
+            );
         }
     }
     let mut missing = required().filter(|spec| inputs.iter().all(|input| input.name != spec.name)).peekable();
@@ -230,8 +243,10 @@ fn check_names(model: &str, signature: &Signature, inputs: &[NamedTensor], outpu
         )));
     }
     match outputs.iter().find(|name| !signature.outputs.is_empty() && signature.output(name).is_none()) {
-        Some(name) => Err(Error::invalid(format!("unexpected inference output '{name}' for model '{model}'"))
-            .with_hint(format!("its outputs are {}", names(&signature.outputs)))),
+        Some(name) => {
+            Err(Error::invalid(format!("unexpected inference output '{name}' for model '{model}'"))
+                .with_hint(format!("its outputs are {}", names(&signature.outputs))))
+        }
         None => Ok(()),
     }
 }
@@ -253,7 +268,8 @@ fn wrong_shape(model: &str, spec: &TensorSpec, tensor: &Tensor) -> Error {
     ));
     let with_batch = [&[1], tensor.shape()].concat();
     if spec.accepts(&with_batch) {
-        return error.with_hint(format!("the first dimension counts rows: send one row as {}", spell(&with_batch)));
+        return error
+            .with_hint(format!("the first dimension counts rows: send one row as {}", spell(&with_batch)));
     }
     error.with_hint("-1 stands for any length; every other must match")
 }

@@ -63,7 +63,8 @@ impl Completion<'_> {
             }
         }
         if config.output.is_empty() {
-            let named = |spec: &TensorSpec| ModelOutput { name: spec.name.to_string(), ..ModelOutput::default() };
+            let named =
+                |spec: &TensorSpec| ModelOutput { name: spec.name.to_string(), ..ModelOutput::default() };
             config.output = real.outputs.iter().filter(is_open).map(named).collect();
         }
     }
@@ -101,7 +102,12 @@ impl Completion<'_> {
         Ok((inputs, outputs))
     }
 
-    fn complete_tensor(&self, it: Declared<'_>, real: Option<&[TensorSpec]>, batched: bool) -> Result<TensorSpec> {
+    fn complete_tensor(
+        &self,
+        it: Declared<'_>,
+        real: Option<&[TensorSpec]>,
+        batched: bool,
+    ) -> Result<TensorSpec> {
         let (kind, name) = (it.kind, it.name);
         let invalid = |problem: String| Error::invalid(format!("{kind} '{name}' {problem}"));
         let spec = real.map(|specs| {
@@ -142,8 +148,10 @@ impl Completion<'_> {
             let seen = with_batch(it.reshape.as_ref().map_or(it.dims, |reshape| &reshape.shape));
             if !are_compatible(&seen, real_dims) {
                 let (seen, real) = (spell(&seen), spell(real_dims));
-                return Err(invalid(format!("has shape {seen} by the configuration, but {real} in the model"))
-                    .with_hint("`max_batch_size` above 0 adds a first dimension that `dims` leaves out"));
+                return Err(invalid(format!(
+                    "has shape {seen} by the configuration, but {real} in the model"
+                ))
+                .with_hint("`max_batch_size` above 0 adds a first dimension that `dims` leaves out"));
             }
         }
         Ok(TensorSpec::new(name, datatype, Some(with_batch(it.dims))))
@@ -170,7 +178,9 @@ pub(crate) fn read_model_file(model_dir: &Path, folder: &str, name: &str) -> Res
     let relative = Path::new(folder).join(name);
     let shown = relative.display();
     if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Err(Error::invalid(format!("'{shown}' is outside the model's folder")).with_hint("move it inside"));
+        return Err(
+            Error::invalid(format!("'{shown}' is outside the model's folder")).with_hint("move it inside")
+        );
     }
     std::fs::read(model_dir.join(&relative))
         .map_err(|error| Error::invalid(format!("cannot read '{shown}' in the model's folder: {error}")))
@@ -181,7 +191,9 @@ fn supplied_by_server(config: &ModelConfig) -> Vec<String> {
     let mut names: Vec<String> = config.batch_input.iter().flat_map(|it| it.target_name.clone()).collect();
     if let Some(sequence) = sequence_config(config) {
         names.extend(sequence.control_input.iter().map(|control| control.name.clone()));
-        names.extend(sequence.state.iter().flat_map(|state| [state.input_name.clone(), state.output_name.clone()]));
+        names.extend(
+            sequence.state.iter().flat_map(|state| [state.input_name.clone(), state.output_name.clone()]),
+        );
     }
     names
 }

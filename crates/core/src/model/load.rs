@@ -106,8 +106,15 @@ fn client_signature(
     Ok(Signature { inputs, outputs, streams, ..real.clone() })
 }
 
-fn entry(index: usize, plan: Plan, config: &ModelConfig, capacity: (usize, usize), fixed_cost: bool) -> Entry {
-    let mut contract = if index == 0 { Contract::configured(plan.rows, config) } else { Contract::new(plan.rows) };
+fn entry(
+    index: usize,
+    plan: Plan,
+    config: &ModelConfig,
+    capacity: (usize, usize),
+    fixed_cost: bool,
+) -> Entry {
+    let mut contract =
+        if index == 0 { Contract::configured(plan.rows, config) } else { Contract::new(plan.rows) };
     contract.pads = plan.pads;
     // Padding and ragged inputs put requests of different costs under one shape.
     let fixed_cost = fixed_cost && !contract.pads && contract.ragged.is_empty();
@@ -141,7 +148,10 @@ fn claims(config: &ModelConfig, serving: &Serving) -> Result<Vec<Option<Arc<Clai
         return Ok(Vec::new());
     }
     let Some(limiter) = &serving.limiter else {
-        tracing::warn!(model = config.name, "`rate_limiter` has no effect without --rate-limit=execution_count");
+        tracing::warn!(
+            model = config.name,
+            "`rate_limiter` has no effect without --rate-limit=execution_count"
+        );
         return Ok(Vec::new());
     };
     let instances = groups().flat_map(|group| (0..group.count.max(1)).map(move |_| &group.rate_limiter));

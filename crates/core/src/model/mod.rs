@@ -13,10 +13,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use contract::{Contract, Measure, RowRule, names, spell};
-pub(crate) use interface::{are_compatible, read_model_file};
-pub(crate) use samples::{check_size, generate};
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
+pub(crate) use interface::{are_compatible, read_model_file};
+pub(crate) use samples::{check_size, generate};
 
 use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
@@ -151,12 +151,18 @@ impl Model {
         let (Some(entry), Some(signature)) =
             (self.entries.get(request.signature), self.signatures.get(request.signature))
         else {
-            return Err(Error::invalid(format!("model '{}' has no signature {}", self.name, request.signature)));
+            return Err(Error::invalid(format!(
+                "model '{}' has no signature {}",
+                self.name, request.signature
+            )));
         };
         if request.callers.contains(&self.name) {
             let path = request.callers.join(" -> ");
-            return Err(Error::invalid(format!("model '{0}' would wait for itself: {path} -> {0}", self.name))
-                .with_hint("a model cannot be called from a request that it is serving"));
+            return Err(Error::invalid(format!(
+                "model '{0}' would wait for itself: {path} -> {0}",
+                self.name
+            ))
+            .with_hint("a model cannot be called from a request that it is serving"));
         }
         let measure = entry.contract.check(&self.name, signature, &request)?;
         if let Some(controls) = &self.controls {

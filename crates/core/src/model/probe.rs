@@ -45,7 +45,9 @@ pub(super) fn probe(
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
     let thread = std::thread::Builder::new().name("probe".into()).stack_size(8 << 20);
     let spawned = thread.spawn(move || sender.send(trial.judge(wants_verdict)));
-    spawned.map_err(|error| Error::internal(format!("cannot start a thread for the trial inference: {error}")))?;
+    spawned.map_err(|error| {
+        Error::internal(format!("cannot start a thread for the trial inference: {error}"))
+    })?;
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {TIME_LIMIT:?}")));
     receiver.recv_timeout(TIME_LIMIT).unwrap_or_else(late)
 }
@@ -66,8 +68,12 @@ impl Trial {
             };
             match attempt {
                 Ok(verdict) => return Ok(verdict),
-                Err(error) if self.model.is_fatal(&error) => return Err(error.prefixed("the model cannot run: ")),
-                Err(error) => refusal = error.message().lines().next().unwrap_or("").chars().take(160).collect(),
+                Err(error) if self.model.is_fatal(&error) => {
+                    return Err(error.prefixed("the model cannot run: "));
+                }
+                Err(error) => {
+                    refusal = error.message().lines().next().unwrap_or("").chars().take(160).collect()
+                }
             }
         }
         Ok(Verdict::Unproven(format!("it refused the probe's input ({refusal})")))
@@ -88,7 +94,8 @@ impl Trial {
                 return unproven(&format!("its rows affect each other in output '{name}'"));
             }
         }
-        let is_same = |row: &Vec<NamedTensor>| row.iter().zip(&alone[0]).all(|(a, b)| agree(&a.tensor, &b.tensor));
+        let is_same =
+            |row: &Vec<NamedTensor>| row.iter().zip(&alone[0]).all(|(a, b)| agree(&a.tensor, &b.tensor));
         if alone.iter().all(is_same) {
             return unproven("the probe's rows all got the same answer, which proves nothing");
         }
@@ -98,8 +105,10 @@ impl Trial {
     fn row(&self, Recipe(free_length, integers): &Recipe, row: usize) -> Result<Vec<NamedTensor>> {
         let mut random = fastrand::Rng::with_seed(row as u64 + 1);
         let make = |spec: &TensorSpec| {
-            let length = |(axis, &dim)| usize::try_from(dim).unwrap_or(if axis == 0 { 1 } else { *free_length });
-            let shape: Vec<usize> = spec.dims.as_deref().unwrap_or(&[-1]).iter().enumerate().map(length).collect();
+            let length =
+                |(axis, &dim)| usize::try_from(dim).unwrap_or(if axis == 0 { 1 } else { *free_length });
+            let shape: Vec<usize> =
+                spec.dims.as_deref().unwrap_or(&[-1]).iter().enumerate().map(length).collect();
             let mut is_first = true;
             let tensor = generate(spec.datatype, &shape, || match is_float(spec.datatype) {
                 true => SCALES[row] * (0.1 + 0.9 * random.f64()),
@@ -137,6 +146,7 @@ fn join(parts: &[Vec<NamedTensor>]) -> Option<Vec<NamedTensor>> {
 fn agree(a: &Tensor, b: &Tensor) -> bool {
     let (Some((left, tolerance)), Some((right, _))) = (floats(a), floats(b)) else { return a == b };
     let scale = left.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
-    let is_close = |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;
+    let is_close =
+        |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;
     a.shape() == b.shape() && left.iter().zip(&right).all(is_close)
 }

@@ -11,7 +11,9 @@ const MAX_BYTES: usize = 1 << 30;
 pub(crate) fn check_size(datatype: DataType, shape: &[usize]) -> Result<usize> {
     let count = element_count(shape).map_err(|error| Error::invalid(error.to_string()))?;
     if count * datatype.size().unwrap_or(8) > MAX_BYTES {
-        return Err(Error::invalid(format!("{datatype} of shape {shape:?} is over the limit of {MAX_BYTES} bytes")));
+        return Err(Error::invalid(format!(
+            "{datatype} of shape {shape:?} is over the limit of {MAX_BYTES} bytes"
+        )));
     }
     Ok(count)
 }
@@ -21,7 +23,9 @@ pub(crate) fn generate(datatype: DataType, shape: &[usize], mut next: impl FnMut
     let count = check_size(datatype, shape)?;
     let mut data = Vec::new();
     let filled = (0..count).try_for_each(|_| push(&mut data, datatype, next()));
-    filled.and_then(|()| Tensor::new(datatype, shape, data)).map_err(|error| Error::invalid(error.to_string()))
+    filled
+        .and_then(|()| Tensor::new(datatype, shape, data))
+        .map_err(|error| Error::invalid(error.to_string()))
 }
 
 fn push(data: &mut Vec<u8>, datatype: DataType, value: f64) -> Result<(), TensorError> {

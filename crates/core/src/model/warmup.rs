@@ -27,13 +27,14 @@ fn run_sample(model: &Arc<Model>, sample: &ModelWarmup, model_dir: &Path) -> Res
     let mut inputs = Vec::new();
     for (name, input) in &sample.inputs {
         let has_rows = max_rows > 0 && !model.entries[0].contract.shape_tensors.iter().any(|it| it == name);
-        let tensor = make_tensor(input, has_rows, model_dir).map_err(|e| e.prefixed(format!("input '{name}': ")))?;
+        let tensor =
+            make_tensor(input, has_rows, model_dir).map_err(|e| e.prefixed(format!("input '{name}': ")))?;
         inputs.push(NamedTensor::new(name, tensor));
     }
     // A sample may also hold a sequence's controls and state, which no client could send.
-    let (own, declared) = inputs.into_iter().partition(|input| {
-        model.controls.as_ref().is_some_and(|controls| controls.supplies(&input.name))
-    });
+    let (own, declared) = inputs
+        .into_iter()
+        .partition(|input| model.controls.as_ref().is_some_and(|controls| controls.supplies(&input.name)));
     let mut request = Request { payload: Payload::Tensors(declared), ..Request::default() };
     let contract = &model.entries[0].contract;
     let measure = contract.check(&model.name, &model.signatures[0], &request)?;
@@ -44,7 +45,9 @@ fn run_sample(model: &Arc<Model>, sample: &ModelWarmup, model_dir: &Path) -> Res
 
     let requests = (sample.batch_size as usize).max(1);
     if requests > max_rows.max(1) {
-        return Err(Error::invalid(format!("its `batch_size` is {requests}, above `max_batch_size` {max_rows}")));
+        return Err(Error::invalid(format!(
+            "its `batch_size` is {requests}, above `max_batch_size` {max_rows}"
+        )));
     }
     for instance in 0..model.instances {
         (0..sample.count.max(1)).try_for_each(|_| run_batch(model, instance, &request, measure, requests))?;
@@ -52,7 +55,13 @@ fn run_sample(model: &Arc<Model>, sample: &ModelWarmup, model_dir: &Path) -> Res
     Ok(())
 }
 
-fn run_batch(model: &Arc<Model>, instance: usize, request: &Request, measure: Measure, count: usize) -> Result<()> {
+fn run_batch(
+    model: &Arc<Model>,
+    instance: usize,
+    request: &Request,
+    measure: Measure,
+    count: usize,
+) -> Result<()> {
     let (jobs, replies): (Vec<_>, Vec<_>) = (0..count)
         .map(|_| {
             let (responder, reply) = Responder::new(model, request, measure, Instant::now());

@@ -51,14 +51,20 @@ impl Controls {
                 if control.kind() == Kind::ControlSequenceCorrid {
                     correlation = Some((name.clone(), datatype(control.data_type).unwrap_or(DataType::U64)));
                 } else {
-                    let missing = || Error::invalid(format!("control '{name}' needs values for false and true"));
-                    flags.push((name.clone(), control.kind(), flag_tensors(control, &shape).ok_or_else(missing)?));
+                    let missing =
+                        || Error::invalid(format!("control '{name}' needs values for false and true"));
+                    flags.push((
+                        name.clone(),
+                        control.kind(),
+                        flag_tensors(control, &shape).ok_or_else(missing)?,
+                    ));
                 }
             }
         }
         let states = sequence.state.iter().map(|state| {
-            let initial = initial_state(state, batch, model_dir)
-                .map_err(|error| error.prefixed(format!("the initial value of state '{}': ", state.input_name)))?;
+            let initial = initial_state(state, batch, model_dir).map_err(|error| {
+                error.prefixed(format!("the initial value of state '{}': ", state.input_name))
+            })?;
             Ok((NamedTensor::new(&state.input_name, initial), Name::from(&state.output_name)))
         });
         Ok(Some(Self {
@@ -79,7 +85,8 @@ impl Controls {
     }
 
     pub fn check(&self, model: &str, request: &mut Request, measure: &Measure) -> Result<()> {
-        let is_unset = |id: &SequenceId| *id == SequenceId::Number(0) || *id == SequenceId::Text(Name::default());
+        let is_unset =
+            |id: &SequenceId| *id == SequenceId::Number(0) || *id == SequenceId::Text(Name::default());
         request.sequence.take_if(|step| is_unset(&step.id));
         if self.is_iterative && request.sequence.is_none() {
             let id = self.own_id(GENERATED_IDS + self.generated.fetch_add(1, Relaxed) % GENERATED_IDS);
@@ -99,10 +106,12 @@ impl Controls {
             )));
         }
         match &self.correlation {
-            Some((name, datatype)) if self.id_tensor(*datatype, id).is_none() => Err(Error::invalid(format!(
-                "sequence id {id} does not fit control '{name}' of model '{model}', which is {datatype}"
-            ))
-            .with_hint("send a string for a BYTES control, and otherwise an integer in its range")),
+            Some((name, datatype)) if self.id_tensor(*datatype, id).is_none() => {
+                Err(Error::invalid(format!(
+                    "sequence id {id} does not fit control '{name}' of model '{model}', which is {datatype}"
+                ))
+                .with_hint("send a string for a BYTES control, and otherwise an integer in its range"))
+            }
             _ => Ok(()),
         }
     }
@@ -158,7 +167,8 @@ impl Controls {
 
     pub fn fill_gaps(&self, mut rows: Vec<Option<Job>>) -> Vec<Job> {
         let Some(Some(last)) = rows.pop() else { return Vec::new() };
-        let mut jobs: Vec<Job> = rows.into_iter().map(|row| row.unwrap_or_else(|| self.filler(&last.request))).collect();
+        let mut jobs: Vec<Job> =
+            rows.into_iter().map(|row| row.unwrap_or_else(|| self.filler(&last.request))).collect();
         jobs.push(last);
         jobs
     }

@@ -74,7 +74,10 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
             Some(slot)
         }
         Engine::Worker(worker) => {
-            mark(&mut jobs, RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows: None });
+            mark(
+                &mut jobs,
+                RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows: None },
+            );
             Arc::clone(worker).execute(slot, jobs);
             None
         }

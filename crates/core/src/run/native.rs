@@ -13,7 +13,8 @@ use super::{mark, sequence_config};
 use crate::model::{Contract, RowRule, check_size};
 use crate::responder::RunMarks;
 use crate::{
-    Batching, Call, Code, Error, FixedBatching, Job, Model, ModelOptions, NativeModel, Payload, Result, Signature,
+    Batching, Call, Code, Error, FixedBatching, Job, Model, ModelOptions, NativeModel, Payload, Result,
+    Signature,
 };
 
 /// The most extra runs spent on finding the requests that make a batch fail.
@@ -46,7 +47,13 @@ pub(crate) fn call_guarded(model: &dyn NativeModel, call: Call<'_>) -> Result<Ve
 
 impl Native {
     pub fn new(model: Arc<dyn NativeModel>) -> Self {
-        Self { model, all_outputs: Vec::new(), state_outputs: Vec::new(), ragged: Ragged::default(), fixed: None }
+        Self {
+            model,
+            all_outputs: Vec::new(),
+            state_outputs: Vec::new(),
+            ragged: Ragged::default(),
+            fixed: None,
+        }
     }
 
     pub fn configure(&mut self, config: &ModelConfig, signatures: &[Signature], options: &ModelOptions) {
@@ -117,7 +124,9 @@ impl Run<'_> {
             return Ok(std::mem::take(&mut only.request.payload).into_tensors());
         }
         let mut inputs = ragged.batch_inputs(jobs)?;
-        for NamedTensor { name, tensor: first } in jobs.first().map_or(&[][..], |job| job.request.payload.tensors()) {
+        for NamedTensor { name, tensor: first } in
+            jobs.first().map_or(&[][..], |job| job.request.payload.tensors())
+        {
             let parts = column(jobs, name)?;
             let joined = if self.contract.shape_tensors.contains(name) {
                 Ok(first.clone())
@@ -140,9 +149,13 @@ impl Run<'_> {
             false => Cow::Owned(self.native.with_state(jobs.iter().flat_map(|job| &job.request.outputs))),
         };
         // A batch is worth finishing for as long as any of its callers waits.
-        let deadline = jobs.iter().try_fold(self.dispatched, |latest, job| Some(latest.max(job.request.deadline?)));
+        let deadline =
+            jobs.iter().try_fold(self.dispatched, |latest, job| Some(latest.max(job.request.deadline?)));
         let call = |inputs| {
-            call_guarded(&*self.native.model, Call { signature: self.signature, inputs, outputs: &outputs, deadline })
+            call_guarded(
+                &*self.native.model,
+                Call { signature: self.signature, inputs, outputs: &outputs, deadline },
+            )
         };
         match &self.native.fixed {
             Some(fixed) => super::sized::call_in_sizes(fixed, inputs, call),
@@ -170,9 +183,13 @@ impl Run<'_> {
                 None => rows::split(&tensor, &counts),
             };
             let pieces = pieces.map_err(|error| {
-                let code = if self.native.fixed.is_some() { Code::FailedPrecondition } else { Code::Internal };
-                Error::new(code, format!("output '{name}' of model '{}' does not fit its batch: {error}", self.name))
-                    .with_hint("a model that batches must give one row of each output for each row of input")
+                let code =
+                    if self.native.fixed.is_some() { Code::FailedPrecondition } else { Code::Internal };
+                Error::new(
+                    code,
+                    format!("output '{name}' of model '{}' does not fit its batch: {error}", self.name),
+                )
+                .with_hint("a model that batches must give one row of each output for each row of input")
             })?;
             for (answer, piece) in answers.iter_mut().zip(pieces) {
                 answer.push(NamedTensor::new(name.clone(), piece));
@@ -197,7 +214,9 @@ pub(super) fn column<'a>(jobs: &'a [Job], name: &str) -> Result<Vec<&'a Tensor>>
 /// TensorFlow Serving pads each tensor with its own first element.
 fn join_padded(parts: &[&Tensor]) -> Result<Result<Tensor, TensorError>> {
     let mut shape = rows::bounding_shape(parts.iter().copied());
-    let (Some(first), Some(_)) = (parts.first(), shape.first()) else { return Ok(Err(TensorError::NotJoinable)) };
+    let (Some(first), Some(_)) = (parts.first(), shape.first()) else {
+        return Ok(Err(TensorError::NotJoinable));
+    };
     shape[0] = parts.iter().filter_map(|part| part.shape().first()).sum();
     check_size(first.datatype(), &shape)?;
     let pad = |part: &&Tensor| {

@@ -25,9 +25,12 @@ pub(super) fn call_in_sizes(
         let piece = map(&inputs, |_, tensor| {
             let piece = rows::split(tensor, &[start, count, total - start - count])?.swap_remove(1);
             let first_row = rows::split(&piece, &[1, count - 1])?.swap_remove(0);
-            rows::join(&std::iter::once(&piece).chain(std::iter::repeat_n(&first_row, spare)).collect::<Vec<_>>())
+            rows::join(
+                &std::iter::once(&piece).chain(std::iter::repeat_n(&first_row, spare)).collect::<Vec<_>>(),
+            )
         })?;
-        pieces.push(map(&call(piece)?, |_, tensor| Ok(rows::split(tensor, &[count, spare])?.swap_remove(0)))?);
+        pieces
+            .push(map(&call(piece)?, |_, tensor| Ok(rows::split(tensor, &[count, spare])?.swap_remove(0)))?);
     }
     map(&pieces[0], |name, _| {
         let parts = pieces.iter().flatten().filter(|output| output.name == name);
@@ -38,7 +41,9 @@ pub(super) fn call_in_sizes(
 fn map(tensors: &Tensors, change: impl Fn(&str, &Tensor) -> Result<Tensor, TensorError>) -> Result<Tensors> {
     let changed = tensors.iter().map(|NamedTensor { name, tensor }| match change(name, tensor) {
         Ok(tensor) => Ok(NamedTensor::new(name.clone(), tensor)),
-        Err(error) => Err(Error::new(Code::FailedPrecondition, format!("tensor '{name}' cannot be batched: {error}"))),
+        Err(error) => {
+            Err(Error::new(Code::FailedPrecondition, format!("tensor '{name}' cannot be batched: {error}")))
+        }
     });
     changed.collect()
 }
@@ -51,7 +56,8 @@ mod tests {
 
     #[test]
     fn the_model_sees_only_allowed_sizes_and_the_caller_only_its_rows() {
-        let fixed = FixedBatching { max_batch_rows: 4, allowed_sizes: vec![2, 4], ..FixedBatching::default() };
+        let fixed =
+            FixedBatching { max_batch_rows: 4, allowed_sizes: vec![2, 4], ..FixedBatching::default() };
         let inputs = vec![NamedTensor::new("x", Tensor::from_slice(&[7], &[1u8, 2, 3, 4, 5, 6, 7]).unwrap())];
         let seen = RefCell::new(Vec::new());
         let outputs = call_in_sizes(&fixed, inputs.clone(), |piece| {

@@ -175,7 +175,9 @@ impl<T> Batcher<T> {
         let mut limit = self.costs.limit(&first.measure, max_rows);
         let fits = |rows, time| self.costs.predict(&first.measure, rows) <= time;
         // A request waits for the batch that is running and then for its own.
-        while limit > 1 && self.rules.latency_target.is_some_and(|target| !fits(limit, with_margin(target) / 2)) {
+        while limit > 1
+            && self.rules.latency_target.is_some_and(|target| !fits(limit, with_margin(target) / 2))
+        {
             limit -= limit.div_ceil(8);
         }
         let slack = first.deadline.map(|deadline| deadline.saturating_duration_since(now));

@@ -169,6 +169,8 @@ impl Curve {
     /// As measured at this step, or at the nearest one that has been.
     fn per_byte(&self, step: usize) -> f64 {
         let measured = self.points.iter().enumerate().filter(|(_, point)| point.samples > 0);
-        measured.min_by_key(|(other, _)| other.abs_diff(step)).map_or(0.0, |(_, point)| point.seconds_per_byte)
+        measured
+            .min_by_key(|(other, _)| other.abs_diff(step))
+            .map_or(0.0, |(_, point)| point.seconds_per_byte)
     }
 }

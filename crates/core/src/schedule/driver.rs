@@ -65,7 +65,8 @@ impl Scheduler {
     }
 
     fn new(signature: usize, policy: Policy, fixed_cost: bool) -> Self {
-        let state = State { policy, gate: fixed_cost.then(InlineGate::default), stepping: false, alarm: None };
+        let state =
+            State { policy, gate: fixed_cost.then(InlineGate::default), stepping: false, alarm: None };
         Self { signature, state: Mutex::new(state), turns: None }
     }
 
@@ -212,7 +213,9 @@ impl Scheduler {
                     let cheap = started <= INLINE_BURST && state.is_cheap(&grant);
                     MutexGuard::unlocked(&mut state, || self.start(model, grant, jobs, cheap));
                 }
-                Step::Refuse(job, refusal) => MutexGuard::unlocked(&mut state, || refuse(model, job, refusal)),
+                Step::Refuse(job, refusal) => {
+                    MutexGuard::unlocked(&mut state, || refuse(model, job, refusal))
+                }
                 Step::WaitUntil(moment) if state.alarm.is_none_or(|alarm| moment < alarm) => {
                     state.alarm = Some(moment);
                     model.serving.timer.wake_at(moment, model, self.signature);
@@ -227,13 +230,15 @@ impl Scheduler {
 
     fn start(&self, model: &Arc<Model>, grant: Grant, jobs: Vec<Job>, cheap: bool) {
         let mut slot = Slot::granted(model, self.signature, grant);
-        let (Some(Some(claim)), Some(limiter)) = (model.claims.get(grant.instance), &model.serving.limiter) else {
+        let (Some(Some(claim)), Some(limiter)) = (model.claims.get(grant.instance), &model.serving.limiter)
+        else {
             return run::start(slot, jobs, cheap);
         };
         slot.claim = Some(Arc::clone(claim));
         // A task of its own, so that a chain of releases does not grow the stack.
         let runtime = model.serving.runtime.clone();
-        limiter.acquire(claim, Box::new(move || drop(runtime.spawn(async { run::start(slot, jobs, false) }))));
+        limiter
+            .acquire(claim, Box::new(move || drop(runtime.spawn(async { run::start(slot, jobs, false) }))));
     }
 }
 
@@ -250,7 +255,9 @@ impl State {
         match (sequencer.step(Instant::now()), &model.controls) {
             (Step::Run(grant, mut rows), Some(controls)) => {
                 for job in rows.iter_mut().flatten() {
-                    if let Some(live) = job.request.sequence.as_ref().and_then(|step| sequencer.kept(&step.id)) {
+                    if let Some(live) =
+                        job.request.sequence.as_ref().and_then(|step| sequencer.kept(&step.id))
+                    {
                         controls.prepare(job, &mut live.state);
                     }
                 }
@@ -267,13 +274,22 @@ impl State {
 fn ticket(job: Job, measure: Measure, arrived: Instant) -> Ticket<Job> {
     let request = &job.request;
     let (priority, queue_timeout, deadline) = (request.priority, request.queue_timeout, request.deadline);
-    Ticket { inner: !request.callers.is_empty(), item: job, measure, arrived, priority, queue_timeout, deadline }
+    Ticket {
+        inner: !request.callers.is_empty(),
+        item: job,
+        measure,
+        arrived,
+        priority,
+        queue_timeout,
+        deadline,
+    }
 }
 
 fn refuse(model: &Model, job: Job, refusal: Refusal) {
     let name = model.name();
     let sequence = job.request.sequence.as_ref().map_or_else(String::new, |step| step.id.to_string());
-    let overloaded = |message: String| Error::new(Code::Overloaded, message).with_hint("retry later, or add replicas");
+    let overloaded =
+        |message: String| Error::new(Code::Overloaded, message).with_hint("retry later, or add replicas");
     job.responder.finish(Err(match refusal {
         Refusal::QueueFull(limit) => {
             overloaded(format!("Exceeds maximum queue size: {limit} requests are waiting for model '{name}'"))
@@ -281,21 +297,27 @@ fn refuse(model: &Model, job: Job, refusal: Refusal) {
         Refusal::BatchQueueFull => overloaded(format!(
             "The batch scheduling queue to which this task was submitted is full, for model '{name}'"
         )),
-        Refusal::QueueTimeout => overloaded(format!("Request timeout expired in the queue of model '{name}'")),
+        Refusal::QueueTimeout => {
+            overloaded(format!("Request timeout expired in the queue of model '{name}'"))
+        }
         Refusal::WouldMissTarget(expected) => overloaded(format!(
             "model '{name}' is too busy to meet its latency target: this request would take {expected:.1?}"
         )),
         Refusal::DeadlinePassed => crate::reply::deadline_exceeded(),
         Refusal::WouldMissDeadline(expected) => Error::new(
             Code::DeadlineExceeded,
-            format!("model '{name}' is too busy to meet the request's deadline: it would take {expected:.1?}"),
+            format!(
+                "model '{name}' is too busy to meet the request's deadline: it would take {expected:.1?}"
+            ),
         )
         .with_hint("retry later, or allow more time"),
         Refusal::SequenceNotStarted => Error::invalid(format!(
             "inference request for sequence {sequence} to model '{name}' must specify the START flag on the \
              first request of the sequence"
         ))
-        .with_hint("set `sequence_start`; a sequence also ends when idle for `max_sequence_idle_microseconds`"),
+        .with_hint(
+            "set `sequence_start`; a sequence also ends when idle for `max_sequence_idle_microseconds`",
+        ),
         Refusal::SequenceBroken => Error::new(
             Code::Aborted,
             format!("sequence {sequence} of model '{name}' ended, because an earlier step was cancelled"),

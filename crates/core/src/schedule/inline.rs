@@ -50,7 +50,8 @@ impl InlineGate {
                 if self.shapes.len() == MAX_SHAPES {
                     self.shapes.clear();
                 }
-                let first = Record { rows: batch.rows, bytes: batch.bytes, streak: 1, needed: FIRST_EVIDENCE };
+                let first =
+                    Record { rows: batch.rows, bytes: batch.bytes, streak: 1, needed: FIRST_EVIDENCE };
                 self.shapes.insert(batch.shape, first);
             }
             return;
@@ -88,7 +89,9 @@ mod tests {
     #[test]
     fn one_overrun_ends_it_until_there_is_more_evidence() {
         let mut gate = InlineGate::default();
-        [CHEAP, CHEAP, 2 * OVERRUN, CHEAP, CHEAP, CHEAP].into_iter().for_each(|took| gate.observe(&SMALL, took));
+        [CHEAP, CHEAP, 2 * OVERRUN, CHEAP, CHEAP, CHEAP]
+            .into_iter()
+            .for_each(|took| gate.observe(&SMALL, took));
         assert!(!gate.allows(&SMALL));
         gate.observe(&SMALL, CHEAP);
         assert!(gate.allows(&SMALL));

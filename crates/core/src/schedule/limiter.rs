@@ -73,7 +73,8 @@ impl<T> Ledger<T> {
         for (name, &count) in &counts {
             let pool = self.pools.entry(name.clone()).or_default();
             if pool.fixed && pool.size < count {
-                let message = format!("an instance needs {count} of resource '{name}', but there are {}", pool.size);
+                let message =
+                    format!("an instance needs {count} of resource '{name}', but there are {}", pool.size);
                 return Err(Error::invalid(message).with_hint("raise its count in --rate-limit-resource"));
             }
             pool.size = pool.size.max(count);
@@ -102,7 +103,8 @@ impl<T> Ledger<T> {
         let (mut due, mut reserved) = (Vec::new(), Vec::new());
         for (key, (claim, item)) in std::mem::take(&mut self.waiting) {
             let is_free = |(name, count): &(String, u32)| {
-                !reserved.contains(name) && self.pools.get(name).is_none_or(|pool| pool.size - pool.used >= *count)
+                !reserved.contains(name)
+                    && self.pools.get(name).is_none_or(|pool| pool.size - pool.used >= *count)
             };
             if claim.resources.iter().all(is_free) {
                 for (name, count) in &claim.resources {

@@ -171,8 +171,11 @@ impl SequenceRules {
         let (utilization, delay_us) = match &config.strategy_choice {
             Some(StrategyChoice::Oldest(oldest)) => {
                 let places = usize::try_from(oldest.max_candidate_sequences).ok().filter(|&n| n > 0);
-                let size =
-                    SizeRules::new(max_rows, &oldest.preferred_batch_size, oldest.max_queue_delay_microseconds);
+                let size = SizeRules::new(
+                    max_rows,
+                    &oldest.preferred_batch_size,
+                    oldest.max_queue_delay_microseconds,
+                );
                 return Self { size, places: places.unwrap_or(max_rows), keeps_row: false, idle_timeout };
             }
             Some(StrategyChoice::Direct(direct)) => {

@@ -41,7 +41,8 @@ impl Slot {
     fn hand_back(&mut self, take_next: bool) -> Option<(Slot, Vec<Job>)> {
         let grant = self.grant.take()?;
         let took = self.started.map(|started| started.elapsed());
-        let next = self.model.entries[self.signature].scheduler.end_batch(&self.model, &grant, took, take_next);
+        let next =
+            self.model.entries[self.signature].scheduler.end_batch(&self.model, &grant, took, take_next);
         // Only now, with this instance's next batch in line, can priorities choose among all.
         if let (Some(claim), Some(limiter)) = (self.claim.take(), &self.model.serving.limiter) {
             limiter.release(&claim);

@@ -50,7 +50,8 @@ impl Timer {
                 let _context = runtime.enter();
                 shared.run();
             });
-            state.started = spawned.inspect_err(|error| tracing::error!(%error, "cannot start a timer")).is_ok();
+            state.started =
+                spawned.inspect_err(|error| tracing::error!(%error, "cannot start a timer")).is_ok();
         }
     }
 }
