@@ -102,7 +102,8 @@ fn split(flag: &str) -> Option<(&str, &str, &str)> {
 /// Takes as long wherever the first difference is.
 fn same(given: &[u8], secret: &[u8]) -> bool {
     given.len() == secret.len()
-        && given.iter().zip(secret).fold(0, |differences, (a, b)| std::hint::black_box(differences | (a ^ b))) == 0
+        && given.iter().zip(secret).fold(0, |differences, (a, b)| std::hint::black_box(differences | (a ^ b)))
+            == 0
 }
 
 #[cfg(test)]
@@ -111,7 +112,8 @@ mod tests {
 
     #[test]
     fn a_malformed_restriction_is_refused() {
-        for flags in [&["health"][..], &["health:key="], &["heath:k=v"], &["trace:k=v", "logging,trace:k=w"]] {
+        for flags in [&["health"][..], &["health:key="], &["heath:k=v"], &["trace:k=v", "logging,trace:k=w"]]
+        {
             assert!(Restrictions::http(flags).is_err(), "{flags:?}");
         }
     }

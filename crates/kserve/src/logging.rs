@@ -22,9 +22,13 @@ pub trait LogControl: Send + Sync {
 }
 
 /// Makes all of `changes` or none, and gives every setting. Unknown keys are skipped, as in Triton.
-pub(crate) fn update(state: &State, changes: &[(String, Parameter)]) -> Result<[(&'static str, Parameter); 6]> {
+pub(crate) fn update(
+    state: &State,
+    changes: &[(String, Parameter)],
+) -> Result<[(&'static str, Parameter); 6]> {
     let control = state.options.logging.as_ref();
-    let control = control.ok_or_else(|| Error::new(Code::Unimplemented, "this server has no log settings"))?;
+    let control =
+        control.ok_or_else(|| Error::new(Code::Unimplemented, "this server has no log settings"))?;
     let mut settings = control.settings();
     for (key, value) in changes {
         let wrong = |wanted| Error::invalid(format!("the log setting '{key}' must be {wanted}"));
@@ -37,7 +41,9 @@ pub(crate) fn update(state: &State, changes: &[(String, Parameter)]) -> Result<[
             ("log_warning", &Parameter::Bool(on)) => settings.warning = on,
             ("log_error", &Parameter::Bool(on)) => settings.error = on,
             ("log_info" | "log_warning" | "log_error", _) => return Err(wrong("true or false")),
-            ("log_verbose_level", &Parameter::Int(level @ 0..=0xFFFF_FFFF)) => settings.verbose_level = level as u32,
+            ("log_verbose_level", &Parameter::Int(level @ 0..=0xFFFF_FFFF)) => {
+                settings.verbose_level = level as u32
+            }
             ("log_verbose_level", _) => return Err(wrong("a whole number, 0 or more")),
             ("log_format", Parameter::Text(format)) if format == "default" => settings.iso8601 = false,
             ("log_format", Parameter::Text(format)) if format == "ISO8601" => settings.iso8601 = true,

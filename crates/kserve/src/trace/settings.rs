@@ -4,6 +4,10 @@ use std::path::Path;
 
 use infermux_core::{Code, Error, Result};
 
+/// The settings that a client can name.
+pub(super) const KEYS: [&str; 5] =
+    ["trace_level", "trace_rate", "trace_count", "log_frequency", "trace_file"];
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TraceSettings {
     pub(super) timestamps: bool,
@@ -19,7 +23,14 @@ pub struct TraceSettings {
 
 impl Default for TraceSettings {
     fn default() -> Self {
-        Self { timestamps: false, tensors: false, rate: 1000, count: None, log_frequency: 0, file: String::new() }
+        Self {
+            timestamps: false,
+            tensors: false,
+            rate: 1000,
+            count: None,
+            log_frequency: 0,
+            file: String::new(),
+        }
     }
 }
 
@@ -37,12 +48,16 @@ impl TraceSettings {
                 Some(("triton,file", file)) => file.clone_into(&mut settings.file),
                 Some(("mode", "triton")) => {}
                 _ if flag.contains("opentelemetry") => {
-                    return Err(Error::new(Code::Unimplemented, format!("'{flag}': OpenTelemetry is not supported"))
-                        .with_hint("trace to a file with mode=triton and triton,file=PATH"));
+                    return Err(Error::new(
+                        Code::Unimplemented,
+                        format!("'{flag}': OpenTelemetry is not supported"),
+                    )
+                    .with_hint("trace to a file with mode=triton and triton,file=PATH"));
                 }
                 _ => {
-                    return Err(Error::invalid(format!("unknown trace setting '{flag}'"))
-                        .with_hint("the keys are level, rate, count, mode, triton,file and triton,log-frequency"));
+                    return Err(Error::invalid(format!("unknown trace setting '{flag}'")).with_hint(
+                        "the keys are level, rate, count, mode, triton,file and triton,log-frequency",
+                    ));
                 }
             }
         }
@@ -55,21 +70,25 @@ impl TraceSettings {
         (self.timestamps || self.tensors) && self.count != Some(0)
     }
 
-    /// Changes one setting, under its name in the protocol. Unknown names are skipped, as in Triton.
+    /// Changes one setting, under its name in the protocol.
     pub(super) fn set(&mut self, key: &str, values: &[impl AsRef<str>]) -> Result<()> {
         let values: Vec<&str> = values.iter().map(AsRef::as_ref).collect();
-        let wrong = |wanted| Error::invalid(format!("Unable to parse '{key}': expected {wanted}, got {values:?}"));
+        let wrong =
+            |wanted| Error::invalid(format!("Unable to parse '{key}': expected {wanted}, got {values:?}"));
         let number = || values.first().filter(|_| values.len() == 1)?.parse::<u64>().ok();
         match key {
             "trace_level" => {
                 let count = |level| values.iter().filter(|value| value.eq_ignore_ascii_case(level)).count();
-                let (timestamps, tensors) = (count("TIMESTAMPS") + count("MIN") + count("MAX"), count("TENSORS"));
+                let (timestamps, tensors) =
+                    (count("TIMESTAMPS") + count("MIN") + count("MAX"), count("TENSORS"));
                 if timestamps + tensors < values.len() && count("OFF") < values.len() {
                     return Err(wrong("OFF, or any of TIMESTAMPS and TENSORS"));
                 }
                 (self.timestamps, self.tensors) = (timestamps > 0, tensors > 0);
             }
-            "trace_rate" => self.rate = number().filter(|&rate| rate > 0).ok_or_else(|| wrong("1 or more"))?,
+            "trace_rate" => {
+                self.rate = number().filter(|&rate| rate > 0).ok_or_else(|| wrong("1 or more"))?
+            }
             "trace_count" if values == ["-1"] => self.count = None,
             "trace_count" => self.count = Some(number().ok_or_else(|| wrong("-1 or more"))?),
             "log_frequency" => self.log_frequency = number().ok_or_else(|| wrong("0 or more"))?,
@@ -84,8 +103,10 @@ impl TraceSettings {
 
     pub(super) fn check(&self) -> Result<()> {
         if self.is_on() && self.file.is_empty() {
-            return Err(Error::invalid("Attempting to set invalid trace setting: trace file name is not given")
-                .with_hint("start the server with --trace-config triton,file=PATH"));
+            return Err(Error::invalid(
+                "Attempting to set invalid trace setting: trace file name is not given",
+            )
+            .with_hint("start the server with --trace-config triton,file=PATH"));
         }
         Ok(())
     }

@@ -1,0 +1,83 @@
+//! `POST …/infer`
+
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use infermux_core::{Error, Result};
+use infermux_web::compression::Encoding;
+use infermux_web::{Body, Response, offload, read_body, respond};
+
+use super::decode;
+use super::encode::{self, Encoded};
+use super::route::ModelPath;
+use crate::State;
+use crate::inference::{Origin, Running};
+use crate::trace::Transport;
+
+/// How many bytes of the body are JSON, before the binary tensors.
+const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
+
+pub(super) async fn answer(
+    state: &State,
+    path: ModelPath<'_>,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Result<Response> {
+    let trace = state.tracer.begin(Transport::Http);
+    let protocol = &state.options.http;
+    let mut body = read_body(headers, body, protocol.max_request_bytes).await?;
+    let model = path.find(state).await?;
+
+    let (mut inference, model) = match json_length(headers, body.len())? {
+        Some(0) => (decode::raw(&model.signatures()[0], body)?, model),
+        length => {
+            let tail = body.split_off(length.unwrap_or(body.len()));
+            offload(body.len(), move || Ok((decode::request(&model.signatures()[0], body, tail)?, model)))
+                .await?
+        }
+    };
+    inference.identify();
+    let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
+    let Running { reply, outputs, mut trace } = inference.submit(state, model, origin).await?;
+
+    let response = reply.single().await?;
+    if let Some(trace) = &mut trace {
+        trace.answered(&response);
+    }
+    let style = encode::style(&state.options);
+    let cost = outputs.cost(&response.payload, true);
+    let Encoded { json, binary } = offload(cost, move || encode::answer(&outputs, response, style)).await?;
+
+    let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
+    let encoding = Encoding::accepted(headers);
+    let body = match (binary, encoding) {
+        (None, None) => Body::from(json),
+        (binary, None) => Body::chunks(encode::join(json, binary)),
+        (binary, Some(encoding)) => Box::pin(encoding.compress(encode::join(json, binary))).await?.into(),
+    };
+    let mut response = match json_length {
+        None => infermux_web::json(StatusCode::OK, body),
+        Some(length) => {
+            let mut response =
+                respond(StatusCode::OK, HeaderValue::from_static("application/octet-stream"), body);
+            response.headers_mut().insert(JSON_LENGTH, length);
+            response
+        }
+    };
+    if let Some(encoding) = encoding {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+    }
+    Ok(response)
+}
+
+fn json_length(headers: &HeaderMap, body_length: usize) -> Result<Option<usize>> {
+    let Some(value) = headers.get(JSON_LENGTH) else { return Ok(None) };
+    let length =
+        value.to_str().ok().and_then(|text| text.parse().ok()).filter(|&length| length <= body_length);
+    length.map(Some).ok_or_else(|| {
+        Error::invalid(format!(
+            "Inference-Header-Content-Length must be a number from 0 to the body's {body_length} bytes, but \
+             {value:?} came"
+        ))
+    })
+}

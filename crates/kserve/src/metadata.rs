@@ -1,0 +1,88 @@
+//! What the server and its models say of themselves.
+
+use std::sync::Arc;
+
+use infermux_core::{Error, Model, Result, TensorSpec, VersionChoice};
+use infermux_wire::inference::model_metadata_response::TensorMetadata;
+use infermux_wire::inference::{ModelMetadataResponse, ServerMetadataResponse};
+
+use crate::State;
+use crate::inference::find_signature;
+
+const EXTENSIONS: [&str; 12] = [
+    "classification",
+    "sequence",
+    "model_repository",
+    "model_repository(unload_dependents)",
+    "schedule_policy",
+    "model_configuration",
+    "system_shared_memory",
+    "binary_tensor_data",
+    "parameters",
+    "statistics",
+    "trace",
+    "logging",
+];
+
+/// No text means the latest.
+pub(crate) fn version(text: &str) -> Result<VersionChoice> {
+    match text.parse() {
+        _ if text.is_empty() => Ok(VersionChoice::Latest),
+        Ok(number @ 0..) => Ok(VersionChoice::Number(number)),
+        _ => Err(Error::invalid(format!(
+            "invalid model version specified: '{text:.40}' is not a version number"
+        ))
+        .with_hint("leave the version out to get the latest")),
+    }
+}
+
+pub(crate) async fn find(state: &State, name: &str, version_text: &str) -> Result<Arc<Model>> {
+    state.server.model(name, &version(version_text)?).await
+}
+
+pub(crate) fn is_ready(state: &State, name: &str, version_text: &str) -> bool {
+    let model = version(version_text).and_then(|version| state.server.ready_model(name, &version));
+    model.is_ok_and(|model| model.is_ready())
+}
+
+pub(crate) fn server(state: &State) -> ServerMetadataResponse {
+    ServerMetadataResponse {
+        name: state.options.server_name.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        extensions: EXTENSIONS.map(String::from).into(),
+    }
+}
+
+pub(crate) async fn model(
+    state: &State,
+    name: &str,
+    version: &str,
+    signature: &str,
+) -> Result<ModelMetadataResponse> {
+    let model = find(state, name, version).await?;
+    let signature = &model.signatures()[find_signature(&model, signature)?];
+    let mut versions = vec![model.version()];
+    if version.is_empty() {
+        let ready = state.server.ready_models();
+        versions
+            .extend(ready.iter().filter(|other| other.name() == model.name()).map(|other| other.version()));
+        versions.sort_unstable();
+        versions.dedup();
+    }
+    Ok(ModelMetadataResponse {
+        name: model.name().to_string(),
+        versions: versions.iter().map(i64::to_string).collect(),
+        platform: model.platform().to_owned(),
+        inputs: signature.inputs.iter().map(tensor).collect(),
+        outputs: signature.outputs.iter().map(tensor).collect(),
+    })
+}
+
+/// The protocol has no way to say that the rank is unknown.
+fn tensor(spec: &TensorSpec) -> TensorMetadata {
+    TensorMetadata {
+        name: spec.name.to_string(),
+        datatype: spec.datatype.name().to_owned(),
+        shape: spec.dims.clone().unwrap_or_else(|| vec![-1]),
+    }
+}
