@@ -54,12 +54,6 @@ impl Settings {
                 _ => Optimization::All,
             };
         }
-        if let Some(all) = optimization.and_then(|policy| policy.execution_accelerators.as_ref()) {
-            for accelerator in all.cpu_execution_accelerator.iter().chain(&all.gpu_execution_accelerator) {
-                let name = &accelerator.name;
-                warnings.push(format!("execution accelerator '{name}' is not supported, and is ignored"));
-            }
-        }
         if !has_onnx_runtime {
             warnings
                 .extend(understood.iter().map(|name| format!("{name} has no effect on the embedded engine")));

@@ -62,7 +62,7 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     note(controls, "model_metrics", "histograms have the same buckets for every model");
     let operations = config.model_operations.as_ref();
     let libraries = operations.is_some_and(|operations| !operations.op_library_filename.is_empty());
-    note(libraries, "model_operations", "no library of custom operators is loaded");
+    note(libraries && !may_be(config, "tensorflow"), "model_operations", "it applies to TensorFlow models only");
 
     let any_group = |test: fn(&ModelInstanceGroup) -> bool| config.instance_group.iter().any(test);
     note(any_group(|group| !group.gpus.is_empty()), "instance_group.gpus", NO_GPU);
@@ -90,11 +90,10 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
             NO_GPU,
         );
         note(policy.eager_batching, "optimization.eager_batching", NO_GPU);
-        if !may_be_onnx(config) {
-            let why = "it applies to ONNX models only";
-            note(policy.graph.is_some(), "optimization.graph", why);
-            note(policy.execution_accelerators.is_some(), "optimization.execution_accelerators", why);
-        }
+        let accelerators = policy.execution_accelerators.is_some();
+        note(accelerators, "optimization.execution_accelerators", "each runtime uses its own CPU kernels");
+        let graph = policy.graph.is_some() && !may_be(config, "onnxruntime");
+        note(graph, "optimization.graph", "it applies to ONNX models only");
     }
 
     match &config.scheduling_choice {
@@ -120,7 +119,10 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     found
 }
 
-/// The ONNX runtime reads `optimization` itself, and warns about what it leaves.
-fn may_be_onnx(config: &ModelConfig) -> bool {
-    matches!((&*config.backend, &*config.platform), ("onnxruntime", _) | ("", "" | "onnxruntime_onnx"))
+/// Whether the configuration names `backend` or one of its platforms, or leaves the choice open.
+fn may_be(config: &ModelConfig, backend: &str) -> bool {
+    match (&*config.backend, &*config.platform) {
+        ("", platform) => platform.is_empty() || platform.starts_with(backend),
+        (named, _) => named == backend,
+    }
 }
