@@ -48,7 +48,7 @@ VALUES = {
     "model_transaction_policy": "{ decoupled: true }",
     "response_cache": "{ enable: true }",
     "metric_tags": "{ key: 'team' value: 'search' }",
-    "model_metrics": "{ metric_control { metric_identifier { family: 'f' } histogram_options { buckets: 1 } } }",
+    "model_metrics": "{metric_control {metric_identifier {family: 'f'} histogram_options {buckets: 1}}}",
     "model_operations": "{ op_library_filename: 'ops.so' }",
     "model_repository_agents": "{ agents { name: 'checksum' } }",
 }

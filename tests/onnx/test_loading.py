@@ -145,7 +145,7 @@ def test_settings_work_or_are_named(start, repository):
     for name in ("m", "shrinks"):
         assert infer(server.http_client(), name, {"x": X})["y"].tolist() == (X + 1).tolist()
     assert "parameter 'colour' is unknown" in server.log
-    assert "'openvino' is not supported" in server.log
+    assert "`optimization.execution_accelerators` is ignored" in server.log
     assert "execution_mode" not in server.log
 
     embedded = start("serve", repository, "--onnx-engine=embedded")

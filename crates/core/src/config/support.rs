@@ -62,7 +62,11 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     note(controls, "model_metrics", "histograms have the same buckets for every model");
     let operations = config.model_operations.as_ref();
     let libraries = operations.is_some_and(|operations| !operations.op_library_filename.is_empty());
-    note(libraries && !may_be(config, "tensorflow"), "model_operations", "it applies to TensorFlow models only");
+    note(
+        libraries && !may_be(config, "tensorflow"),
+        "model_operations",
+        "it applies to TensorFlow models only",
+    );
 
     let any_group = |test: fn(&ModelInstanceGroup) -> bool| config.instance_group.iter().any(test);
     note(any_group(|group| !group.gpus.is_empty()), "instance_group.gpus", NO_GPU);

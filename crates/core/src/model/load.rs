@@ -20,6 +20,9 @@ impl Model {
     pub fn load(runtime: &dyn Runtime, source: &ModelSource, serving: &Arc<Serving>) -> Result<Arc<Self>> {
         let started = Instant::now();
         config::ensure_supported(&source.config)?;
+        for warning in config::validate(&source.config)? {
+            tracing::warn!(model = %source.name, version = source.version, "{warning}");
+        }
         let Loaded { engine: engine_name, signatures: mut real, instances, executor, config, description } =
             runtime.load(source)?;
         let mut config = config.unwrap_or_else(|| source.config.clone());
