@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn the_innermost_free_dimension_takes_the_rest() {
         assert_eq!(fit_shape(Some(&[-1, -1, 2]), 6).unwrap()[..], [1, 3, 2]);
-        assert_eq!(fit_shape(Some(&[]), 1).unwrap()[..], []);
+        assert!(fit_shape(Some(&[]), 1).unwrap().is_empty());
         assert_eq!(fit_shape(None, 5).unwrap()[..], [5]);
         assert!(fit_shape(Some(&[-1, 2]), 5).is_err() && fit_shape(Some(&[4]), 8).is_err());
     }
