@@ -15,7 +15,7 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use infermux_core::{Code, Error, Result};
+use infermux_core::{Code, Result};
 use infermux_web::{Request, Response, offload, read_body, to_utf8};
 
 pub use self::route::claims;
