@@ -1,1 +1,70 @@
-//! Supervised Python workers.
+//! Runs models in supervised Python processes: Triton's `model.py`, PyTorch, and services.
+//!
+//! A `model` has one `instance` for each worker that it should have. An instance keeps a `worker`
+//! alive, and the worker's `ledger` knows which requests would be lost with it. What runs inside
+//! the process is in `python/infermux/_worker`.
+
+mod backoff;
+mod calls;
+mod description;
+mod frame;
+mod instance;
+mod interpreter;
+mod ledger;
+mod link;
+mod metrics;
+mod model;
+mod options;
+mod package;
+mod payload;
+mod process;
+mod reload;
+mod stream;
+mod worker;
+
+use infermux_core::{Format, Loaded, ModelSource, Result, Runtime};
+
+pub use options::PythonOptions;
+
+/// A Python service. Its source's `path` is `module:Object`, imported from its `model_dir`.
+pub const SERVICE: Format = Format { backend: "service", platform: "", filename: "", extensions: &[], markers: &[] };
+
+const FORMATS: &[Format] = &[
+    Format { backend: "python", platform: "", filename: "model.py", extensions: &["py"], markers: &[] },
+    Format { backend: "pytorch", platform: "pytorch_libtorch", filename: "model.pt", extensions: &["pt"], markers: &[] },
+    Format { backend: "pytorch", platform: "pytorch_export", filename: "model.pt2", extensions: &["pt2"], markers: &[] },
+    SERVICE,
+];
+
+/// The module in the worker that loads models of this format.
+fn kind_of(format: Format) -> &'static str {
+    match format.backend {
+        "service" => "infermux._service.worker",
+        "pytorch" => "infermux._pytorch.worker",
+        _ => "infermux._triton.worker",
+    }
+}
+
+pub struct Python {
+    options: PythonOptions,
+    archives: interpreter::Archives,
+}
+
+impl Python {
+    /// Starts nothing, and needs no interpreter until a model is loaded.
+    pub fn new(options: PythonOptions) -> Self {
+        Self { options, archives: interpreter::Archives::default() }
+    }
+}
+
+impl Runtime for Python {
+    fn formats(&self) -> &'static [Format] {
+        FORMATS
+    }
+
+    fn load(&self, source: &ModelSource) -> Result<Loaded> {
+        let options = self.options.for_model(&source.config)?;
+        let interpreter = interpreter::choose(source, &options, &self.archives)?;
+        model::load(source, options, interpreter)
+    }
+}

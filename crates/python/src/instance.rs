@@ -1,0 +1,216 @@
+//! Keeps one worker of a model alive, and feeds it.
+//!
+//! One task owns the worker and all that it holds, so nothing here is locked. Batches come by a
+//! channel, which the scheduler's slots bound, and all that have come go out in one write.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::time::{Duration, Instant};
+
+use infermux_core::{Code, Error, Result};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use crate::backoff::{Backoff, Life};
+use crate::description::Description;
+use crate::ledger::Batch;
+use crate::model::Plan;
+use crate::worker::{Ending, News, Worker, ticker};
+
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
+/// How long `finalize` and shutdown hooks may take.
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const READINESS_PERIOD: Duration = Duration::from_secs(1);
+pub const QUESTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many times in a row a load may ask to be started afresh.
+const MAX_RESTARTS: usize = 3;
+
+enum Command {
+    Run(Batch),
+    Ask(&'static str, oneshot::Sender<Value>),
+}
+
+#[derive(Default)]
+struct Health {
+    serving: AtomicBool,
+    /// By the word of the model's own readiness hook.
+    unwell: AtomicBool,
+}
+
+/// Dropping it stops the worker.
+pub struct Instance {
+    commands: mpsc::UnboundedSender<Command>,
+    health: Arc<Health>,
+}
+
+impl Instance {
+    /// Reports the first load to `loaded`, and keeps `alive` until its last worker has ended.
+    pub fn start(plan: Arc<Plan>, index: usize, loaded: SyncSender<Result<Description>>, alive: SyncSender<()>) -> Self {
+        let (sender, commands) = mpsc::unbounded_channel();
+        let health = Arc::new(Health::default());
+        let supervisor = Supervisor { plan, index, commands, health: health.clone(), waiting: Vec::new(), refusal: None };
+        tokio::spawn(async move {
+            supervisor.run(loaded).await;
+            drop(alive);
+        });
+        Self { commands: sender, health }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.health.serving.load(Ordering::Relaxed) && !self.health.unwell.load(Ordering::Relaxed)
+    }
+
+    pub fn run(&self, batch: Batch) {
+        self.commands.send(Command::Run(batch)).ok();
+    }
+
+    pub async fn metrics(&self) -> Option<String> {
+        let (asker, answer) = oneshot::channel();
+        self.commands.send(Command::Ask("metrics", asker)).ok()?;
+        Some(timeout(QUESTION_TIMEOUT, answer).await.ok()?.ok()?.as_str()?.to_owned())
+    }
+
+    /// Asks the model's own hook now and then, so that probes never wait for it.
+    pub fn watch_readiness(&self) {
+        let (commands, health) = (self.commands.downgrade(), self.health.clone());
+        tokio::spawn(async move {
+            let mut period = ticker(READINESS_PERIOD);
+            loop {
+                period.tick().await;
+                let (asker, answer) = oneshot::channel();
+                if commands.upgrade().is_none_or(|commands| commands.send(Command::Ask("is_ready", asker)).is_err()) {
+                    return;
+                }
+                let unwell = match timeout(QUESTION_TIMEOUT, answer).await {
+                    Ok(Ok(value)) => value != true,
+                    Ok(Err(_no_worker)) => false,
+                    Err(_late) => true,
+                };
+                health.unwell.store(unwell, Ordering::Relaxed);
+            }
+        });
+    }
+}
+
+struct Supervisor {
+    plan: Arc<Plan>,
+    index: usize,
+    commands: mpsc::UnboundedReceiver<Command>,
+    health: Arc<Health>,
+    /// Batches that wait for the next worker.
+    waiting: Vec<Batch>,
+    /// What batches get in place of waiting, while the next worker is in doubt.
+    refusal: Option<Error>,
+}
+
+/// Its methods return `None` once the model is being unloaded.
+impl Supervisor {
+    async fn run(mut self, loaded: SyncSender<Result<Description>>) -> Option<()> {
+        let (worker, first) = match self.load(true).await? {
+            Ok(started) => started,
+            Err(error) => return loaded.send(Err(error)).ok(),
+        };
+        self.health.serving.store(true, Ordering::Relaxed);
+        loaded.send(Ok(first.clone())).ok();
+        drop(loaded);
+        let (mut backoff, mut started) = (Backoff::default(), Ok(worker));
+        loop {
+            let (life, cause) = match started {
+                Ok(worker) => self.serve(worker).await?,
+                Err(error) => (Life::default(), error),
+            };
+            let restart = backoff.after(life);
+            tracing::error!(model = %self.plan.name, "{cause}; starting another worker in {:?}", restart.delay);
+            if !restart.holds_requests {
+                let message = format!("model '{}' has no worker, and is starting another: {cause}", self.plan.name);
+                let refusal = self.refusal.insert(Error::new(Code::Unavailable, message));
+                self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
+            }
+            self.meanwhile(sleep(restart.delay)).await?;
+            started = self.load(false).await?.and_then(|(worker, description)| {
+                if description.signatures == first.signatures {
+                    return Ok(worker);
+                }
+                Err(Error::internal("its code now has other entry points than it was loaded with")
+                    .with_hint("load the model again, or restart the server"))
+            });
+        }
+    }
+
+    /// Waits for `work` while there is no worker to give commands to.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                outcome = &mut work => return Some(outcome),
+                command = self.commands.recv() => match (command?, &self.refusal) {
+                    (Command::Run(batch), Some(refusal)) => batch.fail(refusal),
+                    (Command::Run(batch), None) => self.waiting.push(batch),
+                    (Command::Ask(..), _) => {}
+                },
+            }
+        }
+    }
+
+    async fn load(&mut self, first: bool) -> Option<Result<(Worker, Description)>> {
+        let (plan, index) = (self.plan.clone(), self.index);
+        let late = |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
+        Some(self.meanwhile(timeout(LOAD_TIMEOUT, load(&plan, index, first))).await?.map_err(late).flatten())
+    }
+
+    async fn serve(&mut self, mut worker: Worker) -> Option<(Life, Error)> {
+        let since = Instant::now();
+        self.refusal = None;
+        self.health.serving.store(true, Ordering::Relaxed);
+        self.waiting.drain(..).for_each(|batch| worker.send(batch));
+        let mut commands = Vec::new();
+        let ending = loop {
+            tokio::select! {
+                biased;
+                count = self.commands.recv_many(&mut commands, usize::MAX) => if count == 0 {
+                    worker.stop(STOP_TIMEOUT).await;
+                    return None;
+                },
+                news = worker.run() => if let News::Ended(ending) = news {
+                    break ending;
+                },
+            }
+            for command in commands.drain(..) {
+                match command {
+                    Command::Run(batch) => worker.send(batch),
+                    Command::Ask(question, asker) => worker.ask(question, asker),
+                }
+            }
+        };
+        self.health.serving.store(false, Ordering::Relaxed);
+        if let Ending::Restart(restart) = &ending {
+            self.plan.adopt(restart);
+        }
+        let life = Life { served: Some(since.elapsed()), answered: worker.has_answered() };
+        let (cause, untouched) = worker.bury(ending).await;
+        self.waiting = untouched;
+        Some((life, cause))
+    }
+}
+
+async fn load(plan: &Plan, index: usize, first: bool) -> Result<(Worker, Description)> {
+    let mut restarts = 0;
+    loop {
+        let mut worker = Worker::start(plan, index, first).await?;
+        match worker.run().await {
+            News::Loaded(description) => {
+                let limit = plan.options.worker_timeout.or(description.timeout());
+                worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
+                return Ok((worker, *description));
+            }
+            News::Ended(Ending::Restart(restart)) if restarts < MAX_RESTARTS => {
+                restarts += 1;
+                tracing::info!(model = %plan.name, "starting its worker again: {}", restart.reason);
+                plan.adopt(&restart);
+            }
+            News::Ended(ending) => return Err(worker.bury(ending).await.0),
+        }
+    }
+}

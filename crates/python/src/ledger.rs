@@ -1,0 +1,203 @@
+//! The jobs that one worker holds. Each leaves exactly once: answered, failed with the worker, or
+//! handed to its replacement because it was never begun.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use infermux_core::{Code, Error, Job, Request, Responder, Response, Result, SequenceId, Slot};
+use infermux_tensor::Name;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
+use crate::payload;
+use crate::stream::{self, Item};
+use crate::worker::Event;
+
+/// With this many sequences begun on a replacement, those of the worker before it are long over.
+const MAX_TRACKED_SEQUENCES: usize = 65_536;
+
+pub struct Batch {
+    pub slot: Arc<Slot>,
+    pub jobs: Vec<Job>,
+}
+
+impl Batch {
+    pub fn fail(self, error: &Error) {
+        self.jobs.into_iter().for_each(|job| job.responder.finish(Err(error.clone())));
+    }
+}
+
+struct Held {
+    request: Request,
+    caller: Caller,
+    /// Shared by a batch, whose place is free once all of it is answered or released.
+    slot: Option<Arc<Slot>>,
+    cancelled: bool,
+}
+
+enum Caller {
+    Waiting(Responder),
+    Reading { items: UnboundedSender<Item>, undelivered: usize },
+}
+
+impl Caller {
+    fn finish(self, response: Result<Response>) {
+        match self {
+            Self::Waiting(responder) => responder.finish(response),
+            Self::Reading { items, .. } => drop(items.send(Item::Last(response))),
+        }
+    }
+}
+
+pub struct Ledger {
+    held: HashMap<u64, Held>,
+    last_id: u64,
+    events: UnboundedSender<Event>,
+    /// In a replacement, the sequences begun on it. The state of any other died with its predecessor.
+    sequences: Option<HashSet<SequenceId>>,
+    pub has_answered: bool,
+}
+
+impl Ledger {
+    pub fn new(events: UnboundedSender<Event>, is_replacement: bool) -> Self {
+        let sequences = is_replacement.then(HashSet::new);
+        Self { held: HashMap::default(), last_id: 0, events, sequences, has_answered: false }
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn send(&mut self, mut batch: Batch, outbox: &mut Outbox) {
+        if self.sequences.is_some() {
+            let message = "the sequence's state was lost when its worker was replaced";
+            for job in batch.jobs.extract_if(.., |job| self.is_orphan(&job.request)) {
+                job.responder.finish(Err(Error::new(Code::Aborted, message).with_hint("start it again")));
+            }
+        }
+        let last = self.last_id + batch.jobs.len() as u64;
+        for Job { request, responder } in batch.jobs {
+            self.last_id += 1;
+            let flags = if self.last_id == last { flag::LAST } else { 0 };
+            let header = Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
+            payload::write_request(outbox, header, &request);
+            let (caller, slot) = (Caller::Waiting(responder), Some(batch.slot.clone()));
+            self.held.insert(self.last_id, Held { request, caller, slot, cancelled: false });
+        }
+    }
+
+    fn is_orphan(&mut self, request: &Request) -> bool {
+        let (Some(begun), Some(step)) = (&mut self.sequences, &request.sequence) else { return false };
+        if step.start {
+            begun.insert(step.id.clone());
+        }
+        let known = if step.end { begun.remove(&step.id) } else { begun.contains(&step.id) };
+        if begun.len() > MAX_TRACKED_SEQUENCES {
+            self.sequences = None;
+        }
+        !known
+    }
+
+    /// Takes a frame from the jobs socket.
+    pub fn receive(&mut self, frame: Frame, control: &mut Outbox) {
+        let Header { kind, id, .. } = frame.header;
+        let Some(mut held) = self.held.remove(&id) else { return };
+        if kind == kind::RELEASE {
+            self.held.insert(id, Held { slot: None, ..held });
+            return;
+        }
+        if kind == kind::RESULT && !frame.header.has(flag::LAST) {
+            let cost = frame::cost(frame.body.len());
+            let (items, undelivered) = match held.caller {
+                Caller::Waiting(responder) => (stream::forward(id, responder, self.events.clone()), 0),
+                Caller::Reading { items, undelivered } => (items, undelivered),
+            };
+            items.send(Item::Part { response: payload::read_response(frame), cost }).ok();
+            held.caller = Caller::Reading { items, undelivered: undelivered + cost };
+            self.held.insert(id, held);
+            return;
+        }
+        self.has_answered = true;
+        if held.cancelled {
+            control.signal(kind::FORGET, id);
+        }
+        match (kind, held.caller) {
+            (kind::RESCHEDULE, Caller::Waiting(responder)) => responder.reschedule(held.request),
+            (kind::RESCHEDULE, Caller::Reading { items, .. }) => {
+                items.send(Item::Reschedule(Box::new(held.request))).ok();
+            }
+            (_, caller) => caller.finish(payload::read_response(frame)),
+        }
+    }
+
+    pub fn credit(&mut self, id: u64, cost: usize, control: &mut Outbox) {
+        if let Some(Held { caller: Caller::Reading { undelivered, .. }, .. }) = self.held.get_mut(&id) {
+            *undelivered = undelivered.saturating_sub(cost);
+            control.json(Header::new(kind::CREDIT, id), &cost.into());
+        }
+    }
+
+    pub fn cancel(&mut self, id: u64, control: &mut Outbox) {
+        if let Some(held) = self.held.get_mut(&id).filter(|held| !held.cancelled) {
+            held.cancelled = true;
+            control.signal(kind::CANCEL, id);
+        }
+    }
+
+    /// Tells the worker of callers that have left. Streams report their own.
+    pub fn cancel_abandoned(&mut self, control: &mut Outbox) {
+        for (&id, held) in &mut self.held {
+            if !held.cancelled && matches!(&held.caller, Caller::Waiting(responder) if responder.is_cancelled()) {
+                held.cancelled = true;
+                control.signal(kind::CANCEL, id);
+            }
+        }
+    }
+
+    /// Whether silence would be the worker's fault. A stream that has begun may pause as it likes
+    /// while it has a reader, and one that waits for a slow reader may hold up all the rest.
+    pub fn owes_answers(&self) -> bool {
+        let is_waiting = |held: &Held| matches!(held.caller, Caller::Waiting(_));
+        let is_stalled = |held: &Held| {
+            !held.cancelled && matches!(held.caller, Caller::Reading { undelivered: WINDOW.., .. })
+        };
+        self.held.values().any(|held| held.slot.is_some() && (held.cancelled || is_waiting(held)))
+            && !self.held.values().any(is_stalled)
+    }
+
+    /// The models that are waiting for these jobs.
+    pub fn callers_of(&self, ids: &[u64]) -> Vec<Name> {
+        let mut callers = Vec::new();
+        for name in ids.iter().filter_map(|id| self.held.get(id)).flat_map(|held| &held.request.callers) {
+            if !callers.contains(name) {
+                callers.push(name.clone());
+            }
+        }
+        callers
+    }
+
+    /// Fails the jobs up to `last_begun`, and returns the rest, in their batches and their order.
+    pub fn settle(self, last_begun: u64, error: &Error) -> Vec<Batch> {
+        let mut held: Vec<_> = self.held.into_iter().collect();
+        held.sort_unstable_by_key(|(id, _)| *id);
+        let mut untouched: Vec<Batch> = Vec::new();
+        for (id, Held { request, caller, slot, .. }) in held {
+            match (caller, slot) {
+                (Caller::Waiting(responder), Some(slot)) if id > last_begun => {
+                    let job = Job { request, responder };
+                    match untouched.last_mut().filter(|batch| Arc::ptr_eq(&batch.slot, &slot)) {
+                        Some(batch) => batch.jobs.push(job),
+                        None => untouched.push(Batch { slot, jobs: vec![job] }),
+                    }
+                }
+                (caller, _slot) => caller.finish(Err(error.clone())),
+            }
+        }
+        untouched
+    }
+}

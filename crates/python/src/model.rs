@@ -1,0 +1,141 @@
+//! A loaded Python model: its instances, as the core sees them.
+
+use std::any::Any;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use futures_util::future::join_all;
+use infermux_core::{Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config, environment};
+use infermux_tensor::Name;
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+
+use crate::description::Description;
+use crate::instance::{Instance, QUESTION_TIMEOUT, STOP_TIMEOUT};
+use crate::interpreter::Interpreter;
+use crate::ledger::Batch;
+use crate::options::{MAX_WORKERS, PythonOptions};
+use crate::reload::Watcher;
+use crate::worker::Restart;
+use crate::{kind_of, metrics};
+
+/// All that it takes to start a worker for one model.
+pub struct Plan {
+    pub name: Name,
+    pub server: Server,
+    pub options: PythonOptions,
+    pub interpreter: Interpreter,
+    order: Value,
+    arguments: Mutex<Map<String, Value>>,
+}
+
+impl Plan {
+    fn new(source: &ModelSource, options: PythonOptions, interpreter: Interpreter) -> Self {
+        let absolute = |path| std::path::absolute(path).unwrap_or_else(|_| std::path::PathBuf::from(path));
+        let path = if source.format == crate::SERVICE { source.path.clone() } else { absolute(&source.path) };
+        let order = json!({
+            "kind": kind_of(source.format),
+            "source": {
+                "name": source.name.as_str(),
+                "version": source.version,
+                "path": path.to_string_lossy(),
+                "model_dir": absolute(&source.model_dir).to_string_lossy(),
+                "config": config::to_json(&source.config),
+                "auto_complete": !source.options.no_auto_complete,
+                "cores": environment::cores(),
+            },
+        });
+        let (name, server) = (source.name.clone(), source.server.clone());
+        Self { name, server, options, interpreter, order, arguments: Mutex::default() }
+    }
+
+    /// What a worker is told to load: its kind, and `Source` in `python/infermux/_worker/model.py`.
+    pub fn order(&self, instance: usize, first: bool) -> Value {
+        let mut order = self.order.clone();
+        order["source"]["instance"] = instance.into();
+        order["source"]["first"] = first.into();
+        order["source"]["arguments"] = self.arguments.lock().clone().into();
+        order
+    }
+
+    pub fn adopt(&self, restart: &Restart) {
+        self.arguments.lock().extend(restart.arguments.clone());
+    }
+}
+
+struct PythonModel {
+    instances: Vec<Instance>,
+    /// Disconnects when every instance's task has ended.
+    alive: Mutex<Receiver<()>>,
+    has_metrics: bool,
+    _watcher: Option<Watcher>,
+}
+
+pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpreter) -> Result<Loaded> {
+    let plan = Arc::new(Plan::new(source, options, interpreter));
+    let watcher = plan.options.reload.then(|| Watcher::start(source));
+    // Declared before the senders, so that on an error it is dropped after them and its wait ends.
+    let mut model;
+    let (alive, ended) = sync_channel(0);
+    model = PythonModel { instances: Vec::new(), alive: Mutex::new(ended), has_metrics: false, _watcher: watcher };
+    let mut start = |indexes: std::ops::Range<usize>| -> Result<Vec<Description>> {
+        let (loaded, loads) = sync_channel(indexes.len());
+        let start_one = |index| Instance::start(plan.clone(), index, loaded.clone(), alive.clone());
+        model.instances.extend(indexes.clone().map(start_one));
+        drop(loaded);
+        indexes.map(|_| loads.recv().map_err(|_| Error::internal("the server stopped during the load"))?).collect()
+    };
+
+    // The first says how many there are to be, and may do what must be done only once.
+    let description = start(0..1)?.swap_remove(0);
+    let changed = description.config.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
+    let count = config::instance_count(changed.as_ref().unwrap_or(&source.config))
+        .or(plan.options.workers)
+        .unwrap_or(description.instances);
+    if !(1..=MAX_WORKERS).contains(&count) {
+        return Err(Error::invalid(format!("a model may have 1 to {MAX_WORKERS} workers, not {count}")));
+    }
+    start(1..count)?;
+    if description.checks_readiness {
+        model.instances.iter().for_each(Instance::watch_readiness);
+    }
+    model.has_metrics = description.has_metrics;
+    Ok(Loaded {
+        signatures: description.to_signatures()?,
+        engine: description.engine,
+        instances: count,
+        executor: Executor::Worker(Arc::new(model)),
+        config: changed,
+        description: Some(description.extra)
+            .filter(|extra| !extra.is_null())
+            .map(|extra| Box::new(extra) as Box<dyn Any + Send + Sync>),
+    })
+}
+
+impl WorkerModel for PythonModel {
+    fn execute(&self, slot: Slot, jobs: Vec<Job>) {
+        if let Some(instance) = self.instances.get(slot.instance()) {
+            instance.run(Batch { slot: Arc::new(slot), jobs });
+        }
+    }
+
+    fn is_ready(&self, instance: usize) -> bool {
+        self.instances.get(instance).is_some_and(Instance::is_ready)
+    }
+
+    fn metrics(&self) -> Pin<Box<dyn Future<Output = String> + Send + '_>> {
+        Box::pin(async {
+            let asked = self.instances.iter().filter(|_| self.has_metrics).map(Instance::metrics);
+            metrics::merge(join_all(asked).await.iter().flatten().map(String::as_str))
+        })
+    }
+}
+
+/// Waits for the workers, so that an unload has ended only when their memory is free.
+impl Drop for PythonModel {
+    fn drop(&mut self) {
+        self.instances.clear();
+        self.alive.get_mut().recv_timeout(STOP_TIMEOUT + QUESTION_TIMEOUT).ok();
+    }
+}
