@@ -75,9 +75,7 @@ class Call:
             self._control.send(CANCEL, self._number)
 
     def __del__(self) -> None:
-        # The collector may run this in the middle of a write, so the frame only joins the queue.
-        if not self._ended:
-            self._control.queue(CANCEL, self._number)
+        self.cancel()
 
     def __iter__(self) -> Iterator[Answer]:
         return self

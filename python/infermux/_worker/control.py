@@ -36,7 +36,6 @@ class Listener:
             while (received := self._control.read()) is not None:
                 for frame in received:
                     self._handle(frame)
-                self._control.flush()
         except BaseException as error:
             self._host.log_exception("the worker lost touch with the server", error)
         os._exit(1)

@@ -77,6 +77,7 @@ class Channel:
         self.pending: list[Buffer] = []
         self._rest = b""
         self._writing = threading.RLock()
+        self._mid_write = False
 
     def read(self) -> list[Frame] | None:
         """Waits for data, and returns the frames that it completes; `None` once the server closes."""
@@ -138,32 +139,36 @@ class Channel:
         """Writes a frame now, after those pending. The pieces of a large body are not copied."""
         size = sum(map(len, body))
         header = HEADER.pack(kind, flags, 0, len(meta), len(head), size, number)
-        with self._writing:
-            if size <= LARGE:
-                self.pending.extend((header, meta, head, *body))
-                self.flush()
-            else:
-                self._write(b"".join((*self._take(), header, meta, head)))
-                for piece in body:
-                    self._write(piece)
-
-    def queue(self, kind: int, number: int) -> None:
-        """Adds a frame with no sections to the next write."""
-        self.pending.append(HEADER.pack(kind, 0, 0, 0, 0, 0, number))
+        if size <= LARGE:
+            self.pending.extend((header, meta, head, *body))
+            self.flush()
+        else:
+            self._write(header + meta + head, *body)
 
     def flush(self) -> None:
         if self.pending:
-            with self._writing:
-                self._write(b"".join(self._take()))
+            self._write()
 
-    def _take(self) -> list[Buffer]:
-        pieces = self.pending[:]
-        del self.pending[: len(pieces)]
-        return pieces
+    def _write(self, *large: Buffer) -> None:
+        with self._writing:
+            # A destructor or a signal handler can get here in the middle of this thread's own write.
+            if self._mid_write:
+                self.pending.extend(map(bytes, large))
+                return
+            self._mid_write = True
+            try:
+                self._drain()
+                for piece in large:
+                    self.socket.sendall(piece)
+                self._drain()
+            except ConnectionError:
+                # The server has gone. The reading thread sees that too, and ends the process.
+                return
+            finally:
+                self._mid_write = False
 
-    def _write(self, data: Buffer) -> None:
-        try:
-            self.socket.sendall(data)
-        except ConnectionError:
-            # The server has gone. The reading thread sees that too, and ends the process.
-            return
+    def _drain(self) -> None:
+        while self.pending:
+            pieces = self.pending[:]
+            del self.pending[: len(pieces)]
+            self.socket.sendall(b"".join(pieces))

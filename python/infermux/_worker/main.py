@@ -41,6 +41,9 @@ def main() -> NoReturn:
     order = listener.orders.get()
     source = Source(**order["source"])
     _write_no_bytecode_under(source.model_dir)
+    if source.cores < (os.cpu_count() or 1):
+        # Numerical libraries count the machine's cores, and know nothing of a container's quota.
+        os.environ.setdefault("OMP_NUM_THREADS", str(source.cores))
     try:
         model = listener.model = importlib.import_module(order["kind"]).load(source, host)
         description = model.describe()

@@ -1,0 +1,1 @@
+"""Runs TorchScript files and `torch.export` archives."""

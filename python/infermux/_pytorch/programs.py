@@ -1,0 +1,125 @@
+"""The two kinds of file, each as a function from named inputs to named outputs."""
+
+from __future__ import annotations
+
+import warnings
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from infermux._worker import LoadError, TensorSpec
+
+from . import naming
+from .tensors import datatype_of
+
+
+class Program:
+    #: What the file says of itself, if it does.
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
+
+    def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+
+def open_program(path: str, config: dict[str, Any]) -> Program:
+    """Tells the kinds apart by their contents. Anything else is refused unread, as it would be a pickle."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.rpartition("/")[2] for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        members = set()
+    if "constants.pkl" in members:
+        return Script(path, config)
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return Exported(path, config)
+    raise LoadError(
+        "the file is neither TorchScript nor a torch.export archive, or is cut short; "
+        "hint: write it with torch.jit.save or torch.export.save, not torch.save"
+    )
+
+
+def _named(results: Sequence[Any], places: dict[str, int]) -> dict[str, Any]:
+    return {name: results[place] for name, place in places.items() if place < len(results)}
+
+
+class Script(Program):
+    def __init__(self, path: str, config: dict[str, Any]) -> None:
+        if not config["output"]:
+            raise LoadError(
+                "a TorchScript file does not say what it takes and gives; "
+                "hint: list its inputs and outputs in config.pbtxt, or save it with torch.export"
+            )
+        with warnings.catch_warnings():
+            # That TorchScript is deprecated is news for the model's author, not for its operator.
+            warnings.simplefilter("ignore")
+            self._module = torch.jit.load(path, map_location="cpu").eval()  # type: ignore[no-untyped-call]
+        parameters = self._module.forward.schema.arguments[1:]
+        self._takes_dict = len(parameters) == 1 and isinstance(parameters[0].type, torch.DictType)
+        if not self._takes_dict:
+            required = sum(not parameter.has_default_value() for parameter in parameters)
+            own_names = [parameter.name for parameter in parameters]
+            self._arguments = naming.arguments(naming.input_names(config), own_names, required)
+        self._places = naming.positions(list(naming.output_types(config)))
+
+    def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
+        if self._takes_dict:
+            result = self._module(inputs)
+        else:
+            result = self._module(**{self._arguments[name]: value for name, value in inputs.items()})
+        if isinstance(result, dict):
+            return (
+                result if result.keys() >= self._places.keys() else _named([*result.values()], self._places)
+            )
+        is_texts = isinstance(result, list) and all(isinstance(item, str) for item in result)
+        return _named(
+            result if isinstance(result, (tuple, list)) and not is_texts else [result], self._places
+        )
+
+
+class Exported(Program):
+    def __init__(self, path: str, config: dict[str, Any]) -> None:
+        from torch.utils import _pytree
+
+        program = torch.export.load(path)
+        self._trees: Any = _pytree
+        self._module = program.module()
+        self._structure = program.call_spec.in_spec
+        examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        signature = program.graph_signature
+
+        # Arguments that are no tensors were fixed at export, and must be passed as they were.
+        self._leaves = list(signature.user_inputs)
+        tensors = [leaf for leaf in self._leaves if isinstance(examples.get(str(leaf)), torch.Tensor)]
+        self.inputs = [_spec(str(leaf), examples[str(leaf)]) for leaf in tensors]
+        own_inputs = [spec.name for spec in self.inputs]
+        names = naming.input_names(config) if config["input"] else own_inputs
+        self._arguments = naming.arguments(names, own_inputs, len(own_inputs))
+
+        results = [examples.get(str(leaf)) for leaf in signature.user_outputs]
+        own_outputs = self._output_names(program.call_spec.out_spec, len(results))
+        pairs = zip(own_outputs, results)
+        self.outputs = [_spec(name, result) for name, result in pairs if isinstance(result, torch.Tensor)]
+        wanted = list(naming.output_types(config)) or [spec.name for spec in self.outputs]
+        self._places = naming.positions(wanted, own_outputs)
+
+    def _output_names(self, structure: Any, count: int) -> list[str]:
+        """The keys of a flat dictionary, or else numbers."""
+        shape = self._trees.tree_unflatten(list(range(count)), structure)
+        if isinstance(shape, dict) and list(shape.values()) == list(range(count)):
+            return [str(key) for key in shape]
+        return [f"OUTPUT__{index}" for index in range(count)]
+
+    def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
+        given: dict[Any, Any] = {self._arguments[name]: value for name, value in inputs.items()}
+        leaves = [given.get(leaf, leaf) for leaf in self._leaves]
+        arguments, keywords = self._trees.tree_unflatten(leaves, self._structure)
+        return _named(self._trees.tree_leaves(self._module(*arguments, **keywords)), self._places)
+
+
+def _spec(name: str, example: Any) -> TensorSpec:
+    return TensorSpec(
+        name, datatype_of(example), [dim if isinstance(dim, int) else -1 for dim in example.shape]
+    )

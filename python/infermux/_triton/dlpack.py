@@ -1,0 +1,78 @@
+"""DLPack by way of NumPy. BF16 passes through it as UINT16, by relabelling the capsule."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from infermux._worker.arrays import BFLOAT16, Array
+
+from .errors import TritonModelException
+
+_CPU, _PINNED = 1, 3
+_UNSIGNED, _BRAIN_FLOAT = 1, 4
+
+
+class _Start(ctypes.Structure):
+    """The first fields of a `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _inside(capsule: Any) -> _Start:
+    try:
+        return _Start.from_address(_pointer(capsule, b"dltensor"))
+    except ValueError:
+        raise TritonModelException("expected a DLPack capsule that has not been used yet") from None
+
+
+class _Exporter:
+    """NumPy takes only objects that make capsules."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU, 0
+
+
+def to_capsule(array: Array) -> Any:
+    if array.dtype.kind in "OSUT":
+        raise TritonModelException("DLPack does not have support for string tensors.")
+    if not array.flags.writeable:
+        array = array.copy()
+    if array.dtype != BFLOAT16:
+        return array.__dlpack__()
+    capsule = array.view("<u2").__dlpack__()
+    _inside(capsule).type_code = _BRAIN_FLOAT
+    return capsule
+
+
+def to_array(source: Any) -> Array:
+    capsule = source.__dlpack__() if hasattr(source, "__dlpack__") else source
+    tensor = _inside(capsule)
+    if tensor.device_type not in (_CPU, _PINNED):
+        raise TritonModelException("the tensor is in a device's memory; copy it to the CPU first")
+    is_brain_float = tensor.type_code == _BRAIN_FLOAT
+    if is_brain_float:
+        tensor.type_code = _UNSIGNED
+    array: Array = np.from_dlpack(_Exporter(capsule))
+    # NumPy marks what comes in this form of capsule as read-only, and models write to their tensors.
+    array = array if array.flags.writeable else array.copy()
+    return array.view(BFLOAT16) if is_brain_float else array

@@ -1,0 +1,191 @@
+"""A request: one that the model was handed, or one that it makes of another model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from infermux._worker import Answer, Call, Job
+
+from .errors import TritonModelException
+from .response import InferenceResponse, InferenceResponseSender, checked_parameters, from_answer
+from .server import host
+from .tensor import Tensor
+
+SEQUENCE_START, SEQUENCE_END = 1, 2
+RELEASE_ALL, RELEASE_RESCHEDULE = 1, 2
+TRITONSERVER_MEMORY_CPU, TRITONSERVER_MEMORY_GPU = 0, 1
+
+#: The batch being executed, which waits for any call that is made meanwhile.
+current_jobs: ContextVar[Sequence[Job]] = ContextVar("current_jobs", default=())
+
+
+@dataclass
+class PreferredMemory:
+    """A preference only: every tensor is in the CPU's memory."""
+
+    preferred_memory_type: int = TRITONSERVER_MEMORY_CPU
+    preferred_device_id: int = 0
+
+
+class InferenceTrace:
+    """As Triton's, for a request that is not traced."""
+
+    def get_context(self) -> str | None:
+        return None
+
+
+class ResponseIterator:
+    """The responses of a decoupled model. The last may hold no tensors."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __iter__(self) -> ResponseIterator:
+        return self
+
+    def __next__(self) -> InferenceResponse:
+        return from_answer(next(self._call))
+
+    def __aiter__(self) -> ResponseIterator:
+        return self
+
+    async def __anext__(self) -> InferenceResponse:
+        return from_answer(await self._call.__anext__())
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+
+class InferenceRequest:
+    _sender: InferenceResponseSender | None = None
+    _release_flags = RELEASE_ALL
+    _model_name = ""
+    _model_version: int | str = -1
+
+    def __init__(
+        self,
+        request_id: str = "",
+        correlation_id: int | str = 0,
+        inputs: Sequence[Tensor] = (),
+        requested_output_names: Iterable[str] = (),
+        model_name: str = "",
+        model_version: int | str = -1,
+        flags: int = 0,
+        timeout: int = 0,
+        preferred_memory: PreferredMemory | None = None,
+        trace: InferenceTrace | None = None,
+        parameters: dict[str, Any] | str | None = None,
+    ) -> None:
+        self._inputs = list(inputs)
+        for tensor in self._inputs:
+            if not isinstance(tensor, Tensor):
+                raise TritonModelException(f"inputs must hold Tensors, not {type(tensor).__name__}")
+        self._model_name = model_name
+        self._model_version = model_version
+        self._fields: dict[str, Any] = {
+            "id": request_id,
+            "outputs": list(requested_output_names),
+            "parameters": checked_parameters(parameters),
+            "timeout_us": int(timeout) or None,
+            "sequence": {"id": correlation_id if isinstance(correlation_id, str) else int(correlation_id)},
+        }
+        self.set_flags(flags)
+
+    def _meta(self) -> dict[str, Any]:
+        return self._fields
+
+    def inputs(self) -> list[Tensor]:
+        return self._inputs
+
+    def request_id(self) -> str:
+        return str(self._meta().get("id", ""))
+
+    def correlation_id(self) -> int | str:
+        number: int | str = self._meta().get("sequence", {}).get("id", 0)
+        return number
+
+    def flags(self) -> int:
+        step = self._meta().get("sequence", {})
+        return SEQUENCE_START * bool(step.get("start")) | SEQUENCE_END * bool(step.get("end"))
+
+    def set_flags(self, flags: int) -> None:
+        step = self._meta().setdefault("sequence", {})
+        step.update(start=bool(flags & SEQUENCE_START), end=bool(flags & SEQUENCE_END))
+
+    def timeout(self) -> int:
+        return self._meta().get("timeout_us") or 0
+
+    def parameters(self) -> str:
+        return json.dumps(self._meta().get("parameters", {}), separators=(",", ":"), ensure_ascii=False)
+
+    def requested_output_names(self) -> set[str]:
+        return set(self._meta().get("outputs", ()))
+
+    def trace(self) -> InferenceTrace:
+        return InferenceTrace()
+
+    def is_cancelled(self) -> bool:
+        return False
+
+    def get_response_sender(self) -> InferenceResponseSender:
+        if self._sender is None:
+            self._sender = InferenceResponseSender()
+        return self._sender
+
+    def set_release_flags(self, flags: int) -> None:
+        self._release_flags = flags
+
+    def exec(self, decoupled: bool = False) -> Any:
+        """A response, or with `decoupled` an iterator of them. A failure is a response with an error."""
+        call = self._call(decoupled)
+        return ResponseIterator(call) if decoupled else from_answer(next(call))
+
+    async def async_exec(self, decoupled: bool = False) -> Any:
+        call = self._call(decoupled)
+        if decoupled:
+            return ResponseIterator(call)
+        try:
+            answer: Answer = await call.__anext__()
+        finally:
+            call.cancel()
+        return from_answer(answer)
+
+    def _call(self, decoupled: bool) -> Call:
+        meta = dict(self._meta())
+        if not self.correlation_id():
+            meta.pop("sequence", None)
+        return host().call(
+            self._model_name,
+            {tensor._name: tensor._array for tensor in self._inputs},
+            version=self._model_version,
+            stream=decoupled,
+            on_behalf_of=current_jobs.get(),
+            **meta,
+        )
+
+
+class ReceivedRequest(InferenceRequest):
+    """One from the server. All but its tensors is read only if the model asks."""
+
+    def __init__(self, job: Job, declared_outputs: Iterable[str]) -> None:
+        self._job = job
+        self._declared_outputs = declared_outputs
+        self._inputs = [Tensor(name, array) for name, array in job.arrays().items()]
+
+    def _meta(self) -> dict[str, Any]:
+        return self._job.meta
+
+    def requested_output_names(self) -> set[str]:
+        return super().requested_output_names() or set(self._declared_outputs)
+
+    def is_cancelled(self) -> bool:
+        return self._job.is_cancelled()
+
+    def get_response_sender(self) -> InferenceResponseSender:
+        if self._sender is None:
+            self._sender = InferenceResponseSender(self._job, decoupled=False)
+        return self._sender

@@ -1,0 +1,178 @@
+"""Loads a `model.py`, and calls its `execute`."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import types
+from importlib.machinery import SourceFileLoader
+from typing import Any
+from weakref import WeakValueDictionary
+
+from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
+from infermux._worker.errors import summary
+
+from . import metrics, server
+from .config import ModelConfig
+from .errors import TritonModelException
+from .request import RELEASE_RESCHEDULE, ReceivedRequest, current_jobs
+from .response import InferenceResponse, InferenceResponseSender, finish
+
+
+def load(source: Source, host: Host) -> Model:
+    model_class = getattr(_import(source), "TritonPythonModel", None)
+    if not hasattr(model_class, "execute"):
+        raise LoadError(
+            f"{os.path.basename(source.path)} has no class TritonPythonModel with a method execute"
+        )
+    kind = _CheckedModel if hasattr(model_class, "is_ready") else _PythonModel
+    return kind(model_class, source, host)
+
+
+def _import(source: Source) -> types.ModuleType:
+    """As in Triton, the version's folder is a package, so relative imports work beside plain ones."""
+    folder, filename = os.path.split(source.path)
+    server.version_folder = folder
+    sys.path += [folder, source.model_dir]
+    package = sys.modules[str(source.version)] = types.ModuleType(str(source.version))
+    package.__path__ = [folder]
+    name = f"{source.version}.{filename.partition('.')[0]}"
+    loader = SourceFileLoader(name, source.path)
+    spec = importlib.util.spec_from_loader(name, loader)
+    if spec is None:
+        raise LoadError(f"{filename} cannot be imported")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _auto_complete(model_class: Any, source: Source) -> dict[str, Any] | None:
+    if not (source.auto_complete and hasattr(model_class, "auto_complete_config")):
+        return None
+    completed = model_class.auto_complete_config(ModelConfig(json.dumps(source.config)))
+    if not isinstance(completed, ModelConfig):
+        raise LoadError("auto_complete_config must return the configuration that it was given")
+    return completed.as_dict()
+
+
+def _arguments(source: Source, config: dict[str, Any]) -> dict[str, str]:
+    groups = [group for group in config["instance_group"] if not group["passive"]] or config["instance_group"]
+    places = [(group, index) for group in groups for index in range(group["count"])]
+    group, index = places[source.instance] if source.instance < len(places) else (groups[0], source.instance)
+    prefix = group["name"] if source.config["instance_group"] else f"{source.name}_0"
+    return {
+        "model_config": json.dumps(config),
+        "model_name": source.name,
+        "model_version": str(source.version),
+        "model_repository": source.model_dir,
+        "model_instance_name": f"{prefix}_{index}",
+        "model_instance_kind": group["kind"].removeprefix("KIND_"),
+        "model_instance_device_id": "0",
+    }
+
+
+class _PythonModel(Model):
+    def __init__(self, model_class: Any, source: Source, host: Host) -> None:
+        self._source = source
+        self._host = host
+        self._changed = _auto_complete(model_class, source)
+        try:
+            config = host.ask("complete_config", config=self._changed or source.config)
+        except ServerError as error:
+            raise LoadError(f"auto_complete_config gave a wrong configuration: {error}") from None
+        self._outputs = [output["name"] for output in config["output"]]
+        self._decoupled = config.get("model_transaction_policy", {}).get("decoupled", False)
+        #: A model may keep a sender from one step of an iterative sequence to the next.
+        self._rescheduled: WeakValueDictionary[int | str, InferenceResponseSender] = WeakValueDictionary()
+        self._is_async = inspect.iscoroutinefunction(model_class.execute)
+        if self._is_async:
+            host.loop  # noqa: B018 - `initialize` may ask asyncio for the loop that `execute` will run on.
+        self._model = model_class()
+        self._call_hook("initialize", _arguments(source, config))
+
+    def _call_hook(self, name: str, *arguments: object) -> Any:
+        result = getattr(self._model, name)(*arguments) if hasattr(self._model, name) else None
+        return self._host.run(result) if inspect.iscoroutine(result) else result
+
+    def describe(self) -> Description:
+        handler = self._execute_async if self._is_async else self._execute
+        return Description([Signature("", handler)], from_config=True, config=self._changed)
+
+    def metrics(self) -> str:
+        return metrics.page()
+
+    def close(self) -> None:
+        self._call_hook("finalize")
+
+    def _execute(self, jobs: list[Job]) -> None:
+        requests = self._receive(jobs)
+        try:
+            self._conclude(requests, self._model.execute(requests[:]))
+        except Exception as error:
+            self._fail(jobs, error)
+        current_jobs.set(())
+
+    async def _execute_async(self, jobs: list[Job]) -> None:
+        requests = self._receive(jobs)
+        if self._decoupled:
+            for job in jobs:
+                job.release()
+        try:
+            self._conclude(requests, await self._model.execute(requests[:]))
+        except Exception as error:
+            self._fail(jobs, error)
+
+    def _receive(self, jobs: list[Job]) -> list[ReceivedRequest]:
+        current_jobs.set(jobs)
+        outputs = self._outputs
+        requests = [ReceivedRequest(job, outputs) for job in jobs]
+        if self._decoupled:
+            for request in requests:
+                kept = self._rescheduled.pop(request.correlation_id(), None) if self._rescheduled else None
+                request._sender = kept or InferenceResponseSender()
+                request._sender._job = request._job
+        return requests
+
+    def _conclude(self, requests: list[ReceivedRequest], responses: Any) -> None:
+        if responses is None:
+            responses = [None] * len(requests)
+        elif self._decoupled:
+            raise TritonModelException("the model is decoupled, so execute must return None and use senders")
+        elif not isinstance(responses, (list, tuple)):
+            raise TritonModelException(f"execute must return a list, not {type(responses).__name__}")
+        elif len(responses) != len(requests):
+            raise TritonModelException(
+                "Number of InferenceResponse objects do not match the number of InferenceRequest objects: "
+                f"execute returned {len(responses)} for {len(requests)}"
+            )
+        for request, response in zip(requests, responses):
+            if request._release_flags == RELEASE_RESCHEDULE:
+                self._reschedule(request, response)
+            elif isinstance(response, InferenceResponse):
+                finish(request._job, response)
+            elif response is None and request._sender is not None:
+                request._job.release()
+            else:
+                request._job.fail(f"execute gave {type(response).__name__} in place of an InferenceResponse")
+
+    def _reschedule(self, request: ReceivedRequest, response: object) -> None:
+        if response is not None:
+            request._job.fail("execute must give None for a request that it reschedules")
+            return
+        if request._sender is not None and request.correlation_id() and not request._job.done:
+            self._rescheduled[request.correlation_id()] = request._sender
+        request._job.reschedule()
+
+    def _fail(self, jobs: list[Job], error: Exception) -> None:
+        self._host.log_exception("execute failed", error)
+        cause = summary(error).replace(os.path.join(self._source.model_dir, ""), "")
+        for job in jobs:
+            job.fail(f"Failed to process the request(s) for model '{self._source.name}', message: {cause}")
+
+
+class _CheckedModel(_PythonModel):
+    def is_ready(self) -> bool:
+        return bool(self._call_hook("is_ready"))
