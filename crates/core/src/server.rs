@@ -98,6 +98,11 @@ impl Server {
         self.0.load(name, overrides).await
     }
 
+    /// Loads a model again from its files, whatever the control mode. No client may ask for it.
+    pub async fn reload(&self, name: &Name) -> Result<()> {
+        self.0.reload(name.clone(), Overrides::default()).await
+    }
+
     /// Takes a model out of service; running requests finish. With `dependents`, the members that
     /// were loaded only for it leave too. An unknown name is no error.
     pub async fn unload(&self, name: &str, dependents: bool) -> Result<()> {

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use infermux_core::{Code, Error, Overrides, Payload, Request, Response, Result, Server, VersionChoice, config};
+use infermux_core::{
+    Code, Error, Overrides, Payload, Request, Response, Result, Server, VersionChoice, config,
+};
 use infermux_tensor::Name;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,22 +13,34 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use crate::description;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
 use crate::ledger::Ledger;
 use crate::payload::{self, RequestMeta};
 use crate::worker::Event;
-use crate::description;
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Order {
     Infer(Box<Inference>),
-    IsReady { model: String, version: Value },
+    IsReady {
+        model: String,
+        version: Value,
+    },
     /// `files` gives the name and size of each file in the frame's body.
-    Load { model: String, config: Option<String>, files: Vec<(String, usize)> },
-    Unload { model: String, dependents: bool },
+    Load {
+        model: String,
+        config: Option<String>,
+        files: Vec<(String, usize)>,
+    },
+    Unload {
+        model: String,
+        dependents: bool,
+    },
     /// Gives a configuration with its defaults filled in.
-    CompleteConfig { config: Value },
+    CompleteConfig {
+        config: Value,
+    },
 }
 
 #[derive(Deserialize)]
@@ -129,7 +143,11 @@ impl Call {
         let value = match order {
             Order::Infer(inference) => return self.infer(*inference, payload::read_payload(frame)?).await,
             Order::IsReady { model, version } => {
-                json!(self.server.ready_model(&model, &version_choice(&version)).is_ok_and(|model| model.is_ready()))
+                json!(
+                    self.server
+                        .ready_model(&model, &version_choice(&version))
+                        .is_ok_and(|model| model.is_ready())
+                )
             }
             Order::Load { model, config, files } => {
                 self.may_control(&model)?;
@@ -165,12 +183,16 @@ impl Call {
         }
         if let Some(wanted) = inference.signature {
             request.signature = (model.signatures().iter().position(|signature| signature.name == wanted))
-                .ok_or_else(|| Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'")))?;
+                .ok_or_else(|| {
+                    Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'"))
+                })?;
         }
         if !inference.stream {
             if model.signatures().get(request.signature).is_some_and(|signature| signature.streams) {
                 let message = format!("model '{name}' is using the decoupled transaction policy");
-                return Err(Error::invalid(message).with_hint("call it as a stream, with exec(decoupled=True)"));
+                return Err(
+                    Error::invalid(message).with_hint("call it as a stream, with exec(decoupled=True)")
+                );
             }
             return Ok(Answer::Last(model.submit(request).single().await));
         }
@@ -179,7 +201,8 @@ impl Call {
             if reply.is_finished() {
                 return Ok(Answer::Last(response));
             }
-            sent += frame::cost(response.as_ref().map_or(0, |response| payload::body_size(&response.payload)));
+            sent +=
+                frame::cost(response.as_ref().map_or(0, |response| payload::body_size(&response.payload)));
             self.events.send(Event::Answer(self.id, Answer::Part(response))).ok();
             self.credit.wait_for(|&acknowledged| sent.saturating_sub(acknowledged) < WINDOW).await.ok();
         }

@@ -65,9 +65,13 @@ impl Description {
 
 impl DescribedTensor {
     fn to_spec(&self) -> Result<TensorSpec> {
-        let datatype = datatype_named(&self.datatype)
-            .ok_or_else(|| Error::invalid(format!("'{}' has the unknown datatype '{}'", self.name, self.datatype)))?;
-        Ok(TensorSpec { optional: self.optional, ..TensorSpec::new(self.name.as_str(), datatype, self.dims.clone()) })
+        let datatype = datatype_named(&self.datatype).ok_or_else(|| {
+            Error::invalid(format!("'{}' has the unknown datatype '{}'", self.name, self.datatype))
+        })?;
+        Ok(TensorSpec {
+            optional: self.optional,
+            ..TensorSpec::new(self.name.as_str(), datatype, self.dims.clone())
+        })
     }
 }
 
@@ -96,5 +100,6 @@ impl Failure {
 }
 
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|error| Error::internal(format!("the worker's message is wrong: {error}")))
+    serde_json::from_slice(json)
+        .map_err(|error| Error::internal(format!("the worker's message is wrong: {error}")))
 }

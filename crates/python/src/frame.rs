@@ -179,7 +179,9 @@ impl Inbox {
             return Err(io::Error::other("it wrote something to its socket that is no frame"));
         }
         if body_size > MAX_FRAME_SIZE {
-            return Err(io::Error::other(format!("it sent {body_size} bytes at once, and the limit is 16 GiB")));
+            return Err(io::Error::other(format!(
+                "it sent {body_size} bytes at once, and the limit is 16 GiB"
+            )));
         }
         let body_size = body_size as usize;
         let Some((sections, rest)) = rest.split_at_checked(meta_size + head_size) else { return Ok(None) };

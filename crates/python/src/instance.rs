@@ -47,10 +47,16 @@ pub struct Instance {
 
 impl Instance {
     /// Reports the first load to `loaded`, and keeps `alive` until its last worker has ended.
-    pub fn start(plan: Arc<Plan>, index: usize, loaded: SyncSender<Result<Description>>, alive: SyncSender<()>) -> Self {
+    pub fn start(
+        plan: Arc<Plan>,
+        index: usize,
+        loaded: SyncSender<Result<Description>>,
+        alive: SyncSender<()>,
+    ) -> Self {
         let (sender, commands) = mpsc::unbounded_channel();
         let health = Arc::new(Health::default());
-        let supervisor = Supervisor { plan, index, commands, health: health.clone(), waiting: Vec::new(), refusal: None };
+        let supervisor =
+            Supervisor { plan, index, commands, health: health.clone(), waiting: Vec::new(), refusal: None };
         tokio::spawn(async move {
             supervisor.run(loaded).await;
             drop(alive);
@@ -80,7 +86,10 @@ impl Instance {
             loop {
                 period.tick().await;
                 let (asker, answer) = oneshot::channel();
-                if commands.upgrade().is_none_or(|commands| commands.send(Command::Ask("is_ready", asker)).is_err()) {
+                if commands
+                    .upgrade()
+                    .is_none_or(|commands| commands.send(Command::Ask("is_ready", asker)).is_err())
+                {
                     return;
                 }
                 let unwell = match timeout(QUESTION_TIMEOUT, answer).await {
@@ -124,7 +133,8 @@ impl Supervisor {
             let restart = backoff.after(life);
             tracing::error!(model = %self.plan.name, "{cause}; starting another worker in {:?}", restart.delay);
             if !restart.holds_requests {
-                let message = format!("model '{}' has no worker, and is starting another: {cause}", self.plan.name);
+                let message =
+                    format!("model '{}' has no worker, and is starting another: {cause}", self.plan.name);
                 let refusal = self.refusal.insert(Error::new(Code::Unavailable, message));
                 self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
             }
@@ -156,7 +166,8 @@ impl Supervisor {
 
     async fn load(&mut self, first: bool) -> Option<Result<(Worker, Description)>> {
         let (plan, index) = (self.plan.clone(), self.index);
-        let late = |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
+        let late =
+            |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
         Some(self.meanwhile(timeout(LOAD_TIMEOUT, load(&plan, index, first))).await?.map_err(late).flatten())
     }
 

@@ -48,7 +48,8 @@ fn activate(path: &Path, archives: &Archives) -> io::Result<Interpreter> {
     let path = fs::canonicalize(path)?;
     let unpacked = if path.is_dir() { None } else { Some(archives.unpack(&path)?) };
     let prefix = unpacked.as_deref().map_or(&*path, TempDir::path);
-    let program = ["bin/python3", "bin/python"].iter().map(|name| prefix.join(name)).find(|path| path.is_file());
+    let program =
+        ["bin/python3", "bin/python"].iter().map(|name| prefix.join(name)).find(|path| path.is_file());
     let program = program.ok_or_else(|| io::Error::other("it has no bin/python"))?;
     let mut variables = vec![("PATH", prepended("PATH", prefix.join("bin"))?)];
     if prefix.join("pyvenv.cfg").exists() {
@@ -82,7 +83,10 @@ impl Archives {
         };
         // `unpack` writes nothing outside the folder, whatever paths and links the archive holds.
         tar::Archive::new(contents.take(MAX_UNPACKED_SIZE)).unpack(folder.path()).map_err(|error| {
-            io::Error::other(format!("it is not a whole tar or tar.gz archive of at most 64 GiB ({})", error.kind()))
+            io::Error::other(format!(
+                "it is not a whole tar or tar.gz archive of at most 64 GiB ({})",
+                error.kind()
+            ))
         })?;
         known.retain(|_, folder| folder.strong_count() > 0);
         known.insert(key, Arc::downgrade(&folder));

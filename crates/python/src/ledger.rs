@@ -84,7 +84,8 @@ impl Ledger {
         for Job { request, responder } in batch.jobs {
             self.last_id += 1;
             let flags = if self.last_id == last { flag::LAST } else { 0 };
-            let header = Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
+            let header =
+                Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
             payload::write_request(outbox, header, &request);
             let (caller, slot) = (Caller::Waiting(responder), Some(batch.slot.clone()));
             self.held.insert(self.last_id, Held { request, caller, slot, cancelled: false });
@@ -152,7 +153,9 @@ impl Ledger {
     /// Tells the worker of callers that have left. Streams report their own.
     pub fn cancel_abandoned(&mut self, control: &mut Outbox) {
         for (&id, held) in &mut self.held {
-            if !held.cancelled && matches!(&held.caller, Caller::Waiting(responder) if responder.is_cancelled()) {
+            if !held.cancelled
+                && matches!(&held.caller, Caller::Waiting(responder) if responder.is_cancelled())
+            {
                 held.cancelled = true;
                 control.signal(kind::CANCEL, id);
             }

@@ -27,12 +27,25 @@ use infermux_core::{Format, Loaded, ModelSource, Result, Runtime};
 pub use options::PythonOptions;
 
 /// A Python service. Its source's `path` is `module:Object`, imported from its `model_dir`.
-pub const SERVICE: Format = Format { backend: "service", platform: "", filename: "", extensions: &[], markers: &[] };
+pub const SERVICE: Format =
+    Format { backend: "service", platform: "", filename: "", extensions: &[], markers: &[] };
 
 const FORMATS: &[Format] = &[
     Format { backend: "python", platform: "", filename: "model.py", extensions: &["py"], markers: &[] },
-    Format { backend: "pytorch", platform: "pytorch_libtorch", filename: "model.pt", extensions: &["pt"], markers: &[] },
-    Format { backend: "pytorch", platform: "pytorch_export", filename: "model.pt2", extensions: &["pt2"], markers: &[] },
+    Format {
+        backend: "pytorch",
+        platform: "pytorch_libtorch",
+        filename: "model.pt",
+        extensions: &["pt"],
+        markers: &[],
+    },
+    Format {
+        backend: "pytorch",
+        platform: "pytorch_export",
+        filename: "model.pt2",
+        extensions: &["pt2"],
+        markers: &[],
+    },
     SERVICE,
 ];
 

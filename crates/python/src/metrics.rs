@@ -25,7 +25,8 @@ pub fn merge<'a>(pages: impl Iterator<Item = &'a str>) -> String {
         let mut current = None;
         for line in page.lines().map(str::trim) {
             if let Some(comment) = line.strip_prefix("# HELP ").or_else(|| line.strip_prefix("# TYPE ")) {
-                let index = *current.insert(place_of(&mut families, comment.split(' ').next().unwrap_or_default()));
+                let index =
+                    *current.insert(place_of(&mut families, comment.split(' ').next().unwrap_or_default()));
                 let comments = &mut families[index].1.comments;
                 if !comments.iter().any(|known| known[..6] == line[..6]) {
                     comments.push(line);
@@ -65,7 +66,10 @@ fn parse_sample(line: &str) -> Option<(&str, Sample)> {
 }
 
 fn add<'a>(all: &mut LinkedHashMap<&'a str, Sample>, series: &'a str, sample: Sample) {
-    let Some(known) = all.get_mut(series) else { return drop(all.insert(series, sample)) };
+    let Some(known) = all.get_mut(series) else {
+        all.insert(series, sample);
+        return;
+    };
     let is_moment = series.split('{').next().is_some_and(|name| name.ends_with("_created"));
     if sample.time > known.time {
         *known = sample;
@@ -82,7 +86,8 @@ mod tests {
     fn counts_add_up_and_families_stay_together() {
         let first = "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 1\n# TYPE b gauge\nb +Inf\n";
         let second = "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 2.5\na{k=\"z\"} 1\nnot a sample\n";
-        let expected = "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 3.5\na{k=\"z\"} 1\n# TYPE b gauge\nb +Inf\n";
+        let expected =
+            "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 3.5\na{k=\"z\"} 1\n# TYPE b gauge\nb +Inf\n";
         assert_eq!(merge([first, second].into_iter()), expected);
     }
 

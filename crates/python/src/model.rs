@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use futures_util::future::join_all;
-use infermux_core::{Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config, environment};
+use infermux_core::{
+    Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config, environment,
+};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -78,18 +80,26 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
     // Declared before the senders, so that on an error it is dropped after them and its wait ends.
     let mut model;
     let (alive, ended) = sync_channel(0);
-    model = PythonModel { instances: Vec::new(), alive: Mutex::new(ended), has_metrics: false, _watcher: watcher };
+    model = PythonModel {
+        instances: Vec::new(),
+        alive: Mutex::new(ended),
+        has_metrics: false,
+        _watcher: watcher,
+    };
     let mut start = |indexes: std::ops::Range<usize>| -> Result<Vec<Description>> {
         let (loaded, loads) = sync_channel(indexes.len());
         let start_one = |index| Instance::start(plan.clone(), index, loaded.clone(), alive.clone());
         model.instances.extend(indexes.clone().map(start_one));
         drop(loaded);
-        indexes.map(|_| loads.recv().map_err(|_| Error::internal("the server stopped during the load"))?).collect()
+        indexes
+            .map(|_| loads.recv().map_err(|_| Error::internal("the server stopped during the load"))?)
+            .collect()
     };
 
     // The first says how many there are to be, and may do what must be done only once.
     let description = start(0..1)?.swap_remove(0);
-    let changed = description.config.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
+    let changed =
+        description.config.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
     let count = config::instance_count(changed.as_ref().unwrap_or(&source.config))
         .or(plan.options.workers)
         .unwrap_or(description.instances);

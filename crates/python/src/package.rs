@@ -24,7 +24,8 @@ const LAUNCHER: (&str, &[u8]) = (
 
 /// The script that starts a worker. The files are checked each time, since caches get cleaned.
 pub fn launcher() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache =
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let own = format!("infermux-{}", rustix::process::geteuid().as_raw());
     let cache = cache.filter(|path| path.is_absolute()).map(|path| path.join("infermux/python"));
     let mut causes = Vec::new();

@@ -24,9 +24,24 @@ const DATATYPES: [DataType; 16] = {
 const CODES: [Code; 18] = {
     use Code::*;
     [
-        Cancelled, Unknown, InvalidArgument, DeadlineExceeded, NotFound, AlreadyExists, PermissionDenied,
-        ResourceExhausted, FailedPrecondition, Aborted, OutOfRange, Unimplemented, Internal, Unavailable,
-        DataLoss, Unauthenticated, TooLarge, Overloaded,
+        Cancelled,
+        Unknown,
+        InvalidArgument,
+        DeadlineExceeded,
+        NotFound,
+        AlreadyExists,
+        PermissionDenied,
+        ResourceExhausted,
+        FailedPrecondition,
+        Aborted,
+        OutOfRange,
+        Unimplemented,
+        Internal,
+        Unavailable,
+        DataLoss,
+        Unauthenticated,
+        TooLarge,
+        Overloaded,
     ]
 };
 
@@ -195,8 +210,9 @@ fn layout(tensors: &[NamedTensor]) -> Vec<u8> {
 pub fn read_response(frame: Frame) -> Result<Response> {
     let meta = match &frame.meta[..] {
         [] => ResponseMeta::default(),
-        text => serde_json::from_slice(text)
-            .map_err(|error| Error::internal(format!("the model's response parameters are not JSON: {error}")))?,
+        text => serde_json::from_slice(text).map_err(|error| {
+            Error::internal(format!("the model's response parameters are not JSON: {error}"))
+        })?,
     };
     if frame.header.has(flag::ERROR) {
         let code = CODES.get(meta.code.wrapping_sub(1)).copied().unwrap_or(Code::Internal);
@@ -249,13 +265,15 @@ mod tests {
     }
 
     fn every_datatype() -> Payload {
-        let tensor = |datatype: DataType| NamedTensor::new(datatype.name(), Tensor::zeros(datatype, &[3, 1]).unwrap());
+        let tensor =
+            |datatype: DataType| NamedTensor::new(datatype.name(), Tensor::zeros(datatype, &[3, 1]).unwrap());
         Payload::Tensors(DATATYPES.map(tensor).into())
     }
 
     #[test]
     fn tensors_parameters_and_errors_come_back_as_they_went() {
-        let parameters = vec![("big".into(), Parameter::Uint(u64::MAX)), ("small".into(), Parameter::Int(-1))];
+        let parameters =
+            vec![("big".into(), Parameter::Uint(u64::MAX)), ("small".into(), Parameter::Int(-1))];
         let sent = Response { parameters, ..every_datatype().into() };
         let received = read_response(framed(&Ok(sent.clone()))).unwrap();
         assert_eq!((received.payload, received.parameters), (sent.payload, sent.parameters));

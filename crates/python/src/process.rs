@@ -59,7 +59,8 @@ impl Process {
         let (sender, started) = oneshot::channel();
         let task = move || {
             let _runtime = runtime.enter();
-            let failed = |error| Error::internal(format!("the Python interpreter could not be started: {error}"));
+            let failed =
+                |error| Error::internal(format!("the Python interpreter could not be started: {error}"));
             let started = package::launcher()
                 .and_then(|launcher| Self::spawn(command.arg(launcher).arg(&*model), model).map_err(failed));
             sender.send(started).ok();
@@ -145,7 +146,15 @@ fn prepare_child(inherited: [RawFd; 3]) -> io::Result<()> {
 fn widen(socket: &UnixStream) {
     let (size, length) = (SOCKET_BUFFER, size_of_val(&SOCKET_BUFFER) as libc::socklen_t);
     // SAFETY: the socket is open, and the pointer and length describe `size`. A refusal costs only speed.
-    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_SNDBUF, (&raw const size).cast(), length) };
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_SNDBUF,
+            (&raw const size).cast(),
+            length,
+        )
+    };
 }
 
 fn anonymous_file() -> io::Result<File> {

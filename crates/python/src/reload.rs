@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use infermux_core::{ModelSource, Overrides};
+use infermux_core::ModelSource;
 use tokio::task::{AbortHandle, spawn_blocking};
 use walkdir::{DirEntry, WalkDir};
 
@@ -33,7 +33,7 @@ impl Watcher {
                 tracing::info!(model = %name, "its code has changed, so it is being loaded again");
                 let (server, name) = (server.clone(), name.clone());
                 // A task of its own, since success drops this watcher. The loader logs a failure.
-                tokio::spawn(async move { server.load(&name, Overrides::default()).await }).await.ok();
+                tokio::spawn(async move { server.reload(&name).await }).await.ok();
             }
         });
         Self(task.abort_handle())
@@ -57,5 +57,6 @@ fn sources(folder: &Path) -> Vec<(PathBuf, u64, Option<SystemTime>)> {
 
 fn is_users_own(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
-    entry.depth() == 0 || !(name.starts_with('.') || ["__pycache__", "site-packages", "node_modules"].contains(&&*name))
+    entry.depth() == 0
+        || !(name.starts_with('.') || ["__pycache__", "site-packages", "node_modules"].contains(&&*name))
 }

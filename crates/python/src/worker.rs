@@ -188,9 +188,9 @@ impl Worker {
                 }
             }
             kind::LOADED => {
- self.has_loaded = true;
- return Ok(Some(News::Loaded(parse(&frame.meta)?)));
-}
+                self.has_loaded = true;
+                return Ok(Some(News::Loaded(parse(&frame.meta)?)));
+            }
             kind::FAILED => return ended(Ending::LoadFailed(parse::<Failure>(&frame.meta)?.into_error())),
             kind::RESTART => return ended(Ending::Restart(parse(&frame.meta)?)),
             other => return Err(Error::internal(format!("a frame of kind {other} came out of place"))),
@@ -221,7 +221,8 @@ impl Worker {
         if !self.ledger.owes_answers() {
             self.excused_at = Instant::now();
         }
-        (silence.min(self.excused_at.elapsed()) > limit.saturating_add(HANG_GRACE)).then_some(News::Ended(Ending::Hung(limit)))
+        (silence.min(self.excused_at.elapsed()) > limit.saturating_add(HANG_GRACE))
+            .then_some(News::Ended(Ending::Hung(limit)))
     }
 
     fn check_memory(&self, limit: u64) -> Option<News> {
@@ -243,7 +244,8 @@ impl Worker {
     /// Makes sure that the process is gone, and fails the jobs that it had begun. Returns their
     /// error, and the batches that it had not begun.
     pub async fn bury(mut self, ending: Ending) -> (Error, Vec<Batch>) {
-        let of_worker = |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
+        let of_worker =
+            |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
         let mut error = match &ending {
             Ending::Exited => {
                 let exit = timeout(EXIT_WAIT, self.process.exited()).await;
@@ -255,7 +257,9 @@ impl Worker {
             }
             Ending::Faulty(fault) => of_worker(Code::Internal, fault),
             Ending::LoadFailed(error) => error.clone(),
-            Ending::Restart(restart) => of_worker(Code::Unavailable, &format!("is restarting: {}", restart.reason)),
+            Ending::Restart(restart) => {
+                of_worker(Code::Unavailable, &format!("is restarting: {}", restart.reason))
+            }
         };
         self.process.kill();
         timeout(EXIT_WAIT, self.process.exited()).await.ok();

@@ -42,7 +42,7 @@ def arguments(names: Sequence[str], parameters: Sequence[str], required: int) ->
         or any(place >= len(parameters) for place in taken)
     ):
         raise LoadError(
-            f"the configuration's inputs ({', '.join(names)}) do not fit the model's ({', '.join(parameters)}); "
-            "hint: give them the model's names, or number them as NAME__0, NAME__1"
+            f"the configuration's inputs ({', '.join(names)}) do not fit the model's "
+            f"({', '.join(parameters)}); hint: use its names, or number them as NAME__0, NAME__1"
         )
     return {name: parameters[place] for name, place in places.items()}

@@ -128,8 +128,8 @@ class _TorchModel(Model):
                 outputs[name] = array.reshape(ends[-1], -1)
             elif array.shape[:1] != (ends[-1],):
                 raise _WrongOutput(
-                    f"the model was given {ends[-1]} rows, but its output '{name}' has the shape {list(array.shape)}; "
-                    "hint: a model that does not keep its rows needs max_batch_size: 0"
+                    f"the model was given {ends[-1]} rows, but its output '{name}' has the shape "
+                    f"{list(array.shape)}; hint: a model that does not keep its rows needs max_batch_size: 0"
                 )
         spans = zip([0, *ends], ends)
         return [{name: array[start:end] for name, array in outputs.items()} for start, end in spans]
@@ -140,6 +140,7 @@ class _TorchModel(Model):
         array = to_array(result)
         if datatype_of(array) != self._types[name]:
             raise _WrongOutput(
-                f"the model's output '{name}' is {datatype_of(array)}, but its configuration says {self._types[name]}"
+                f"the model's output '{name}' is {datatype_of(array)}, "
+                f"but its configuration says {self._types[name]}"
             )
         return array

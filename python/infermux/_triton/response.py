@@ -7,11 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from infermux._worker import Answer, Job
+from infermux._worker.arrays import Array
 
 from .errors import TritonError, TritonModelException, from_server, server_code
+from .outputs import OutputWatch
 from .tensor import Tensor
 
 COMPLETE_FINAL = 1
+
+#: Set by the worker.
+watch: OutputWatch | None = None
 
 
 def checked_parameters(parameters: dict[str, Any] | str | None) -> dict[str, Any]:
@@ -61,14 +66,19 @@ def from_answer(answer: Answer) -> InferenceResponse:
     return InferenceResponse([Tensor(*named) for named in answer.arrays().items()], None, answer.parameters)
 
 
+def _outputs(response: InferenceResponse) -> list[tuple[str, Array]]:
+    outputs = [(tensor._name, tensor._array) for tensor in response._tensors]
+    if watch is not None:
+        watch.look(outputs)
+    return outputs
+
+
 def finish(job: Job, response: InferenceResponse) -> None:
     if response._error is not None:
         job.fail(response._error.message(), server_code(response._error))
         return
     try:
-        job.finish_arrays(
-            [(tensor._name, tensor._array) for tensor in response._tensors], response._parameters
-        )
+        job.finish_arrays(_outputs(response), response._parameters)
     except (TypeError, UnicodeError) as error:
         job.fail(f"the model's response cannot be sent: {error}")
 
@@ -96,9 +106,7 @@ class InferenceResponseSender:
         elif response._error is not None:
             job.send_error(response._error.message(), server_code(response._error))
         else:
-            job.send_arrays(
-                [(tensor._name, tensor._array) for tensor in response._tensors], response._parameters
-            )
+            job.send_arrays(_outputs(response), response._parameters)
 
     def _check(self, response: InferenceResponse | None, flags: int) -> None:
         if self.closed:

@@ -16,8 +16,10 @@ from infermux._worker import Description, Host, Job, LoadError, Model, ServerErr
 from infermux._worker.errors import summary
 
 from . import metrics, server
+from . import response as responding
 from .config import ModelConfig
 from .errors import TritonModelException
+from .outputs import OutputWatch
 from .request import RELEASE_RESCHEDULE, ReceivedRequest, current_jobs
 from .response import InferenceResponse, InferenceResponseSender, finish
 
@@ -84,6 +86,7 @@ class _PythonModel(Model):
         except ServerError as error:
             raise LoadError(f"auto_complete_config gave a wrong configuration: {error}") from None
         self._outputs = [output["name"] for output in config["output"]]
+        responding.watch = OutputWatch(config)
         self._decoupled = config.get("model_transaction_policy", {}).get("decoupled", False)
         #: A model may keep a sender from one step of an iterative sequence to the next.
         self._rescheduled: WeakValueDictionary[int | str, InferenceResponseSender] = WeakValueDictionary()

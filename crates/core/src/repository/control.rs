@@ -30,7 +30,10 @@ impl Repository {
     }
 
     pub async fn load(self: &Arc<Self>, name: &str, overrides: Overrides) -> Result<()> {
-        let name = self.check_control(name)?;
+        self.reload(self.check_control(name)?, overrides).await
+    }
+
+    pub async fn reload(self: &Arc<Self>, name: Name, overrides: Overrides) -> Result<()> {
         let loading = name.clone();
         let mut outcome = self.blocking(move |repository| repository.begin_load(&loading, &overrides)).await;
         if outcome.is_ok() {
