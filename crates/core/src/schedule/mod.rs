@@ -47,6 +47,13 @@ struct Ticket<T> {
     inner: bool,
 }
 
+#[cfg(test)]
+impl<T> Ticket<T> {
+    fn plain(item: T, measure: Measure, arrived: Instant) -> Self {
+        Self { item, measure, arrived, priority: 0, queue_timeout: None, deadline: None, inner: false }
+    }
+}
+
 /// Leave to run one batch, handed back when the batch ends.
 #[derive(Debug, Clone, Copy)]
 struct Grant {

@@ -1,1 +1,145 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::super::rules::SizeRules;
+use super::*;
+
+const IDLE: Duration = Duration::from_secs(1);
+
+/// Items are a sequence's id and the step's number within it.
+struct Harness {
+    sequencer: Sequencer<(u64, u32), ()>,
+    now: Instant,
+}
+
+impl Harness {
+    fn new(instances: usize, places: usize, keeps_row: bool) -> Self {
+        let size = SizeRules { max_rows: if keeps_row { places } else { 2 }, ..SizeRules::default() };
+        let rules = SequenceRules { size, places, keeps_row, idle_timeout: IDLE };
+        Self { sequencer: Sequencer::new(rules, Instances::new(instances, 1)), now: Instant::now() }
+    }
+
+    fn ticket(&self, item: (u64, u32)) -> Ticket<(u64, u32)> {
+        Ticket::plain(item, Measure { shape: 1, rows: 1, bytes: 4 }, self.now)
+    }
+
+    /// Step 0 starts its sequence.
+    fn push(&mut self, id: u64, number: u32, end: bool) {
+        let step = SequenceStep { id: SequenceId::Number(id), start: number == 0, end };
+        self.sequencer.push(&step, self.ticket((id, number)), || ());
+    }
+
+    fn complete(&mut self, grant: &Grant, rows: &Rows<(u64, u32)>) {
+        for (id, _) in rows.iter().flatten() {
+            self.sequencer.end_step(self.now, &SequenceId::Number(*id), 0);
+        }
+        self.sequencer.finish(grant);
+    }
+
+    fn run(&mut self) -> Rows<(u64, u32)> {
+        let Step::Run(grant, rows) = self.sequencer.step(self.now) else { return Vec::new() };
+        self.complete(&grant, &rows);
+        rows
+    }
+
+    fn refusal(&mut self) -> Option<((u64, u32), Refusal)> {
+        let Step::Refuse(item, refusal) = self.sequencer.step(self.now) else { return None };
+        Some((item, refusal))
+    }
+}
+
+#[test]
+fn a_direct_sequence_keeps_its_row() {
+    let mut harness = Harness::new(1, 3, true);
+    harness.push(1, 0, false);
+    harness.push(2, 0, false);
+    assert_eq!(harness.run(), [Some((1, 0)), Some((2, 0))]);
+    harness.push(2, 1, false);
+    assert_eq!(harness.run(), [None, Some((2, 1))]);
+}
+
+#[test]
+fn a_step_needs_a_live_sequence() {
+    let mut harness = Harness::new(1, 2, true);
+    harness.push(1, 1, false);
+    assert_eq!(harness.refusal(), Some(((1, 1), Refusal::SequenceNotStarted)));
+    harness.push(2, 0, true);
+    harness.push(2, 1, false);
+    assert_eq!(harness.refusal(), Some(((2, 1), Refusal::SequenceNotStarted)));
+}
+
+#[test]
+fn an_idle_sequence_gives_its_place_to_the_backlog() {
+    let mut harness = Harness::new(1, 1, true);
+    harness.push(1, 0, false);
+    harness.push(2, 0, false);
+    assert_eq!(harness.run(), [Some((1, 0))]);
+    assert!(matches!(harness.sequencer.step(harness.now), Step::WaitUntil(due) if due == harness.now + IDLE));
+    harness.now += IDLE;
+    assert_eq!(harness.run(), [Some((2, 0))]);
+    harness.push(1, 1, false);
+    assert_eq!(harness.refusal(), Some(((1, 1), Refusal::SequenceNotStarted)));
+}
+
+#[test]
+fn a_timeout_applies_in_the_backlog() {
+    let mut harness = Harness::new(1, 1, true);
+    harness.push(1, 0, false);
+    harness.run();
+    let impatient = Ticket { queue_timeout: Some(IDLE / 2), ..harness.ticket((2, 0)) };
+    harness.sequencer.push(&SequenceStep { id: SequenceId::Number(2), start: true, end: false }, impatient, || ());
+    harness.now += IDLE / 2;
+    assert_eq!(harness.refusal(), Some(((2, 0), Refusal::QueueTimeout)));
+    assert_eq!(harness.sequencer.waiting(), 0);
+}
+
+#[test]
+fn a_cancelled_step_ends_its_sequence() {
+    let mut harness = Harness::new(1, 1, true);
+    harness.push(1, 0, false);
+    harness.push(1, 1, false);
+    let Step::Run(grant, rows) = harness.sequencer.step(harness.now) else { panic!("the start must run") };
+    harness.sequencer.cut_short(&SequenceId::Number(1));
+    harness.complete(&grant, &rows);
+    assert_eq!(harness.refusal(), Some(((1, 1), Refusal::SequenceBroken)));
+    assert!(harness.sequencer.sequences.is_empty());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..ProptestConfig::default() })]
+
+    #[test]
+    fn steps_run_in_order_one_at_a_time_in_one_place(
+        actions in prop::collection::vec((1..8u64, any::<bool>()), 0..80),
+        instances in 1..3usize,
+        places in 1..4usize,
+        keeps_row: bool,
+    ) {
+        const LAST: u32 = 5;
+        let mut harness = Harness::new(instances, places, keeps_row);
+        let (mut sent, mut ran, mut homes) = ([0u32; 8], [0u32; 8], [None; 8]);
+        let mut running = VecDeque::<(Grant, Rows<(u64, u32)>)>::new();
+        let rest = (0..100).flat_map(|_| (1..8).map(|id| (id, true)));
+        for (id, completes) in actions.into_iter().chain(rest) {
+            if sent[id as usize] <= LAST {
+                harness.push(id, sent[id as usize], sent[id as usize] == LAST);
+                sent[id as usize] += 1;
+            }
+            if let Some((grant, rows)) = running.pop_front_if(|_| completes) {
+                harness.complete(&grant, &rows);
+            }
+            while let Step::Run(grant, rows) = harness.sequencer.step(harness.now) {
+                for (row, (id, number)) in rows.iter().enumerate().filter_map(|(row, it)| Some((row, (*it)?))) {
+                    prop_assert!(running.iter().flat_map(|(_, rows)| rows).flatten().all(|it| it.0 != id));
+                    prop_assert_eq!(number, ran[id as usize]);
+                    ran[id as usize] += 1;
+                    let home = (grant.instance, keeps_row.then_some(row));
+                    prop_assert_eq!(*homes[id as usize].get_or_insert(home), home);
+                }
+                running.push_back((grant, rows));
+            }
+        }
+        prop_assert_eq!(&ran[1..], [LAST + 1; 7]);
+        prop_assert!(harness.sequencer.sequences.is_empty());
+    }
+}
