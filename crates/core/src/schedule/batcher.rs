@@ -20,13 +20,22 @@ pub(super) struct Batcher<T> {
     costs: Costs,
     /// The expected time of the batches that are running.
     running: Duration,
+    /// When that should be spent, if all instances shared it.
+    busy_until: Option<Instant>,
     serial: u64,
+}
+
+/// The expected time of the batch that a new request would be in.
+struct Joining {
+    before: Duration,
+    added: Duration,
+    when_run: Duration,
 }
 
 impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
         let (lanes, costs) = (Lanes::new(), Costs::default());
-        Self { rules, instances, lanes, costs, running: Duration::ZERO, serial: 0 }
+        Self { rules, instances, lanes, costs, running: Duration::ZERO, busy_until: None, serial: 0 }
     }
 
     pub fn waiting(&self) -> usize {
@@ -38,12 +47,17 @@ impl<T> Batcher<T> {
     }
 
     /// Grants an instance to a request that would leave the queue as soon as it had entered.
-    pub fn pass_straight(&mut self, request: &Measure, is_ready: impl Fn(usize) -> bool) -> Option<Grant> {
+    pub fn pass_straight(
+        &mut self,
+        now: Instant,
+        request: &Measure,
+        is_ready: impl Fn(usize) -> bool,
+    ) -> Option<Grant> {
         if self.waiting() > 0 || !self.rules.size.delay.is_zero() {
             return None;
         }
         let instance = self.instances.choose(is_ready)?;
-        Some(self.grant(instance, *request))
+        Some(self.grant(now, instance, *request))
     }
 
     /// Says why `ticket` cannot be queued, if it cannot.
@@ -66,15 +80,37 @@ impl<T> Batcher<T> {
         if totals.requests == 0 || priorities.levels > 1 {
             return None;
         }
-        let slots = u32::try_from(self.instances.capacity()).unwrap_or(u32::MAX);
-        let own = self.costs.predict(&ticket.measure, ticket.measure.rows);
-        let at_best = totals.cost / slots + own;
-        if ticket.deadline.is_some_and(|deadline| after(ticket.arrived, at_best) > deadline) {
-            return Some(Refusal::WouldMissDeadline(at_best));
+        if ticket.deadline.is_none() && self.rules.latency_target.is_none() {
+            return None;
         }
-        let at_worst = at_best + self.running / slots;
-        let budget = self.rules.latency_target.map(with_margin);
-        budget.is_some_and(|budget| at_worst > budget).then_some(Refusal::WouldMissTarget(at_worst))
+        let now = ticket.arrived;
+        let joining = self.cost_of_joining(&ticket.measure);
+        let ahead = totals.cost.saturating_sub(joining.before);
+        let expected = self.time_to_free(now) + ahead / self.slots() + joining.when_run;
+        let is_over = |allowed: Duration| expected > with_margin(allowed);
+        if ticket.deadline.is_some_and(|deadline| is_over(deadline.saturating_duration_since(now))) {
+            return Some(Refusal::WouldMissDeadline(expected));
+        }
+        self.rules.latency_target.is_some_and(is_over).then_some(Refusal::WouldMissTarget(expected))
+    }
+
+    fn cost_of_joining(&self, request: &Measure) -> Joining {
+        let per_batch = (self.row_limit(request) / request.rows.max(1)).max(1);
+        let alike = self.lanes.count_of(request.shape);
+        let cost = |requests| self.costs.predict(request, requests * request.rows);
+        let (before, after) = (cost(alike % per_batch), cost(alike % per_batch + 1));
+        // Behind a full batch there is time, and evidently the load, for its own to fill too.
+        let when_run = if alike >= per_batch { cost(per_batch) } else { after };
+        Joining { before, added: after.saturating_sub(before), when_run }
+    }
+
+    fn slots(&self) -> u32 {
+        u32::try_from(self.instances.capacity()).unwrap_or(u32::MAX)
+    }
+
+    fn time_to_free(&self, now: Instant) -> Duration {
+        let left = self.busy_until.map(|until| until.saturating_duration_since(now)).unwrap_or_default();
+        left.min(self.running / self.slots())
     }
 
     pub fn push(&mut self, ticket: Ticket<T>) {
@@ -86,7 +122,7 @@ impl<T> Batcher<T> {
         self.lanes.insert(Waiting {
             place: Place { rank: priorities.rank(level), delayed: false, serial: self.serial },
             expires: timeout.into_iter().chain(ticket.deadline).min(),
-            cost: self.costs.share(&ticket.measure, self.rules.size.max_rows),
+            cost: self.cost_of_joining(&ticket.measure).added,
             ticket,
         });
     }
@@ -112,7 +148,7 @@ impl<T> Batcher<T> {
             waiting.ticket.item
         });
         let items = items.collect();
-        Step::Run(self.grant(instance, batch), items)
+        Step::Run(self.grant(now, instance, batch), items)
     }
 
     /// `took` is `None` if the batch did not run as granted, and so says nothing about cost.
@@ -124,11 +160,9 @@ impl<T> Batcher<T> {
         }
     }
 
-    fn grant(&mut self, instance: usize, measure: Measure) -> Grant {
-        let expected = match self.rules.latency_target {
-            Some(_) => self.costs.predict(&measure, measure.rows),
-            None => Duration::ZERO,
-        };
+    fn grant(&mut self, now: Instant, instance: usize, measure: Measure) -> Grant {
+        let expected = self.costs.predict(&measure, measure.rows);
+        self.busy_until = Some(now + self.time_to_free(now) + expected / self.slots());
         self.instances.occupy(instance);
         self.running += expected;
         Grant { instance, measure, expected }
@@ -155,7 +189,7 @@ impl<T> Batcher<T> {
         for (shape, lane) in self.lanes.in_order() {
             let Some(first) = lane.values().next().map(|waiting| &waiting.ticket) else { continue };
             let queue = lane.values().map(|waiting| (waiting.ticket.measure.rows, waiting.ticket.arrived));
-            match self.rules.size.cut(now, self.row_limit(now, first), queue) {
+            match self.rules.size.cut(now, self.row_limit_by(now, first), queue) {
                 Ok(count) => return Ok((shape, count)),
                 Err(due) => earliest = Some(earliest.map_or(due, |other| due.min(other))),
             }
@@ -163,36 +197,40 @@ impl<T> Batcher<T> {
         Err(earliest)
     }
 
-    /// The most rows that a batch led by `first` should hold; 0 runs it alone.
-    fn row_limit(&self, now: Instant, first: &Ticket<T>) -> usize {
+    /// The most rows that a batch of requests like this one should hold; 0 runs each alone.
+    fn row_limit(&self, request: &Measure) -> usize {
         let max_rows = self.rules.size.max_rows;
-        if first.measure.runs_alone() {
+        if request.runs_alone() {
             return 0;
         }
         if !self.rules.learns {
             return max_rows;
         }
-        let mut limit = self.costs.limit(&first.measure, max_rows);
-        let fits = |rows, time| self.costs.predict(&first.measure, rows) <= time;
-        // A request waits for the batch that is running and then for its own.
-        while limit > 1
-            && self.rules.latency_target.is_some_and(|target| !fits(limit, with_margin(target) / 2))
-        {
-            limit -= limit.div_ceil(8);
-        }
+        let limit = self.costs.limit(request, max_rows);
+        // A request waits for the batch that is running, and then for its own.
+        self.rules.latency_target.map_or(limit, |target| self.shrink(request, limit, with_margin(target) / 2))
+    }
+
+    /// The same, for a batch that should end by the deadline of its first request, if any can.
+    fn row_limit_by(&self, now: Instant, first: &Ticket<T>) -> usize {
+        let (request, limit) = (&first.measure, self.row_limit(&first.measure));
         let slack = first.deadline.map(|deadline| deadline.saturating_duration_since(now));
-        if let Some(slack) = slack.filter(|&slack| fits(first.measure.rows, slack)) {
-            while limit > 1 && !fits(limit, slack) {
-                limit -= limit.div_ceil(8);
-            }
+        slack
+            .filter(|&slack| self.rules.learns && self.costs.predict(request, request.rows) <= slack)
+            .map_or(limit, |slack| self.shrink(request, limit, slack))
+    }
+
+    fn shrink(&self, request: &Measure, mut rows: usize, time: Duration) -> usize {
+        while rows > 1 && self.costs.predict(request, rows) > time {
+            rows -= rows.div_ceil(8);
         }
-        limit
+        rows
     }
 }
 
-/// Estimates are averages, and a target is a bound on the slow requests.
-fn with_margin(target: Duration) -> Duration {
-    target.mul_f64(0.8)
+/// Estimates are averages, and a limit is a bound on the slow requests.
+fn with_margin(limit: Duration) -> Duration {
+    limit - limit / 5
 }
 
 #[cfg(test)]

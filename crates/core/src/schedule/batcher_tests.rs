@@ -100,8 +100,11 @@ fn a_timeout_that_only_the_request_sets_fires_while_the_instance_is_busy() {
 #[test]
 fn the_delay_action_puts_a_late_request_behind_the_others() {
     let timeout_action = TimeoutAction::Delay.into();
-    let config =
-        with_policy(ModelQueuePolicy { default_timeout_microseconds: 50, timeout_action, ..Default::default() });
+    let config = with_policy(ModelQueuePolicy {
+        default_timeout_microseconds: 50,
+        timeout_action,
+        ..Default::default()
+    });
     assert_eq!(drain(&mut batcher(config, [ticket(1, 8, 0), ticket(2, 8, 40)]), 60), [vec![2], vec![1]]);
 }
 
@@ -109,8 +112,8 @@ fn the_delay_action_puts_a_late_request_behind_the_others() {
 fn work_avoids_an_instance_that_is_not_ready() {
     let mut batcher: Batcher<u32> = Batcher::new(BatchRules::default(), Instances::new(2, 1));
     let request = ticket(1, 1, 0).measure;
-    assert_eq!(batcher.pass_straight(&request, |instance| instance == 1).unwrap().instance, 1);
-    assert!(batcher.pass_straight(&request, |instance| instance == 1).is_none());
+    assert_eq!(batcher.pass_straight(at(0), &request, |instance| instance == 1).unwrap().instance, 1);
+    assert!(batcher.pass_straight(at(0), &request, |instance| instance == 1).is_none());
 }
 
 proptest! {

@@ -35,6 +35,8 @@ struct Curve {
 struct Point {
     /// Per byte and not per row, as rows in one class differ a little in size.
     seconds_per_byte: f64,
+    /// The usual size of the batches measured here.
+    rows: f64,
     samples: u32,
 }
 
@@ -71,7 +73,7 @@ fn step_of(rows: usize) -> usize {
 }
 
 fn duration(seconds: f64) -> Duration {
-    Duration::from_secs_f64(seconds.min(3600.0))
+    Duration::from_secs_f64(seconds.clamp(0.0, 3600.0))
 }
 
 impl Costs {
@@ -89,6 +91,7 @@ impl Costs {
             // A stall moves the estimate only so far.
             _ => known + (sample.min(known * 2.0 + 1e-12) - known) / 4.0,
         };
+        point.rows += (batch.rows.max(1) as f64 - point.rows) / if point.samples == 0 { 1.0 } else { 4.0 };
         point.samples = point.samples.saturating_add(1);
     }
 
@@ -110,15 +113,8 @@ impl Costs {
 
     /// How long a batch of `rows` rows like those of `request` should take. Zero if nothing is known.
     pub fn predict(&self, request: &Measure, rows: usize) -> Duration {
-        let per_byte = self.nearest(request).map_or(0.0, |curve| curve.per_byte(step_of(rows)));
-        duration(per_byte * row_bytes(request) as f64 * rows as f64)
-    }
-
-    /// The time that `request` adds to a busy instance, where it runs in batches of the best size.
-    pub fn share(&self, request: &Measure, max_rows: usize) -> Duration {
-        let step = |curve: &Curve| curve.climb(step_of(max_rows)).0.max(step_of(request.rows));
-        let per_byte = self.nearest(request).map_or(0.0, |curve| curve.per_byte(step(curve)));
-        duration(per_byte * row_bytes(request) as f64 * request.rows as f64)
+        let per_row_byte = self.nearest(request).map_or(0.0, |curve| curve.batch_cost(rows as f64));
+        duration(per_row_byte * row_bytes(request) as f64)
     }
 
     /// The curve for rows of this size, or for ones within a factor of about two.
@@ -164,6 +160,22 @@ impl Curve {
             }
         }
         (best, None)
+    }
+
+    /// Interpolates between measured sizes. A size that has never run is hoped to cost no more than
+    /// the largest that has: a gloomier guess would keep it from ever being tried.
+    fn batch_cost(&self, rows: f64) -> f64 {
+        let (mut last_rows, mut last_cost, mut ceiling) = (0.0, 0.0, 0.0);
+        for (step, point) in self.points.iter().enumerate().filter(|(_, point)| point.samples > 0) {
+            let cost = point.rows * point.seconds_per_byte;
+            if rows <= point.rows {
+                return last_cost
+                    + (cost - last_cost) * (rows - last_rows) / (point.rows - last_rows).max(1e-9);
+            }
+            (last_rows, last_cost) = (point.rows, cost);
+            ceiling = if step + 1 == STEPS { f64::MAX } else { f64::from(1 << step) };
+        }
+        last_cost / last_rows.max(1.0) * rows.min(ceiling)
     }
 
     /// As measured at this step, or at the nearest one that has been.

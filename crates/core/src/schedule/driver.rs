@@ -93,7 +93,7 @@ impl Scheduler {
         match &mut state.policy {
             Policy::Batcher(batcher) => {
                 // A batch that another thread is starting must not be overtaken.
-                if !stepping && let Some(grant) = batcher.pass_straight(&measure, model.readiness()) {
+                if !stepping && let Some(grant) = batcher.pass_straight(now, &measure, model.readiness()) {
                     let cheap = state.is_cheap(&grant);
                     drop(state);
                     return self.start(model, grant, vec![job], cheap);

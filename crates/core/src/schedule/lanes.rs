@@ -59,6 +59,10 @@ impl<T> Lanes<T> {
         self.by_rank.get(&rank).copied().unwrap_or(0)
     }
 
+    pub fn count_of(&self, shape: u64) -> usize {
+        self.lanes.get(&shape).map_or(0, BTreeMap::len)
+    }
+
     /// Each lane's shape and requests, the lane with the most urgent request first.
     pub fn in_order(&self) -> impl Iterator<Item = (u64, &BTreeMap<Place, Waiting<T>>)> {
         self.heads.values().filter_map(|shape| Some((*shape, self.lanes.get(shape)?)))

@@ -87,7 +87,11 @@ fn a_timeout_applies_in_the_backlog() {
     harness.push(1, 0, false);
     harness.run();
     let impatient = Ticket { queue_timeout: Some(IDLE / 2), ..harness.ticket((2, 0)) };
-    harness.sequencer.push(&SequenceStep { id: SequenceId::Number(2), start: true, end: false }, impatient, || ());
+    harness.sequencer.push(
+        &SequenceStep { id: SequenceId::Number(2), start: true, end: false },
+        impatient,
+        || (),
+    );
     harness.now += IDLE / 2;
     assert_eq!(harness.refusal(), Some(((2, 0), Refusal::QueueTimeout)));
     assert_eq!(harness.sequencer.waiting(), 0);

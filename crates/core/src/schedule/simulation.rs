@@ -83,7 +83,8 @@ fn simulate(scenario: &Scenario) -> Outcome {
     let mut batchers: Vec<Batcher<Instant>> = (0..scenario.models).map(new_batcher).collect();
     let mut random = fastrand::Rng::with_seed(6);
     let start = Instant::now();
-    let (halfway, end) = (start + millis(scenario.seconds * 500.0), start + millis(scenario.seconds * 1000.0));
+    let (halfway, end) =
+        (start + millis(scenario.seconds * 500.0), start + millis(scenario.seconds * 1000.0));
     let mut events = BTreeMap::from([((start, 0), Event::Arrival)]);
     let mut serials = 1u64..;
     let mut outcome = Outcome::default();
@@ -93,9 +94,12 @@ fn simulate(scenario: &Scenario) -> Outcome {
         let model = match event {
             Event::Arrival => {
                 schedule(now + millis(-1000.0 * (1.0 - random.f64()).ln() / scenario.rate), Event::Arrival);
-                let (model, tokens) = (random.usize(..scenario.models), random.usize(scenario.tokens.clone()));
-                let plain = Ticket::plain(now, Measure { shape: tokens as u64, rows: 1, bytes: tokens * 8 }, now);
-                let ticket = Ticket { deadline: scenario.deadline_ms.map(|limit| now + millis(limit)), ..plain };
+                let (model, tokens) =
+                    (random.usize(..scenario.models), random.usize(scenario.tokens.clone()));
+                let plain =
+                    Ticket::plain(now, Measure { shape: tokens as u64, rows: 1, bytes: tokens * 8 }, now);
+                let ticket =
+                    Ticket { deadline: scenario.deadline_ms.map(|limit| now + millis(limit)), ..plain };
                 match batchers[model].refusal(&ticket) {
                     Some(_) => outcome.refused += counts,
                     None => batchers[model].push(ticket),
@@ -165,7 +169,8 @@ fn batches_stop_at_the_knee_of_the_curve() {
 
 #[test]
 fn a_change_in_costs_is_followed() {
-    let cost: Cost = |rows, _, seconds| if seconds < 3.0 { 2.0 * rows as f64 } else { 1.9 + 0.1 * rows as f64 };
+    let cost: Cost =
+        |rows, _, seconds| if seconds < 3.0 { 2.0 * rows as f64 } else { 1.9 + 0.1 * rows as f64 };
     let outcome = simulate(&Scenario { cost, rate: 2000.0, seconds: 12.0, ..BASE });
     assert!(outcome.percentile(0.9) < 10.0, "{}", outcome.percentile(0.9));
 }
@@ -191,13 +196,15 @@ fn at_twice_the_sustainable_load_answers_stay_on_time_at_the_peak_rate() {
 
 #[test]
 fn a_target_refuses_nothing_under_moderate_load() {
-    let outcome = simulate(&Scenario { instances: 64, rate: 5000.0, seconds: 4.0, target_ms: Some(50.0), ..BASE });
+    let outcome =
+        simulate(&Scenario { instances: 64, rate: 5000.0, seconds: 4.0, target_ms: Some(50.0), ..BASE });
     assert_eq!(outcome.refused, 0);
 }
 
 #[test]
 fn a_target_holds_batches_below_the_most_efficient_size() {
-    let outcome = simulate(&Scenario { cost: ACCELERATOR, rate: 9000.0, seconds: 3.0, target_ms: Some(18.0), ..BASE });
+    let outcome =
+        simulate(&Scenario { cost: ACCELERATOR, rate: 9000.0, seconds: 3.0, target_ms: Some(18.0), ..BASE });
     assert!(outcome.percentile(0.99) <= 18.0, "{}", outcome.percentile(0.99));
     assert!((8.0..32.0).contains(&outcome.mean_batch()), "{}", outcome.mean_batch());
 }
