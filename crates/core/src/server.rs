@@ -72,7 +72,11 @@ impl Server {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.0.is_ready.load(Ordering::Relaxed) && !self.0.is_draining.load(Ordering::Relaxed)
+        self.0.is_ready.load(Ordering::Relaxed) && !self.is_draining()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.0.is_draining.load(Ordering::Relaxed)
     }
 
     pub fn loads_on_demand(&self) -> bool {
@@ -91,6 +95,11 @@ impl Server {
     /// The statuses with their errors whole, for the operator's eyes only.
     pub fn report(&self) -> Vec<VersionStatus> {
         self.0.report(None)
+    }
+
+    /// The models and versions whose present files do not load, whether or not older ones serve.
+    pub fn faults(&self) -> Vec<VersionStatus> {
+        self.0.faults()
     }
 
     /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.

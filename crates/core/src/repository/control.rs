@@ -159,6 +159,10 @@ impl Repository {
         }
     }
 
+    pub fn faults(&self) -> Vec<VersionStatus> {
+        self.state.lock().models.iter().flat_map(|(name, model)| model.faults(name)).collect()
+    }
+
     pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
         let mut rows = self.report(name);
         // Under explicit control nothing polls, yet the index lists what could be loaded.
@@ -171,16 +175,6 @@ impl Repository {
         }
         rows.iter_mut().for_each(|row| row.error = row.error.as_ref().map(without_paths));
         rows
-    }
-}
-
-impl Tracked {
-    /// Why a model that should serve does not.
-    fn why_unserved(&self) -> Error {
-        self.failure().cloned().unwrap_or_else(|| match self.want {
-            Want::No => Error::new(Code::Aborted, "it was unloaded meanwhile"),
-            _ => Error::invalid("its version policy selects none of the versions that exist"),
-        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use infermux_tensor::Name;
 
 use super::state::{State, Tracked, Want};
-use crate::Error;
+use crate::{Code, Error};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VersionState {
@@ -18,6 +18,19 @@ pub enum VersionState {
     Unloading,
     Unloaded,
     Failed,
+}
+
+impl VersionState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Loading => "loading",
+            Self::Ready => "ready",
+            Self::Unloading => "unloading",
+            Self::Unloaded => "unloaded",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,10 +61,32 @@ impl Tracked {
             })
             .collect();
         if rows.is_empty() && self.origin.is_some() {
-            let state = if self.problem.is_some() { VersionState::Failed } else { VersionState::Idle };
-            rows.push(row(None, state, self.problem.clone()));
+            rows.push(match self.want == Want::No && self.problem.is_none() {
+                true => row(None, VersionState::Idle, None),
+                false => row(None, VersionState::Failed, Some(self.why_unserved())),
+            });
         }
         rows
+    }
+
+    /// The failures that still stand, also where an earlier load serves on.
+    pub(super) fn faults(&self, name: &Name) -> impl Iterator<Item = VersionStatus> {
+        let blocked = self.versions.iter().filter(|(_, version)| version.blocked.is_some());
+        let versions = blocked.filter_map(|(number, version)| Some((Some(*number), version.error.as_ref()?)));
+        self.problem.iter().map(|error| (None, error)).chain(versions).map(|(version, error)| VersionStatus {
+            name: name.clone(),
+            version,
+            state: VersionState::Failed,
+            error: Some(without_paths(error)),
+        })
+    }
+
+    /// Why a model that should serve does not.
+    pub(super) fn why_unserved(&self) -> Error {
+        self.failure().cloned().unwrap_or_else(|| match self.want {
+            Want::No => Error::new(Code::Aborted, "it was unloaded meanwhile"),
+            _ => Error::invalid("its version policy selects none of the versions that exist"),
+        })
     }
 
     /// Why the model, or a version that it should have, is not as its files say.

@@ -1,0 +1,268 @@
+//! `infermux serve`: our own defaults, which need no tuning.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use infermux_core::{Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions};
+use infermux_kserve::TraceSettings;
+
+use super::shared::{self, ControlMode, SharedFlags};
+use super::{settings, targets};
+use crate::launch::{Launch, OnFailure};
+use crate::logging::LogOptions;
+use crate::net::{Address, Listener, Network, Role, Tls};
+use crate::routes::{FrontEnds, Offer};
+use crate::runtimes::RuntimeFlags;
+use crate::shutdown::Shutdown;
+use crate::units;
+
+#[derive(clap::Args, Debug)]
+pub struct Flags {
+    #[command(flatten)]
+    models: ModelFlags,
+    #[command(flatten)]
+    control: ControlFlags,
+    #[command(flatten)]
+    network: NetworkFlags,
+    #[command(flatten)]
+    running: RunningFlags,
+    #[command(flatten)]
+    runtimes: RuntimeFlags,
+}
+
+/// What `check` takes too.
+#[derive(clap::Args, Debug)]
+pub struct ModelFlags {
+    /// A model repository, a folder of versions, a model file, a SavedModel, or module:Object
+    #[arg(required = true, value_name = "TARGET")]
+    pub targets: Vec<PathBuf>,
+
+    /// A TOML file of labels and other settings for each model
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Batch only the models whose configuration asks for it
+    #[arg(long)]
+    no_auto_batching: bool,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Loading")]
+struct ControlFlags {
+    /// What makes models load and unload
+    #[arg(long, value_name = "MODE", default_value = "poll", ignore_case = true)]
+    model_control_mode: ControlMode,
+
+    /// A model to load at start under explicit control; * is all. Repeatable
+    #[arg(long, value_name = "NAME")]
+    load_model: Vec<String>,
+
+    /// How often to look for changed files
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = shared::poll_interval)]
+    poll_secs: Duration,
+
+    /// Load each model at its first request, and evict the least recently used to stay under this
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    memory_budget: Option<u64>,
+
+    /// How many models load at once
+    #[arg(long, value_name = "COUNT", default_value = "4", value_parser = clap::value_parser!(u8).range(1..))]
+    load_threads: u8,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Network")]
+struct NetworkFlags {
+    /// The address to listen on; 0.0.0.0 is every interface
+    #[arg(long, env = "INFERMUX_HOST", default_value = "127.0.0.1")]
+    host: String,
+
+    /// The port for HTTP; 0 is any free one
+    #[arg(long, value_name = "PORT", default_value = "8000")]
+    http_port: u16,
+
+    /// The port for gRPC, which may be the same
+    #[arg(long, value_name = "PORT", default_value = "8001")]
+    grpc_port: u16,
+
+    /// The port for Prometheus metrics, which may be the same
+    #[arg(long, value_name = "PORT", default_value = "8002")]
+    metrics_port: u16,
+
+    /// Serve everything on this Unix socket, in place of the ports
+    #[arg(long, value_name = "FILE")]
+    unix_socket: Option<PathBuf>,
+
+    /// Turn the HTTP APIs off on every port
+    #[arg(long)]
+    no_http: bool,
+
+    /// Turn gRPC off on every port
+    #[arg(long)]
+    no_grpc: bool,
+
+    /// Turn metrics off on every port
+    #[arg(long)]
+    no_metrics: bool,
+
+    /// Serve HTTP and gRPC over TLS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Admit only clients with a certificate that this PEM authority signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Close an HTTP/1 connection whose next request's headers take this long to come
+    #[arg(long, value_name = "SECONDS", value_parser = shared::poll_interval)]
+    idle_timeout_secs: Option<Duration>,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Running")]
+struct RunningFlags {
+    /// The largest request, before and after inflation
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_request_size: Option<u64>,
+
+    /// The size of the response cache, for models whose configuration turns it on
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::bytes)]
+    cache_size: u64,
+
+    /// Make instances hold their configured rate_limiter resources while they run
+    #[arg(long)]
+    rate_limit: bool,
+
+    /// How much there is of a rate limiter's resource. Repeatable
+    #[arg(long, value_name = "NAME:COUNT", value_parser = shared::resource, requires = "rate_limit")]
+    rate_limit_resource: Vec<(String, u32)>,
+
+    /// Let clients pass tensors through system shared memory
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set)]
+    allow_client_shm: bool,
+
+    #[command(flatten)]
+    shared: SharedFlags,
+
+    /// How long running requests get to finish once the ports have closed
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = units::seconds)]
+    exit_timeout_secs: Duration,
+
+    /// The least severe events to log: error, warn, info, debug or trace
+    #[arg(long, env = "INFERMUX_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+
+    /// How log lines are written
+    #[arg(long, env = "INFERMUX_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(value_parser = ["text", "json"])]
+    log_format: String,
+
+    /// Append the log to this file, in place of standard error
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+
+    /// A trace setting, as in Triton: level=TIMESTAMPS, rate=100, triton,file=PATH. Repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    trace_config: Vec<String>,
+}
+
+impl ModelFlags {
+    pub fn server_options(&self) -> Result<ServerOptions> {
+        let batching = if self.no_auto_batching { Batching::Off } else { Batching::Automatic };
+        let model_options = ModelOptions { batching, ..ModelOptions::default() };
+        let settings = self.config.as_ref().map(|path| settings::read(path, &model_options));
+        Ok(ServerOptions {
+            targets: self.targets.iter().map(|path| targets::target(path)).collect::<Result<_>>()?,
+            settings: settings.transpose()?.unwrap_or_default(),
+            model_options,
+            fall_back: true,
+            load_labelled: true,
+            ..ServerOptions::default()
+        })
+    }
+}
+
+impl NetworkFlags {
+    fn network(self) -> Result<Network> {
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = files.map(|(cert, key)| Tls::from_files(cert, key, self.tls_client_ca.as_deref())).transpose()?;
+        let ports = [(Role::Http, self.http_port), (Role::Grpc, self.grpc_port), (Role::Metrics, self.metrics_port)];
+        let listeners = ports.map(|(role, port)| {
+            let listener = match &self.unix_socket {
+                Some(path) => Listener::at(role, Address::Unix(path.clone())),
+                None => Listener::tcp(role, &self.host, port),
+            };
+            Listener { tls: tls.clone().filter(|_| role != Role::Metrics), ..listener }
+        });
+        let defaults = Network::default();
+        Ok(Network {
+            listeners: listeners.into(),
+            offer: Offer { http: !self.no_http, grpc: !self.no_grpc, metrics: !self.no_metrics },
+            idle_timeout: self.idle_timeout_secs.unwrap_or(defaults.idle_timeout),
+            ..defaults
+        })
+    }
+}
+
+impl Flags {
+    pub fn launch(self) -> Result<Launch> {
+        let Self { models, control, network, running, runtimes } = self;
+        let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget) {
+            (loading, None) => loading,
+            (Loading::All, Some(budget)) => Loading::OnDemand { budget },
+            _ => return Err(Error::invalid("--memory-budget cannot be used with explicit model control")),
+        };
+        let is_explicit = matches!(loading, Loading::Explicit(_));
+        let starts_empty = is_explicit && control.load_model.is_empty();
+        let server = ServerOptions {
+            serving: ServingOptions {
+                high_priority_first: running.shared.high_priority_first(),
+                cache_bytes: running.cache_size as usize,
+                rate_limit: running.rate_limit.then_some(running.rate_limit_resource),
+            },
+            readiness: match starts_empty || control.memory_budget.is_some() {
+                true => Readiness::Always,
+                false => Readiness::AnyModel,
+            },
+            model_list: is_explicit.then(Vec::new),
+            loading,
+            poll: (control.model_control_mode == ControlMode::Poll).then_some(control.poll_secs),
+            load_threads: control.load_threads.into(),
+            ..models.server_options()?
+        };
+
+        let mut front_ends = FrontEnds::default();
+        let kserve = &mut front_ends.kserve;
+        kserve.allow_shared_memory = running.allow_client_shm;
+        kserve.trace = TraceSettings::from_flags(&running.trace_config)?;
+        if let Some(size) = running.max_request_size {
+            (kserve.http.max_request_bytes, kserve.grpc.max_request_bytes) = (size as usize, size as usize);
+        }
+
+        let mut launch = Launch {
+            runtimes: runtimes.into(),
+            front_ends,
+            network: network.network()?,
+            open_at_once: true,
+            on_failure: if starts_empty { OnFailure::CarryOn } else { OnFailure::ExitIfAll },
+            shutdown: Shutdown { delay: running.shared.drain_delay_secs, timeout: running.exit_timeout_secs },
+            log: LogOptions {
+                json: running.log_format == "json",
+                file: running.log_file,
+                ..LogOptions::up_to(running.log_level)
+            },
+            ..Launch::default()
+        };
+        if let Some(path) = models.config.filter(|_| control.model_control_mode != ControlMode::None) {
+            let (defaults, first) = (server.model_options.clone(), server.settings.clone());
+            let watch = move |server| settings::watch(server, path, defaults, first, control.poll_secs);
+            launch.tasks.push(Box::new(|server| Box::pin(watch(server))));
+        }
+        Ok(Launch { server, ..launch })
+    }
+}

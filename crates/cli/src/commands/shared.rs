@@ -1,0 +1,67 @@
+//! Flags of ours that `serve` and the drop-in commands have in common.
+
+use std::time::Duration;
+
+use infermux_core::{Error, Loading, Result};
+
+use crate::units;
+
+#[derive(clap::Args, Debug)]
+pub struct SharedFlags {
+    /// Which end of `priority` is the most urgent
+    #[arg(long, value_name = "ORDER", default_value = "low-first")]
+    priority_order: PriorityOrder,
+
+    /// How long to go on taking requests after SIGTERM, while unready
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = units::seconds)]
+    pub drain_delay_secs: Duration,
+}
+
+#[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
+enum PriorityOrder {
+    /// 1 is the most urgent, as in Triton
+    LowFirst,
+    HighFirst,
+}
+
+impl SharedFlags {
+    pub fn high_priority_first(&self) -> bool {
+        self.priority_order == PriorityOrder::HighFirst
+    }
+}
+
+#[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ControlMode {
+    /// Load everything once
+    None,
+    /// Follow changes to the files
+    Poll,
+    /// Load and unload through the API
+    Explicit,
+}
+
+impl ControlMode {
+    pub fn loading(self, models: &[String]) -> Result<Loading> {
+        match self {
+            Self::Explicit if models.len() > 1 && models.iter().any(|name| name == "*") => {
+                Err(Error::invalid("--load-model=* loads every model, and takes no other --load-model"))
+            }
+            Self::Explicit => Ok(Loading::Explicit(models.iter().map(Into::into).collect())),
+            _ if models.is_empty() => Ok(Loading::All),
+            _ => Err(Error::invalid("--load-model needs --model-control-mode=explicit")),
+        }
+    }
+}
+
+/// `NAME:COUNT[:DEVICE]`. There is one device, the CPU.
+pub fn resource(text: &str) -> Result<(String, u32), String> {
+    let mut parts = text.split(':');
+    let (name, count) = (parts.next().unwrap_or_default(), parts.next().and_then(|count| count.parse().ok()));
+    count.map(|count| (name.into(), count)).ok_or_else(|| "write it as NAME:COUNT".into())
+}
+
+/// A poll with no pause would take a whole core.
+pub fn poll_interval(text: &str) -> Result<Duration, String> {
+    let interval = units::seconds(text)?;
+    if interval < Duration::from_millis(10) { Err("it must be at least 0.01".into()) } else { Ok(interval) }
+}

@@ -1,0 +1,134 @@
+//! The one path from a command's flags to a running server, and on to its exit status.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use infermux_core::{Error, Result, Runtime, Server, ServerOptions, VersionState};
+
+use crate::logging::{self, LogOptions};
+use crate::net::{Bound, Network};
+use crate::routes::{FrontEnds, Routes};
+use crate::runtimes::Runtimes;
+use crate::shutdown::{Shutdown, Signals};
+use crate::{process, startup};
+
+/// Runs beside the server from the moment that it starts loading, such as to watch a file.
+pub type Task = Box<dyn FnOnce(Server) -> Pin<Box<dyn Future<Output = ()> + Send>>>;
+
+#[derive(Default)]
+pub struct Launch {
+    pub server: ServerOptions,
+    pub runtimes: Runtimes,
+    pub front_ends: FrontEnds,
+    pub network: Network,
+    /// Opens the ports before the first loads have ended.
+    pub open_at_once: bool,
+    pub on_failure: OnFailure,
+    pub shutdown: Shutdown,
+    pub log: LogOptions,
+    /// Logged at start: one for each flag that was given and does nothing.
+    pub warnings: Vec<String>,
+    pub tasks: Vec<Task>,
+}
+
+/// What follows when first loads fail.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    #[default]
+    CarryOn,
+    ExitIfAny,
+    ExitIfAll,
+    /// As TensorFlow Serving: waits for a version to appear and for retries, then exits with 255.
+    #[allow(dead_code, reason = "for the tensorflow_model_server command")]
+    WaitForOne,
+}
+
+impl Launch {
+    /// Serves until a signal comes, and returns the exit status.
+    pub fn run(mut self) -> Result<u8> {
+        self.front_ends.kserve.logging = Some(logging::start(&self.log)?);
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.server.release_memory = Some(process::release_memory);
+        process::allow_many_connections();
+        let runtimes = std::mem::take(&mut self.runtimes).build();
+        let tokio = process::tokio_runtime()?;
+        let status = tokio.block_on(self.serve(runtimes));
+        // Dropping it would wait for blocking work that the exit timeout has given up on.
+        tokio.shutdown_background();
+        status
+    }
+
+    async fn serve(self, runtimes: Vec<Arc<dyn Runtime>>) -> Result<u8> {
+        let mut signals = Signals::listen()?;
+        // Bound before any load, so that a port in use is reported at once.
+        let mut ports = Bound::bind(self.network)?;
+        let server = Server::new(self.server, runtimes);
+        // Lasts as long as the process, which spares each request a shared reference count.
+        let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends)));
+
+        let starting = async {
+            server.start().await?;
+            self.tasks.into_iter().for_each(|task| drop(tokio::spawn(task(server.clone()))));
+            if self.open_at_once {
+                ports.open(routes)?;
+            }
+            let failure = self.on_failure.verdict(&server).await;
+            if failure.is_none() {
+                ports.open(routes)?;
+            }
+            if !self.log.json {
+                startup::print_summary(&server, failure.is_none().then_some(&ports));
+            }
+            Ok::<_, Error>(failure)
+        };
+        let started = tokio::select! {
+            started = starting => started,
+            _ = signals.next() => Ok(Some(Failure::Interrupted)),
+        };
+        let (status, delay) = match started {
+            Ok(None) => (Ok(0), signals.next().await.is_orderly),
+            Ok(Some(Failure::Interrupted)) => (Ok(0), false),
+            Ok(Some(Failure::Exit(status, reason))) => {
+                tracing::error!("exiting: {reason}");
+                (Ok(status), false)
+            }
+            Err(error) => (Err(error), false),
+        };
+        self.shutdown.run(&server, ports, &mut signals, delay).await;
+        routes.close();
+        status
+    }
+}
+
+enum Failure {
+    Interrupted,
+    Exit(u8, &'static str),
+}
+
+impl OnFailure {
+    /// Waits for the first loads.
+    async fn verdict(self, server: &Server) -> Option<Failure> {
+        loop {
+            server.settled().await;
+            let report = server.report();
+            let any = |state| report.iter().any(|status| status.state == state);
+            let has_failed_version = report.iter().any(|s| s.version.is_some() && s.state == VersionState::Failed);
+            return match self {
+                Self::ExitIfAny if any(VersionState::Failed) => Some(Failure::Exit(1, "failed to load all models")),
+                Self::ExitIfAll if report.is_empty() => Some(Failure::Exit(1, startup::NOTHING_FOUND)),
+                Self::ExitIfAll if !any(VersionState::Ready) && !any(VersionState::Loading) && !any(VersionState::Idle) => {
+                    Some(Failure::Exit(1, "no model could be loaded"))
+                }
+                Self::WaitForOne if !report.is_empty() && !any(VersionState::Ready) => {
+                    if has_failed_version && !any(VersionState::Loading) {
+                        return Some(Failure::Exit(255, "no model could be loaded"));
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
+                _ => None,
+            };
+        }
+    }
+}

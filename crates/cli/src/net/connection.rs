@@ -1,0 +1,160 @@
+//! Accepts connections, and serves HTTP/1.1, HTTP/2 and gRPC on each.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Version};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use infermux_web::{Request, Response};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::socket::Listening;
+use super::{Listener, Network, Role};
+use crate::routes::{Offer, Routes};
+
+/// How long a new connection may take over its TLS handshake, and then over its first headers.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a connection that was asked to leave, and never sent a request, is waited for.
+const UNUSED_GRACE: Duration = Duration::from_secs(1);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const MAX_HEADER_BYTES: u32 = 64 << 10;
+const MAX_STREAMS: u32 = 4096;
+/// Large enough that a tensor crosses a network without waiting for credit.
+const STREAM_WINDOW: u32 = 8 << 20;
+const CONNECTION_WINDOW: u32 = 32 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+
+/// What the connections of one listener share.
+pub struct Door {
+    builder: Builder<TokioExecutor>,
+    listener: Listener,
+    routes: &'static Routes,
+    offer: Offer,
+    is_draining: Arc<AtomicBool>,
+    max_age: Option<(Duration, Option<Duration>)>,
+}
+
+impl Door {
+    pub fn new(
+        network: &Network,
+        listener: Listener,
+        routes: &'static Routes,
+        offer: Offer,
+        is_draining: Arc<AtomicBool>,
+    ) -> Self {
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder.http1().timer(TokioTimer::new()).header_read_timeout(network.idle_timeout);
+        (builder.http2().timer(TokioTimer::new()))
+            .auto_date_header(false)
+            .keep_alive_interval(network.keep_alive.0)
+            .keep_alive_timeout(network.keep_alive.1)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
+            // A client whose deadlines pass cancels many calls at once, and is no attacker.
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(FRAME_BYTES);
+        let max_age = network.max_age.filter(|_| listener.role == Role::Grpc);
+        Self { builder, listener, routes, offer, is_draining, max_age }
+    }
+
+    pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<()>) {
+        let mut was_failing = false;
+        loop {
+            let for_connection = closing.clone();
+            let accepted = tokio::select! {
+                accepted = self.accept_one(&socket, for_connection) => accepted,
+                _ = closing.changed() => return drop(socket),
+            };
+            // Out of file descriptors, most likely, which passes as connections end.
+            if let Err(error) = &accepted
+                && error.kind() != io::ErrorKind::ConnectionAborted
+            {
+                if !was_failing {
+                    tracing::error!(address = %self.listener.address, %error, "cannot accept connections");
+                }
+                sleep(ACCEPT_PAUSE).await;
+            }
+            was_failing = accepted.is_err();
+        }
+    }
+
+    async fn accept_one(&'static self, socket: &Listening, closing: watch::Receiver<()>) -> io::Result<()> {
+        match socket {
+            Listening::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                // This fails only on a connection that has already gone.
+                let _ = stream.set_nodelay(true);
+                self.spawn(stream, closing);
+            }
+            Listening::Unix { listener, .. } => self.spawn(listener.accept().await?.0, closing),
+        }
+        Ok(())
+    }
+
+    fn spawn(&'static self, stream: impl Stream, mut closing: watch::Receiver<()>) {
+        let Some(tls) = &self.listener.tls else { return drop(tokio::spawn(self.serve(stream, closing))) };
+        tokio::spawn(async move {
+            let handshake = tokio::select! {
+                handshake = timeout(FIRST_REQUEST_TIMEOUT, tls.acceptor().accept(stream)) => handshake,
+                _ = closing.changed() => return,
+            };
+            match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(stream) => self.serve(stream, closing).await,
+                Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+            }
+        });
+    }
+
+    async fn serve(&'static self, stream: impl Stream, mut closing: watch::Receiver<()>) {
+        let is_used = AtomicBool::new(false);
+        let service = service_fn(|request| {
+            is_used.store(true, Ordering::Relaxed);
+            self.answer(request)
+        });
+        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
+        let is_unused = || !is_used.load(Ordering::Relaxed);
+        let expired = async {
+            let age = self.max_age.map_or(Duration::MAX, |(age, _)| age);
+            sleep(age.min(FIRST_REQUEST_TIMEOUT)).await;
+            if !is_unused() {
+                sleep(age.saturating_sub(FIRST_REQUEST_TIMEOUT)).await;
+            }
+        };
+        let grace = tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            _ = closing.changed() => None,
+            () = expired => self.max_age.and_then(|(_, grace)| grace),
+        };
+        connection.as_mut().graceful_shutdown();
+        if is_unused() && (timeout(UNUSED_GRACE, connection.as_mut()).await.is_ok() || is_unused()) {
+            return;
+        }
+        // How a connection ended concerns only its client.
+        let _ = timeout(grace.unwrap_or(Duration::MAX), connection).await;
+    }
+
+    async fn answer(&'static self, request: Request) -> Result<Response, Infallible> {
+        let is_http1 = request.version() < Version::HTTP_2;
+        let mut response = self.routes.answer(request, self.offer).await;
+        if is_http1 && self.is_draining.load(Ordering::Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}

@@ -1,0 +1,211 @@
+//! Listeners: where the server listens, and what each place answers.
+
+mod connection;
+mod socket;
+mod tls;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use infermux_core::{Error, Result};
+use tokio::sync::watch;
+
+use self::connection::Door;
+use self::socket::Socket;
+pub use self::tls::Tls;
+use crate::routes::{Offer, Routes};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Http,
+    Grpc,
+    Metrics,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    /// Port 0 is any free one.
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Listener {
+    pub role: Role,
+    pub address: Address,
+    pub tls: Option<Tls>,
+    /// Lets several processes share the port.
+    pub reuse_port: bool,
+}
+
+impl Listener {
+    pub fn tcp(role: Role, host: &str, port: u16) -> Self {
+        Self::at(role, Address::Tcp { host: host.trim_matches(['[', ']']).into(), port })
+    }
+
+    pub fn at(role: Role, address: Address) -> Self {
+        Self { role, address, tls: None, reuse_port: false }
+    }
+
+    /// Whether everyone who can use this listener could use `other` as well, with no less privacy.
+    fn is_as_guarded_as(&self, other: &Self) -> bool {
+        let is_as_near = match (&self.address, &other.address) {
+            (Address::Tcp { host, .. }, Address::Tcp { host: other, .. }) => host == other,
+            (address, _) => matches!(address, Address::Unix(_)),
+        };
+        is_as_near && (self.tls.is_some() || other.tls.is_none())
+    }
+}
+
+pub struct Network {
+    pub listeners: Vec<Listener>,
+    /// What is on. Something that is off is off on every listener.
+    pub offer: Offer,
+    /// Keeps each protocol to its own listeners.
+    pub apart: bool,
+    pub backlog: u32,
+    /// How long an HTTP/1 connection may take over its next request's headers, idle time included.
+    pub idle_timeout: Duration,
+    /// How often to ping an HTTP/2 peer, and how long to wait for the answer.
+    pub keep_alive: (Duration, Duration),
+    /// The age at which a gRPC listener's connections are asked to leave, and the grace they get.
+    pub max_age: Option<(Duration, Option<Duration>)>,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            listeners: Vec::new(),
+            offer: Offer { http: true, grpc: true, metrics: true },
+            apart: false,
+            backlog: 4096,
+            // Longer than the common load balancers keep theirs, so that they close first.
+            idle_timeout: Duration::from_secs(620),
+            keep_alive: (Duration::from_secs(7200), Duration::from_secs(20)),
+            max_age: None,
+        }
+    }
+}
+
+impl Network {
+    fn is_on(&self, role: Role) -> bool {
+        match role {
+            Role::Http => self.offer.http,
+            Role::Grpc => self.offer.grpc,
+            Role::Metrics => self.offer.metrics,
+        }
+    }
+
+    /// An inference listener answers every protocol, unless that would get round the TLS or the
+    /// narrower address that the protocol's own listener was given.
+    fn offer_at(&self, listener: &Listener) -> Offer {
+        let offers = |role| {
+            let own: Vec<_> = self.listeners.iter().filter(|other| other.role == role).collect();
+            let is_own = listener.role == role || own.iter().any(|other| is_same_place(other, listener));
+            let is_shared = listener.role != Role::Metrics
+                && !self.apart
+                && (own.is_empty() || own.iter().any(|other| listener.is_as_guarded_as(other)));
+            self.is_on(role) && (is_own || is_shared)
+        };
+        Offer { http: offers(Role::Http), grpc: offers(Role::Grpc), metrics: offers(Role::Metrics) }
+    }
+}
+
+fn is_same_place(a: &Listener, b: &Listener) -> bool {
+    a.address == b.address && !matches!(a.address, Address::Tcp { port: 0, .. })
+}
+
+/// Listeners that hold their addresses, and take connections once opened.
+pub struct Bound {
+    network: Network,
+    unopened: Vec<(Socket, Listener, Offer)>,
+    is_draining: Arc<AtomicBool>,
+    /// Every accept loop and connection holds a receiver, so their ends can be waited for.
+    closing: watch::Sender<()>,
+}
+
+impl Bound {
+    pub fn bind(mut network: Network) -> Result<Self> {
+        let mut unopened: Vec<(Socket, Listener, Offer)> = Vec::new();
+        let mut listeners = network.listeners.clone();
+        listeners.retain(|listener| network.is_on(listener.role));
+        if listeners.iter().all(|listener| listener.role == Role::Metrics) {
+            return Err(Error::invalid("both HTTP and gRPC are turned off, so nothing could be served"));
+        }
+        for listener in &mut listeners {
+            if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| is_same_place(first, listener)) {
+                if first.tls.is_none() && listener.tls.is_some() {
+                    return Err(Error::invalid(format!("{} cannot be both with and without TLS", first.address)));
+                }
+                listener.tls = first.tls.clone();
+                continue;
+            }
+            let offer = network.offer_at(listener);
+            let socket = Socket::bind(listener)?;
+            unopened.push((socket, listener.clone(), offer));
+        }
+        network.listeners = listeners;
+        Ok(Self { network, unopened, is_draining: Arc::default(), closing: watch::Sender::new(()) })
+    }
+
+    /// With the ports that the system chose.
+    pub fn listeners(&self) -> &[Listener] {
+        &self.network.listeners
+    }
+
+    pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
+        for (socket, listener, offer) in self.unopened.drain(..) {
+            let socket = socket.listen(&listener.address, self.network.backlog)?;
+            tracing::info!(role = ?listener.role, address = %listener.address, "listening");
+            let door = Door::new(&self.network, listener, routes, offer, self.is_draining.clone());
+            tokio::spawn(Box::leak(Box::new(door)).accept(socket, self.closing.subscribe()));
+        }
+        Ok(())
+    }
+
+    /// From now on, each HTTP/1 answer tells its client to take its next request elsewhere.
+    pub fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+    }
+
+    /// Takes no more connections, and returns when those that are open have finished their requests.
+    pub async fn close(self) {
+        self.closing.send_replace(());
+        self.closing.closed().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn offers(network: &Network) -> Vec<[bool; 3]> {
+        let offers = network.listeners.iter().map(|listener| network.offer_at(listener));
+        offers.map(|offer| [offer.http, offer.grpc, offer.metrics]).collect()
+    }
+
+    #[test]
+    fn a_protocol_is_not_offered_more_widely_than_its_own_listener() {
+        let listeners = [Role::Http, Role::Grpc, Role::Metrics].map(|role| Listener::tcp(role, "0.0.0.0", 0));
+        let mut network = Network { listeners: listeners.into(), ..Network::default() };
+        assert_eq!(offers(&network), [[true; 3], [true; 3], [false, false, true]]);
+
+        network.listeners[1] = Listener::tcp(Role::Grpc, "127.0.0.1", 0);
+        assert_eq!(offers(&network)[0], [true, false, true]);
+        network.offer.metrics = false;
+        assert_eq!(offers(&network)[0], [true, false, false]);
+    }
+}

@@ -1,0 +1,46 @@
+//! What belongs to the process as a whole: its allocator, its threads, its limits and its end.
+
+use std::io::Write;
+
+use infermux_core::{Error, Result, environment};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// More I/O threads than this only take cores from the models.
+const MAX_IO_THREADS: usize = 32;
+const MAX_OPEN_FILES: u64 = 1 << 20;
+
+pub fn release_memory() {
+    mimalloc::collect(true);
+}
+
+pub fn tokio_runtime() -> Result<Runtime> {
+    // On one core, work stealing buys nothing and costs atomics and wake-ups.
+    let mut builder = match environment::cores() {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(environment::cores().min(MAX_IO_THREADS)).thread_name("io").enable_all();
+    builder.build().map_err(|error| Error::internal(format!("cannot start threads: {error}")))
+}
+
+/// The usual soft limit of 1,024 would cap connections far below what the server can hold.
+pub fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(MAX_OPEN_FILES).min(MAX_OPEN_FILES);
+    if limit.current.is_some_and(|current| current < wanted) {
+        // The server works with the old limit too.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    }
+}
+
+/// Skips the C libraries' static destructors, which crash if a load or a run is still under way.
+#[allow(unsafe_code)]
+pub fn exit(status: u8) -> ! {
+    let _ = std::io::stdout().flush();
+    // SAFETY: `_exit` takes no pointer and does not return.
+    unsafe { libc::_exit(status.into()) }
+}

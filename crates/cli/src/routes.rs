@@ -1,0 +1,98 @@
+//! The one ordered table of routes that every listener shares.
+
+use http::{Method, StatusCode};
+use infermux_core::{Code, Error, Result, Server};
+use infermux_kserve::{Group, Restrictions};
+use infermux_web::{Request, Response, error_response, grpc};
+
+/// Each front end's options.
+#[derive(Default)]
+pub struct FrontEnds {
+    pub kserve: infermux_kserve::Options,
+    pub ops: infermux_ops::Options,
+}
+
+/// What one listener answers.
+#[derive(Debug, Clone, Copy)]
+pub struct Offer {
+    pub http: bool,
+    pub grpc: bool,
+    pub metrics: bool,
+}
+
+pub struct Routes {
+    kserve: infermux_kserve::Api,
+    ops: infermux_ops::Api,
+    /// Triton's restrictions also guard the other APIs, which reach the same models.
+    http_restrictions: Restrictions,
+    grpc_restrictions: Restrictions,
+}
+
+impl Routes {
+    pub fn new(server: &Server, options: FrontEnds) -> Self {
+        Self {
+            http_restrictions: options.kserve.http.restrictions.clone(),
+            grpc_restrictions: options.kserve.grpc.restrictions.clone(),
+            kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
+            ops: infermux_ops::Api::new(server.clone(), options.ops),
+        }
+    }
+
+    /// Called once, after the last request.
+    pub fn close(&self) {
+        self.kserve.flush_traces();
+    }
+
+    pub async fn answer(&self, request: Request, offer: Offer) -> Response {
+        if grpc::is_grpc(request.headers()) {
+            self.grpc(request, offer).await.unwrap_or_else(|error| grpc::error_response(&error))
+        } else {
+            let refuse = |error: Error| error_response(infermux_web::http_status(error.code()), &error);
+            self.http(request, offer).await.unwrap_or_else(refuse)
+        }
+    }
+
+    // Only KServe's futures are held inline: every request's future is as large as the largest arm.
+    async fn http(&self, request: Request, offer: Offer) -> Result<Response> {
+        let path = request.uri().path();
+        if offer.http && self.kserve.claims(path) {
+            return Ok(self.kserve.http(request).await);
+        }
+        let Some(page) = self.ops.page(path) else { return Ok(not_found(offer)) };
+        match page {
+            infermux_ops::Page::Metrics if offer.metrics => {}
+            infermux_ops::Page::Live | infermux_ops::Page::Ready if offer.http || offer.metrics => {
+                self.http_restrictions.check(Group::Health, request.headers())?;
+            }
+            infermux_ops::Page::Index if offer.http => {}
+            infermux_ops::Page::Models if offer.http => {
+                self.http_restrictions.check(Group::ModelRepository, request.headers())?;
+            }
+            _ => return Ok(not_found(offer)),
+        }
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Ok(error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed")));
+        }
+        Ok(Box::pin(self.ops.http(page)).await)
+    }
+
+    async fn grpc(&self, request: Request, offer: Offer) -> Result<Response> {
+        let path = request.uri().path();
+        if !offer.grpc {
+            return Err(Error::new(Code::Unimplemented, "gRPC is not served on this port"));
+        }
+        if self.kserve.claims(path) {
+            return Ok(self.kserve.grpc(request).await);
+        }
+        if path.starts_with(infermux_ops::HEALTH_SERVICE) {
+            self.grpc_restrictions.check(Group::Health, request.headers())?;
+        }
+        Box::pin(self.ops.grpc(request)).await
+    }
+}
+
+fn not_found(offer: Offer) -> Response {
+    let error = Error::new(Code::NotFound, "Not Found");
+    let error = if offer.http { error } else { error.with_hint("the HTTP APIs are not served on this port") };
+    error_response(StatusCode::NOT_FOUND, &error)
+}

@@ -1,0 +1,42 @@
+//! The runtimes, and the flags that every command has for them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use infermux_core::{Ensembles, Runtime};
+use infermux_onnx::Onnx;
+
+#[derive(clap::Args, Debug, Default)]
+#[command(next_help_heading = "Runtimes")]
+pub struct RuntimeFlags {
+    /// What runs ONNX models: auto, embedded or onnxruntime
+    #[arg(long, env = "INFERMUX_ONNX_ENGINE", value_name = "ENGINE", default_value = "auto")]
+    onnx_engine: infermux_onnx::Engine,
+
+    /// ONNX Runtime's shared library, in place of a search
+    #[arg(long, value_name = "FILE")]
+    onnxruntime_library: Option<PathBuf>,
+}
+
+/// Each runtime's options, which a command may change after reading the shared flags.
+#[derive(Default)]
+pub struct Runtimes {
+    pub onnx: infermux_onnx::Options,
+}
+
+impl From<RuntimeFlags> for Runtimes {
+    fn from(flags: RuntimeFlags) -> Self {
+        Self { onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library } }
+    }
+}
+
+impl Runtimes {
+    /// Called before any thread starts, so a runtime may set environment variables.
+    pub fn build(self) -> Vec<Arc<dyn Runtime>> {
+        vec![
+            Arc::new(Onnx::new(self.onnx)),
+            // Each runtime starts its engine at its first model, so an unused one costs nothing.
+            Arc::new(Ensembles),
+        ]
+    }
+}

@@ -1,0 +1,62 @@
+//! The Prometheus page. It is worked out at each scrape, so requests pay nothing for it.
+
+mod machine;
+mod models;
+mod own;
+mod text;
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use infermux_core::Server;
+
+use self::text::{Page, label};
+use crate::Options;
+
+/// A model that is slow to give its own metrics is left out, and does not hold up the rest.
+const OWN_METRICS_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Metrics {
+    options: Options,
+    machine: machine::Machine,
+}
+
+impl Metrics {
+    pub fn new(options: Options) -> Self {
+        Self { options, machine: machine::Machine::default() }
+    }
+
+    pub async fn render(&self, server: &Server) -> String {
+        let models = server.ready_models();
+        let own = join_all(models.iter().map(|model| tokio::time::timeout(OWN_METRICS_TIMEOUT, model.own_metrics())));
+        let own: Vec<String> = own.await.into_iter().flatten().collect();
+
+        let mut page = Page::default();
+        lifecycle(&mut page, server);
+        machine::process(&mut page);
+        if self.options.machine_metrics {
+            self.machine.write(&mut page);
+        }
+        // A thousand models make megabytes of text, which must not stall the requests on this thread.
+        let with_durations = self.options.duration_counters;
+        let finish = tokio::task::spawn_blocking(move || {
+            models::write(&mut page, &models, with_durations);
+            own::append(&mut page.0, &own);
+            page.0
+        });
+        finish.await.unwrap_or_default()
+    }
+}
+
+fn lifecycle(page: &mut Page, server: &Server) {
+    page.family("infermux_build_info", "gauge", "The server's version");
+    page.sample("infermux_build_info", label("version", env!("CARGO_PKG_VERSION")), 1);
+    page.single("infermux_ready", "gauge", "Whether the server is ready", u8::from(server.is_ready()));
+
+    page.family("infermux_model_load_failed", "gauge", "Models and versions whose files, as they are, do not load");
+    for status in server.faults() {
+        let version = status.version.map(|version| version.to_string()).unwrap_or_default();
+        let labels = format!("{},{}", label("model", &status.name), label("version", &version));
+        page.sample("infermux_model_load_failed", labels, 1);
+    }
+}
