@@ -9,6 +9,7 @@ use infermux_web::{Request, Response, error_response, grpc};
 #[derive(Default)]
 pub struct FrontEnds {
     pub kserve: infermux_kserve::Options,
+    pub tfserving: infermux_tfserving::Options,
     pub ops: infermux_ops::Options,
 }
 
@@ -22,6 +23,7 @@ pub struct Offer {
 
 pub struct Routes {
     kserve: infermux_kserve::Api,
+    tfserving: infermux_tfserving::Api,
     ops: infermux_ops::Api,
     /// Triton's restrictions also guard the other APIs, which reach the same models.
     http_restrictions: Restrictions,
@@ -34,6 +36,7 @@ impl Routes {
             http_restrictions: options.kserve.http.restrictions.clone(),
             grpc_restrictions: options.kserve.grpc.restrictions.clone(),
             kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
+            tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
             ops: infermux_ops::Api::new(server.clone(), options.ops),
         }
     }
@@ -57,6 +60,11 @@ impl Routes {
         let path = request.uri().path();
         if offer.http && self.kserve.claims(path) {
             return Ok(self.kserve.http(request).await);
+        }
+        if offer.http && self.tfserving.claims(path) {
+            let group = if request.method() == Method::POST { Group::Inference } else { Group::Metadata };
+            self.http_restrictions.check(group, request.headers())?;
+            return Ok(Box::pin(self.tfserving.http(request)).await);
         }
         let Some(page) = self.ops.page(path) else { return Ok(not_found(offer)) };
         match page {
@@ -83,6 +91,15 @@ impl Routes {
         }
         if self.kserve.claims(path) {
             return Ok(self.kserve.grpc(request).await);
+        }
+        if self.tfserving.claims(path) {
+            let group = match path.rsplit('/').next() {
+                Some("GetModelMetadata" | "GetModelStatus") => Group::Metadata,
+                Some("HandleReloadConfigRequest") => Group::ModelRepository,
+                _ => Group::Inference,
+            };
+            self.grpc_restrictions.check(group, request.headers())?;
+            return Ok(Box::pin(self.tfserving.grpc(request)).await);
         }
         if path.starts_with(infermux_ops::HEALTH_SERVICE) {
             self.grpc_restrictions.check(Group::Health, request.headers())?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use infermux_core::{Ensembles, Runtime};
 use infermux_onnx::Onnx;
+use infermux_tensorflow::TensorFlow;
 
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Runtimes")]
@@ -16,17 +17,27 @@ pub struct RuntimeFlags {
     /// ONNX Runtime's shared library, in place of a search
     #[arg(long, value_name = "FILE")]
     onnxruntime_library: Option<PathBuf>,
+
+    /// TensorFlow's shared library, in place of a search
+    #[arg(long, value_name = "FILE")]
+    tensorflow_library: Option<PathBuf>,
+
+    /// A library of custom TensorFlow ops. Repeatable
+    #[arg(long, value_name = "FILE")]
+    tensorflow_op_library: Vec<PathBuf>,
 }
 
 /// Each runtime's options, which a command may change after reading the shared flags.
 #[derive(Default)]
 pub struct Runtimes {
     pub onnx: infermux_onnx::Options,
+    pub tensorflow: infermux_tensorflow::Options,
 }
 
 impl From<RuntimeFlags> for Runtimes {
     fn from(flags: RuntimeFlags) -> Self {
-        Self { onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library } }
+        Self { onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library },
+ tensorflow: infermux_tensorflow::Options { library: flags.tensorflow_library, op_libraries: flags.tensorflow_op_library, ..Default::default() }, }
     }
 }
 
@@ -35,6 +46,7 @@ impl Runtimes {
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
         vec![
             Arc::new(Onnx::new(self.onnx)),
+            Arc::new(TensorFlow::new(self.tensorflow)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
         ]

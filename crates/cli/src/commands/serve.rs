@@ -242,7 +242,10 @@ impl Flags {
         kserve.trace = TraceSettings::from_flags(&running.trace_config)?;
         if let Some(size) = running.max_request_size {
             (kserve.http.max_request_bytes, kserve.grpc.max_request_bytes) = (size as usize, size as usize);
+            front_ends.tfserving.max_request_bytes = size as usize;
         }
+
+        front_ends.tfserving.monitoring_path.take_if(|_| network.no_metrics);
 
         let mut launch = Launch {
             runtimes: runtimes.into(),

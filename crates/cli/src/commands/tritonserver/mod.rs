@@ -98,7 +98,7 @@ impl Flags {
 
     fn front_ends(&self, warnings: &mut Vec<String>) -> Result<FrontEnds> {
         let mut front_ends = FrontEnds::default();
-        let FrontEnds { kserve, ops, .. } = &mut front_ends;
+        let FrontEnds { kserve, tfserving, ops, .. } = &mut front_ends;
         kserve.server_name.clone_from(&self.id);
         kserve.widen_floats = true;
         kserve.allow_shared_memory = self.allow_client_shm;
@@ -111,8 +111,9 @@ impl Flags {
         // Triton's gRPC messages are bounded only by protobuf's own limit.
         kserve.grpc.max_request_bytes = i32::MAX as usize;
         if let Some(size) = self.http_max_input_size {
-            kserve.http.max_request_bytes = size as usize;
+            (kserve.http.max_request_bytes, tfserving.max_request_bytes) = (size as usize, size as usize);
         }
+        tfserving.monitoring_path = None;
 
         ops.machine_metrics = self.allow_cpu_metrics;
         for setting in &self.metrics_config {
