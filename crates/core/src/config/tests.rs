@@ -68,7 +68,7 @@ fn each_rule_names_its_field() {
         (&state("data_type: TYPE_INT32"), "the state's, TYPE_FP32"),
         (&state("data_type: TYPE_FP32 dims: -1"), "fixed lengths"),
         (&state("data_type: TYPE_FP32 dims: 1 data_file: '../x'"), "leaves"),
-        ("max_batch_size: 2 model_warmup { batch_size: 3 }", "`model_warmup[0].batch_size` is 3"),
+        ("model_warmup { count: 100001 }", "above the limit"),
         (&warmup("dims: -1"), "fixed lengths"),
         (&warmup("dims: 1"), "needs `zero_data`"),
     ] {

@@ -43,12 +43,8 @@ fn run_sample(model: &Arc<Model>, sample: &ModelWarmup, model_dir: &Path) -> Res
         controls.prepare_sample(&mut request, own);
     }
 
-    let requests = (sample.batch_size as usize).max(1);
-    if requests > max_rows.max(1) {
-        return Err(Error::invalid(format!(
-            "its `batch_size` is {requests}, above `max_batch_size` {max_rows}"
-        )));
-    }
+    // Triton loads a model whose sample is larger than any batch, so this must too.
+    let requests = (sample.batch_size as usize).clamp(1, max_rows.max(1));
     for instance in 0..model.instances {
         (0..sample.count.max(1)).try_for_each(|_| run_batch(model, instance, &request, measure, requests))?;
     }

@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
                 }
                 (&Token::Word(name), _) => {
                     let field = self.resolve(&of, name)?;
-                    self.refuse_repeat(&field, &mut seen)?;
+                    self.refuse_repeat(&message, &field, &mut seen)?;
                     self.field(&mut message, &field)?;
                 }
                 (_, Some((symbol, _))) => return Err(self.expected(&format!("a field's name or `{symbol}`"))),
@@ -92,8 +92,15 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// A second value would silently replace the first.
-    fn refuse_repeat(&self, field: &FieldDescriptor, seen: &mut Vec<(FieldDescriptor, u32)>) -> Result<()> {
+    /// A second value would silently replace the first. As in protobuf's own parser, a first value
+    /// that is the default does not count.
+    fn refuse_repeat(
+        &self,
+        message: &DynamicMessage,
+        field: &FieldDescriptor,
+        seen: &mut Vec<(FieldDescriptor, u32)>,
+    ) -> Result<()> {
+        seen.retain(|(earlier, _)| message.has_field(earlier));
         if field.is_list() || field.is_map() {
             return Ok(());
         }

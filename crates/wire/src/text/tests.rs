@@ -7,7 +7,7 @@ use crate::inference::model_config::SchedulingChoice;
 use crate::inference::{DataType, InferTensorContents, ModelConfig};
 
 const SAMPLE: &str = r#"name: "a" 'b'  # joined
-max_batch_size: 0x10;
+max_batch_size: 0 max_batch_size: 0x10;
 input [
   { name: "x", data_type: TYPE_FP32, dims: [ -1, 3 ] },
   < name: "y" data_type: 9 dims: 1 dims: 010 >

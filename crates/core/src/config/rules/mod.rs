@@ -48,7 +48,7 @@ pub(super) fn check(config: &ModelConfig, stage: Stage) -> Verdict {
         Some(SchedulingChoice::SequenceBatching(sequences)) => sequences::check(config, sequences, stage)?,
         Some(SchedulingChoice::EnsembleScheduling(_)) | None => {}
     }
-    warmup::check(config, stage)
+    warmup::check(config)
 }
 
 /// `max_batch_size`, unless the model may still change it.

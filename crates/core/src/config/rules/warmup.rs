@@ -3,17 +3,13 @@
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::inference::model_warmup::input::InputDataType;
 
-use super::{At, Stage, Verdict, settled_batch_size, tensors};
+use super::{At, Verdict, tensors};
 
 /// A load cannot be interrupted, so it must not be made endless by a slip of the finger.
 const MAX_REPEATS: u32 = 100_000;
 
-pub(super) fn check(config: &ModelConfig, stage: Stage) -> Verdict {
+pub(super) fn check(config: &ModelConfig) -> Verdict {
     for (at, sample) in At::top("model_warmup").each(&config.model_warmup) {
-        if let Some(largest) = settled_batch_size(config, stage) {
-            let message = format_args!("is {}, but `max_batch_size` is {largest}", sample.batch_size);
-            at.field("batch_size").require(i64::from(sample.batch_size) <= largest.max(1).into(), message)?;
-        }
         at.field("count")
             .require(sample.count <= MAX_REPEATS, format_args!("is above the limit of {MAX_REPEATS}"))?;
         for (name, input) in &sample.inputs {
