@@ -113,11 +113,18 @@ impl OnFailure {
             server.settled().await;
             let report = server.report();
             let any = |state| report.iter().any(|status| status.state == state);
-            let has_failed_version = report.iter().any(|s| s.version.is_some() && s.state == VersionState::Failed);
+            let has_failed_version =
+                report.iter().any(|s| s.version.is_some() && s.state == VersionState::Failed);
             return match self {
-                Self::ExitIfAny if any(VersionState::Failed) => Some(Failure::Exit(1, "failed to load all models")),
+                Self::ExitIfAny if any(VersionState::Failed) => {
+                    Some(Failure::Exit(1, "failed to load all models"))
+                }
                 Self::ExitIfAll if report.is_empty() => Some(Failure::Exit(1, startup::NOTHING_FOUND)),
-                Self::ExitIfAll if !any(VersionState::Ready) && !any(VersionState::Loading) && !any(VersionState::Idle) => {
+                Self::ExitIfAll
+                    if !any(VersionState::Ready)
+                        && !any(VersionState::Loading)
+                        && !any(VersionState::Idle) =>
+                {
                     Some(Failure::Exit(1, "no model could be loaded"))
                 }
                 Self::WaitForOne if !report.is_empty() && !any(VersionState::Ready) => {

@@ -81,19 +81,23 @@ pub fn start(options: &LogOptions) -> Result<Arc<dyn LogControl>> {
         Some(path) => {
             settings.file = path.display().to_string();
             let file = std::fs::OpenOptions::new().append(true).create(true).open(path);
-            let refusal = |error| Error::invalid(format!("cannot open the log file {}: {error}", path.display()));
+            let refusal =
+                |error| Error::invalid(format!("cannot open the log file {}: {error}", path.display()));
             BoxMakeWriter::new(file.map_err(refusal)?)
         }
     };
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let lines = match options.json {
         true => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
         false => lines.fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
     };
     let levels = Arc::new(Levels(RwLock::new(settings)));
     let gate = levels.clone();
-    let subscriber = tracing_subscriber::registry().with(lines).with(filter::filter_fn(move |e| gate.allow(e)));
-    tracing::subscriber::set_global_default(subscriber).map_err(|error| Error::internal(error.to_string()))?;
+    let subscriber =
+        tracing_subscriber::registry().with(lines).with(filter::filter_fn(move |e| gate.allow(e)));
+    tracing::subscriber::set_global_default(subscriber)
+        .map_err(|error| Error::internal(error.to_string()))?;
     Ok(levels)
 }
 

@@ -36,8 +36,14 @@ pub struct Runtimes {
 
 impl From<RuntimeFlags> for Runtimes {
     fn from(flags: RuntimeFlags) -> Self {
-        Self { onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library },
- tensorflow: infermux_tensorflow::Options { library: flags.tensorflow_library, op_libraries: flags.tensorflow_op_library, ..Default::default() }, }
+        Self {
+            onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library },
+            tensorflow: infermux_tensorflow::Options {
+                library: flags.tensorflow_library,
+                op_libraries: flags.tensorflow_op_library,
+                ..Default::default()
+            },
+        }
     }
 }
 

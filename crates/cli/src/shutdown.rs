@@ -68,7 +68,8 @@ pub struct Stop {
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        let listen = |kind| unix::signal(kind).map_err(|e| Error::internal(format!("cannot catch signals: {e}")));
+        let listen =
+            |kind| unix::signal(kind).map_err(|e| Error::internal(format!("cannot catch signals: {e}")));
         Ok(Self { terminate: listen(SignalKind::terminate())?, interrupt: listen(SignalKind::interrupt())? })
     }
 

@@ -31,7 +31,8 @@ mod tests {
 
     #[test]
     fn sizes_take_decimal_and_binary_units() {
-        for (text, size) in [("7", 7), ("7b", 7), ("512MB", 512_000_000), ("1.5 GiB", 3 << 29), ("2Ki", 2048)] {
+        for (text, size) in [("7", 7), ("7b", 7), ("512MB", 512_000_000), ("1.5 GiB", 3 << 29), ("2Ki", 2048)]
+        {
             assert_eq!(bytes(text), Ok(size));
         }
         for text in ["", "MB", "-1", "1XB", "nan", "inf", "99999999TB", "1é"] {

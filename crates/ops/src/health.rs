@@ -17,7 +17,8 @@ fn status(server: &Server, service: &str) -> ServingStatus {
     let is_serving = if service.is_empty() {
         server.is_ready()
     } else if !server.statuses(Some(service)).is_empty() {
-        server.ready_model(service, &VersionChoice::Latest).is_ok_and(|model| model.is_ready()) && !server.is_draining()
+        server.ready_model(service, &VersionChoice::Latest).is_ok_and(|model| model.is_ready())
+            && !server.is_draining()
     } else if infermux_wire::descriptors().get_service_by_name(service).is_some() {
         server.is_ready()
     } else {
@@ -30,21 +31,30 @@ fn status(server: &Server, service: &str) -> ServingStatus {
 impl health_server::Health for Health {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
-    async fn check(&self, request: Request<HealthCheckRequest>) -> Result<Response<HealthCheckResponse>, Status> {
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
         match status(&self.0, &request.get_ref().service) {
             ServingStatus::ServiceUnknown => Err(Status::not_found("there is no such service or model")),
             status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
         }
     }
 
-    async fn watch(&self, request: Request<HealthCheckRequest>) -> Result<Response<Self::WatchStream>, Status> {
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
         let start = (self.0.clone(), request.into_inner().service, None);
         let changes = stream::unfold(start, |(server, service, last)| async move {
             loop {
                 let is_draining = server.is_draining();
                 let now = status(&server, &service);
                 if last != Some(now) {
-                    return Some((Ok(HealthCheckResponse { status: now.into() }), (server, service, Some(now))));
+                    return Some((
+                        Ok(HealthCheckResponse { status: now.into() }),
+                        (server, service, Some(now)),
+                    ));
                 }
                 // An open watch would hold the server's exit back.
                 if is_draining {

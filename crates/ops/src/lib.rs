@@ -69,7 +69,9 @@ impl Api {
                 let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
                 respond(StatusCode::OK, kind, self.metrics.render(&self.server).await)
             }
-            Page::Models => document(self.server.statuses(None).iter().map(|row| self.describe(row)).collect()),
+            Page::Models => {
+                document(self.server.statuses(None).iter().map(|row| self.describe(row)).collect())
+            }
             Page::Index => document(json!({
                 "name": "infermux",
                 "version": env!("CARGO_PKG_VERSION"),

@@ -11,7 +11,9 @@ use crate::shutdown::Shutdown;
 use crate::{process, startup};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = "A TARGET may also be a lone config.pbtxt. The exit status is 0 if all is well, and 1 if not.")]
+#[command(
+    after_help = "A TARGET may also be a lone config.pbtxt. The exit status is 0 if all is well, and 1 if not."
+)]
 pub struct Flags {
     #[command(flatten)]
     models: ModelFlags,

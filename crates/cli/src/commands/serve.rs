@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use infermux_core::{Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions};
+use infermux_core::{
+    Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions,
+};
 use infermux_kserve::TraceSettings;
+use infermux_tfserving::config::Reloader;
 
 use super::shared::{self, ControlMode, SharedFlags};
 use super::{settings, targets};
@@ -190,8 +193,10 @@ impl ModelFlags {
 impl NetworkFlags {
     fn network(self) -> Result<Network> {
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        let tls = files.map(|(cert, key)| Tls::from_files(cert, key, self.tls_client_ca.as_deref())).transpose()?;
-        let ports = [(Role::Http, self.http_port), (Role::Grpc, self.grpc_port), (Role::Metrics, self.metrics_port)];
+        let tls =
+            files.map(|(cert, key)| Tls::from_files(cert, key, self.tls_client_ca.as_deref())).transpose()?;
+        let ports =
+            [(Role::Http, self.http_port), (Role::Grpc, self.grpc_port), (Role::Metrics, self.metrics_port)];
         let listeners = ports.map(|(role, port)| {
             let listener = match &self.unix_socket {
                 Some(path) => Listener::at(role, Address::Unix(path.clone())),
@@ -212,7 +217,8 @@ impl NetworkFlags {
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
         let Self { models, control, network, running, runtimes } = self;
-        let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget) {
+        let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget)
+        {
             (loading, None) => loading,
             (Loading::All, Some(budget)) => Loading::OnDemand { budget },
             _ => return Err(Error::invalid("--memory-budget cannot be used with explicit model control")),
@@ -245,6 +251,7 @@ impl Flags {
             front_ends.tfserving.max_request_bytes = size as usize;
         }
 
+        front_ends.tfserving.reloader = is_explicit.then(|| Reloader::new(server.model_options.clone()));
         front_ends.tfserving.monitoring_path.take_if(|_| network.no_metrics);
 
         let mut launch = Launch {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use infermux_core::{Batching, Error, FixedBatching, ModelOptions, ModelSettings, Result, Server, VersionPolicy};
+use infermux_core::{
+    Batching, Error, FixedBatching, ModelOptions, ModelSettings, Result, Server, VersionPolicy,
+};
 use infermux_tensor::Name;
 use serde::Deserialize;
 
@@ -30,6 +32,7 @@ struct Entry {
     versions: Option<Versions>,
     instances: Option<std::num::NonZeroU16>,
     memory: Option<String>,
+    latency_target_ms: Option<std::num::NonZeroU32>,
     batching: Option<BatchingEntry>,
 }
 
@@ -102,6 +105,7 @@ impl Entry {
                 })
             }
         };
+        let latency_target = self.latency_target_ms.map(|ms| Duration::from_millis(ms.get().into()));
         Ok(ModelSettings {
             versions: self.versions.map(|versions| match versions {
                 Versions::All => VersionPolicy::All,
@@ -110,7 +114,7 @@ impl Entry {
             }),
             // TOML's integers are 64-bit and signed, so these fit.
             labels: self.labels.into_iter().map(|(label, version)| (label.into(), version as i64)).collect(),
-            options: ModelOptions { batching, ..defaults.clone() },
+            options: ModelOptions { batching, latency_target, ..defaults.clone() },
             instances: self.instances.map(Into::into),
             memory: self.memory.as_deref().map(units::bytes).transpose()?,
         })
@@ -118,7 +122,13 @@ impl Entry {
 }
 
 /// Applies edits to the file. One that does not parse is logged, and changes nothing.
-pub async fn watch(server: Server, path: PathBuf, defaults: ModelOptions, first: Settings, interval: Duration) {
+pub async fn watch(
+    server: Server,
+    path: PathBuf,
+    defaults: ModelOptions,
+    first: Settings,
+    interval: Duration,
+) {
     let read_again = || {
         let (path, defaults) = (path.clone(), defaults.clone());
         async { tokio::task::spawn_blocking(move || read(&path, &defaults)).await.ok() }

@@ -20,8 +20,10 @@ pub fn target(argument: &Path) -> Result<Target> {
 pub fn refuse_url(argument: &Path) -> Result<()> {
     match argument.to_str().and_then(|text| text.split_once("://")) {
         // The rest of a URL may hold a credential.
-        Some((scheme, _)) => Err(Error::new(Code::Unimplemented, format!("{scheme}:// URLs are not supported"))
-            .with_hint("copy or mount the models, and give the folder")),
+        Some((scheme, _)) => {
+            Err(Error::new(Code::Unimplemented, format!("{scheme}:// URLs are not supported"))
+                .with_hint("copy or mount the models, and give the folder"))
+        }
         None => Ok(()),
     }
 }

@@ -28,7 +28,10 @@ pub enum Role {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
     /// Port 0 is any free one.
-    Tcp { host: String, port: u16 },
+    Tcp {
+        host: String,
+        port: u16,
+    },
     Unix(PathBuf),
 }
 
@@ -146,9 +149,13 @@ impl Bound {
             return Err(Error::invalid("both HTTP and gRPC are turned off, so nothing could be served"));
         }
         for listener in &mut listeners {
-            if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| is_same_place(first, listener)) {
+            if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| is_same_place(first, listener))
+            {
                 if first.tls.is_none() && listener.tls.is_some() {
-                    return Err(Error::invalid(format!("{} cannot be both with and without TLS", first.address)));
+                    return Err(Error::invalid(format!(
+                        "{} cannot be both with and without TLS",
+                        first.address
+                    )));
                 }
                 listener.tls = first.tls.clone();
                 continue;

@@ -42,7 +42,9 @@ impl Socket {
     pub fn listen(self, address: &Address, backlog: u32) -> Result<Listening> {
         let listening = match self {
             Self::Tcp(socket) => socket.listen(backlog).map(Listening::Tcp),
-            Self::Unix(socket, _file) => socket.listen(backlog).map(|listener| Listening::Unix { listener, _file }),
+            Self::Unix(socket, _file) => {
+                socket.listen(backlog).map(|listener| Listening::Unix { listener, _file })
+            }
         };
         listening.map_err(|error| refusal(address, &error))
     }

@@ -17,6 +17,7 @@ pub struct Tls(TlsAcceptor);
 impl Tls {
     /// With `client_ca`, every client must show a certificate that it signed.
     pub fn from_pem(chain: &[u8], key: &[u8], client_ca: Option<&[u8]>) -> Result<Self> {
+        #[allow(deprecated, reason = "the other provider is a far larger C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()

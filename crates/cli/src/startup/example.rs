@@ -76,7 +76,8 @@ fn body(model: &Model) -> Option<Vec<Piece>> {
             _ => "1",
         };
         let (comma, name, shape) = (if index > 0 { "," } else { "" }, json!(&*input.name), json!(shape));
-        text += &format!(r#"{comma}{{"name":{name},"datatype":"{}","shape":{shape},"data":["#, input.datatype);
+        text +=
+            &format!(r#"{comma}{{"name":{name},"datatype":"{}","shape":{shape},"data":["#, input.datatype);
         if count <= MAX_SPELLED {
             text += &vec![value; count].join(",");
         } else {

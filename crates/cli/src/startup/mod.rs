@@ -10,7 +10,8 @@ use infermux_core::{Error, Server, VersionChoice, VersionState, VersionStatus};
 use crate::logging::Escaped;
 use crate::net::{Address, Bound, Listener, Role};
 
-pub const NOTHING_FOUND: &str = "no models were found; a repository holds them as NAME/1/model.onnx and the like";
+pub const NOTHING_FOUND: &str =
+    "no models were found; a repository holds them as NAME/1/model.onnx and the like";
 /// Past this many rows, the start-up table lists only failures.
 const MAX_ROWS: usize = 40;
 
@@ -48,7 +49,8 @@ pub fn models(server: &Server, max_rows: usize) -> String {
         return String::new();
     }
     let mut rows = vec![["MODEL", "VERSION", "STATE", "ENGINE", "BATCHING"].map(String::from)];
-    let listed = report.iter().enumerate().filter(|(index, status)| *index < max_rows || status.error.is_some());
+    let listed =
+        report.iter().enumerate().filter(|(index, status)| *index < max_rows || status.error.is_some());
     rows.extend(listed.map(|(_, status)| row(server, status)));
     let mut text = columns(&rows);
     if let unlisted @ 1.. = report.len() + 1 - rows.len() {
@@ -56,14 +58,17 @@ pub fn models(server: &Server, max_rows: usize) -> String {
     }
     for status in &report {
         let version = status.version.map(|version| format!(" version {version}")).unwrap_or_default();
-        text.extend(status.error.iter().map(|error| explain(&format!("{}{version}", status.name), error) + "\n"));
+        text.extend(
+            status.error.iter().map(|error| explain(&format!("{}{version}", status.name), error) + "\n"),
+        );
     }
     text
 }
 
 fn row(server: &Server, status: &VersionStatus) -> [String; 5] {
     let model = status.version.and_then(|n| server.ready_model(&status.name, &VersionChoice::Number(n)).ok());
-    let (engine, batching) = model.as_ref().map_or(("", ""), |model| (model.engine(), model.batching_summary()));
+    let (engine, batching) =
+        model.as_ref().map_or(("", ""), |model| (model.engine(), model.batching_summary()));
     let state = match status.state {
         VersionState::Idle if server.loads_on_demand() => "on demand",
         state => state.name(),
@@ -90,7 +95,8 @@ fn columns<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(80))).collect();
+        let cells: String =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(80))).collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect::<String>() + "\n"

@@ -15,10 +15,19 @@ use crate::{Code, Error, ModelOptions, Result};
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Location {
     /// A folder of numbered versions. Triton skips `007`, where TensorFlow Serving reads 7.
-    Versions { folder: PathBuf, leading_zeros: bool },
+    Versions {
+        folder: PathBuf,
+        leading_zeros: bool,
+    },
     /// A model's own file or folder.
-    Lone { path: PathBuf, version: i64 },
-    Service { target: String, folder: PathBuf },
+    Lone {
+        path: PathBuf,
+        version: i64,
+    },
+    Service {
+        target: String,
+        folder: PathBuf,
+    },
     /// Two places claim the name.
     Ambiguous(PathBuf, PathBuf),
 }
@@ -92,7 +101,8 @@ impl Catalog {
         for (name, origin) in found.chain(self.specs.iter().map(listed)) {
             let first = origins.entry(name).or_insert_with(|| origin.clone());
             if first.location.path() != origin.location.path() {
-                first.location = Location::Ambiguous(first.location.path().into(), origin.location.path().into());
+                first.location =
+                    Location::Ambiguous(first.location.path().into(), origin.location.path().into());
             }
         }
         origins

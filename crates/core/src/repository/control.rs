@@ -21,7 +21,10 @@ impl Repository {
             return Err(Error::new(Code::Unavailable, "explicit model load / unload is not allowed")
                 .with_hint("start the server with --model-control-mode=explicit"));
         }
-        if matches!(name, "" | ".") || name.len() > MAX_NAME_BYTES || name.contains(['/', '\0']) || name.contains("..")
+        if matches!(name, "" | ".")
+            || name.len() > MAX_NAME_BYTES
+            || name.contains(['/', '\0'])
+            || name.contains("..")
         {
             return Err(Error::invalid(format!("invalid model name '{name:.256}'"))
                 .with_hint("a name is one folder's name, with no `/` or `..`"));
@@ -69,7 +72,7 @@ impl Repository {
             .map_err(|error| error.prefixed("failed to poll from model repository: "))?;
 
         let mut sightings = self.look_with_members(listing.members().map(Name::from).collect(), &origins);
-        let listing = Ok(Arc::new(Listing { upload, ..listing }));
+        let listing = Ok(Arc::new(Listing { _upload: upload, ..listing }));
         sightings.push(Sighting { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
         self.update(|state| {
             for sighting in sightings {
@@ -137,12 +140,13 @@ impl Repository {
             repository.update(|state| {
                 let listed = |name: &Name| catalog.specs.iter().any(|spec| spec.name == *name);
                 let known = state.models.iter().filter(|(name, _)| !listed(name));
-                let sightings: Vec<_> = known.filter_map(|(name, model)| {
-                    let origin = Origin { settings: catalog.settings_for(name), ..model.origin.clone()? };
-                    let (listing, problem) = (Ok(model.listing.clone()?), model.problem.clone());
-                    Some(Sighting { name: name.clone(), origin, listing, problem, changed: Vec::new() })
-                })
-                .collect();
+                let sightings: Vec<_> = known
+                    .filter_map(|(name, model)| {
+                        let origin = Origin { settings: catalog.settings_for(name), ..model.origin.clone()? };
+                        let (listing, problem) = (Ok(model.listing.clone()?), model.problem.clone());
+                        Some(Sighting { name: name.clone(), origin, listing, problem, changed: Vec::new() })
+                    })
+                    .collect();
                 sightings.into_iter().for_each(|sighting| state.record(sighting));
             });
             Ok(())

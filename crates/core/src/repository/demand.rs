@@ -52,7 +52,10 @@ impl Repository {
                 _ if model.is_some_and(Tracked::is_loading) => None,
                 (Err(_), Some(failure)) => {
                     let cause = without_paths(failure);
-                    Some(Err(Error::new(Code::Unavailable, format!("model '{name}' failed to load: {cause}"))))
+                    Some(Err(Error::new(
+                        Code::Unavailable,
+                        format!("model '{name}' failed to load: {cause}"),
+                    )))
                 }
                 (missing, None) => Some(missing),
             }

@@ -70,7 +70,12 @@ impl Formats {
     }
 
     /// `path` is the version's folder, or whatever stands for it at `location`.
-    pub(super) fn choose(&self, config: &ModelConfig, location: &Location, path: &Path) -> Result<Choice<'_>> {
+    pub(super) fn choose(
+        &self,
+        config: &ModelConfig,
+        location: &Location,
+        path: &Path,
+    ) -> Result<Choice<'_>> {
         let is_service = matches!(location, Location::Service { .. });
         let is_ensemble = matches!(config.scheduling_choice, Some(SchedulingChoice::EnsembleScheduling(_)));
         let backend = if is_service { SERVICE } else { config.backend.as_str() };
@@ -133,7 +138,8 @@ impl Formats {
 
     fn list(&self, field: impl Fn(&Format) -> &'static str) -> String {
         let formats = self.0.iter().filter(|(format, _)| format.backend != SERVICE);
-        let mut names: Vec<_> = formats.map(|(format, _)| field(format)).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<_> =
+            formats.map(|(format, _)| field(format)).filter(|name| !name.is_empty()).collect();
         names.sort_unstable();
         names.dedup();
         names.join(", ")

@@ -28,22 +28,24 @@ pub(super) struct Listing {
     pub config: Arc<ModelConfig>,
     pub versions: BTreeMap<i64, PathBuf>,
     /// Holds uploaded files for as long as a version made from them lives.
-    pub upload: Option<Arc<TempDir>>,
+    pub _upload: Option<Arc<TempDir>>,
 }
 
 /// Where a listing's configuration comes from.
 #[derive(Clone, Copy)]
 pub(super) enum ConfigSource<'a> {
     /// The folder, under this name if it has one so called. An earlier listing saves parsing again.
-    Files { config_name: Option<&'a str>, previous: Option<&'a Listing> },
+    Files {
+        config_name: Option<&'a str>,
+        previous: Option<&'a Listing>,
+    },
     Given(&'a Arc<ModelConfig>),
 }
 
 impl Listing {
     pub fn read(name: &str, location: &Location, source: ConfigSource<'_>) -> Result<Self> {
-        let unreadable = |error| {
-            Error::new(Code::NotFound, format!("cannot read {}: {error}", location.path().display()))
-        };
+        let unreadable =
+            |error| Error::new(Code::NotFound, format!("cannot read {}: {error}", location.path().display()));
         let (versions, shared) = match location {
             Location::Versions { folder, leading_zeros } => {
                 list_versions(folder, *leading_zeros).map_err(unreadable)?
@@ -52,8 +54,10 @@ impl Listing {
             Location::Service { target, .. } => ([(1, target.into())].into(), None),
             Location::Ambiguous(first, second) => {
                 let (first, second) = (first.display(), second.display());
-                return Err(Error::invalid(format!("model '{name}' appears in two places: {first} and {second}"))
-                    .with_hint("rename one of them"));
+                return Err(Error::invalid(format!(
+                    "model '{name}' appears in two places: {first} and {second}"
+                ))
+                .with_hint("rename one of them"));
             }
         };
         let stamp = hash_of(&(location, shared));
@@ -72,7 +76,7 @@ impl Listing {
             ))
             .with_hint("rename the folder, or remove `name` from the configuration"));
         }
-        Ok(Self { location: location.clone(), stamp, config, versions, upload: None })
+        Ok(Self { location: location.clone(), stamp, config, versions, _upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.
@@ -100,7 +104,9 @@ impl Listing {
         let folder = self.location.path();
         let is_numbered = folder.file_name().and_then(|name| version_number(name.to_str()?, true)).is_some();
         let hint = match formats.holds_model(folder) {
-            true if is_numbered => "this is a version folder; give the folder above it as the base path".into(),
+            true if is_numbered => {
+                "this is a version folder; give the folder above it as the base path".into()
+            }
             true => "the model's files belong in a numbered version folder: move them into 1/".into(),
             false => formats.refusal_in(folder).map_or_else(
                 || "put the model in a numbered folder such as 1/; an ensemble needs an empty one".into(),
@@ -121,8 +127,9 @@ pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
 /// The version folders, and a hash of the files that they share if there is a configuration.
 /// Without one nothing refers to those files, so a note left beside the versions reloads nothing.
 fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64, PathBuf>, Option<u64>)> {
-    let entries: Vec<_> =
-        fs::read_dir(folder)?.map(|entry| entry.map(|entry| (entry.file_name(), entry))).collect::<io::Result<_>>()?;
+    let entries: Vec<_> = fs::read_dir(folder)?
+        .map(|entry| entry.map(|entry| (entry.file_name(), entry)))
+        .collect::<io::Result<_>>()?;
     let is_configured = entries.iter().any(|(name, _)| name == CONFIG_FILE || name == "configs");
     let mut versions = BTreeMap::new();
     let mut shared = Fingerprint::default();
@@ -134,7 +141,8 @@ fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64
             }
         } else if is_configured && SHARED_FOLDERS.contains(&&*name) {
             shared.hash ^= Fingerprint::of(&path)?.hash;
-        } else if is_configured && let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) {
+        } else if is_configured && let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file)
+        {
             shared.add(&path, &metadata);
         }
     }

@@ -139,7 +139,8 @@ impl Repository {
         }
         if config.default_model_filename.is_empty() {
             let file = choice.path.file_name().filter(|_| choice.path != version_path);
-            config.default_model_filename = file.and_then(|f| f.to_str()).unwrap_or(choice.format.filename).into();
+            config.default_model_filename =
+                file.and_then(|f| f.to_str()).unwrap_or(choice.format.filename).into();
         }
         if let Some(count) = settings.instances {
             config.instance_group.resize_with(1, Default::default);
@@ -163,9 +164,18 @@ impl Repository {
         };
         tracing::debug!(model = %name, version = number, "loading");
         let loaded = catch_unwind(AssertUnwindSafe(|| Model::load(choice.runtime, &source, &self.serving)))
-            .unwrap_or_else(|_| Err(Error::internal("the runtime crashed on this model; the log says where")));
+            .unwrap_or_else(|_| {
+                Err(Error::internal("the runtime crashed on this model; the log says where"))
+            });
         let model = loaded.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
-        Ok(Live { model, listing: listing.clone(), fingerprint, is_stale: false, bytes, since: Instant::now() })
+        Ok(Live {
+            model,
+            listing: listing.clone(),
+            fingerprint,
+            is_stale: false,
+            bytes,
+            since: Instant::now(),
+        })
     }
 
     fn finish(self: &Arc<Self>, state: &mut State, job: Job, outcome: Outcome) {

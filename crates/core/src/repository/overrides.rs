@@ -50,7 +50,8 @@ impl Overrides {
             .map_err(|error| Error::internal(format!("cannot make a temporary folder: {}", error.kind())))?;
         for (path, contents) in &self.files {
             let file = upload.path().join(model).join(path);
-            let written = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, contents));
+            let written =
+                file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, contents));
             written.map_err(|error| {
                 let message = format!("cannot store the file '{path:.256}': {error}");
                 match error.kind() {

@@ -93,7 +93,11 @@ impl Repository {
     }
 
     /// Brings the models that are `in_scope` into line with `origins`, which is all that exist.
-    pub(super) fn refresh(self: &Arc<Self>, origins: BTreeMap<Name, Origin>, in_scope: impl Fn(&Name) -> bool) {
+    pub(super) fn refresh(
+        self: &Arc<Self>,
+        origins: BTreeMap<Name, Origin>,
+        in_scope: impl Fn(&Name) -> bool,
+    ) {
         let gone: Vec<Name> = (self.state.lock().models.iter())
             .filter(|(name, model)| model.origin.is_some() && in_scope(name) && !origins.contains_key(*name))
             .map(|(name, _)| name.clone())
@@ -124,7 +128,11 @@ impl Repository {
     }
 
     /// Looks at `names`, and at the members of those that are ensembles, unless they serve already.
-    pub(super) fn look_with_members(&self, mut names: Vec<Name>, origins: &BTreeMap<Name, Origin>) -> Vec<Sighting> {
+    pub(super) fn look_with_members(
+        &self,
+        mut names: Vec<Name>,
+        origins: &BTreeMap<Name, Origin>,
+    ) -> Vec<Sighting> {
         let (mut sightings, mut seen) = (Vec::new(), BTreeSet::new());
         while let Some(name) = names.pop() {
             let is_serving = self.state.lock().models.get(&name).is_some_and(Tracked::is_serving);
@@ -174,7 +182,8 @@ impl State {
         model.problem = problem;
 
         let (old, new) = (model.origin.as_ref().map(|origin| &origin.settings), &origin.settings);
-        let mut is_outdated = old.is_some_and(|old| old.options != new.options || old.instances != new.instances);
+        let mut is_outdated =
+            old.is_some_and(|old| old.options != new.options || old.instances != new.instances);
         model.origin = Some(origin);
         // A listing that failed says nothing about the versions, so those that serve carry on.
         if let Ok(listing) = listing {

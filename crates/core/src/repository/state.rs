@@ -214,7 +214,8 @@ impl State {
     }
 
     pub(super) fn retire(&mut self, name: &Name, number: i64) {
-        let Some(version) = self.models.get_mut(name).and_then(|model| model.versions.get_mut(&number)) else {
+        let Some(version) = self.models.get_mut(name).and_then(|model| model.versions.get_mut(&number))
+        else {
             return;
         };
         if let Some(live) = version.live.take() {
@@ -274,7 +275,8 @@ impl State {
 
     /// Takes out of service the ensembles that need `member`, until it returns.
     fn strand_callers(&mut self, member: &Name) {
-        let serving = self.callers(member).filter(|(_, caller)| caller.is_serving() && caller.want != Want::No);
+        let serving =
+            self.callers(member).filter(|(_, caller)| caller.is_serving() && caller.want != Want::No);
         for caller in serving.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let message = format!("ensemble '{caller}' depends on '{member}' which has no loaded version");
             let mut numbers = Vec::new();

@@ -15,8 +15,12 @@ impl Repository {
         let mut pause = Duration::from_millis(1);
         let model = loop {
             match Arc::try_unwrap(model) {
-                Ok(model) => break model,
+                Ok(model) => break Some(model),
                 Err(shared) => model = shared,
+            }
+            // With the ports closed, a live sequence would hold it until the sequence timed out.
+            if self.state.lock().is_stopping && self.serving.sequences.any_on(&model) {
+                break None;
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);

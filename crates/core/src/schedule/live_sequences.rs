@@ -23,6 +23,10 @@ impl LiveSequences {
         self.0.lock().get(&(name.clone(), id.clone())).cloned()
     }
 
+    pub fn any_on(&self, model: &Arc<Model>) -> bool {
+        self.0.lock().values().any(|host| Arc::ptr_eq(host, model))
+    }
+
     pub(super) fn pin(&self, model: &Arc<Model>, id: &SequenceId) -> Pin {
         self.0.lock().insert((model.name().clone(), id.clone()), Arc::clone(model));
         Pin { model: Arc::clone(model), id: id.clone() }

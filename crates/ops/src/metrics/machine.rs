@@ -21,7 +21,12 @@ struct Reading {
 impl Machine {
     pub fn write(&self, page: &mut Page) {
         if let Some(share) = self.utilisation() {
-            page.single("nv_cpu_utilization", "gauge", "The machine's processor use since the last scrape", share);
+            page.single(
+                "nv_cpu_utilization",
+                "gauge",
+                "The machine's processor use since the last scrape",
+                share,
+            );
         }
         let memory = read_to_string("/proc/meminfo").unwrap_or_default();
         if let Some((total, available)) = bytes(&memory, "MemTotal:").zip(bytes(&memory, "MemAvailable:")) {
@@ -38,7 +43,8 @@ impl Machine {
         let busy_ticks = all_ticks - ticks.get(3..5)?.iter().sum::<u64>();
         let mut last = self.last.lock();
         if all_ticks > last.all_ticks {
-            let share = busy_ticks.saturating_sub(last.busy_ticks) as f64 / (all_ticks - last.all_ticks) as f64;
+            let share =
+                busy_ticks.saturating_sub(last.busy_ticks) as f64 / (all_ticks - last.all_ticks) as f64;
             *last = Reading { busy_ticks, all_ticks, utilisation: share.min(1.0) };
         }
         Some(last.utilisation)

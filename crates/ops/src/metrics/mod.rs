@@ -28,7 +28,9 @@ impl Metrics {
 
     pub async fn render(&self, server: &Server) -> String {
         let models = server.ready_models();
-        let own = join_all(models.iter().map(|model| tokio::time::timeout(OWN_METRICS_TIMEOUT, model.own_metrics())));
+        let own = join_all(
+            models.iter().map(|model| tokio::time::timeout(OWN_METRICS_TIMEOUT, model.own_metrics())),
+        );
         let own: Vec<String> = own.await.into_iter().flatten().collect();
 
         let mut page = Page::default();
@@ -53,7 +55,11 @@ fn lifecycle(page: &mut Page, server: &Server) {
     page.sample("infermux_build_info", label("version", env!("CARGO_PKG_VERSION")), 1);
     page.single("infermux_ready", "gauge", "Whether the server is ready", u8::from(server.is_ready()));
 
-    page.family("infermux_model_load_failed", "gauge", "Models and versions whose files, as they are, do not load");
+    page.family(
+        "infermux_model_load_failed",
+        "gauge",
+        "Models and versions whose files, as they are, do not load",
+    );
     for status in server.faults() {
         let version = status.version.map(|version| version.to_string()).unwrap_or_default();
         let labels = format!("{},{}", label("model", &status.name), label("version", &version));

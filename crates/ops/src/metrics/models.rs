@@ -22,7 +22,9 @@ const DURATIONS: [Counter; 5] = [
     ("nv_inference_queue_duration_us", "Time spent in the queue", |s| s.queue.ns / 1000),
     ("nv_inference_compute_input_duration_us", "Time spent joining inputs", |s| s.compute.input.ns / 1000),
     ("nv_inference_compute_infer_duration_us", "Time spent in the model", |s| s.compute.infer.ns / 1000),
-    ("nv_inference_compute_output_duration_us", "Time spent splitting outputs", |s| s.compute.output.ns / 1000),
+    ("nv_inference_compute_output_duration_us", "Time spent splitting outputs", |s| {
+        s.compute.output.ns / 1000
+    }),
 ];
 
 const CACHE: [Counter; 4] = [
@@ -39,8 +41,10 @@ struct Row<'a> {
 }
 
 pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
-    let rows: Vec<_> =
-        models.iter().map(|model| Row { model, labels: labels(model), statistics: model.statistics() }).collect();
+    let rows: Vec<_> = models
+        .iter()
+        .map(|model| Row { model, labels: labels(model), statistics: model.statistics() })
+        .collect();
     let is_cached = |row: &&Row| row.model.config().response_cache.is_some_and(|cache| cache.enable);
     counters(page, &COUNTS, rows.iter());
     counters(page, if with_durations { &DURATIONS } else { &[] }, rows.iter());
@@ -62,21 +66,32 @@ pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
     family("nv_inference_pending_request_count", "gauge", "Requests waiting to run", &|page, name, row| {
         page.sample(name, &row.labels, row.statistics.pending);
     });
-    family("nv_model_load_duration_secs", "gauge", "How long the version took to load", &|page, name, row| {
-        page.sample(name, &row.labels, row.model.load_time().as_secs_f64());
-    });
+    family(
+        "nv_model_load_duration_secs",
+        "gauge",
+        "How long the version took to load",
+        &|page, name, row| {
+            page.sample(name, &row.labels, row.model.load_time().as_secs_f64());
+        },
+    );
     family("infermux_model_info", "gauge", "What runs the version", &|page, name, row| {
-        let (engine, platform) = (label("engine", row.model.engine()), label("platform", row.model.platform()));
+        let (engine, platform) =
+            (label("engine", row.model.engine()), label("platform", row.model.platform()));
         page.sample(name, format_args!("{},{engine},{platform}", row.labels), 1);
     });
     family("infermux_model_ready", "gauge", "Whether the version can answer now", &|page, name, row| {
         page.sample(name, &row.labels, u8::from(row.model.is_ready()));
     });
     let seconds = LATENCY_BOUNDS_US.map(|micros| micros as f64 / 1e6);
-    family("infermux_request_duration_seconds", "histogram", "Time from admission to answer", &|page, name, row| {
-        let Statistics { latency, success, .. } = &row.statistics;
-        page.histogram(name, &row.labels, &seconds, latency, success.ns as f64 / 1e9);
-    });
+    family(
+        "infermux_request_duration_seconds",
+        "histogram",
+        "Time from admission to answer",
+        &|page, name, row| {
+            let Statistics { latency, success, .. } = &row.statistics;
+            page.histogram(name, &row.labels, &seconds, latency, success.ns as f64 / 1e9);
+        },
+    );
     family("infermux_batch_size", "histogram", "Rows in each batch run", &|page, name, row| {
         let (mut counts, mut sum) = ([0; BATCH_BOUNDS.len() + 1], 0.0);
         for (&size, batches) in &row.statistics.batches {

@@ -58,7 +58,8 @@ fn read<'a>(text: &'a str, families: &mut BTreeMap<&'a str, Family<'a>>) {
         let Some(Ok(value)) = rest.split_whitespace().next().map(str::parse::<f64>) else { continue };
         let name = series.split('{').next().unwrap_or(series);
         let is_part = |suffix| ["", "_bucket", "_sum", "_count", "_total"].contains(&suffix);
-        let family = families.entry(if name.strip_prefix(current).is_some_and(is_part) { current } else { name });
+        let family =
+            families.entry(if name.strip_prefix(current).is_some_and(is_part) { current } else { name });
         let Family { series: all, positions, .. } = family.or_default();
         match *positions.entry(series).or_insert(all.len()) {
             known if known < all.len() => all[known].1 += value,
@@ -73,7 +74,9 @@ mod tests {
 
     #[test]
     fn families_are_declared_once_and_equal_series_are_added() {
-        let text = |label: &str| format!("# HELP n Calls\n# TYPE n counter\nn{{a=\"{label}\"}} 2\nours 9\nbad line\n");
+        let text = |label: &str| {
+            format!("# HELP n Calls\n# TYPE n counter\nn{{a=\"{label}\"}} 2\nours 9\nbad line\n")
+        };
         let mut page = "# TYPE ours gauge\nours 1\n".to_owned();
         append(&mut page, &[text("x } y"), text("z"), text("z")]);
         let merged = "# HELP n Calls\n# TYPE n counter\nn{a=\"x } y\"} 2\nn{a=\"z\"} 4\n";

@@ -45,7 +45,8 @@ pub const IGNORED: [(&str, &str); 31] = [
 ];
 
 /// Unless their value is false.
-pub const REFUSED: [(&str, &str); 2] = [("allow-sagemaker", SIDE_FRONT_END), ("allow-vertex-ai", SIDE_FRONT_END)];
+pub const REFUSED: [(&str, &str); 2] =
+    [("allow-sagemaker", SIDE_FRONT_END), ("allow-vertex-ai", SIDE_FRONT_END)];
 
 #[derive(Debug)]
 pub struct InertFlags {

@@ -5,7 +5,9 @@ mod inert;
 
 use std::time::Duration;
 
-use infermux_core::{Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target};
+use infermux_core::{
+    Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target,
+};
 use infermux_kserve::{LogSettings, Restrictions, TraceSettings};
 
 pub use self::flags::Flags;
@@ -58,6 +60,7 @@ impl Flags {
             model_options: ModelOptions {
                 batching: Batching::Triton { default_max_batch_size: self.default_max_batch_size(warnings)? },
                 no_auto_complete: self.disable_auto_complete_config || self.strict_model_config,
+                ..ModelOptions::default()
             },
             loading: self.model_control_mode.loading(&self.load_model)?,
             readiness: if self.strict_readiness { Readiness::EveryModel } else { Readiness::Always },
@@ -73,7 +76,8 @@ impl Flags {
         let mut size = DEFAULT_MAX_BATCH_SIZE;
         for setting in &self.backend_config {
             let wrong = |how| Error::invalid(format!("--backend-config={setting}: {how}"));
-            let (key, value) = setting.split_once('=').ok_or_else(|| wrong("write it as [BACKEND,]KEY=VALUE"))?;
+            let (key, value) =
+                setting.split_once('=').ok_or_else(|| wrong("write it as [BACKEND,]KEY=VALUE"))?;
             match key {
                 "default-max-batch-size" | "onnxruntime,default-max-batch-size" => {
                     size = value.parse::<u16>().map_err(|_| wrong("expected a number up to 65535"))?.into();
@@ -85,14 +89,19 @@ impl Flags {
     }
 
     fn cache_bytes(&self) -> Result<usize> {
-        let size = self.cache_config.iter().try_fold(self.response_cache_byte_size.unwrap_or(0), |_, setting| {
-            match setting.split_once('=').unwrap_or((setting, "")) {
-                ("local,size", size) => units::bytes(size).map_err(|why| Error::invalid(format!("--cache-config: {why}"))),
-                // The value may be a password.
-                (key, _) => Err(Error::new(Code::Unimplemented, format!("--cache-config={key} is not supported"))
-                    .with_hint("the cache is in memory: --cache-config local,size=BYTES")),
-            }
-        });
+        let size =
+            self.cache_config.iter().try_fold(self.response_cache_byte_size.unwrap_or(0), |_, setting| {
+                match setting.split_once('=').unwrap_or((setting, "")) {
+                    ("local,size", size) => {
+                        units::bytes(size).map_err(|why| Error::invalid(format!("--cache-config: {why}")))
+                    }
+                    // The value may be a password.
+                    (key, _) => {
+                        Err(Error::new(Code::Unimplemented, format!("--cache-config={key} is not supported"))
+                            .with_hint("the cache is in memory: --cache-config local,size=BYTES"))
+                    }
+                }
+            });
         Ok(size? as usize)
     }
 
@@ -102,8 +111,10 @@ impl Flags {
         kserve.server_name.clone_from(&self.id);
         kserve.widen_floats = true;
         kserve.allow_shared_memory = self.allow_client_shm;
-        kserve.compress_grpc_answers = !self.grpc_infer_response_compression_level.eq_ignore_ascii_case("none");
-        kserve.trace = TraceSettings::from_flags(&self.trace_settings()).map_err(|e| e.prefixed("--trace-config: "))?;
+        kserve.compress_grpc_answers =
+            !self.grpc_infer_response_compression_level.eq_ignore_ascii_case("none");
+        kserve.trace =
+            TraceSettings::from_flags(&self.trace_settings()).map_err(|e| e.prefixed("--trace-config: "))?;
         kserve.http.restrictions = Restrictions::http(&self.http_restricted_api)?;
         kserve.grpc.restrictions = Restrictions::grpc(&self.grpc_restricted_protocol)?;
         kserve.http.forwarded_headers.clone_from(&self.http_header_forward_pattern);
@@ -118,7 +129,9 @@ impl Flags {
         ops.machine_metrics = self.allow_cpu_metrics;
         for setting in &self.metrics_config {
             match setting.to_ascii_lowercase().split_once('=') {
-                Some(("counter_latencies", value)) => ops.duration_counters = !["false", "0", "off"].contains(&value),
+                Some(("counter_latencies", value)) => {
+                    ops.duration_counters = !["false", "0", "off"].contains(&value)
+                }
                 _ => warnings.push(format!(
                     "--metrics-config={setting} has no effect: \
                      latency is always in the histogram infermux_request_duration_seconds"
@@ -137,7 +150,8 @@ impl Flags {
             ("count", self.trace_count.as_slice()),
             ("triton,log-frequency", self.trace_log_frequency.as_slice()),
         ];
-        let older = older.into_iter().flat_map(|(key, values)| values.iter().map(move |v| format!("{key}={v}")));
+        let older =
+            older.into_iter().flat_map(|(key, values)| values.iter().map(move |v| format!("{key}={v}")));
         older.chain(self.trace_config.iter().cloned()).collect()
     }
 
@@ -191,13 +205,15 @@ mod tests {
     fn names<A: Args>() -> Vec<String> {
         let command = A::augment_args(Command::new("test"));
         let flags = command.get_arguments();
-        let names = flags.flat_map(|flag| flag.get_all_aliases().into_iter().flatten().chain(flag.get_long()));
+        let names =
+            flags.flat_map(|flag| flag.get_all_aliases().into_iter().flatten().chain(flag.get_long()));
         names.map(String::from).collect()
     }
 
     #[test]
     fn the_manual_gives_every_flag_its_true_state() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md"));
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md"));
         let manual = manual.unwrap();
         let (_, section) = manual.split_once("## The `tritonserver` command").unwrap();
         let mut documented = BTreeMap::new();
