@@ -25,7 +25,7 @@ mod statistics;
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};
 pub use model::Model;
-pub use options::{Batching, FixedBatching, ModelOptions, ServingOptions};
+pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
 pub use reply::Reply;
 pub use repository::{
     Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy, VersionState,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use infermux_tensor::Name;
+
 /// Settings for the whole server's request path.
 #[derive(Debug, Clone, Default)]
 pub struct ServingOptions {
@@ -20,6 +22,16 @@ pub struct ModelOptions {
     pub no_auto_complete: bool,
     /// Batches are sized to answer within it, and requests that could not be are refused at once.
     pub latency_target: Option<Duration>,
+    pub padding: Option<Padding>,
+}
+
+/// How requests of different lengths are made to share a batch.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Padding {
+    /// Each input's name, the axis to pad, and the value to pad it with.
+    pub inputs: Vec<(Name, usize, f64)>,
+    /// Each output's name, and the axis to trim back to the request's length.
+    pub outputs: Vec<(Name, usize)>,
 }
 
 /// How a model batches where its configuration does not say.

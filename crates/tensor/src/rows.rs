@@ -79,6 +79,21 @@ fn pad_into(
     (0..(to[0] - from[0]) * inner).for_each(|_| out.extend_from_slice(filler));
 }
 
+/// The first `length` positions along `axis`.
+pub fn crop(tensor: &Tensor, axis: usize, length: usize) -> Result<Tensor, TensorError> {
+    let too_short = || TensorError::Rows { expected: length, shape: tensor.shape.to_vec() };
+    let spare = tensor.shape.get(axis).and_then(|full| full.checked_sub(length)).ok_or_else(too_short)?;
+    let mut shape = tensor.shape.clone();
+    shape[axis] = length;
+    if spare == 0 || tensor.data.is_empty() {
+        return Ok(Tensor { shape, ..tensor.clone() });
+    }
+    let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product::<usize>());
+    let flat = Tensor { shape: Shape::from_slice(&[tensor.element_count()]), ..tensor.clone() };
+    let pieces = split(&flat, &[length * inner, spare * inner].repeat(outer))?;
+    Ok(Tensor { shape, ..join(&pieces.iter().step_by(2).collect::<Vec<_>>())? })
+}
+
 /// The smallest shape that holds each of `parts`, which must be of one rank.
 pub fn bounding_shape<'a>(parts: impl IntoIterator<Item = &'a Tensor>) -> Shape {
     parts.into_iter().fold(Shape::new(), |mut bound, part| {
@@ -125,5 +140,6 @@ mod tests {
         let words = Tensor::from_strings(&[2, 1], ["ab", "c"]).unwrap();
         let expected = Tensor::from_strings(&[2, 2], ["ab", "", "c", ""]).unwrap();
         assert_eq!(pad(&words, &[2, 2], &[0; 4]).unwrap(), expected);
+        assert_eq!(crop(&expected, 1, 1).unwrap(), words);
     }
 }

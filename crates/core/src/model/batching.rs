@@ -8,7 +8,8 @@ use infermux_wire::inference::{ModelConfig, ModelDynamicBatching};
 
 use super::RowRule;
 use super::interface::{declares_shapes, has_free_first_dimension};
-use super::probe::{Verdict, probe};
+use super::probe::{Question, Verdict, probe};
+use crate::run::{Axes, Padder};
 use crate::schedule::BatchRules;
 use crate::{Batching, FixedBatching, ModelSource, NativeModel, Result, Serving, Signature};
 
@@ -18,14 +19,14 @@ const AUTOMATIC_ROWS: usize = 64;
 pub(super) struct Plan {
     pub max_batch_size: usize,
     pub rows: RowRule,
-    pub pads: bool,
+    pub padder: Padder,
     pub rules: BatchRules,
     pub summary: String,
 }
 
 impl Plan {
     fn new(max_batch_size: usize, rows: RowRule, rules: BatchRules, summary: String) -> Self {
-        Self { max_batch_size, rows, pads: false, rules, summary }
+        Self { max_batch_size, rows, padder: Padder::None, rules, summary }
     }
 
     /// Each request runs alone.
@@ -42,7 +43,10 @@ impl Plan {
     fn fixed(fixed: &FixedBatching) -> Self {
         let summary = format!("up to {} rows", fixed.max_batch_rows);
         let rows = RowRule::AtMost(fixed.max_request_rows);
-        Self { pads: fixed.pad, ..Self::new(fixed.max_request_rows, rows, BatchRules::fixed(fixed), summary) }
+        Self {
+            padder: if fixed.pad { Padder::WithFirstElement } else { Padder::None },
+            ..Self::new(fixed.max_request_rows, rows, BatchRules::fixed(fixed), summary)
+        }
     }
 }
 
@@ -133,6 +137,31 @@ impl Planner<'_> {
         Ok(self.with_target(plan))
     }
 
+    /// Adds the padding that the user asked for, if the probe shows that it changes no answer.
+    pub fn with_padding(&self, mut plan: Plan, real: &Signature, config: &ModelConfig) -> Result<Plan> {
+        let Some(padding) = &self.source.options.padding else { return Ok(plan) };
+        let reshapes = config.input.iter().any(|input| input.reshape.is_some() || input.allow_ragged_batch);
+        let obstacle = match self.stateless() {
+            None => "only a stateless native model can be probed".into(),
+            Some(_) if reshapes => "the configuration reshapes its inputs".into(),
+            Some(native) => {
+                let padder = Padder::AlongAxes(Axes::new(padding, real)?);
+                if plan.rules.size.max_rows < 2 {
+                    "the model does not batch".into()
+                } else if let Verdict::Unproven(reason) =
+                    probe(native, 0, real, Question::Batches(padder.clone()))?
+                {
+                    reason
+                } else {
+                    return Ok(Plan { padder, summary: plan.summary + ", padded", ..plan });
+                }
+            }
+        };
+        tracing::warn!(model = %self.source.name, "`padding` is off: {obstacle}");
+        plan.summary += ", not padded";
+        Ok(plan)
+    }
+
     fn dynamic(&self, batching: &ModelDynamicBatching, max_rows: usize) -> BatchRules {
         BatchRules::dynamic(batching, max_rows, self.serving.high_priority_first)
     }
@@ -151,13 +180,13 @@ impl Planner<'_> {
         let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
         self.stateless()
             .filter(|_| needs_trial)
-            .map_or(Ok(()), |native| probe(native, index, real, false).map(drop))
+            .map_or(Ok(()), |native| probe(native, index, real, Question::Runs).map(drop))
     }
 
     fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
         match self.stateless() {
             Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
-                probe(native, index, real, true)
+                probe(native, index, real, Question::Batches(Padder::None))
             }
             Some(_) => {
                 self.try_once(index, real)?;

@@ -9,6 +9,7 @@ use foldhash::quality::RandomState;
 use infermux_tensor::{Name, NamedTensor, Shape, Tensor};
 use infermux_wire::inference::{ModelConfig, ModelTensorReshape};
 
+use crate::run::{Axes, Padder};
 use crate::{Error, Payload, Request, Result, Signature, TensorSpec};
 
 /// The size of a request or a batch, which is all that a scheduler knows of it.
@@ -45,8 +46,7 @@ pub(crate) struct Contract {
     pub rows: RowRule,
     /// Inputs whose later dimensions may differ within a batch.
     pub ragged: Vec<Name>,
-    /// Whether they may differ for all inputs.
-    pub pads: bool,
+    pub padder: Padder,
     /// Tensors that hold a shape, and so have no rows.
     pub shape_tensors: Vec<Name>,
     input_reshapes: Vec<Reshape>,
@@ -138,11 +138,21 @@ impl Contract {
                     format!("input '{name}' batch size does not match other inputs for '{model}': it has {first} rows, and they have {expected}")
                 })?;
             }
-            if self.pads {
-                (row.len(), tensor.data().is_empty()).hash(&mut hasher);
-            } else if !self.ragged.contains(&spec.name) {
-                row.hash(&mut hasher);
+            match &self.padder {
+                _ if self.ragged.contains(&spec.name) => {}
+                Padder::None => row.hash(&mut hasher),
+                Padder::WithFirstElement => (row.len(), tensor.data().is_empty()).hash(&mut hasher),
+                Padder::AlongAxes(axes) => {
+                    let padded = axes.axis_of(&spec.name);
+                    (1..)
+                        .zip(row)
+                        .filter(|(axis, _)| Some(*axis) != padded)
+                        .for_each(|it| it.hash(&mut hasher));
+                }
             }
+        }
+        if let Padder::AlongAxes(axes) = &self.padder {
+            alone |= axes.length(inputs).map(|length| Axes::group(length).hash(&mut hasher)).is_none();
         }
         alone |= self.check_rows(model, rows, request.lax_shapes)?;
         let shape = if alone { Measure::ALONE } else { hasher.finish() };

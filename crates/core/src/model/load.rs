@@ -9,7 +9,7 @@ use infermux_wire::inference::ModelConfig;
 use super::batching::{Plan, Planner};
 use super::interface::{Completion, declares_shapes};
 use super::{Contract, Entry, Model, warmup};
-use crate::run::{Controls, Engine, sequence_config};
+use crate::run::{Controls, Engine, Padder, sequence_config};
 use crate::schedule::{Claim, Scheduler, SequenceRules};
 use crate::{Batching, Loaded, ModelSource, Result, Runtime, Serving, Signature, config};
 
@@ -37,7 +37,8 @@ impl Model {
         }
 
         let planner = Planner { source, native: native.as_ref(), serving };
-        let mut plans = vec![planner.plan_configured(&real[0], &mut config)?];
+        let plan = planner.plan_configured(&real[0], &mut config)?;
+        let mut plans = vec![planner.with_padding(plan, &real[0], &config)?];
         let mut signatures = vec![client_signature(source, &real[0], native.is_some(), &mut config)?];
         for (index, signature) in real.iter().enumerate().skip(1) {
             plans.push(planner.plan(index, signature)?);
@@ -118,9 +119,9 @@ fn entry(
 ) -> Entry {
     let mut contract =
         if index == 0 { Contract::configured(plan.rows, config) } else { Contract::new(plan.rows) };
-    contract.pads = plan.pads;
+    contract.padder = plan.padder;
     // Padding and ragged inputs put requests of different costs under one shape.
-    let fixed_cost = fixed_cost && !contract.pads && contract.ragged.is_empty();
+    let fixed_cost = fixed_cost && matches!(contract.padder, Padder::None) && contract.ragged.is_empty();
     let scheduler = match sequence_config(config).filter(|_| index == 0) {
         Some(sequence) => {
             Scheduler::sequencing(SequenceRules::new(sequence, plan.max_batch_size), capacity, fixed_cost)

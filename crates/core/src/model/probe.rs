@@ -11,7 +11,7 @@ use std::time::Duration;
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 
 use super::samples::{floats, generate, is_float};
-use crate::run::call_guarded;
+use crate::run::{Padder, call_guarded};
 use crate::{Call, Error, NativeModel, Result, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -32,19 +32,24 @@ pub(super) enum Verdict {
     Unproven(String),
 }
 
-/// Runs `signature` once, and if `wants_verdict`, enough more to judge batching. An error means
-/// that no input could work.
+pub(super) enum Question {
+    Runs,
+    /// Whether rows joined in this way get the answers that they get alone.
+    Batches(Padder),
+}
+
+/// An error means that no input could work.
 pub(super) fn probe(
     model: &Arc<dyn NativeModel>,
     index: usize,
     signature: &Signature,
-    wants_verdict: bool,
+    question: Question,
 ) -> Result<Verdict> {
     let trial = Trial { model: Arc::clone(model), index, signature: signature.clone() };
     let (sender, receiver) = mpsc::channel();
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
     let thread = std::thread::Builder::new().name("probe".into()).stack_size(8 << 20);
-    let spawned = thread.spawn(move || sender.send(trial.judge(wants_verdict)));
+    let spawned = thread.spawn(move || sender.send(trial.judge(&question)));
     spawned.map_err(|error| {
         Error::internal(format!("cannot start a thread for the trial inference: {error}"))
     })?;
@@ -59,12 +64,15 @@ struct Trial {
 }
 
 impl Trial {
-    fn judge(self, wants_verdict: bool) -> Result<Verdict> {
+    fn judge(self, question: &Question) -> Result<Verdict> {
         let mut refusal = String::new();
         for recipe in &RECIPES {
-            let attempt = match wants_verdict {
-                true => self.compare(recipe),
-                false => self.row(recipe, 0).and_then(|row| self.run(row)).map(|_| Verdict::Independent),
+            let attempt = match question {
+                Question::Batches(padder) => self.compare(recipe, padder),
+                Question::Runs => self
+                    .row(recipe, 0, &Padder::None)
+                    .and_then(|row| self.run(row))
+                    .map(|_| Verdict::Independent),
             };
             match attempt {
                 Ok(verdict) => return Ok(verdict),
@@ -79,19 +87,29 @@ impl Trial {
         Ok(Verdict::Unproven(format!("it refused the probe's input ({refusal})")))
     }
 
-    fn compare(&self, recipe: &Recipe) -> Result<Verdict> {
-        let inputs = (0..SCALES.len()).map(|row| self.row(recipe, row)).collect::<Result<Vec<_>>>()?;
+    fn compare(&self, recipe: &Recipe, padder: &Padder) -> Result<Verdict> {
+        let inputs =
+            (0..SCALES.len()).map(|row| self.row(recipe, row, padder)).collect::<Result<Vec<_>>>()?;
         let alone = inputs.iter().map(|row| self.run(row.clone())).collect::<Result<Vec<_>>>()?;
         let unproven = |reason: &str| Ok(Verdict::Unproven(reason.into()));
-        let Some(together) = join(&inputs).and_then(|joined| self.run(joined).ok()) else {
+        let Some(together) = join(&inputs, padder).and_then(|joined| self.run(joined).ok()) else {
             return unproven("it runs single rows but not a batch of them");
         };
-        let Some(expected) = join(&alone).filter(|_| alone.iter().flatten().all(has_one_row)) else {
-            return unproven("its outputs do not have one row for each row of input");
-        };
-        for NamedTensor { name, tensor } in &expected {
-            if !together.iter().any(|output| output.name == *name && agree(&output.tensor, tensor)) {
-                return unproven(&format!("its rows affect each other in output '{name}'"));
+        for (row, expected) in alone.iter().enumerate() {
+            let Some(mut answer) = take_row(&together, row) else {
+                return unproven("its outputs do not have one row for each row of input");
+            };
+            if let Padder::AlongAxes(axes) = padder {
+                axes.trim(&mut answer, axes.length(&inputs[row]).unwrap_or(0))?;
+            }
+            if let Some((wrong, _)) = answer.iter().zip(expected).find(|(a, b)| !agree(&a.tensor, &b.tensor))
+            {
+                let cause = if matches!(padder, Padder::None) {
+                    "its rows affect each other in"
+                } else {
+                    "it changes"
+                };
+                return unproven(&format!("{cause} output '{}'", wrong.name));
             }
         }
         let is_same =
@@ -102,11 +120,18 @@ impl Trial {
         Ok(Verdict::Independent)
     }
 
-    fn row(&self, Recipe(free_length, integers): &Recipe, row: usize) -> Result<Vec<NamedTensor>> {
+    fn row(
+        &self,
+        Recipe(free_length, integers): &Recipe,
+        row: usize,
+        padder: &Padder,
+    ) -> Result<Vec<NamedTensor>> {
         let mut random = fastrand::Rng::with_seed(row as u64 + 1);
         let make = |spec: &TensorSpec| {
-            let length =
-                |(axis, &dim)| usize::try_from(dim).unwrap_or(if axis == 0 { 1 } else { *free_length });
+            let padded = if let Padder::AlongAxes(axes) = padder { axes.axis_of(&spec.name) } else { None };
+            let free =
+                |axis| if axis == 0 { 1 } else { free_length + 3 * row * usize::from(Some(axis) == padded) };
+            let length = |(axis, &dim)| usize::try_from(dim).unwrap_or(free(axis));
             let shape: Vec<usize> =
                 spec.dims.as_deref().unwrap_or(&[-1]).iter().enumerate().map(length).collect();
             let mut is_first = true;
@@ -130,16 +155,19 @@ impl Trial {
     }
 }
 
-fn has_one_row(output: &NamedTensor) -> bool {
-    output.tensor.shape().first() == Some(&1)
-}
-
-fn join(parts: &[Vec<NamedTensor>]) -> Option<Vec<NamedTensor>> {
+fn join(parts: &[Vec<NamedTensor>], padder: &Padder) -> Option<Vec<NamedTensor>> {
     let join_column = |(column, first): (usize, &NamedTensor)| {
-        let tensors: Option<Vec<_>> = parts.iter().map(|part| Some(&part.get(column)?.tensor)).collect();
-        Some(NamedTensor::new(first.name.clone(), rows::join(&tensors?).ok()?))
+        let tensors: Vec<_> = parts.iter().map(|part| &part[column].tensor).collect();
+        Some(NamedTensor::new(first.name.clone(), padder.join(&first.name, &tensors).ok()?))
     };
     parts.first()?.iter().enumerate().map(join_column).collect()
+}
+
+fn take_row(outputs: &[NamedTensor], row: usize) -> Option<Vec<NamedTensor>> {
+    let take = |NamedTensor { name, tensor }: &NamedTensor| {
+        Some(NamedTensor::new(name.clone(), rows::split(tensor, &[1; SCALES.len()]).ok()?.swap_remove(row)))
+    };
+    outputs.iter().map(take).collect()
 }
 
 /// Floats may differ by the rounding that a kernel for another batch size brings.

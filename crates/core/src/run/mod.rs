@@ -2,6 +2,7 @@
 
 mod controls;
 mod native;
+mod padding;
 mod ragged;
 mod sized;
 
@@ -11,6 +12,7 @@ use std::time::Instant;
 pub(crate) use controls::{Controls, sequence_config};
 use native::Native;
 pub(crate) use native::call_guarded;
+pub(crate) use padding::{Axes, Padder};
 
 use crate::reply::deadline_exceeded;
 use crate::responder::{RunMarks, cancelled};

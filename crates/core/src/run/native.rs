@@ -5,12 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use infermux_tensor::{Name, NamedTensor, Tensor, TensorError, rows};
+use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use infermux_wire::inference::ModelConfig;
 
 use super::ragged::Ragged;
-use super::{mark, sequence_config};
-use crate::model::{Contract, RowRule, check_size};
+use super::{Padder, mark, sequence_config};
+use crate::model::{Contract, RowRule};
 use crate::responder::RunMarks;
 use crate::{
     Batching, Call, Code, Error, FixedBatching, Job, Model, ModelOptions, NativeModel, Payload, Result,
@@ -129,15 +129,13 @@ impl Run<'_> {
         {
             let parts = column(jobs, name)?;
             let joined = if self.contract.shape_tensors.contains(name) {
-                Ok(first.clone())
+                first.clone()
             } else if self.contract.ragged.contains(name) {
                 Ragged::join_flat(&parts)
-            } else if self.contract.pads {
-                join_padded(&parts)?
+                    .map_err(|error| Error::invalid(format!("input '{name}': {error}")))?
             } else {
-                rows::join(&parts)
+                self.contract.padder.join(name, &parts)?
             };
-            let joined = joined.map_err(|error| Error::invalid(format!("input '{name}': {error}")))?;
             inputs.push(NamedTensor::new(name.clone(), joined));
         }
         Ok(inputs)
@@ -195,6 +193,12 @@ impl Run<'_> {
                 answer.push(NamedTensor::new(name.clone(), piece));
             }
         }
+        if let Padder::AlongAxes(axes) = &self.contract.padder {
+            for (answer, job) in answers.iter_mut().zip(jobs) {
+                axes.length(job.request.payload.tensors())
+                    .map_or(Ok(()), |length| axes.trim(answer, length))?;
+            }
+        }
         Ok(answers)
     }
 }
@@ -209,22 +213,4 @@ pub(super) fn column<'a>(jobs: &'a [Job], name: &str) -> Result<Vec<&'a Tensor>>
     let find = |job: &'a Job| job.request.payload.tensors().iter().find(|input| input.name == name);
     let parts: Option<Vec<_>> = jobs.iter().map(|job| Some(&find(job)?.tensor)).collect();
     parts.ok_or_else(|| Error::invalid(format!("a request in the batch lacks input '{name}'")))
-}
-
-/// TensorFlow Serving pads each tensor with its own first element.
-fn join_padded(parts: &[&Tensor]) -> Result<Result<Tensor, TensorError>> {
-    let mut shape = rows::bounding_shape(parts.iter().copied());
-    let (Some(first), Some(_)) = (parts.first(), shape.first()) else {
-        return Ok(Err(TensorError::NotJoinable));
-    };
-    shape[0] = parts.iter().filter_map(|part| part.shape().first()).sum();
-    check_size(first.datatype(), &shape)?;
-    let pad = |part: &&Tensor| {
-        shape[0] = part.shape().first().copied().unwrap_or(0);
-        let length = part.datatype().size().or_else(|| Some(4 + part.strings().next()?.len()));
-        let filler = length.and_then(|length| part.data().get(..length));
-        rows::pad(part, &shape, filler.unwrap_or_default())
-    };
-    let padded: Result<Vec<Tensor>, _> = parts.iter().map(pad).collect();
-    Ok(padded.and_then(|padded| rows::join(&padded.iter().collect::<Vec<_>>())))
 }
