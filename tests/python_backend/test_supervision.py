@@ -1,0 +1,163 @@
+"""Workers that exit, hang, grow or cannot start."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from harness import wait_until
+from python_backend import puppet
+from python_backend.puppet import CONFIG, MODEL, events, open_stream, parameter, pid, post, run
+
+HOOKS = """
+    def is_ready(self):
+        return getattr(self, "well", True)
+
+    def finalize(self):
+        print("finalized", self.args["model_name"])
+"""
+FRAGILE = 'import os\nassert not os.path.exists(os.environ["BREAKER"]), "still broken"\n' + MODEL
+SEQUENCES = "sequence_batching { max_sequence_idle_microseconds: 60000000 }"
+
+
+def is_gone(number):
+    try:
+        return psutil.Process(number).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def is_ready(server, model):
+    return server.get(f"/v2/models/{model}/ready").status_code == 200
+
+
+@pytest.fixture(scope="module")
+def breaker(tmp_path_factory):
+    return tmp_path_factory.mktemp("switches") / "breaker"
+
+
+@pytest.fixture(scope="module")
+def server(module_repository, module_start, breaker):
+    module_repository.add("plain", MODEL + HOOKS, CONFIG)
+    module_repository.add("stream", MODEL, puppet.DECOUPLED)
+    module_repository.add("timed", MODEL, CONFIG + parameter("WORKER_TIMEOUT", "1"))
+    module_repository.add("capped", MODEL, CONFIG + parameter("WORKER_MEMORY_LIMIT", "200M"))
+    module_repository.add("fragile", FRAGILE, CONFIG)
+    module_repository.add("steps", MODEL, CONFIG + SEQUENCES)
+    return module_start("serve", module_repository, env={"BREAKER": breaker})
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("os._exit(3)", "exited with status 3"),
+        ("os.kill(os.getpid(), 11)", "SIGSEGV"),
+        ("os.fork() or time.sleep(600); os._exit(4)", "exited with status 4"),
+    ],
+)
+def test_a_death_fails_only_the_request_that_was_held(server, tmp_path, code, cause):
+    before, begun = pid(server, "plain"), tmp_path / "begun"
+    with ThreadPoolExecutor(5) as pool:
+        fatal = pool.submit(post, server, "plain", f"open({str(begun)!r}, 'w'); time.sleep(0.2); {code}")
+        wait_until(begun.exists)
+        (after,) = set(pool.map(lambda _: pid(server, "plain"), range(4)))
+    assert fatal.result().status_code == 500
+    assert cause in fatal.result().text
+    assert after != before
+
+
+def test_a_death_ends_open_streams_with_an_error_and_takes_the_workers_children(server):
+    code = """
+        import subprocess
+        self.sender = request.get_response_sender()
+        self.sender.send(answer([os.getpid(), subprocess.Popen(["sleep", "600"]).pid]))
+    """
+    stream = events(open_stream(server, "stream", code))
+    worker, child = next(stream)
+    psutil.Process(worker).kill()
+    assert "SIGKILL" in next(stream)["error"]
+    wait_until(lambda: is_gone(child))
+
+
+def test_a_hang_is_ended_and_its_place_is_logged(server):
+    before = pid(server, "timed")
+    response = post(server, "timed", "def stuck_here():\n    while True: pass\nstuck_here()")
+    assert response.status_code == 504
+    assert "timeout of 1s" in response.text
+    assert pid(server, "timed") != before
+    assert "in stuck_here" in server.log
+
+
+def test_a_worker_past_its_memory_limit_is_replaced(server):
+    before = pid(server, "capped")
+    response = post(server, "capped", "self.hoard = np.ones(250 << 20, 'u1'); time.sleep(50)")
+    assert "memory limit of 200 MiB" in response.text
+    assert pid(server, "capped") != before
+
+
+def test_a_crash_loop_backs_off_and_reads_as_unready_until_it_ends(server, breaker):
+    breaker.touch()
+    assert post(server, "fragile", "os._exit(1)").status_code == 500
+    assert not is_ready(server, "fragile")
+    refusal = post(server, "fragile", "")
+    assert refusal.status_code == 503
+    assert "still broken" in refusal.text
+    server.wait_for_log("starting another worker in 500ms")
+    assert is_ready(server, "plain")
+    breaker.unlink()
+    wait_until(lambda: is_ready(server, "fragile"))
+    assert run(server, "fragile", "result = 1") == 1
+
+
+def test_a_sequence_does_not_go_on_without_its_state(server):
+    start, step = {"sequence_id": 5, "sequence_start": True}, {"sequence_id": 5}
+    code = "result = [os.getpid(), request.correlation_id(), request.flags()]"
+    worker, *seen = run(server, "steps", code, parameters=start)
+    assert seen == [5, 1]
+    psutil.Process(worker).kill()
+    wait_until(lambda: is_gone(worker))
+    assert "state was lost" in post(server, "steps", code, parameters=step).text
+    run(server, "steps", code, parameters=start)
+    assert run(server, "steps", code, parameters=step)[1:] == [5, 0]
+
+
+def test_the_models_own_readiness_is_reported(server):
+    for well in (False, True):
+        run(server, "plain", f"self.well = {well}")
+        wait_until(lambda well=well: is_ready(server, "plain") == well)
+
+
+def test_a_busy_worker_does_not_outlive_a_killed_server(repository, start):
+    repository.add("plain", MODEL, puppet.DECOUPLED)
+    server = start("serve", repository)
+    # The match never lets go of the interpreter's lock, so no Python code can notice anything.
+    code = """
+        import re
+        request.get_response_sender().send(answer(os.getpid()))
+        re.match("(a+)+b", "a" * 64)
+    """
+    stream = events(open_stream(server, "plain", code))
+    worker = next(stream)
+    server.stop(signal.SIGKILL)
+    wait_until(lambda: is_gone(worker))
+
+
+def test_a_stopping_server_finalizes_each_worker(repository, start):
+    repository.add("plain", MODEL + HOOKS, CONFIG)
+    server = start("serve", repository, "--workers=2")
+    workers = psutil.Process(server.pid).children()
+    run(server, "plain", "threading.Thread(target=time.sleep, args=[600]).start()")
+    assert server.stop() == 0
+    assert server.log.count("finalized plain") == len(workers) == 2
+    assert all(is_gone(worker.pid) for worker in workers)
+
+
+def test_reload_follows_edits_and_survives_a_broken_one(repository, start):
+    folder = repository.add("plain", "import helper\n" + MODEL, CONFIG, files={"helper.py": "X = 1"})
+    server = start("tritonserver", "--model-repository", repository, "--reload")
+    for text, expected in [("X = 2", 2), ("X = (", 2), ("X = 3", 3)]:
+        (folder / "helper.py").write_text(text)
+        if text.endswith("("):
+            server.wait_for_log("SyntaxError")
+        wait_until(lambda expected=expected: run(server, "plain", "result = helper.X") == expected)
