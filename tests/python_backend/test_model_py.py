@@ -83,7 +83,9 @@ def test_neighbouring_modules_import_and_leave_no_bytecode(server, models):
 
 
 def test_a_request_shows_its_id_parameters_and_outputs(server):
-    code = "result = [request.request_id(), json.loads(request.parameters()), [*request.requested_output_names()]]"
+    code = """
+        result = [request.request_id(), json.loads(request.parameters()), [*request.requested_output_names()]]
+    """
     parameters = {"text": "é", "count": -3, "flag": True}
     assert run(server, "puppet", code, id="mine", parameters=parameters) == ["mine", parameters, ["RESULT"]]
 

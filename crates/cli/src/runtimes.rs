@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use infermux_core::{Ensembles, Runtime};
 use infermux_onnx::Onnx;
+use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;
 
 #[derive(clap::Args, Debug, Default)]
@@ -25,12 +26,16 @@ pub struct RuntimeFlags {
     /// A library of custom TensorFlow ops. Repeatable
     #[arg(long, value_name = "FILE")]
     tensorflow_op_library: Vec<PathBuf>,
+
+    #[command(flatten)]
+    python: PythonOptions,
 }
 
 /// Each runtime's options, which a command may change after reading the shared flags.
 #[derive(Default)]
 pub struct Runtimes {
     pub onnx: infermux_onnx::Options,
+    pub python: PythonOptions,
     pub tensorflow: infermux_tensorflow::Options,
 }
 
@@ -38,6 +43,7 @@ impl From<RuntimeFlags> for Runtimes {
     fn from(flags: RuntimeFlags) -> Self {
         Self {
             onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library },
+            python: flags.python,
             tensorflow: infermux_tensorflow::Options {
                 library: flags.tensorflow_library,
                 op_libraries: flags.tensorflow_op_library,
@@ -52,6 +58,7 @@ impl Runtimes {
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
         vec![
             Arc::new(Onnx::new(self.onnx)),
+            Arc::new(Python::new(self.python)),
             Arc::new(TensorFlow::new(self.tensorflow)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
