@@ -72,6 +72,9 @@ impl Routes {
             infermux_ops::Page::Live | infermux_ops::Page::Ready if offer.http || offer.metrics => {
                 self.http_restrictions.check(Group::Health, request.headers())?;
             }
+            infermux_ops::Page::Performance if offer.http => {
+                self.http_restrictions.check(Group::Statistics, request.headers())?;
+            }
             infermux_ops::Page::Index if offer.http => {}
             infermux_ops::Page::Models if offer.http => {
                 self.http_restrictions.check(Group::ModelRepository, request.headers())?;

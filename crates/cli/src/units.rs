@@ -25,9 +25,28 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("`{text}` is not a number of seconds"))
 }
 
+/// `50ms`, `0.2s`. A bare number could mean either, so it is refused.
+pub fn latency(text: &str) -> Result<Duration, String> {
+    let lower = text.to_ascii_lowercase();
+    let units = [("us", 1_000_000), ("ms", 1000), ("s", 1)];
+    let time = units
+        .into_iter()
+        .find_map(|(unit, in_a_second)| Some(seconds(lower.strip_suffix(unit)?.trim()).ok()? / in_a_second));
+    time.filter(|time| !time.is_zero())
+        .ok_or_else(|| format!("`{text}` is not a time; write it like 50ms or 0.2s"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_latency_needs_its_unit() {
+        for text in ["50ms", "0.05 S", "50000us"] {
+            assert_eq!(latency(text), Ok(Duration::from_millis(50)));
+        }
+        assert!(["50", "0ms", "-1s", "ms"].map(latency).iter().all(Result::is_err));
+    }
 
     #[test]
     fn sizes_take_decimal_and_binary_units() {

@@ -28,11 +28,12 @@ pub use model::Model;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
 pub use reply::Reply;
 pub use repository::{
-    Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy, VersionState,
-    VersionStatus, read_config_file,
+    Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy,
+    VersionState, VersionStatus, read_config_file,
 };
 pub use request::{
-    Message, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing, VersionChoice,
+    Message, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
+    VersionChoice,
 };
 pub use responder::Responder;
 pub use runtime::{Call, Executor, Format, Job, Loaded, ModelSource, NativeModel, Runtime, WorkerModel};
@@ -40,4 +41,4 @@ pub use schedule::{CostCurve, CostPoint, Slot};
 pub use server::Server;
 pub use serving::Serving;
 pub use signature::{Signature, TensorSpec};
-pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Statistics, Tally};
+pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Stage, Statistics, Tally};

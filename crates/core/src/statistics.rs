@@ -64,6 +64,8 @@ pub struct Statistics {
     pub success: Tally,
     pub fail: Tally,
     pub failures: Failures,
+    pub decode: Tally,
+    pub encode: Tally,
     pub queue: Tally,
     /// By request.
     pub compute: ComputeTallies,
@@ -73,6 +75,13 @@ pub struct Statistics {
     pub batches: BTreeMap<usize, ComputeTallies>,
     /// Successes in each bucket of [`LATENCY_BOUNDS_US`], not cumulative; the last is the rest.
     pub latency: [u64; LATENCY_BOUNDS_US.len() + 1],
+}
+
+/// The parts of a request's time that a front end spends.
+#[derive(Debug, Clone, Copy)]
+pub enum Stage {
+    Decode,
+    Encode,
 }
 
 /// Clients choose batch sizes, so only this many distinct ones are kept exactly.
@@ -105,6 +114,14 @@ impl Recorder {
             statistics.queue.add(Duration::ZERO);
             statistics.cache_hit.add(finished - started);
         });
+    }
+
+    pub fn stage(&self, stage: Stage, time: Duration) {
+        let statistics = &mut self.0.lock().0;
+        match stage {
+            Stage::Decode => statistics.decode.add(time),
+            Stage::Encode => statistics.encode.add(time),
+        }
     }
 
     pub fn cache_miss(&self, lookup: Duration) {

@@ -2,6 +2,7 @@
 
 mod health;
 mod metrics;
+mod performance;
 mod reflection;
 
 use http::{HeaderValue, StatusCode};
@@ -33,6 +34,7 @@ pub enum Page {
     Index,
     Metrics,
     Models,
+    Performance,
     Live,
     Ready,
 }
@@ -53,6 +55,7 @@ impl Api {
             (_, "/") | (true, "") => Some(Page::Index),
             (_, "/metrics") => Some(Page::Metrics),
             (true, "/models") => Some(Page::Models),
+            (true, "/performance") => Some(Page::Performance),
             (true, "/live") => Some(Page::Live),
             (true, "/ready") => Some(Page::Ready),
             _ => None,
@@ -72,10 +75,15 @@ impl Api {
             Page::Models => {
                 document(self.server.statuses(None).iter().map(|row| self.describe(row)).collect())
             }
+            Page::Performance => {
+                let models = self.server.ready_models();
+                let describe = move || models.iter().map(|model| performance::describe(model)).collect();
+                document(tokio::task::spawn_blocking(describe).await.unwrap_or_default())
+            }
             Page::Index => document(json!({
                 "name": "infermux",
                 "version": env!("CARGO_PKG_VERSION"),
-                "routes": (["models", "metrics", "live", "ready"].map(|page| format!("{PREFIX}/{page}"))),
+                "routes": (["models", "performance", "metrics", "live", "ready"].map(|page| format!("{PREFIX}/{page}"))),
             })),
         }
     }

@@ -47,6 +47,10 @@ pub struct ModelFlags {
     /// Batch only the models whose configuration asks for it
     #[arg(long)]
     no_auto_batching: bool,
+
+    /// Size batches to answer within this, like 50ms, and refuse at once what could not be
+    #[arg(long, value_name = "TIME", value_parser = units::latency)]
+    latency_target: Option<Duration>,
 }
 
 #[derive(clap::Args, Debug)]
@@ -177,7 +181,8 @@ struct RunningFlags {
 impl ModelFlags {
     pub fn server_options(&self) -> Result<ServerOptions> {
         let batching = if self.no_auto_batching { Batching::Off } else { Batching::Automatic };
-        let model_options = ModelOptions { batching, ..ModelOptions::default() };
+        let model_options =
+            ModelOptions { batching, latency_target: self.latency_target, ..ModelOptions::default() };
         let settings = self.config.as_ref().map(|path| settings::read(path, &model_options));
         Ok(ServerOptions {
             targets: self.targets.iter().map(|path| targets::target(path)).collect::<Result<_>>()?,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use infermux_core::{
-    Batching, Error, FixedBatching, ModelOptions, ModelSettings, Result, Server, VersionPolicy,
+    Batching, Error, FixedBatching, ModelOptions, ModelSettings, Padding, Result, Server, VersionPolicy,
 };
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -32,7 +32,8 @@ struct Entry {
     versions: Option<Versions>,
     instances: Option<std::num::NonZeroU16>,
     memory: Option<String>,
-    latency_target_ms: Option<std::num::NonZeroU32>,
+    latency_target: Option<String>,
+    padding: Option<PaddingEntry>,
     batching: Option<BatchingEntry>,
 }
 
@@ -58,6 +59,27 @@ enum BatchingEntry {
         #[serde(default)]
         pad: bool,
     },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PaddingEntry {
+    inputs: BTreeMap<String, PaddedInput>,
+    #[serde(default)]
+    outputs: BTreeMap<String, TrimmedOutput>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PaddedInput {
+    axis: usize,
+    value: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TrimmedOutput {
+    axis: usize,
 }
 
 pub fn read(path: &Path, defaults: &ModelOptions) -> Result<Settings> {
@@ -105,7 +127,15 @@ impl Entry {
                 })
             }
         };
-        let latency_target = self.latency_target_ms.map(|ms| Duration::from_millis(ms.get().into()));
+        let latency_target =
+            self.latency_target.as_deref().map(units::latency).transpose()?.or(defaults.latency_target);
+        let padding = self.padding.map(|PaddingEntry { inputs, outputs }| Padding {
+            inputs: inputs.into_iter().map(|(name, it)| (name.into(), it.axis, it.value)).collect(),
+            outputs: outputs.into_iter().map(|(name, it)| (name.into(), it.axis)).collect(),
+        });
+        if padding.as_ref().is_some_and(|padding| padding.inputs.is_empty()) {
+            return Err("`padding.inputs` must name an input".into());
+        }
         Ok(ModelSettings {
             versions: self.versions.map(|versions| match versions {
                 Versions::All => VersionPolicy::All,
@@ -114,7 +144,7 @@ impl Entry {
             }),
             // TOML's integers are 64-bit and signed, so these fit.
             labels: self.labels.into_iter().map(|(label, version)| (label.into(), version as i64)).collect(),
-            options: ModelOptions { batching, latency_target, ..defaults.clone() },
+            options: ModelOptions { batching, latency_target, padding, ..defaults.clone() },
             instances: self.instances.map(Into::into),
             memory: self.memory.as_deref().map(units::bytes).transpose()?,
         })

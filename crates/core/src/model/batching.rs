@@ -2,13 +2,14 @@
 //! where they are silent, the probe decides.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::{ModelConfig, ModelDynamicBatching};
 
-use super::RowRule;
 use super::interface::{declares_shapes, has_free_first_dimension};
 use super::probe::{Question, Verdict, probe};
+use super::{Measure, RowRule};
 use crate::run::{Axes, Padder};
 use crate::schedule::BatchRules;
 use crate::{Batching, FixedBatching, ModelSource, NativeModel, Result, Serving, Signature};
@@ -34,9 +35,9 @@ impl Plan {
         Self::new(max_batch_size, strict(max_batch_size), BatchRules::default(), format!("off: {reason}"))
     }
 
-    fn learned(max_batch_size: usize, rows: RowRule) -> Self {
+    fn learned(max_batch_size: usize, rows: RowRule, runs: Vec<(Measure, Duration)>) -> Self {
         let mut rules = BatchRules::up_to(max_batch_size);
-        rules.learns = true;
+        (rules.learns, rules.first_runs) = (true, runs);
         Self::new(max_batch_size, rows, rules, format!("automatic, up to {max_batch_size} rows"))
     }
 
@@ -71,7 +72,7 @@ impl Planner<'_> {
             (_, None) => Plan::off(0, "the model does not ask for it"),
             (Batching::Fixed(fixed), _) => self.try_once(index, real).map(|()| Plan::fixed(fixed))?,
             (Batching::Automatic, _) => match self.judge(index, real)? {
-                Verdict::Independent => Plan::learned(AUTOMATIC_ROWS, RowRule::Lenient),
+                Verdict::Independent(runs) => Plan::learned(AUTOMATIC_ROWS, RowRule::Lenient, runs),
                 Verdict::Unproven(reason) => Plan::off(0, &reason),
             },
             _ => self.try_once(index, real).map(|()| Plan::off(0, "not enabled"))?,
@@ -120,9 +121,9 @@ impl Planner<'_> {
                 configured(self.dynamic(batching, rows), summary)
             }
             None if may_batch => match self.judge(0, real)? {
-                Verdict::Independent => {
+                Verdict::Independent(runs) => {
                     config.scheduling_choice = Some(SchedulingChoice::DynamicBatching(Default::default()));
-                    Plan::learned(rows, strict(rows))
+                    Plan::learned(rows, strict(rows), runs)
                 }
                 Verdict::Unproven(reason) => Plan::off(rows, &reason),
             },

@@ -21,7 +21,9 @@ pub(crate) use samples::{check_size, generate};
 use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::Recorder;
-use crate::{CostCurve, Error, Job, Reply, Request, Responder, Result, Serving, Signature, Statistics};
+use crate::{
+    CostCurve, Error, Job, Reply, Request, Responder, Result, Serving, Signature, Stage, Statistics,
+};
 
 /// Holding an `Arc` of it pins the version; dropping the last one unloads it.
 pub struct Model {
@@ -117,6 +119,15 @@ impl Model {
     pub fn statistics(&self) -> Statistics {
         let pending = self.entries.iter().map(|entry| entry.scheduler.waiting() as u64).sum();
         Statistics { pending, ..self.recorder.snapshot() }
+    }
+
+    /// Counts the time from `since` until now towards a front end's stage.
+    pub fn record(&self, stage: Stage, since: Instant) {
+        self.recorder.stage(stage, since.elapsed());
+    }
+
+    pub fn instances(&self) -> usize {
+        self.instances
     }
 
     pub fn cost_curves(&self, signature: usize) -> Vec<CostCurve> {

@@ -5,11 +5,13 @@
 //! read it as time, or quantise by the batch's range. So the rows are distinct, non-zero and of
 //! different magnitudes, and anything short of a clear yes is a no.
 
+use std::cell::RefCell;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 
+use super::Measure;
 use super::samples::{floats, generate, is_float};
 use crate::run::{Padder, call_guarded};
 use crate::{Call, Error, NativeModel, Result, Signature, TensorSpec};
@@ -27,7 +29,8 @@ struct Recipe(usize, std::ops::Range<i32>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Verdict {
-    Independent,
+    /// With the size and time of each run, from which the batcher starts to learn.
+    Independent(Vec<(Measure, Duration)>),
     /// Why not, as the end of a sentence.
     Unproven(String),
 }
@@ -45,7 +48,8 @@ pub(super) fn probe(
     signature: &Signature,
     question: Question,
 ) -> Result<Verdict> {
-    let trial = Trial { model: Arc::clone(model), index, signature: signature.clone() };
+    let trial =
+        Trial { model: Arc::clone(model), index, signature: signature.clone(), runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
     let thread = std::thread::Builder::new().name("probe".into()).stack_size(8 << 20);
@@ -61,6 +65,7 @@ struct Trial {
     model: Arc<dyn NativeModel>,
     index: usize,
     signature: Signature,
+    runs: RefCell<Vec<(Measure, Duration)>>,
 }
 
 impl Trial {
@@ -72,7 +77,7 @@ impl Trial {
                 Question::Runs => self
                     .row(recipe, 0, &Padder::None)
                     .and_then(|row| self.run(row))
-                    .map(|_| Verdict::Independent),
+                    .map(|_| Verdict::Independent(Vec::new())),
             };
             match attempt {
                 Ok(verdict) => return Ok(verdict),
@@ -117,7 +122,7 @@ impl Trial {
         if alone.iter().all(is_same) {
             return unproven("the probe's rows all got the same answer, which proves nothing");
         }
-        Ok(Verdict::Independent)
+        Ok(Verdict::Independent(self.runs.take()))
     }
 
     fn row(
@@ -148,8 +153,12 @@ impl Trial {
 
     fn run(&self, inputs: Vec<NamedTensor>) -> Result<Vec<NamedTensor>> {
         let outputs: Vec<Name> = self.signature.outputs.iter().map(|spec| spec.name.clone()).collect();
+        let rows = inputs.first().and_then(|input| input.tensor.shape().first()).copied().unwrap_or(1);
+        let bytes = inputs.iter().map(|input| input.tensor.data().len()).sum();
+        let started = Instant::now();
         let call = Call { signature: self.index, inputs, outputs: &outputs, deadline: None };
         let mut outputs = call_guarded(&*self.model, call)?;
+        self.runs.borrow_mut().push((Measure { shape: 0, rows, bytes }, started.elapsed()));
         outputs.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(outputs)
     }

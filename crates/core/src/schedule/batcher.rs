@@ -34,7 +34,8 @@ struct Joining {
 
 impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
-        let (lanes, costs) = (Lanes::new(), Costs::default());
+        let (lanes, mut costs) = (Lanes::new(), Costs::default());
+        rules.first_runs.iter().for_each(|(batch, took)| costs.observe(batch, *took));
         Self { rules, instances, lanes, costs, running: Duration::ZERO, busy_until: None, serial: 0 }
     }
 

@@ -28,7 +28,6 @@ pub(super) struct Costs {
 struct Curve {
     points: [Point; STEPS],
     batches: u32,
-    row_bytes: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,6 +42,7 @@ struct Point {
 /// What has been learned about rows of about one size.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CostCurve {
+    /// Costs are given for a row of this size. The curve covers rows up to a half larger.
     pub row_bytes: usize,
     /// The batch size beyond which rows get no cheaper, as far as is known.
     pub best_rows: usize,
@@ -68,6 +68,10 @@ fn class(measure: &Measure) -> u32 {
     octave * 2 + ((bytes >> octave.saturating_sub(1)) & 1) as u32
 }
 
+fn smallest_row(class: u32) -> usize {
+    (2 + class as usize % 2) << (class / 2) >> 1
+}
+
 fn step_of(rows: usize) -> usize {
     (rows.clamp(1, 1 << (STEPS - 1)).next_power_of_two()).ilog2() as usize
 }
@@ -80,9 +84,8 @@ impl Costs {
     pub fn observe(&mut self, batch: &Measure, took: Duration) {
         let curve = self.curves.entry(class(batch)).or_default();
         curve.batches = curve.batches.wrapping_add(1);
-        curve.row_bytes = row_bytes(batch);
         let point = &mut curve.points[step_of(batch.rows)];
-        let sample = took.as_secs_f64() / (curve.row_bytes * batch.rows.max(1)) as f64;
+        let sample = took.as_secs_f64() / (row_bytes(batch) * batch.rows.max(1)) as f64;
         let known = point.seconds_per_byte;
         point.seconds_per_byte = match point.samples {
             0 => sample,
@@ -125,19 +128,19 @@ impl Costs {
     }
 
     pub fn curves(&self, max_rows: usize) -> Vec<CostCurve> {
-        let describe = |curve: &Curve| CostCurve {
-            row_bytes: curve.row_bytes,
+        let describe = |(&class, curve): (&u32, &Curve)| CostCurve {
+            row_bytes: smallest_row(class),
             best_rows: (1 << curve.climb(step_of(max_rows)).0).min(max_rows.max(1)),
             points: (curve.points.iter().enumerate())
                 .filter(|(_, point)| point.samples > 0)
                 .map(|(step, point)| CostPoint {
                     rows: 1 << step,
-                    per_row: duration(point.seconds_per_byte * curve.row_bytes as f64),
+                    per_row: duration(point.seconds_per_byte * smallest_row(class) as f64),
                     samples: point.samples,
                 })
                 .collect(),
         };
-        self.curves.values().map(describe).collect()
+        self.curves.iter().map(describe).collect()
     }
 }
 

@@ -9,6 +9,7 @@ use infermux_wire::inference::{ModelDynamicBatching, ModelQueuePolicy, ModelSequ
 
 use super::after;
 use crate::FixedBatching;
+use crate::model::Measure;
 
 /// The default runs each request alone, in order.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,8 @@ pub(crate) struct BatchRules {
     pub size: SizeRules,
     /// Whether measured costs may hold batches below the largest size.
     pub learns: bool,
+    /// What was measured while the model loaded.
+    pub first_runs: Vec<(Measure, Duration)>,
     pub latency_target: Option<Duration>,
     pub preserve_ordering: bool,
     pub(super) priorities: Priorities,

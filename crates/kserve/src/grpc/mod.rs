@@ -6,11 +6,12 @@ mod encode;
 mod stream;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::Incoming;
-use infermux_core::{Code, Error, Result};
+use infermux_core::{Code, Error, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
 use infermux_web::{Body, Request, Response, offload};
@@ -63,8 +64,11 @@ fn unknown_method(method: &str) -> Error {
 async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>) -> Result<Response> {
     let trace = state.tracer.begin(Transport::Grpc);
     let deadline = grpc::deadline(headers);
-    let decoded = decode::request(messages.single().await?).await?;
+    let message = messages.single().await?;
+    let decoding = Instant::now();
+    let decoded = decode::request(message).await?;
     let model = metadata::find(state, &decoded.model, &decoded.version).await?;
+    model.record(Stage::Decode, decoding);
     let origin = Origin { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
     let Running { reply, outputs, mut trace } = decoded.inference?.submit(state, model, origin).await?;
 
@@ -73,7 +77,9 @@ async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>)
         trace.answered(&response);
     }
     let cost = outputs.cost(&response.payload, false);
-    let pieces = offload(cost, move || encode::answer(&outputs, response, encode::Call::Unary)).await?;
+    let pieces =
+        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, encode::Call::Unary)))
+            .await?;
     let encoding = answer_encoding(state, headers);
     let mut response = grpc::unary_response(Body::chunks(compressed(pieces, encoding).await?));
     if let Some(encoding) = encoding {

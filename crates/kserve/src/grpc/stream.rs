@@ -183,7 +183,7 @@ impl Answers {
                 }
                 let (outputs, call) = (self.outputs.clone(), encode::Call::Stream { is_final });
                 offload(outputs.cost(&response.payload, false), move || {
-                    encode::answer(&outputs, response, call)
+                    outputs.timed(|| encode::answer(&outputs, response, call))
                 })
                 .await
             }

@@ -1,9 +1,11 @@
 //! `POST …/infer`
 
+use std::time::Instant;
+
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_core::{Error, Result};
+use infermux_core::{Error, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::{Body, Response, offload, read_body, respond};
 
@@ -28,6 +30,7 @@ pub(super) async fn answer(
     let mut body = read_body(headers, body, protocol.max_request_bytes).await?;
     let model = path.find(state).await?;
 
+    let decoding = Instant::now();
     let (mut inference, model) = match json_length(headers, body.len())? {
         Some(0) => (decode::raw(&model.signatures()[0], body)?, model),
         length => {
@@ -36,6 +39,7 @@ pub(super) async fn answer(
                 .await?
         }
     };
+    model.record(Stage::Decode, decoding);
     inference.identify();
     let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
     let Running { reply, outputs, mut trace } = inference.submit(state, model, origin).await?;
@@ -46,7 +50,8 @@ pub(super) async fn answer(
     }
     let style = encode::style(&state.options);
     let cost = outputs.cost(&response.payload, true);
-    let Encoded { json, binary } = offload(cost, move || encode::answer(&outputs, response, style)).await?;
+    let Encoded { json, binary } =
+        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, style))).await?;
 
     let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
     let encoding = Encoding::accepted(headers);

@@ -1,8 +1,9 @@
 //! Gives each output the form that the request asked for.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use infermux_core::{Error, Model, Payload, Result};
+use infermux_core::{Error, Model, Payload, Result, Stage};
 use infermux_tensor::{Name, NamedTensor};
 
 use super::about;
@@ -29,6 +30,14 @@ pub(crate) struct Outputs {
 }
 
 impl Outputs {
+    /// Counts the time that `encode` takes in the model's statistics.
+    pub fn timed<T>(&self, encode: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let encoded = encode();
+        self.model.record(Stage::Encode, started);
+        encoded
+    }
+
     pub fn is_binary(&self, name: &Name) -> bool {
         self.binary_by_default || self.delivery(name).is_some_and(|delivery| delivery.binary)
     }

@@ -92,6 +92,25 @@ pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
             page.histogram(name, &row.labels, &seconds, latency, success.ns as f64 / 1e9);
         },
     );
+    family("infermux_stage_seconds_total", "counter", "Requests' time in each stage", &|page, name, row| {
+        for (stage, tally) in crate::performance::stages(&row.statistics) {
+            page.sample(name, format_args!("{},stage=\"{stage}\"", row.labels), tally.ns as f64 / 1e9);
+        }
+    });
+    family(
+        "infermux_row_cost_seconds",
+        "gauge",
+        "The learned cost of one row of a batch",
+        &|page, name, row| {
+            for curve in row.model.cost_curves(0) {
+                let size = curve.row_bytes;
+                for point in &curve.points {
+                    let labels = format_args!("{},row_bytes=\"{size}\",rows=\"{}\"", row.labels, point.rows);
+                    page.sample(name, labels, point.per_row.as_secs_f64());
+                }
+            }
+        },
+    );
     family("infermux_batch_size", "histogram", "Rows in each batch run", &|page, name, row| {
         let (mut counts, mut sum) = ([0; BATCH_BOUNDS.len() + 1], 0.0);
         for (&size, batches) in &row.statistics.batches {

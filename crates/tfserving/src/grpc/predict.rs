@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use infermux_core::{Error, Result, TensorSpec};
+use infermux_core::{Error, Result, Stage, TensorSpec};
 use infermux_tensor::{Name, NamedTensor};
 use infermux_web::offload;
 use infermux_wire::tensorflow::serving::{ModelSpec, PredictResponse};
@@ -28,12 +28,16 @@ impl Api {
         let filter = check_filter(&target, &filter)?;
         // A varint of one byte may stand for eight.
         let limit = length.saturating_mul(8).saturating_add(MAX_GROWTH);
+        let decoding = Instant::now();
         let inputs = offload(inputs.values().map(bytes_to_fill).fold(0, usize::saturating_add), move || {
             to_tensors(inputs, limit)
         });
-        let outputs = self.run(&target, Method::Predict, inputs.await?, filter, deadline).await?;
+        let inputs = inputs.await?;
+        target.model.record(Stage::Decode, decoding);
+        let outputs = self.run(&target, Method::Predict, inputs, filter, deadline).await?;
         let as_content = self.options.tensor_content;
         offload(outputs.iter().map(|output| output.tensor.data().len()).sum(), move || {
+            let encoding = Instant::now();
             let outputs = outputs.iter().map(|NamedTensor { name, tensor }| {
                 // Only the stored signature tells a quantised type from a plain one.
                 let stored = target.stored().and_then(|stored| stored.outputs.get(name.as_str()));
@@ -42,7 +46,10 @@ impl Api {
                 let dtype = dtype.unwrap_or_else(|| DataType::of(tensor.datatype()));
                 (name.to_string(), TensorProto::from_tensor(tensor, dtype, as_content))
             });
-            encode(&PredictResponse { outputs: outputs.collect(), model_spec: Some(target.spec()) })
+            let answer =
+                encode(&PredictResponse { outputs: outputs.collect(), model_spec: Some(target.spec()) });
+            target.model.record(Stage::Encode, encoding);
+            answer
         })
         .await
     }

@@ -15,7 +15,7 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
-use infermux_core::{Code, Result};
+use infermux_core::{Code, Result, Stage};
 use infermux_web::{Request, Response, offload, read_body, to_utf8};
 
 pub use self::route::claims;
@@ -99,14 +99,19 @@ impl Api {
     ) -> Result<Vec<u8>> {
         // A malformed body is reported before a missing model.
         let model = self.model(&route.model, &route.version).await;
+        let decoding = Instant::now();
         let call = offload(body.len(), move || predict::read(&body, model)).await?;
+        call.target.model.record(Stage::Decode, decoding);
         let result = self.run(&call.target, Method::RestPredict, call.inputs, Vec::new(), deadline).await;
         let outputs = result.map_err(|error| {
             let unexplained = error.code() == Code::InvalidArgument && error.hint().is_none();
             if unexplained && call.plain_strings { error.with_hint(BINARY_HINT) } else { error }
         })?;
         let size: usize = outputs.iter().map(|output| output.tensor.data().len()).sum();
-        offload(size.saturating_mul(3), move || answer::predictions(&outputs, call.form)).await
+        let encoding = Instant::now();
+        let answer = offload(size.saturating_mul(3), move || answer::predictions(&outputs, call.form)).await;
+        call.target.model.record(Stage::Encode, encoding);
+        answer
     }
 
     async fn rest_examples(
