@@ -58,9 +58,10 @@ def add_ragged(repository):
 
 
 def add_shaped(repository):
-    """Reshapes its input to the shape tensor, whose first value the server makes the batch's size."""
-    inputs = [value("x", shape=["n", "m"]), value("shape", np.int64, [3])]
-    graph = model([node("Reshape", ["x", "shape"], ["y"])], inputs, [value("y", shape=["n", "a", "b"])])
+    """Reshapes each row of its input to the shape tensor."""
+    inputs = [value("x", shape=["n", "m"]), value("shape", np.int64, [2])]
+    nodes = [node("Concat", ["rows", "shape"], ["whole"], axis=0), node("Reshape", ["x", "whole"], ["y"])]
+    graph = model(nodes, inputs, [value("y", shape=["n", "a", "b"])], {"rows": [-1]})
     config = gathering(2) + ports(
         {
             "x": "data_type: TYPE_FP32 dims: [-1]",
