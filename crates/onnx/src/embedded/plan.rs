@@ -10,6 +10,7 @@ use infermux_core::Signature;
 use parking_lot::Mutex;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};
+use tract_onnx::tract_core::ops::cast::cast;
 
 use super::contain;
 
@@ -78,6 +79,15 @@ pub struct Plan {
 
 impl Plan {
     fn new(graph: InferenceModel) -> TractResult<Self> {
+        let mut graph = graph.into_typed()?;
+        // An output made of lengths would come out as their symbols. A cast gives their values.
+        for index in 0..graph.outputs.len() {
+            let output = graph.outputs[index];
+            if graph.outlet_fact(output)?.datum_type == DatumType::TDim {
+                let name = graph.unique_name("lengths").into_owned();
+                graph.outputs[index] = graph.wire_node(name, cast(DatumType::I64), &[output])?[0];
+            }
+        }
         Ok(Self { steps: TypedSimplePlan::new(graph.into_optimized()?)?, idle: Mutex::default() })
     }
 

@@ -5,13 +5,14 @@ use infermux_core::Signature;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};
 use tract_onnx::pb::type_proto::{self, Value::TensorType};
-use tract_onnx::pb::{GraphProto, TensorProto, ValueInfoProto};
+use tract_onnx::pb::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
 
 const BF16: i32 = DataType::Bfloat16 as i32;
 const FP32: i32 = DataType::Float as i32;
 
 pub fn for_engine(graph: &mut GraphProto, signature: &Signature) {
     graph.output.retain(|output| signature.output(&output.name).is_some());
+    separate_outputs_from_inputs(graph);
     name_free_dimensions(graph);
     replace_missing_types(graph);
 }
@@ -19,6 +20,22 @@ pub fn for_engine(graph: &mut GraphProto, signature: &Signature) {
 fn tensor_type(value: &mut ValueInfoProto) -> Option<&mut type_proto::Tensor> {
     let TensorType(tensor) = value.r#type.as_mut()?.value.as_mut()?;
     Some(tensor)
+}
+
+/// The engine forgets the type of an input that is also an output. It knows outputs by position.
+fn separate_outputs_from_inputs(graph: &mut GraphProto) {
+    for output in &mut graph.output {
+        if graph.input.iter().any(|input| input.name == output.name) {
+            let copy = format!("{} (as an output)", output.name);
+            let input = vec![std::mem::replace(&mut output.name, copy.clone())];
+            graph.node.push(NodeProto {
+                op_type: "Identity".into(),
+                input,
+                output: vec![copy],
+                ..Default::default()
+            });
+        }
+    }
 }
 
 /// The engine needs a symbol for each free dimension, and holds those of one name to be equal. So
