@@ -8,7 +8,7 @@ from python_backend.test_streams import COUNT, evaluate
 def test_a_call_carries_tensors_id_and_parameters(server):
     code = """
         inner = "result = [request.request_id(), json.loads(request.parameters())]"
-        result = read(ask("twins", inner, request_id="inner", parameters={"k": 1}, model_version=1).exec())
+        result = read(ask(b"twins", inner, request_id="inner", parameters={"k": 1}, model_version=1).exec())
     """
     assert run(server, "puppet", code) == ["inner", {"k": 1}]
 
@@ -39,8 +39,10 @@ def test_a_failed_call_is_a_response_with_an_error(server):
 
 def test_a_cycle_is_refused_where_it_would_wait_for_ever(server):
     back = "result = read(ask('puppet', '').exec())"
-    assert "cycle" in run(server, "puppet", back)["error"]
-    assert "cycle" in run(server, "puppet", f"result = read(ask('async', {back!r}).exec())")["error"]
+    assert "wait for itself" in run(server, "puppet", back)["error"]
+    assert (
+        "wait for itself" in run(server, "puppet", f"result = read(ask('async', {back!r}).exec())")["error"]
+    )
 
 
 def test_a_decoupled_call_gives_every_response(server):

@@ -30,7 +30,7 @@ FAILURES = {
     ),
     "exiting": ("import os; print('last words'); os._exit(9)", CONFIG, ["status 9", "last words"]),
     "conflict": (WRONG_DIMS, CONFIG, ["input 'CODE'", "[7]"]),
-    "timeout": (MODEL, CONFIG + parameter("WORKER_TIMEOUT", "soon"), ["WORKER_TIMEOUT", "'soon'"]),
+    "timeout": (MODEL, CONFIG + parameter("WORKER_TIMEOUT", "soon"), ["WORKER_TIMEOUT", "soon"]),
     "homeless": (MODEL, CONFIG + parameter("EXECUTION_ENV_PATH", "absent"), ["EXECUTION_ENV_PATH 'absent'"]),
     "garbled": (
         MODEL,

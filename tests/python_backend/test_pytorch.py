@@ -66,8 +66,9 @@ def test_resnet_answers_as_the_eager_model_does(server):
             "OUTPUT__0"
         )
     np.testing.assert_allclose(scores, expected["scores"], atol=1e-3)
-    daisy = 985
-    assert daisy in scores[1].argsort()[-5:]
+    # The first image is of a tower in a Chinese palace's garden.
+    monastery, palace = 663, 698
+    assert {monastery, palace} <= set(scores[0].argsort()[-5:])
 
 
 def test_a_batch_is_joined_and_split_with_inputs_matched_by_name(server):

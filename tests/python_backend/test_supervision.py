@@ -42,7 +42,7 @@ def server(module_repository, module_start, breaker):
     module_repository.add("plain", MODEL + HOOKS, CONFIG)
     module_repository.add("stream", MODEL, puppet.DECOUPLED)
     module_repository.add("timed", MODEL, CONFIG + parameter("WORKER_TIMEOUT", "1"))
-    module_repository.add("capped", MODEL, CONFIG + parameter("WORKER_MEMORY_LIMIT", "200M"))
+    module_repository.add("capped", MODEL, CONFIG + parameter("WORKER_MEMORY_LIMIT", "200MiB"))
     module_repository.add("fragile", FRAGILE, CONFIG)
     module_repository.add("steps", MODEL, CONFIG + SEQUENCES)
     return module_start("serve", module_repository, env={"BREAKER": breaker})

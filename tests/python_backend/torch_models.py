@@ -5,6 +5,13 @@ import warnings
 from harness import hugging_face
 
 
+def script(module):
+    """`torch.jit.script`, which PyTorch 2.16 keeps only here."""
+    from torch.jit._script import script
+
+    return script(module)
+
+
 def small(folder):
     import torch
 
@@ -28,7 +35,7 @@ def small(folder):
 
     warnings.simplefilter("ignore")
     for module in Difference, Keyed, Shout:
-        torch.jit.script(module()).save(folder / f"{module.__name__}.pt")
+        script(module()).save(folder / f"{module.__name__}.pt")
     shapes = {"values": {0: torch.export.Dim("rows")}, "factor": None, "offset": None}
     program = torch.export.export(
         Scale(), (torch.ones(2, 3), 2), {"offset": torch.ones(3)}, dynamic_shapes=shapes
@@ -50,5 +57,5 @@ def resnet(folder):
     prepare = torchvision.models.ResNet18_Weights.DEFAULT.transforms()
     images = prepare(torch.from_numpy(np.stack(load_sample_images().images)).permute(0, 3, 1, 2)).contiguous()
     warnings.simplefilter("ignore")
-    torch.jit.script(model).save(folder / "model.pt")
+    script(model).save(folder / "model.pt")
     np.savez(folder / "expected.npz", images=images.numpy(), scores=model(images).detach().numpy())

@@ -11,12 +11,12 @@ mod routes;
 mod runtimes;
 mod shutdown;
 mod startup;
-mod units;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Parser, Subcommand};
+use infermux_core::units;
 
 use crate::commands::{check, serve, tritonserver};
 

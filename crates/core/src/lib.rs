@@ -21,6 +21,7 @@ mod server;
 mod serving;
 mod signature;
 mod statistics;
+pub mod units;
 
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};

@@ -37,12 +37,27 @@ def open_program(path: str, config: dict[str, Any]) -> Program:
         return Exported(path, config)
     raise LoadError(
         "the file is neither TorchScript nor a torch.export archive, or is cut short; "
-        "hint: write it with torch.jit.save or torch.export.save, not torch.save"
+        "hint: write it with torch.export.save or torch.jit.save, not torch.save"
     )
 
 
 def _named(results: Sequence[Any], places: dict[str, int]) -> dict[str, Any]:
     return {name: results[place] for name, place in places.items() if place < len(results)}
+
+
+def _load_script(path: str) -> Any:
+    try:
+        # PyTorch 2.16 has no `torch.jit.load`. The function is here in that version and earlier ones.
+        from torch.jit._serialization import load
+    except ImportError:
+        raise LoadError(
+            f"PyTorch {torch.__version__} cannot read TorchScript; "
+            "hint: `pip install 'torch<2.17'`, or save the model with torch.export"
+        ) from None
+    with warnings.catch_warnings():
+        # That TorchScript is deprecated is news for the model's author, not for its operator.
+        warnings.simplefilter("ignore")
+        return load(path, map_location="cpu").eval()  # type: ignore[no-untyped-call]
 
 
 class Script(Program):
@@ -52,10 +67,7 @@ class Script(Program):
                 "a TorchScript file does not say what it takes and gives; "
                 "hint: list its inputs and outputs in config.pbtxt, or save it with torch.export"
             )
-        with warnings.catch_warnings():
-            # That TorchScript is deprecated is news for the model's author, not for its operator.
-            warnings.simplefilter("ignore")
-            self._module = torch.jit.load(path, map_location="cpu").eval()  # type: ignore[no-untyped-call]
+        self._module = _load_script(path)
         parameters = self._module.forward.schema.arguments[1:]
         self._takes_dict = len(parameters) == 1 and isinstance(parameters[0].type, torch.DictType)
         if not self._takes_dict:

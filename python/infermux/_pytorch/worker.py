@@ -70,7 +70,8 @@ class _TorchModel(Model):
         torch.set_num_interop_threads(_count(source, "INTER_OP_THREAD_COUNT") or share)
         self._host = host
         self._mode: Any = torch.inference_mode if _switch(source, "INFERENCE_MODE", True) else torch.no_grad
-        self._optimised = not _switch(source, "DISABLE_OPTIMIZED_EXECUTION", False)
+        if _switch(source, "DISABLE_OPTIMIZED_EXECUTION", False):
+            torch._C._set_graph_executor_optimize(False)
         self._program = open_program(source.path, config)
         self._batches = config["max_batch_size"] > 0
         self._types = naming.output_types(config) or {
@@ -117,7 +118,7 @@ class _TorchModel(Model):
         joined = requests[0]
         if len(requests) > 1:
             joined = {name: np.concatenate([request[name] for request in requests]) for name in joined}
-        with self._mode(), torch.jit.optimized_execution(self._optimised):  # type: ignore[attr-defined]
+        with self._mode():
             results = self._program({name: to_torch(array) for name, array in joined.items()})
         outputs = {name: self._checked(name, results.get(name)) for name in self._types}
         if not (self._batches and joined):

@@ -22,6 +22,11 @@ _NEAREST = {
 }
 
 
+def text(value: object) -> str:
+    """Triton takes `bytes` wherever it takes text, and models pass it the elements of BYTES tensors."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
 class TritonModelException(Exception):
     def message(self) -> str:
         return str(self)
@@ -35,7 +40,7 @@ class TritonError:
     def __init__(self, message: str, code: int = INTERNAL) -> None:
         if code not in range(len(_CODES)):
             raise TritonModelException(f"{code!r} is not one of TritonError's codes")
-        self._message = str(message)
+        self._message = text(message)
         self._code = code
 
     def message(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from infermux._worker import Answer, Call, Job
 
-from .errors import TritonModelException
+from .errors import TritonModelException, text
 from .response import InferenceResponse, InferenceResponseSender, checked_parameters, from_answer
 from .server import host
 from .tensor import Tensor
@@ -64,7 +64,7 @@ class InferenceRequest:
     _sender: InferenceResponseSender | None = None
     _release_flags = RELEASE_ALL
     _model_name = ""
-    _model_version: int | str = -1
+    _model_version = ""
 
     def __init__(
         self,
@@ -84,11 +84,11 @@ class InferenceRequest:
         for tensor in self._inputs:
             if not isinstance(tensor, Tensor):
                 raise TritonModelException(f"inputs must hold Tensors, not {type(tensor).__name__}")
-        self._model_name = model_name
-        self._model_version = model_version
+        self._model_name = text(model_name)
+        self._model_version = text(model_version)
         self._fields: dict[str, Any] = {
-            "id": request_id,
-            "outputs": list(requested_output_names),
+            "id": text(request_id),
+            "outputs": [text(name) for name in requested_output_names],
             "parameters": checked_parameters(parameters),
             "timeout_us": int(timeout) or None,
             "sequence": {"id": correlation_id if isinstance(correlation_id, str) else int(correlation_id)},

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from infermux._worker import Host, ServerError
 
-from .errors import TritonModelException
+from .errors import TritonModelException, text
 
 _LEVELS: Sequence[tuple[Literal["debug", "info", "warn", "error"], int]] = (
     ("info", logging.INFO),
@@ -44,7 +44,7 @@ class Logger:
         if Host.current is None:
             logging.getLogger("triton_python_backend_utils").log(number, "%s", message)
         else:
-            Host.current.log(name, str(message))
+            Host.current.log(name, text(message))
 
     @staticmethod
     def log_info(message: str) -> None:
@@ -67,15 +67,21 @@ def load_model(model_name: str, config: str = "", files: Mapping[str, bytes] | N
     """`files` has keys such as `file:1/model.onnx`."""
     contents = {name.removeprefix("file:"): bytes(content) for name, content in (files or {}).items()}
     sizes = [(name, len(content)) for name, content in contents.items()]
-    _ask("load", body=list(contents.values()), model=model_name, config=config or None, files=sizes)
+    _ask(
+        "load",
+        body=list(contents.values()),
+        model=text(model_name),
+        config=text(config) if config else None,
+        files=sizes,
+    )
 
 
 def unload_model(model_name: str, unload_dependents: bool = False) -> None:
-    _ask("unload", model=model_name, dependents=bool(unload_dependents))
+    _ask("unload", model=text(model_name), dependents=bool(unload_dependents))
 
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
-    return bool(_ask("is_ready", model=model_name, version=model_version))
+    return bool(_ask("is_ready", model=text(model_name), version=text(model_version)))
 
 
 def _ask(op: str, **fields: Any) -> Any:

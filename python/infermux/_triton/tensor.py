@@ -8,7 +8,7 @@ import numpy as np
 
 from infermux._worker.arrays import BFLOAT16, Array
 
-from .errors import TritonModelException
+from .errors import TritonModelException, text
 
 #: The configuration's types, in the order of Triton's numbers from 1.
 TYPES: dict[str, type | None] = {
@@ -40,7 +40,7 @@ class Tensor:
     def __init__(self, name: str, numpy_array: Array) -> None:
         if not name:
             raise TritonModelException("Tensor name cannot be an empty string.")
-        self._name = name
+        self._name = name if type(name) is str else text(name)
         self._array = numpy_array if type(numpy_array) is np.ndarray else np.asarray(numpy_array)
 
     def name(self) -> str:

@@ -1,4 +1,4 @@
-//! Sizes and times, as flags and the settings file spell them.
+//! Sizes and times, as flags, model parameters and the settings file spell them.
 
 use std::time::Duration;
 
