@@ -27,7 +27,9 @@ TYPES: dict[str, type | None] = {
     "TYPE_STRING": np.object_,
     "TYPE_BF16": None,
 }
-_NUMBERS = {np.dtype(kind or BFLOAT16): number for number, kind in enumerate(TYPES.values(), 1)}
+_NUMBERS: dict[object, int] = {
+    np.dtype(kind or BFLOAT16): number for number, kind in enumerate(TYPES.values(), 1)
+}
 
 
 def type_number(dtype: np.dtype[Any]) -> int | None:
