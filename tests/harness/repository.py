@@ -32,7 +32,8 @@ class Repository:
         if config is not None:
             contents["config.pbtxt"] = config
         if model is not None:
-            default = "model.py" if isinstance(model, str) else "model.onnx"
+            is_python = isinstance(model, str) or getattr(model, "suffix", "") == ".py"
+            default = "model.py" if is_python else "model.onnx"
             contents[f"{version}/{filename or default}"] = model
         for path, content in contents.items():
             _write(folder / path, content)

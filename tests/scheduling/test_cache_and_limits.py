@@ -176,7 +176,7 @@ def test_every_instance_is_warmed_before_the_model_is_ready(start, repository, t
     ("data", "cause"),
     [
         ('input_data_file: "out_of_range"', "could not run"),
-        ('input_data_file: "short"', "short"),
+        ('input_data_file: "short"', "takes 16 bytes, but 1 came"),
         ('input_data_file: "absent"', "absent"),
         ('input_data_file: "../config.pbtxt"', "../config.pbtxt"),
     ],
