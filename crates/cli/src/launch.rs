@@ -29,6 +29,8 @@ pub struct Launch {
     pub log: LogOptions,
     /// Logged at start: one for each flag that was given and does nothing.
     pub warnings: Vec<String>,
+    /// Logged once the first loads have ended and the ports are open.
+    pub announcements: Vec<String>,
     pub tasks: Vec<Task>,
 }
 
@@ -40,7 +42,6 @@ pub enum OnFailure {
     ExitIfAny,
     ExitIfAll,
     /// As TensorFlow Serving: waits for a version to appear and for retries, then exits with 255.
-    #[allow(dead_code, reason = "for the tensorflow_model_server command")]
     WaitForOne,
 }
 
@@ -76,6 +77,7 @@ impl Launch {
             let failure = self.on_failure.verdict(&server).await;
             if failure.is_none() {
                 ports.open(routes)?;
+                self.announcements.iter().for_each(|line| tracing::info!("{line}"));
             }
             if !self.log.json {
                 startup::print_summary(&server, failure.is_none().then_some(&ports));

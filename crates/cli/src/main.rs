@@ -18,7 +18,7 @@ use std::path::Path;
 use clap::{Parser, Subcommand};
 use infermux_core::units;
 
-use crate::commands::{check, serve, tritonserver};
+use crate::commands::{check, serve, tensorflow_model_server, tritonserver};
 
 /// The commands that a link to this binary can be named after.
 const DROP_INS: [&str; 3] = ["tritonserver", "tensorflow_model_server", "bentoml"];
@@ -39,12 +39,16 @@ enum Command {
     Check(Box<check::Flags>),
     /// Run with Triton Inference Server's flags and defaults
     Tritonserver(Box<tritonserver::Flags>),
+    /// Run with TensorFlow Serving's flags and defaults
+    #[command(name = "tensorflow_model_server")]
+    TensorflowModelServer(Box<tensorflow_model_server::Flags>),
 }
 
 fn main() {
     let ended = match Cli::parse_from(arguments()).command {
         Command::Serve(flags) => flags.launch().and_then(launch::Launch::run),
         Command::Check(flags) => flags.run(),
+        Command::TensorflowModelServer(flags) => flags.launch().and_then(launch::Launch::run),
         Command::Tritonserver(flags) => flags.launch().and_then(launch::Launch::run),
     };
     process::exit(ended.unwrap_or_else(|error| {
@@ -58,6 +62,9 @@ fn arguments() -> Vec<OsString> {
     let name = arguments.first().and_then(|program| Path::new(program).file_name()?.to_str());
     if let Some(command) = DROP_INS.into_iter().find(|command| Some(*command) == name) {
         arguments.splice(..1, ["infermux".into(), command.into()]);
+    }
+    if arguments.get(1).is_some_and(|command| command == "tensorflow_model_server") {
+        tensorflow_model_server::set_aside_unknown(&mut arguments[2..]);
     }
     arguments
 }

@@ -19,7 +19,10 @@ fn status(server: &Server, service: &str) -> ServingStatus {
     } else if !server.statuses(Some(service)).is_empty() {
         server.ready_model(service, &VersionChoice::Latest).is_ok_and(|model| model.is_ready())
             && !server.is_draining()
-    } else if infermux_wire::descriptors().get_service_by_name(service).is_some() {
+    } else if infermux_wire::descriptors()
+        .services()
+        .any(|ours| [ours.full_name(), ours.name()].contains(&service))
+    {
         server.is_ready()
     } else {
         return ServingStatus::ServiceUnknown;

@@ -20,15 +20,14 @@ use crate::metrics::Metrics;
 
 pub const DEFAULT_MONITORING_PATH: &str = "/monitoring/prometheus/metrics";
 
-/// The gRPC services that [`Api::grpc`] answers.
-pub const SERVICES: [&str; 2] = ["tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"];
-
 /// How much a message may grow as values and contexts are repeated to fill its tensors.
 const MAX_GROWTH: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Options {
     pub max_request_bytes: usize,
+    /// The limit for gRPC, if it is another.
+    pub max_message_bytes: Option<usize>,
     /// How long a REST call may take.
     pub rest_timeout: Option<Duration>,
     pub cors: bool,
@@ -36,8 +35,9 @@ pub struct Options {
     pub tensor_content: bool,
     /// Makes Classify and Regress insist on their own `method_name`.
     pub check_method_name: bool,
-    /// Repeats `results` as `result`, the name that the published description gives it.
-    pub result_alias: bool,
+    /// Stands in for TensorFlow Serving: claims all of `/v1/`, and does not repeat `results` as
+    /// `result`, the name that the published description gives it.
+    pub stands_in: bool,
     /// Where the page of metrics is. Without one, none are kept.
     pub monitoring_path: Option<String>,
     /// Lets clients replace the list of models.
@@ -48,11 +48,12 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             max_request_bytes: infermux_web::DEFAULT_BODY_LIMIT,
+            max_message_bytes: None,
             rest_timeout: None,
             cors: false,
             tensor_content: false,
             check_method_name: false,
-            result_alias: true,
+            stands_in: false,
             monitoring_path: Some(DEFAULT_MONITORING_PATH.to_owned()),
             reloader: None,
         }
@@ -74,6 +75,7 @@ impl Api {
     /// Whether `path` is one of this API's, in REST or gRPC.
     pub fn claims(&self, path: &str) -> bool {
         rest::claims(path)
+            || (self.options.stands_in && path.starts_with("/v1/"))
             || path.starts_with("/tensorflow.serving.")
             || self.options.monitoring_path.as_deref() == Some(path)
     }

@@ -5,4 +5,5 @@ pub mod serve;
 mod settings;
 mod shared;
 mod targets;
+pub mod tensorflow_model_server;
 pub mod tritonserver;

@@ -151,6 +151,11 @@ impl Repository {
             location => location.path(),
         };
 
+        let mut options = settings.options.clone();
+        if let Some(adjust) = self.options.adjust_options {
+            adjust(version_path, &mut options)?;
+        }
+
         let bytes = self.reserve(name, settings, choice.format, fingerprint.bytes)?;
         let source = ModelSource {
             name: name.clone(),
@@ -159,7 +164,7 @@ impl Repository {
             model_dir: model_dir.into(),
             path: choice.path,
             config,
-            options: settings.options.clone(),
+            options,
             server: Server(self.clone()),
         };
         tracing::debug!(model = %name, version = number, "loading");

@@ -62,6 +62,8 @@ pub enum Readiness {
     Always,
 }
 
+type AdjustOptions = fn(&std::path::Path, &mut ModelOptions) -> crate::Result<()>;
+
 #[derive(Debug, Clone, Default)]
 pub struct ServerOptions {
     pub serving: ServingOptions,
@@ -88,6 +90,8 @@ pub struct ServerOptions {
     /// Further tries at a failed load. A version whose files change is always tried again.
     pub retries: u32,
     pub retry_interval: Duration,
+    /// Lets a version's own folder have a say in how it is served.
+    pub adjust_options: Option<AdjustOptions>,
     /// Asks the program's allocator to return freed memory to the system.
     pub release_memory: Option<fn()>,
 }

@@ -28,7 +28,8 @@ impl Api {
     async fn call(&self, request: Request) -> Result<Vec<u8>> {
         let (head, body) = request.into_parts();
         let deadline = grpc::deadline(&head.headers);
-        let message = Messages::new(&head.headers, body, self.options.max_request_bytes)?.single().await?;
+        let limit = self.options.max_message_bytes.unwrap_or(self.options.max_request_bytes);
+        let message = Messages::new(&head.headers, body, limit)?.single().await?;
         match head.uri.path().trim_start_matches("/tensorflow.serving.") {
             "PredictionService/Predict" => {
                 let length = message.len();

@@ -15,8 +15,10 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
+use hyper::body::Incoming;
 use infermux_core::{Code, Result, Stage};
-use infermux_web::{Request, Response, offload, read_body, to_utf8};
+use infermux_web::compression::Encoding;
+use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
 
 pub use self::route::claims;
 use self::route::{Action, Route};
@@ -24,6 +26,7 @@ use crate::metrics::Endpoint;
 use crate::target::{Method, Target};
 use crate::{Api, examples, status};
 
+const MAX_INFLATED_BYTES: usize = 100 << 20;
 const BINARY_HINT: &str = r#"if the model takes binary data, send each value as {"b64": "BASE64"}"#;
 
 impl Api {
@@ -37,8 +40,8 @@ impl Api {
             _ if head.method == http::Method::OPTIONS => preflight(&head),
             _ => {
                 // A client that is still sending may never see an early refusal.
-                let body = read_body(&head.headers, body, self.options.max_request_bytes).await;
-                match self.answer(&head, body.map(to_utf8)).await {
+                let body = self.read(&head, body).await;
+                match self.answer(&head, body).await {
                     Ok(json) => infermux_web::json(StatusCode::OK, json),
                     Err(error) => infermux_web::error_response(http_status(error.code()), &error),
                 }
@@ -51,6 +54,15 @@ impl Api {
             headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, HeaderValue::from_static("Content-Type"));
         }
         response
+    }
+
+    async fn read(&self, head: &Parts, body: Incoming) -> Result<Bytes> {
+        let limit = self.options.max_request_bytes;
+        let body = read_encoded_body(&head.headers, body, limit).await?;
+        Ok(to_utf8(match Encoding::of_request(&head.headers)? {
+            None => body,
+            Some(encoding) => Box::pin(encoding.inflate(body, limit.min(MAX_INFLATED_BYTES))).await?,
+        }))
     }
 
     async fn answer(&self, head: &Parts, body: Result<Bytes>) -> Result<Vec<u8>> {
@@ -131,7 +143,7 @@ impl Api {
             Action::Classify => answer::classifications(&self.classify(&target, examples, deadline).await?),
             _ => answer::regressions(&self.regress(&target, examples, deadline).await?),
         };
-        Ok(answer::results(&results?, self.options.result_alias))
+        Ok(answer::results(&results?, !self.options.stands_in))
     }
 }
 

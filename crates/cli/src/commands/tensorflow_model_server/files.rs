@@ -1,0 +1,71 @@
+//! The text-format files that the flags name, and following the one that lists the models.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use infermux_core::{Batching, Error, ModelOptions, Result, Server};
+use infermux_tfserving::config::{self, Reloader};
+use infermux_wire::tensorflow::serving::ModelServerConfig;
+use infermux_wire::text;
+
+pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
+    let (path, mut bytes) = (path.as_ref(), Vec::new());
+    // One byte too many is enough for the parser to refuse it.
+    let read = File::open(path).and_then(|file| file.take(text::MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?;
+    text::parse(&bytes).map_err(|fault| {
+        let error = Error::invalid(format!("{}:{}: {}", path.display(), fault.position, fault.message));
+        fault.hint.into_iter().fold(error, Error::with_hint)
+    })
+}
+
+/// Reads the file that a flag names. An empty name, as a script's unset variable gives, is none.
+pub fn read_named<M: prost::Name + Default>(path: &str) -> Result<Option<M>> {
+    (!path.is_empty()).then(|| read(path)).transpose()
+}
+
+/// Makes a version batch if, and as, its own folder says.
+pub fn batch_by_version(folder: &Path, options: &mut ModelOptions) -> Result<()> {
+    let path = folder.join("batching_params.pbtxt");
+    options.batching = match path.exists() {
+        true => Batching::Fixed(config::batching(&read(path)?)?),
+        false => Batching::Off,
+    };
+    Ok(())
+}
+
+/// Applies the model list at each `interval`, or without one just once, for the sake of its errors.
+/// Applying it even when it is unchanged undoes what clients have asked for, as the peer does.
+pub async fn follow(server: Server, path: PathBuf, reloader: Reloader, interval: Option<Duration>) {
+    let (mut entry_faults, mut model_faults) = (Vec::new(), Vec::new());
+    loop {
+        let file = path.clone();
+        let Ok(config) = tokio::task::spawn_blocking(|| read::<ModelServerConfig>(file)).await else {
+            return;
+        };
+        let (specs, faults) = match config.map(|config| reloader.read(&config)) {
+            Ok((specs, faults)) => (Some(specs), faults),
+            Err(fault) => (None, vec![fault]),
+        };
+        log_new(&mut entry_faults, faults);
+        let apply = async {
+            if let Some(specs) = specs {
+                log_new(&mut model_faults, server.set_models(specs).await.err().into_iter().collect());
+            }
+        };
+        let Some(interval) = interval else { return apply.await };
+        // A load may take minutes, and the next edit does not wait for it.
+        let next = tokio::time::Instant::now() + interval;
+        let _ = tokio::time::timeout_at(next, apply).await;
+        tokio::time::sleep_until(next).await;
+    }
+}
+
+fn log_new(known: &mut Vec<Error>, faults: Vec<Error>) {
+    for error in faults.iter().filter(|fault| !known.contains(fault)) {
+        tracing::error!(%error, "fault in --model_config_file; the rest serves on");
+    }
+    *known = faults;
+}
