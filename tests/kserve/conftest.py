@@ -49,7 +49,7 @@ COUNTER = """
 
 
 def _bfloat16():
-    x, y = (helper.make_tensor_value_info(name, TensorProto.BFLOAT16, ["n"]) for name in "xy")
+    x, y = (helper.make_tensor_value_info(name, TensorProto.BFLOAT16, ["n", 2]) for name in "xy")
     return graphs.model([graphs.node("Identity", ["x"], ["y"])], [x], [y])
 
 

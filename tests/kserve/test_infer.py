@@ -66,7 +66,7 @@ def test_every_datatype_comes_back_unchanged_as_json(server, name):
 
 
 def test_bfloat16_is_read_from_json_and_written_as_binary(server):
-    request = body([1.5, -2], [2], "BF16")
+    request = body([1.5, -2], [1, 2], "BF16")
     assert post(server, "bfloat16", request).json()["outputs"][0]["data"] == [1.5, -2]
     binary = post(server, "bfloat16", {**request, "parameters": {"binary_data_output": True}})
     assert binary.content.endswith(b"}\xc0\x3f\x00\xc0")

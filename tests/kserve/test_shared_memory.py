@@ -34,7 +34,7 @@ def add_in_place(client, protocol, source=("r", 16, 0), target=("r", 16, 32)):
 def test_tensors_are_read_and_written_at_their_offsets(client, protocol, memory, as_json):
     memory.write_bytes((bytes(64 + 3) + ROW.tobytes()).ljust(256, b"\0"))
     client.register_system_shared_memory("r", f"/{memory.name}", 128, offset=64)
-    output = add_in_place(client, protocol, source=("r", 16, 3)).get_output("y", **as_json)
+    (output,) = add_in_place(client, protocol, source=("r", 16, 3)).get_response(**as_json)["outputs"]
     assert ([int(n) for n in output["shape"]], "data" in output) == ([1, 4], False)
     assert memory.read_bytes()[96:].rstrip(b"\0") == (ROW + 2).tobytes()
 

@@ -17,6 +17,9 @@ use crate::read::too_large;
 const WORST_RATIO: usize = 1032;
 /// Compressing a byte takes about as long as parsing this many.
 const DEFLATE_COST: usize = 4;
+/// What fits in one packet anyway is only wrapped. Most HTTP libraries ask for gzip unprompted, and
+/// setting a compressor up costs more than the rest of a small request.
+const STORED_BYTES: u16 = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -85,7 +88,11 @@ impl Encoding {
 
     /// Compresses the concatenation of `chunks`.
     pub async fn compress(self, chunks: Vec<Bytes>) -> Result<Bytes> {
-        offload(chunks.iter().map(Bytes::len).sum::<usize>() * DEFLATE_COST, move || {
+        let length: usize = chunks.iter().map(Bytes::len).sum();
+        if let Ok(length @ ..=STORED_BYTES) = u16::try_from(length) {
+            return Ok(self.store(&chunks, length).into());
+        }
+        offload(length * DEFLATE_COST, move || {
             let feed = |encoder: &mut dyn Write| chunks.iter().try_for_each(|chunk| encoder.write_all(chunk));
             let compressed = match self {
                 Self::Gzip => {
@@ -101,6 +108,34 @@ impl Encoding {
         })
         .await
     }
+
+    /// One uncompressed block (RFC 1951, 3.2.4), in this encoding's header and checksum.
+    fn store(self, chunks: &[Bytes], length: u16) -> Vec<u8> {
+        let mut out = Vec::with_capacity(usize::from(length) + 24);
+        out.extend_from_slice(match self {
+            Self::Gzip => b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x01",
+            Self::Deflate => b"\x78\x01\x01",
+        });
+        out.extend([length.to_le_bytes(), (!length).to_le_bytes()].as_flattened());
+        let start = out.len();
+        chunks.iter().for_each(|chunk| out.extend_from_slice(chunk));
+        match self {
+            Self::Gzip => {
+                let mut crc = flate2::Crc::new();
+                crc.update(&out[start..]);
+                out.extend([crc.sum().to_le_bytes(), u32::from(length).to_le_bytes()].as_flattened());
+            }
+            Self::Deflate => {
+                // Adler-32, whose sums cannot overflow on so few bytes.
+                let add = |(low, high): (u32, u32), &byte: &u8| {
+                    (low + u32::from(byte), high + low + u32::from(byte))
+                };
+                let (low, high) = out[start..].iter().fold((1, 0), add);
+                out.extend((((high % 65521) << 16) | (low % 65521)).to_be_bytes());
+            }
+        }
+        out
+    }
 }
 
 #[cfg(test)]
@@ -115,6 +150,16 @@ mod tests {
             assert_eq!(encoding.inflate(packed.clone(), 500_002).await.unwrap_err().code(), Code::TooLarge);
             let cut = encoding.inflate(packed.slice(..packed.len() / 2), 1 << 20).await;
             assert_eq!(cut.unwrap_err().code(), Code::InvalidArgument);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_short_body_is_wrapped_validly() {
+        for encoding in [Encoding::Gzip, Encoding::Deflate] {
+            for length in [0, 7, usize::from(STORED_BYTES)] {
+                let packed = encoding.compress(vec![vec![255; length].into()]).await.unwrap();
+                assert_eq!(encoding.inflate(packed, length).await.unwrap(), vec![255; length]);
+            }
         }
     }
 
