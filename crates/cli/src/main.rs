@@ -18,7 +18,7 @@ use std::path::Path;
 use clap::{Parser, Subcommand};
 use infermux_core::units;
 
-use crate::commands::{check, serve, tensorflow_model_server, tritonserver};
+use crate::commands::{bench, check, infer, serve, tensorflow_model_server, tritonserver};
 
 /// The commands that a link to this binary can be named after.
 const DROP_INS: [&str; 3] = ["tritonserver", "tensorflow_model_server", "bentoml"];
@@ -37,6 +37,10 @@ enum Command {
     Serve(Box<serve::Flags>),
     /// Say what would be served, or what is wrong and where
     Check(Box<check::Flags>),
+    /// Send files to a model, and print or save its answer
+    Infer(Box<infer::Flags>),
+    /// Put a model under load, and measure its throughput and latency
+    Bench(Box<bench::Flags>),
     /// Run with Triton Inference Server's flags and defaults
     Tritonserver(Box<tritonserver::Flags>),
     /// Run with TensorFlow Serving's flags and defaults
@@ -49,6 +53,8 @@ fn main() {
         Command::Serve(flags) => flags.launch().and_then(launch::Launch::run),
         Command::Check(flags) => flags.run(),
         Command::TensorflowModelServer(flags) => flags.launch().and_then(launch::Launch::run),
+        Command::Infer(flags) => flags.run(),
+        Command::Bench(flags) => flags.run(),
         Command::Tritonserver(flags) => flags.launch().and_then(launch::Launch::run),
     };
     process::exit(ended.unwrap_or_else(|error| {

@@ -1,6 +1,9 @@
 //! One file for each command.
 
+pub mod bench;
 pub mod check;
+pub mod infer;
+mod remote;
 pub mod serve;
 mod settings;
 mod shared;

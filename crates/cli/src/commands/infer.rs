@@ -1,0 +1,64 @@
+//! `infermux infer`: one request, from files.
+
+use std::path::PathBuf;
+
+use infermux_client::Spec;
+use infermux_client::files::{self, Format};
+use infermux_core::{Error, Result};
+
+use super::remote::{self, FileFlags, ModelFlags, error};
+
+const EXAMPLES: &str = "\
+Examples:
+  infermux infer iris '[5.1, 3.5, 1.4, 0.2]'
+  infermux infer iris flowers.csv --output predictions.csv
+  infermux infer resnet cat.jpg dog.png --pixels imagenet
+  infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    #[command(flatten)]
+    model: ModelFlags,
+
+    /// A .npy, .npz, JSON, CSV, PNG or JPEG file, - for standard input, or JSON itself
+    #[arg(value_name = "[NAME=]INPUT", allow_negative_numbers = true)]
+    inputs: Vec<String>,
+
+    /// Save the outputs as .json, .csv, .npy or .npz
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print the outputs whole, as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    files: FileFlags,
+}
+
+impl Flags {
+    pub fn run(self) -> Result<u8> {
+        let format = self.output.as_deref().map(Format::of).transpose().map_err(error)?;
+        let outputs = remote::block_on(1, async {
+            let mut client = self.model.connect().await?;
+            if self.inputs.is_empty() && !client.inputs().is_empty() {
+                let message = format!("no input was given; the model takes {}", Spec::list(client.inputs()));
+                return Err(Error::invalid(message).with_hint("see the examples in `infermux infer --help`"));
+            }
+            match self.files.read(&client, &self.inputs)?.as_slice() {
+                [inputs] => client.infer(inputs).await.map_err(error),
+                many => {
+                    Err(Error::invalid(format!("the file holds {} requests, and one is sent", many.len())))
+                }
+            }
+        })?;
+        if let Some((path, format)) = self.output.zip(format) {
+            remote::save(&path, &format.write(&outputs).map_err(error)?)?;
+        }
+        let shown =
+            if self.json { Format::Json.write(&outputs) } else { files::summary(&outputs).map(Into::into) };
+        remote::save("-".as_ref(), &shown.map_err(error)?)?;
+        Ok(0)
+    }
+}

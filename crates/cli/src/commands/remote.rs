@@ -1,0 +1,166 @@
+//! The flags that `infer` and `bench` share: which model to call, and how to read input files.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use infermux_client::files::{CsvOptions, DecimalMark, Inputs, Pixels};
+use infermux_client::{Client, Protocol, Target};
+use infermux_core::{Error, Result};
+use infermux_tensor::NamedTensor;
+use serde_json::Value;
+
+use crate::{process, units};
+
+#[derive(clap::Args, Debug)]
+pub struct ModelFlags {
+    /// The model's name
+    model: String,
+
+    /// Any KServe V2 server [default: 127.0.0.1:8000, or 127.0.0.1:8001 for gRPC]
+    #[arg(short, long, env = "INFERMUX_URL")]
+    url: Option<String>,
+
+    /// [default: binary if the server offers it, or else json]
+    #[arg(short, long, value_parser = one_of(&[
+        ("json", Protocol::Json), ("binary", Protocol::Binary), ("grpc", Protocol::Grpc),
+    ]))]
+    protocol: Option<Protocol>,
+
+    /// The version to call [default: the server's choice]
+    #[arg(long, value_name = "VERSION")]
+    model_version: Option<String>,
+
+    /// A header for every request, like 'Authorization: Bearer ...'
+    #[arg(short = 'H', long)]
+    header: Vec<String>,
+
+    /// A parameter for every request, like priority=1
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parameter)]
+    parameter: Vec<(String, Value)>,
+
+    /// How long to wait for each answer
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = units::seconds)]
+    timeout: Duration,
+
+    /// For https, the certificates to trust in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl ModelFlags {
+    pub async fn connect(self) -> Result<Client> {
+        let port = if self.protocol == Some(Protocol::Grpc) { 8001 } else { 8000 };
+        let target = Target {
+            url: self.url.unwrap_or_else(|| format!("127.0.0.1:{port}")),
+            protocol: self.protocol,
+            model: self.model,
+            version: self.model_version,
+            headers: self.header,
+            parameters: self.parameter.into_iter().collect(),
+            ca_file: self.ca_file,
+        };
+        Client::connect(target, self.timeout).await.map_err(error)
+    }
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Input files")]
+pub struct FileFlags {
+    /// The CSV columns that make up the input, by their headings [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    columns: Vec<String>,
+
+    /// Whether a CSV starts with a header, where the file does not show it
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    csv_header: Option<bool>,
+
+    /// What is between a CSV's cells, where the file does not show it
+    #[arg(long, value_parser = one_of(&[(",", b','), (";", b';'), ("|", b'|'), ("tab", b'\t')]))]
+    delimiter: Option<u8>,
+
+    /// A CSV's decimal mark, where the file does not show it
+    #[arg(long, value_parser = one_of(&[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
+    decimal: Option<DecimalMark>,
+
+    /// Pixels as floats: 0 to 1, -1 to 1, 0 to 255, or by ImageNet's means and deviations
+    #[arg(long, default_value = "unit", value_parser = one_of(&[
+        ("unit", Pixels::Unit), ("signed", Pixels::Signed), ("raw", Pixels::Raw), ("imagenet", Pixels::Imagenet),
+    ]))]
+    pixels: Pixels,
+}
+
+impl FileFlags {
+    /// The inputs of each request that `arguments` hold.
+    pub fn read(self, client: &Client, arguments: &[String]) -> Result<Vec<Vec<NamedTensor>>> {
+        let Self { columns, csv_header, delimiter, decimal, pixels } = self;
+        let csv = CsvOptions { has_header: csv_header, delimiter, decimal, columns };
+        let mut inputs = Inputs { specs: client.inputs(), csv, pixels, notes: Vec::new() };
+        let requests = inputs.read(arguments).map_err(error)?;
+        inputs.notes.dedup();
+        inputs.notes.iter().take(10).for_each(|text| note(text));
+        Ok(requests)
+    }
+}
+
+fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    let value =
+        |name: String| choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or(name);
+    PossibleValuesParser::new(choices.iter().map(|choice| choice.0)).try_map(value)
+}
+
+/// The two sides of `NAME=VALUE`.
+pub fn named(text: &str) -> Result<(String, &str), String> {
+    let (name, value) = text.split_once('=').ok_or("it needs a name and `=` before the value")?;
+    Ok((name.to_owned(), value))
+}
+
+fn parameter(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = named(text)?;
+    match serde_json::from_str(value) {
+        Ok(value @ (Value::Bool(_) | Value::Number(_) | Value::String(_))) => Ok((name, value)),
+        _ => Ok((name, value.into())),
+    }
+}
+
+pub fn error(error: infermux_client::Error) -> Error {
+    let text = error.to_string();
+    match text.split_once("\nhint: ") {
+        Some((message, hint)) => Error::invalid(message).with_hint(hint),
+        None => Error::invalid(text),
+    }
+}
+
+pub fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "note: {text}");
+}
+
+/// Writes to a file, or for `-` to standard output.
+pub fn save(path: &Path, contents: &[u8]) -> Result<()> {
+    let mut out = std::io::stdout();
+    let saved = match path.to_str() {
+        Some("-") => out.write_all(contents).and_then(|()| out.flush()),
+        _ => std::fs::write(path, contents),
+    };
+    match saved {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::invalid(format!("cannot write {}: {cause}", path.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn block_on<T>(threads: usize, work: impl Future<Output = Result<T>>) -> Result<T> {
+    process::allow_many_connections();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    if threads > 1 {
+        builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads);
+    }
+    let started = builder.enable_all().build();
+    let runtime = started.map_err(|cause| Error::internal(format!("cannot start threads: {cause}")))?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,74 @@
+//! One model on one server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use infermux_tensor::NamedTensor;
+
+use crate::connection::{Call, Connection, Failure, Keep};
+use crate::protocol::{grpc, rest};
+use crate::target::Endpoint;
+use crate::{Error, Protocol, Result, Spec, Target};
+
+pub struct Client {
+    pub(crate) target: Target,
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) protocol: Protocol,
+    pub(crate) timeout: Duration,
+    connection: Connection,
+    inputs: Vec<Spec>,
+}
+
+impl Client {
+    /// Asks the server what the model takes. `timeout` bounds each call.
+    pub async fn connect(target: Target, timeout: Duration) -> Result<Self> {
+        let endpoint = Arc::new(Endpoint::new(&target)?);
+        let mut client = Self {
+            protocol: target.protocol.unwrap_or(Protocol::Json),
+            connection: Connection::new(endpoint.clone()),
+            inputs: Vec::new(),
+            target,
+            endpoint,
+            timeout,
+        };
+        client.inputs = if client.protocol == Protocol::Grpc {
+            grpc::inputs(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
+        } else {
+            rest::inputs(client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?.body())?
+        };
+        if client.target.protocol.is_none()
+            && let Ok(answer) = client.call(rest::ask_extensions(&client.endpoint)?).await
+            && rest::offers_binary(answer.body())
+        {
+            client.protocol = Protocol::Binary;
+        }
+        Ok(client)
+    }
+
+    pub fn inputs(&self) -> &[Spec] {
+        &self.inputs
+    }
+
+    pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {
+        let answer = self.call(self.encode(inputs)?).await?;
+        if self.protocol == Protocol::Grpc { grpc::outputs(answer) } else { rest::outputs(&answer) }
+    }
+
+    pub(crate) fn encode(&self, inputs: &[NamedTensor]) -> Result<Call> {
+        match self.protocol {
+            Protocol::Grpc => grpc::ask_inference(&self.endpoint, &self.target, inputs),
+            other => rest::ask_inference(&self.endpoint, &self.target, inputs, other == Protocol::Binary),
+        }
+    }
+
+    pub(crate) async fn call(&mut self, call: Call) -> std::result::Result<Response<Bytes>, Failure> {
+        let answer = tokio::time::timeout(self.timeout, self.connection.call(call, Keep::Body)).await;
+        answer.unwrap_or_else(|_| Err(timed_out(self.timeout)))
+    }
+}
+
+pub(crate) fn timed_out(timeout: Duration) -> Failure {
+    Failure::Failed(Error(format!("no answer within {timeout:?}, which `--timeout` sets")))
+}

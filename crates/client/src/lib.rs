@@ -1,0 +1,18 @@
+//! A client for any KServe V2 server: single calls with inputs from files, and measured load.
+
+mod client;
+mod connection;
+mod error;
+pub mod files;
+pub mod load;
+mod number;
+mod protocol;
+mod target;
+
+pub use client::Client;
+pub use error::{Error, Result};
+pub use protocol::{Protocol, Spec};
+pub use target::Target;
+
+/// The most that one file, one request or one answer may hold.
+const MAX_BYTES: usize = 2 << 30;
