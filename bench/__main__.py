@@ -11,13 +11,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import rows
+from bench import rows, summary
 from bench.process import BenchError
 from bench.rig import Rig, Row
 
 RELEASE = (
     Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).resolve().parents[1] / "target") / "release"
 )
+# What `speed` stands for: the rows behind the README's chart.
+SPEED = ["tiny-*", "large-*", "saturated-*", "mixed-lengths", "overload", "neighbours", "scale-*"]
 
 
 def all_rows() -> list[Row]:
@@ -28,7 +30,10 @@ def all_rows() -> list[Row]:
 def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/test bench", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", default=["*"], help="names of rows, with * as a wildcard (default: all)"
+        "rows",
+        nargs="*",
+        default=["*"],
+        help="names of rows, with * as a wildcard, or `speed` (default: all)",
     )
     parser.add_argument("--list", action="store_true", help="name the rows and run none")
     parser.add_argument("--seconds", type=int, default=3, help="the length of one run (default: 3)")
@@ -69,10 +74,12 @@ def main() -> int:
     parser = command_line()
     options, known = parser.parse_args(), all_rows()
     names = [row.name for row in known]
-    for pattern in options.rows:
+    patterns = [pattern for word in options.rows for pattern in (SPEED if word == "speed" else [word])]
+    for pattern in patterns:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no row is called {pattern!r}; there are {', '.join(names)}")
-    chosen = [row for row in known if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows)]
+    wanted = dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(names, pattern))
+    chosen = [known[names.index(name)] for name in wanted]
     if options.list:
         print(*(row.name for row in chosen), sep="\n")
         return 0
@@ -94,7 +101,9 @@ def main() -> int:
     }
     options.json.parent.mkdir(parents=True, exist_ok=True)
     options.json.write_text(json.dumps(report, indent=2) + "\n")
-    print(f"\nResults are in {options.json}")
+    options.json.with_suffix(".md").write_text(summary.table(results))
+    options.json.with_suffix(".svg").write_text(summary.chart(results, processor()))
+    print(f"\n{summary.table(results)}\nResults are in {options.json}, with this table and a chart beside it")
     return 0 if all(result["met"] for result in results) else 1
 
 

@@ -3,15 +3,18 @@
 import statistics
 import struct
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from tritonclient.grpc import service_pb2
 
 from bench import tiny
-from bench.figures import Figure, speedup
+from bench.figures import Figure, Rate, speedup
 from bench.load import Grpc
 from bench.process import Server
 from bench.rig import Rig, Row
+
+FLOOR = "bare HTTP server"
 
 
 def _repositories(rig: Rig) -> tuple[Path, Path]:
@@ -19,15 +22,28 @@ def _repositories(rig: Rig) -> tuple[Path, Path]:
     return ours, tiny.write_echo(rig.folder / "triton", "tiny")
 
 
-def over_json(rig: Rig) -> list[Figure]:
+def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
     ours, theirs = _repositories(rig)
     loads = {
         "infermux": tiny.load(rig.infermux("serve", ours, tiny.EMBEDDED), ["tiny"], 1),
         "Triton": tiny.load(rig.triton(theirs), ["tiny"], 0),
     }
     if floor := rig.floor():
-        loads["bare HTTP server"] = tiny.load(floor, ["tiny"], 0)
-    return [speedup("Tiny model, JSON", rig.race(loads), "Triton", 3.5)]
+        loads[FLOOR] = tiny.load(floor, ["tiny"], 0)
+    return rig.race({name: replace(load, connections=connections) for name, load in loads.items()})
+
+
+def over_json(rig: Rig) -> list[Figure]:
+    rates = _json_race(rig, 64)
+    figures = [speedup("Tiny model, JSON", rates, "Triton", 4.5)]
+    if FLOOR in rates:
+        ours, floor = (rates[name].cpu_microseconds for name in ("infermux", FLOOR))
+        figures.append(Figure("Tiny model, JSON, CPU per request", "µs", ours, floor, FLOOR, at_most=1.3))
+    return figures
+
+
+def one_connection(rig: Rig) -> list[Figure]:
+    return [speedup("Tiny model, one connection", _json_race(rig, 1), "Triton", 2.5)]
 
 
 def _grpc_load(server: Server, amount: int) -> Grpc:
@@ -49,7 +65,7 @@ def over_grpc(rig: Rig) -> list[Figure]:
         "infermux": _grpc_load(rig.infermux("serve", ours, tiny.EMBEDDED), 1),
         "Triton": _grpc_load(rig.triton(theirs), 0),
     }
-    return [speedup("Tiny model, gRPC", rig.race(loads), "Triton", 2)]
+    return [speedup("Tiny model, gRPC", rig.race(loads), "Triton", 3)]
 
 
 def start_up(rig: Rig) -> list[Figure]:
@@ -75,6 +91,7 @@ def idle_memory(rig: Rig) -> list[Figure]:
 ROWS = [
     Row("tiny-json", over_json),
     Row("tiny-grpc", over_grpc),
+    Row("tiny-one-connection", one_connection),
     Row("start-up", start_up),
     Row("idle-memory", idle_memory),
 ]

@@ -1,0 +1,132 @@
+"""Real models on ONNX Runtime: called directly, served by infermux, and served by Triton."""
+
+import functools
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import tritonclient.grpc
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
+from bench import tiny
+from bench.peers import install
+from bench.process import BenchError, Server
+from bench.rig import Rig
+
+Arrays = dict[str, NDArray[Any]]
+ENGINE = "--onnx-engine=onnxruntime"
+THROUGH_PYTHON = "Triton (ONNX Runtime through Python)"
+HOST_SOURCE = Path(__file__).with_name("peers") / "onnx_model.py"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: Path
+    # A batch of this many rows, and the flags that make `infermux bench` send such rows.
+    inputs: Callable[[int], Arrays]
+    flags: Sequence[str]
+    triton_tensors: str
+
+    @functools.cached_property
+    def _session(self) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(self.path, options)
+
+    def direct_rate(self, rig: Rig, rows: int, seconds: float) -> float:
+        """Rows a second with no server, on the server's core."""
+        inputs = self.inputs(rows)
+        os.sched_setaffinity(0, rig.server_cpus)
+        try:
+            self._session.run(None, inputs)
+            done, started = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - started) < seconds:
+                done += len(self._session.run(None, inputs)[0])
+            return done / elapsed
+        finally:
+            os.sched_setaffinity(0, rig.load_cpus)
+
+    def write(self, repository: Path, config: str = "") -> Path:
+        tiny.write_model(repository, self.name, config)
+        (repository / self.name / "1/model.onnx").symlink_to(self.path)
+        return repository
+
+    def write_for_triton(self, repository: Path, settings: str, ragged: bool = False) -> Path:
+        """With `ragged`, Triton batches requests of any length, and the model pads them."""
+        tensors = self.triton_tensors.replace("RAGGED", "allow_ragged_batch: true" if ragged else "")
+        self.write(repository, f'backend: "python" {tensors} {settings}')
+        shutil.copy(HOST_SOURCE, repository / self.name / "1/model.py")
+        return repository
+
+    def verified(self, server: Server) -> Server:
+        """Raises unless `server` answers as the runtime does."""
+        arrays, inputs = self.inputs(1), []
+        for name, array in arrays.items():
+            datatype = tritonclient.utils.np_to_triton_dtype(array.dtype)
+            inputs.append(
+                tritonclient.grpc.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
+            )
+        with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
+            answer = client.infer(self.name, inputs).as_numpy(self._session.get_outputs()[0].name)
+        if not np.allclose(answer, self._session.run(None, arrays)[0], rtol=0, atol=1e-3):
+            raise BenchError(f"wrong answer from {self.name}")
+        return server
+
+
+def minilm(shortest: int, longest: int | None = None) -> Model:
+    """For texts of this many tokens. Called directly, it gets the average length."""
+    longest = longest or shortest
+
+    def inputs(rows: int) -> Arrays:
+        ids = np.random.default_rng(0).integers(1000, 20_000, (rows, (shortest + longest) // 2))
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+    values = {"input_ids": "1000..20000", "attention_mask": "1", "token_type_ids": "0"}
+    return Model(
+        "minilm",
+        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).resolve(),
+        inputs,
+        [f"--length={shortest}..{longest}", *(f"--values={name}={span}" for name, span in values.items())],
+        "".join(f'input {{ name: "{name}" data_type: TYPE_INT64 dims: -1 RAGGED }}' for name in values)
+        + 'output { name: "last_hidden_state" data_type: TYPE_FP32 dims: [-1, 384] }',
+    )
+
+
+def _export_resnet(folder: Path) -> None:
+    import torch
+    from safetensors.torch import load_file
+    from torchvision.models import resnet18
+
+    network = resnet18().eval()
+    network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    folder.mkdir()
+    torch.onnx.export(
+        network,
+        (torch.zeros(1, 3, 224, 224),),
+        folder / "model.onnx",
+        input_names=["image"],
+        output_names=["logits"],
+        dynamic_axes={"image": {0: "n"}, "logits": {0: "n"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def resnet() -> Model:
+    return Model(
+        "resnet",
+        install.cached("resnet18.a1_in1k-opset17", _export_resnet) / "model.onnx",
+        lambda rows: {"image": np.random.default_rng(0).random((rows, 3, 224, 224), np.float32)},
+        ["--samples=8"],
+        'input { name: "image" data_type: TYPE_FP32 dims: [3, 224, 224] }'
+        'output { name: "logits" data_type: TYPE_FP32 dims: 1000 }',
+    )

@@ -1,0 +1,41 @@
+"""Whether a saturated heavy model delays a tiny one on the same core."""
+
+import statistics
+import time
+
+from bench import generator, models, tiny
+from bench.figures import Figure
+from bench.process import Server
+from bench.rig import Rig, Row
+
+TINY_RATE = 200
+HEAD_START = 0.4
+
+
+def neighbours(rig: Rig) -> list[Figure]:
+    heavy = models.resnet()
+    ours = tiny.write_model(heavy.write(rig.folder / "ours"), "tiny", model=tiny.ADD_ONE)
+    theirs = heavy.write_for_triton(rig.folder / "triton", "max_batch_size: 4 dynamic_batching {}")
+    servers = [rig.infermux("serve", ours, models.ENGINE), rig.triton(tiny.write_echo(theirs, "tiny"))]
+
+    def contend(server: Server) -> tuple[float, float]:
+        flags = [*heavy.flags, "--connections=8", f"--duration={rig.seconds + HEAD_START}"]
+        with generator.start(rig, server, heavy.name, *flags) as background:
+            time.sleep(HEAD_START)
+            light = generator.run(rig, server, "tiny", f"--rate={TINY_RATE}", f"--duration={rig.seconds}")
+            return light["latency_ms"]["p99"], generator.finish(background)["answered_per_second"]
+
+    for server, amount in zip(servers, (1, 0), strict=True):
+        tiny.load(heavy.verified(server), ["tiny"], amount).verify()
+    rounds = [(*contend(servers[0]), *contend(servers[1])) for _ in range(rig.repeats)]
+    our_p99, our_rate, their_p99, their_rate = map(statistics.median, zip(*rounds, strict=True))
+    against = models.THROUGH_PYTHON
+    return [
+        Figure(
+            "Tiny model beside ResNet-18, p99", "µs", 1000 * our_p99, 1000 * their_p99, against, at_most=0.2
+        ),
+        Figure("ResNet-18 meanwhile", "requests/s", our_rate, their_rate, against),
+    ]
+
+
+ROWS = [Row("neighbours", neighbours)]
