@@ -20,7 +20,9 @@ WRK_SCRIPT = """
 local requests, turn = {}, 0
 function init(files)
   for index, file in ipairs(files) do
-    requests[index] = assert(io.open(file, "rb")):read("*a")
+    local handle = assert(io.open(file, "rb"))
+    requests[index] = handle:read("*a")
+    handle:close()
   end
   wrk.format = function() return requests[1] end
 end

@@ -18,7 +18,7 @@ MISTAKES = {
     "rate_group": ('instance_group { rate_group: "a" }', ":1:18:", "`rate_limiter {"),
     "path out of the model": ('default_model_filename: "../../m"', ":1:1:", "leaves the model's folder"),
     "not text": ("\0\1\2", ":1:1:", "UTF-8"),
-    "too large": ("#" * (17 << 20), "config.pbtxt", "MiB"),
+    "too large": ("#" * (17 << 20), "config.pbtxt", "at most 16777216 bytes"),
 }
 
 
@@ -48,5 +48,5 @@ def test_a_bad_configuration_fails_its_own_model_alone(repository, start):
         ("agent", "model_repository_agents"),
         ("unbatched", "preferred_batch_size"),
     ]:
-        assert cause in index[name]["reason"]
+        assert cause in index[name].get("reason", ""), index
         assert str(repository) not in index[name]["reason"]

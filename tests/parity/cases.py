@@ -27,7 +27,7 @@ class Input:
     name: str
     datatype: str
     shape: list
-    values: np.ndarray
+    values: np.ndarray = field(repr=False)
 
 
 @dataclass

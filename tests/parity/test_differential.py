@@ -56,9 +56,8 @@ class Both:
 
     def agree(self, successes):
         """Two servers that refuse everything agree too, so Triton must have accepted `successes` calls."""
-        assert not self.differences, f"{len(self.differences)} differences:\n" + "\n".join(
-            self.differences[:12]
-        )
+        if self.differences:
+            pytest.fail("\n".join([f"{len(self.differences)} differences:", *self.differences[:20]]), False)
         assert sum(status in (200, "OK") for status in self.statuses) >= successes
 
 

@@ -26,7 +26,10 @@ pub fn normalise(config: &mut ModelConfig, instances: usize) {
     policy.get_or_insert(PolicyChoice::Latest(Latest { num_versions: 1 }));
 
     let preferred_sizes = match &mut config.scheduling_choice {
-        Some(SchedulingChoice::EnsembleScheduling(_)) => return,
+        Some(SchedulingChoice::EnsembleScheduling(_)) => {
+            config.model_transaction_policy.get_or_insert_default();
+            return;
+        }
         Some(SchedulingChoice::DynamicBatching(batching)) => Some(&mut batching.preferred_batch_size),
         Some(SchedulingChoice::SequenceBatching(batching)) => {
             if batching.max_sequence_idle_microseconds == 0 {
