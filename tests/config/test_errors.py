@@ -37,7 +37,9 @@ def test_a_bad_configuration_fails_its_own_model_alone(repository, start):
     repository.add("misspelt", graphs.identity(), "\nmax_bach_size: 8")
     repository.add("gpu", graphs.identity(), "instance_group { kind: KIND_GPU }")
     repository.add("agent", graphs.identity(), "model_repository_agents { agents { name: 'checksum' } }")
-    repository.add("unbatched", graphs.identity(shape=[4]), "dynamic_batching { preferred_batch_size: 4 }")
+    tensors = "input {name: 'x' data_type: TYPE_FP32 dims: 4} output {name: 'y' data_type: TYPE_FP32 dims: 4}"
+    batching = "dynamic_batching { preferred_batch_size: 4 }"
+    repository.add("unbatched", graphs.identity(shape=[4]), tensors + batching)
     server = start("serve", repository)
     index = {row["name"]: row for row in server.post("/v2/repository/index").json()}
     assert index["good"]["state"] == "READY"

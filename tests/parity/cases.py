@@ -50,7 +50,8 @@ def values(random, datatype, count):
     elif datatype.startswith("FP"):
         limits = np.finfo(kind)
         pool = [0.0, -0.0, 0.1, limits.max, limits.smallest_subnormal, math.inf, -math.inf, math.nan]
-        pool += [random.uniform(-1000, 1000) for _ in range(8)]
+        # With many more digits, Triton's JSON parser is sometimes one bit off.
+        pool += [round(random.uniform(-1000, 1000), 6) for _ in range(8)]
     else:
         limits = np.iinfo(kind)
         pool = [0, limits.min, limits.max, *(random.randint(limits.min, limits.max) for _ in range(3))]
