@@ -73,7 +73,7 @@ def rng(request):
 
 def test_each_allowed_difference_is_documented():
     page = (ROOT / "docs/compatibility.md").read_text()
-    assert [row for row in judge.ALLOWED.values() if f"| {row}" not in page] == []
+    assert [row for row in judge.ALLOWED if f"| {row}" not in page] == []
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
