@@ -15,7 +15,11 @@ def to_array(value: Any, dtype: Any) -> Any:
             found = numpy.asarray(value)
             limits = numpy.iinfo(dtype)
             # NumPy 1 wraps integers around, and NumPy 2 still does when it casts an array.
-            if found.size and found.dtype.kind in "iuf" and not limits.min <= found.min() <= found.max() <= limits.max:
+            if (
+                found.size
+                and found.dtype.kind in "iuf"
+                and not limits.min <= found.min() <= found.max() <= limits.max
+            ):
                 raise ValueError(f"a value is outside the range of {numpy.dtype(dtype)}")
         return numpy.array(value, dtype=dtype)
     except (TypeError, OverflowError) as error:

@@ -20,7 +20,8 @@ _PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([^;\s]*))'
 def parameters(header: str) -> dict[str, str]:
     """The `name=value` pairs that follow a header's first word."""
     return {
-        name.lower(): bare or re.sub(r'\\(["\\])', r"\1", quoted) for name, quoted, bare in _PARAMETER.findall(header)
+        name.lower(): bare or re.sub(r'\\(["\\])', r"\1", quoted)
+        for name, quoted, bare in _PARAMETER.findall(header)
     }
 
 
@@ -29,7 +30,9 @@ class Body:
 
     __slots__ = ("content_type", "data", "filename", "name")
 
-    def __init__(self, data: bytes, content_type: str = "", name: str = "", filename: str | None = None) -> None:
+    def __init__(
+        self, data: bytes, content_type: str = "", name: str = "", filename: str | None = None
+    ) -> None:
         self.data = data
         self.content_type = content_type
         self.name = name

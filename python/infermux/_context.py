@@ -86,9 +86,10 @@ class Exchange:
     used_response: ResponseContext | None = None
     used_temp_dir: str | None = None
 
-    def __init__(self, head: bytes, body: bytes) -> None:
+    def __init__(self, head: bytes, body: bytes, job: Any = None) -> None:
         self.head = head
         self.body = body
+        self.job = job
 
     @property
     def content_type(self) -> str:
@@ -103,6 +104,10 @@ class Exchange:
             self._request = Request(self.fields(), self.body)
         return self._request
 
+    @request.setter
+    def request(self, request: Request) -> None:
+        self._request = request
+
     @property
     def response(self) -> ResponseContext:
         if self.used_response is None:
@@ -116,6 +121,12 @@ class Exchange:
 
             self.used_temp_dir = tempfile.mkdtemp(prefix="infermux-request-")
         return self.used_temp_dir
+
+    def remove_temp_dir(self) -> None:
+        if self.used_temp_dir is not None:
+            import shutil
+
+            shutil.rmtree(self.used_temp_dir, ignore_errors=True)
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("exchange")

@@ -40,7 +40,9 @@ def _delimiter(text: str) -> str:
 
     def score(delimiter: str) -> tuple[int, bool]:
         try:
-            widths = [len(row) for row in csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter) if row]
+            widths = [
+                len(row) for row in csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter) if row
+            ]
         except csv.Error:
             return 0, False
         return sum(width > 1 for width in widths), len(set(widths)) == 1
@@ -64,7 +66,9 @@ def _rows(text: str, delimiter: str) -> list[list[str]]:
         header.pop()
     width = len(header)
     if width > 2 and sum(map(bool, header)) == 1 and len(lines) > 1:
-        raise ValueError(f"line {lines[0][0]} names only one of {width} columns; remove any title above the header")
+        raise ValueError(
+            f"line {lines[0][0]} names only one of {width} columns; remove any title above the header"
+        )
     for number, row in lines[1:]:
         if len(row) < width or any(cell.strip() for cell in row[width:]):
             raise ValueError(

@@ -68,7 +68,9 @@ class Service(Generic[T]):
         self.shutdown_hooks: list[Callable[[], Any]] = []
         self.deployment_hooks: list[Callable[[], Any]] = []
         members = {name: inspect.getattr_static(inner, name, None) for name in dir(inner)}
-        self.apis: dict[str, Any] = {key: each for key, each in members.items() if isinstance(each, APIMethod)}
+        self.apis: dict[str, Any] = {
+            key: each for key, each in members.items() if isinstance(each, APIMethod)
+        }
         self.dependencies = {key: each for key, each in members.items() if isinstance(each, Dependency)}
         for app, path, app_name in getattr(inner, _MOUNTS, ()):
             self.mount_asgi_app(app, path, app_name)
@@ -82,7 +84,7 @@ class Service(Generic[T]):
             raise TypeError(f"{self!r} was not made from a class; call its functions directly")
         from ._service.instance import Instance
 
-        return Instance(self).user  # type: ignore[no-any-return]
+        return Instance(self, served=False).user  # type: ignore[no-any-return]
 
     def api(
         self,
@@ -137,7 +139,9 @@ def _bind_fastapi_methods(inner: type, app: Any) -> None:
     for route in [route for route in app.routes if getattr(route, "endpoint", None) in methods]:
         this, *others = inspect.signature(route.endpoint).parameters.values()
         parameters = [this.replace(default=fastapi.Depends(get_current_service)), *others]
-        route.endpoint.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+        route.endpoint.__signature__ = inspect.Signature(
+            [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        )
         app.routes.remove(route)
         router.routes.append(route)
     if router.routes:

@@ -113,7 +113,9 @@ def _do_nothing(*_args: Any, **_kwargs: Any) -> None:
 
 
 def _names_context(annotation: Any) -> bool:
-    return annotation is Context or (isinstance(annotation, str) and annotation.rpartition(".")[2] == "Context")
+    return annotation is Context or (
+        isinstance(annotation, str) and annotation.rpartition(".")[2] == "Context"
+    )
 
 
 def _is_checkable(annotation: Any) -> bool:

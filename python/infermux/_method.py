@@ -61,7 +61,9 @@ class APIMethod(Generic[Result]):
             ),
             None,
         )
-        self.input_spec = _specs.as_spec(input_spec) if input_spec else _specs.input_spec(func, self.ctx_param)
+        self.input_spec = (
+            _specs.as_spec(input_spec) if input_spec else _specs.input_spec(func, self.ctx_param)
+        )
         self.output_spec = _specs.as_spec(output_spec) if output_spec else _specs.output_spec(func)
         if self.is_stream and not self.output_spec.media_type:
             self.output_spec.media_type = "text/event-stream"
@@ -80,7 +82,11 @@ class APIMethod(Generic[Result]):
             given = signature.bind_partial(instance, *args, **kwargs).arguments
             for name, parameter in signature.parameters.items():
                 field = parameter.default
-                if name not in given and is_instance(field, "pydantic.fields", "FieldInfo") and not field.is_required():
+                if (
+                    name not in given
+                    and is_instance(field, "pydantic.fields", "FieldInfo")
+                    and not field.is_required()
+                ):
                     kwargs[name] = field.get_default(call_default_factory=True)
             return self.func(instance, *args, **kwargs)
 

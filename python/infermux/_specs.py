@@ -13,7 +13,16 @@ from typing import Annotated, Any, ClassVar, Optional, Union
 from pydantic import BaseModel, Field, create_model
 
 from ._optional import is_subclass
-from .validators import ContentType, DataframeSchema, DType, FileSchema, PILImageEncoder, Shape, TensorSchema, _Codec
+from .validators import (
+    ContentType,
+    DataframeSchema,
+    DType,
+    FileSchema,
+    PILImageEncoder,
+    Shape,
+    TensorSchema,
+    _Codec,
+)
 
 _TENSORS = [
     ("numpy", "ndarray", "numpy-array"),
@@ -21,7 +30,9 @@ _TENSORS = [
     ("tensorflow", "Tensor", "tf-tensor"),
 ]
 _STREAMS = [
-    getattr(collections.abc, prefix + name) for prefix in ("", "Async") for name in ("Generator", "Iterator", "Iterable")
+    getattr(collections.abc, prefix + name)
+    for prefix in ("", "Async")
+    for name in ("Generator", "Iterator", "Iterable")
 ]
 
 
@@ -51,8 +62,14 @@ def _with_codec(annotation: Any, marks: Sequence[Any] = ()) -> tuple[Any, list[A
         origin = Union
     if origin in (Union, list, dict, tuple) and arguments:
         members = [_with_codec(argument) for argument in arguments]
-        return origin[tuple(Annotated[(kind, *extra)] if extra else kind for kind, extra in members)], list(marks)
-    codec = None if any(isinstance(mark, _Codec) for mark in marks) else _codec(origin or annotation, arguments, marks)
+        return origin[tuple(Annotated[(kind, *extra)] if extra else kind for kind, extra in members)], list(
+            marks
+        )
+    codec = (
+        None
+        if any(isinstance(mark, _Codec) for mark in marks)
+        else _codec(origin or annotation, arguments, marks)
+    )
     return annotation, [codec, *marks] if codec else list(marks)
 
 
@@ -71,7 +88,11 @@ def _codec(kind: Any, arguments: tuple[Any, ...], marks: Sequence[Any]) -> _Code
     for module, name, format in _TENSORS:
         if is_subclass(kind, module, name):
             scalars = typing.get_args(arguments[1]) if len(arguments) == 2 else ()
-            hinted = scalars[0].__name__ if scalars and scalars[0] in sys.modules["numpy"].sctypeDict.values() else None
+            hinted = (
+                scalars[0].__name__
+                if scalars and scalars[0] in sys.modules["numpy"].sctypeDict.values()
+                else None
+            )
             return TensorSchema(format, marked(DType, "dtype") or hinted, marked(Shape, "dimensions"))
     return None
 
@@ -105,7 +126,9 @@ def as_spec(annotation: Any, default: Any = inspect.Parameter.empty) -> Any:
 
 
 def input_spec(func: Callable[..., Any], context: str | None) -> Any:
-    parameters = [each for each in list(inspect.signature(func).parameters.values())[1:] if each.name != context]
+    parameters = [
+        each for each in list(inspect.signature(func).parameters.values())[1:] if each.name != context
+    ]
     if parameters and parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY:
         if len(parameters) > 1:
             raise TypeError("When positional-only argument is used, no other parameters can be specified")
@@ -120,7 +143,10 @@ def input_spec(func: Callable[..., Any], context: str | None) -> Any:
         elif parameter.kind is parameter.VAR_KEYWORD:
             fields["kwargs"] = (dict[str, Any], Field())
         else:
-            fields[parameter.name] = (hint, Field() if parameter.default is parameter.empty else parameter.default)
+            fields[parameter.name] = (
+                hint,
+                Field() if parameter.default is parameter.empty else parameter.default,
+            )
     return create_model("Input", __base__=IODescriptor, __module__=func.__module__, **fields)
 
 

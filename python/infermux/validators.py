@@ -12,7 +12,15 @@ from typing import Any
 from ._arrays import to_array
 from ._optional import is_instance, require
 
-__all__ = ["ContentType", "DType", "DataframeSchema", "FileSchema", "PILImageEncoder", "Shape", "TensorSchema"]
+__all__ = [
+    "ContentType",
+    "DType",
+    "DataframeSchema",
+    "FileSchema",
+    "PILImageEncoder",
+    "Shape",
+    "TensorSchema",
+]
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,17 @@
-//! The front end for Python services.
+//! The front end for Python services, with BentoML's routes, errors and metrics.
+//!
+//! Routing, limits, timeouts, health, CORS and tasks are settled here. A worker sees only the
+//! requests that need the service's own code, as opaque messages.
+
+mod api;
+mod cors;
+mod description;
+mod errors;
+mod message;
+mod metrics;
+mod routes;
+mod service;
+mod tasks;
+
+pub use api::{Api, Options};
+pub use description::listen_address;

@@ -77,4 +77,6 @@ class NumpyNdarray(BuiltIn[Any]):
         return array
 
     def encode(self, obj: Any) -> bytes:
-        return json.dumps(self.validate_array(self._numpy.asarray(obj), InternalServerError).tolist()).encode()
+        return json.dumps(
+            self.validate_array(self._numpy.asarray(obj), InternalServerError).tolist()
+        ).encode()

@@ -41,7 +41,11 @@ class File(BuiltIn[Any]):
         return dict(_BINARY)
 
     def decode(self, body: Body) -> Any:
-        files = [part for part in body.parts() if part.filename is not None] if body.media_type == FORM else [body]
+        files = (
+            [part for part in body.parts() if part.filename is not None]
+            if body.media_type == FORM
+            else [body]
+        )
         if not files:
             raise BadInput("no File found in multipart form")
         for file in files:
@@ -67,11 +71,17 @@ class Image(BuiltIn[Any]):
         self._pillow = require("PIL.Image", "Image")
         self._pillow.init()
         if pilmode is not None and pilmode not in self._pillow.MODES:
-            raise InvalidArgument(f"Invalid Image pilmode '{pilmode}'; use one of {', '.join(self._pillow.MODES)}")
-        writable = {mime: name for name, mime in reversed(self._pillow.MIME.items()) if name in self._pillow.SAVE}
+            raise InvalidArgument(
+                f"Invalid Image pilmode '{pilmode}'; use one of {', '.join(self._pillow.MODES)}"
+            )
+        writable = {
+            mime: name for name, mime in reversed(self._pillow.MIME.items()) if name in self._pillow.SAVE
+        }
         self._mime_type = mime_type.lower()
         if self._mime_type not in writable:
-            raise InvalidArgument(f"Invalid Image mime_type '{mime_type}'; use one of {', '.join(sorted(writable))}")
+            raise InvalidArgument(
+                f"Invalid Image mime_type '{mime_type}'; use one of {', '.join(sorted(writable))}"
+            )
         self._format = writable[self._mime_type]
         self._pilmode = pilmode
         readable = [*self._pillow.MIME.values(), "image/jpg"]
@@ -92,7 +102,9 @@ class Image(BuiltIn[Any]):
         file = next((file for file in files if file.media_type in self._allowed_mimes), None)
         if file is None:
             found = ", ".join(file.media_type or "none" for file in files) or "no file"
-            problem = f"no multipart image file (got {found})" if is_form else f"mime type {found} is not allowed"
+            problem = (
+                f"no multipart image file (got {found})" if is_form else f"mime type {found} is not allowed"
+            )
             raise BadInput(f"{problem}; allowed mime types are: {', '.join(sorted(self._allowed_mimes))}")
         try:
             return open_image(file.data)
@@ -107,4 +119,6 @@ class Image(BuiltIn[Any]):
         saved = io.BytesIO()
         image.save(saved, format=self._format)
         disposition = f'attachment; filename="output.{self._format.lower()}"'
-        return Response(saved.getvalue(), headers={"content-disposition": disposition}, media_type=self._mime_type)
+        return Response(
+            saved.getvalue(), headers={"content-disposition": disposition}, media_type=self._mime_type
+        )

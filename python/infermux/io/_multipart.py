@@ -32,7 +32,9 @@ class Multipart(IODescriptor["dict[str, Any]"]):
     async def from_http_request(self, request: Any) -> dict[str, Any]:
         body = Body(await request.body(), request.headers.get("content-type", ""))
         if body.media_type not in (FORM, URL_ENCODED_FORM):
-            raise BadInput(f"Multipart only accepts `{FORM}` as Content-Type, got {body.media_type or 'none'}")
+            raise BadInput(
+                f"Multipart only accepts `{FORM}` as Content-Type, got {body.media_type or 'none'}"
+            )
         parts = {part.name: part for part in body.parts()}
         values = {}
         for name, descriptor in self._inputs.items():
@@ -59,6 +61,10 @@ class Multipart(IODescriptor["dict[str, Any]"]):
             _, _, filename = part.headers.get("content-disposition", "").partition(";")
             disposition = ";".join(filter(None, [f'form-data; name="{name}"', filename]))
             content_type = part.headers.get("content-type", descriptor.mime_type)
-            head = f"--{boundary}\r\nContent-Disposition: {disposition}\r\nContent-Type: {content_type}\r\n\r\n"
+            head = (
+                f"--{boundary}\r\nContent-Disposition: {disposition}\r\nContent-Type: {content_type}\r\n\r\n"
+            )
             pieces += [head.encode(), part.body, b"\r\n"]
-        return Response(b"".join([*pieces, f"--{boundary}--\r\n".encode()]), media_type=f"{FORM}; boundary={boundary}")
+        return Response(
+            b"".join([*pieces, f"--{boundary}--\r\n".encode()]), media_type=f"{FORM}; boundary={boundary}"
+        )

@@ -24,7 +24,9 @@ def _read_json(pandas: Any, body: Body, **options: Any) -> Any:
     try:
         return pandas.read_json(io.StringIO(body.text()), **options)
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise BadInput(f"Invalid JSON input received: {error} (expected orient {options['orient']!r})") from None
+        raise BadInput(
+            f"Invalid JSON input received: {error} (expected orient {options['orient']!r})"
+        ) from None
 
 
 class PandasDataFrame(BuiltIn[Any]):
@@ -76,10 +78,14 @@ class PandasDataFrame(BuiltIn[Any]):
                 raise BadInput("the form has no file to read a table from")
             body = files[0]
         extension = (body.filename or "").rpartition(".")[2].lower()
-        format = extension if extension in _MIME_TYPES else _FORMATS.get(body.media_type, self._default_format)
+        format = (
+            extension if extension in _MIME_TYPES else _FORMATS.get(body.media_type, self._default_format)
+        )
         dtype = self._dtype if self._enforce_dtype else None
         if format == "json":
-            frame = _read_json(self._pandas, body, orient=self._orient, dtype=True if dtype is None else dtype)
+            frame = _read_json(
+                self._pandas, body, orient=self._orient, dtype=True if dtype is None else dtype
+            )
         elif format == "csv":
             frame = read_csv(body.text(), None if isinstance(dtype, bool) else dtype)
         else:
@@ -146,7 +152,9 @@ class PandasSeries(BuiltIn[Any]):
 
     def decode(self, body: Body) -> Any:
         dtype = self._dtype if self._enforce_dtype and self._dtype is not None else True
-        return self.validate_series(_read_json(self._pandas, body, typ="series", orient=self._orient, dtype=dtype))
+        return self.validate_series(
+            _read_json(self._pandas, body, typ="series", orient=self._orient, dtype=dtype)
+        )
 
     def validate_series(self, series: Any, exception_cls: type[Exception] = BadInput) -> Any:
         if not isinstance(series, self._pandas.Series):
@@ -158,7 +166,9 @@ class PandasSeries(BuiltIn[Any]):
         if self._dtype is None or series.dtype == self._dtype:
             return series
         try:
-            castable = require("numpy", "PandasSeries").can_cast(series.dtype, self._dtype, casting="same_kind")
+            castable = require("numpy", "PandasSeries").can_cast(
+                series.dtype, self._dtype, casting="same_kind"
+            )
         except TypeError:  # One of pandas' own dtypes.
             castable = False
         if not castable and self._enforce_dtype:

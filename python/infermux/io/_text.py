@@ -31,7 +31,9 @@ class Text(BuiltIn[str]):
             return obj.encode() if isinstance(obj, str) else obj
         if isinstance(obj, (AsyncIterable, Iterator, list, tuple)):
             return Response(obj, media_type=self._mime_type)
-        raise TypeError(f"an API with Text output must return a string or a generator, not {type(obj).__name__}")
+        raise TypeError(
+            f"an API with Text output must return a string or a generator, not {type(obj).__name__}"
+        )
 
 
 @dataclass

@@ -1,0 +1,193 @@
+//! Finds the service that a path belongs to, and sees a request through.
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use infermux_core::{Model, Server, VersionChoice};
+use infermux_tensor::Name;
+use infermux_web::{Request, Response, decode_path};
+use parking_lot::{Mutex, RwLock};
+
+use crate::description::Description;
+use crate::errors;
+use crate::message::{Answer, Head};
+use crate::metrics::merged;
+use crate::routes::Route;
+use crate::service::{Begun, Service};
+use crate::tasks::Tasks;
+
+const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The models that are services. Where two have a route, the earlier gets it.
+    pub services: Vec<Name>,
+    pub body_limit: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { services: Vec::new(), body_limit: infermux_web::DEFAULT_BODY_LIMIT }
+    }
+}
+
+pub struct Api {
+    server: Server,
+    slots: Vec<Slot>,
+    body_limit: usize,
+}
+
+/// A service by name. Its tasks outlive a reload.
+struct Slot {
+    name: Name,
+    loaded: RwLock<(Weak<Model>, Option<Arc<Service>>)>,
+    tasks: Arc<Mutex<Tasks>>,
+}
+
+impl Slot {
+    fn service(&self, server: &Server) -> Option<(Arc<Model>, Arc<Service>)> {
+        let model = server.ready_model(&self.name, &VersionChoice::Latest).ok()?;
+        let known = {
+            let loaded = self.loaded.read();
+            (loaded.0.as_ptr() == Arc::as_ptr(&model)).then(|| loaded.1.clone())
+        };
+        let service = known.unwrap_or_else(|| self.describe(&model))?;
+        Some((model, service))
+    }
+
+    fn describe(&self, model: &Arc<Model>) -> Option<Arc<Service>> {
+        let mut loaded = self.loaded.write();
+        if loaded.0.as_ptr() != Arc::as_ptr(model) {
+            let description = Description::of(model).inspect_err(|error| {
+                tracing::error!("the settings of service '{}' cannot be used: {error}", self.name)
+            });
+            let service = description.ok().map(|it| Arc::new(Service::new(it, Arc::clone(&self.tasks))));
+            *loaded = (Arc::downgrade(model), service);
+        }
+        loaded.1.clone()
+    }
+}
+
+impl Api {
+    pub fn new(server: Server, options: Options) -> Self {
+        let slot = |name| Slot { name, loaded: RwLock::default(), tasks: Arc::default() };
+        Self {
+            server,
+            slots: options.services.into_iter().map(slot).collect(),
+            body_limit: options.body_limit,
+        }
+    }
+
+    /// The routes of a service that is not loaded are unknown, so any path might be its.
+    pub fn claims(&self, path: &str) -> bool {
+        let is_own = |slot: &Slot| match slot.service(&self.server) {
+            Some((_, service)) => service.routes.find(&decode_path(path), &Method::POST).is_some(),
+            None => !matches!(path, "/" | "/docs" | "/metrics"),
+        };
+        !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
+    }
+
+    pub async fn http(&self, request: Request) -> Response {
+        let (request, body) = request.into_parts();
+        let path = decode_path(request.uri.path());
+        let found =
+            self.slots.iter().filter_map(|slot| slot.service(&self.server)).find_map(|(model, service)| {
+                service.routes.find(&path, &request.method).map(|route| (model, service, route))
+            });
+        let Some((model, service, route)) = found else { return not_loaded(&path) };
+        let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
+        let id = fastrand::u64(..);
+        // A refused request's body is read too, or its client might see a reset and no answer.
+        let body = infermux_web::read_body(&request.headers, body, self.body_limit).await;
+        let begun = match (service.early_answer(route, &request, admitted.as_ref()), body, route) {
+            (Some(answer), ..) => (answer, None),
+            (None, Err(error), _) => (errors::from_core(&error), None),
+            (None, Ok(body), Route::Api(_) | Route::Mount(_)) => {
+                let started = admitted.as_ref().map_or_else(Instant::now, |admitted| admitted.started);
+                service.call(&model, route, Head::new(&request, id).message(body), started).await
+            }
+            // Boxed, so that the usual request's future stays small.
+            (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, id, body)).await,
+        };
+        service.response(begun, &request, id, admitted)
+    }
+
+    async fn built_in(
+        &self,
+        model: &Arc<Model>,
+        service: &Service,
+        route: Route,
+        request: &Parts,
+        id: u64,
+        body: Bytes,
+    ) -> Begun {
+        let answer = match route {
+            Route::Task(api, action) => return service.task(model, api, action, request, id, body).await,
+            // With no worker up there is no middleware to ask, and restarting the server would not help.
+            Route::Live if !model.is_ready() => return (Answer::text(StatusCode::OK, "\n"), None),
+            Route::Ready if !self.is_ready() => {
+                return (Answer::text(StatusCode::SERVICE_UNAVAILABLE, "Service is not ready."), None);
+            }
+            Route::Live => {
+                let verdict = service.ask_hook(model, "alive", "").await;
+                health(verdict, "Service is dead because .__is_alive__() returns False.")
+            }
+            Route::Ready => {
+                let verdict = service.ask_hook(model, "ready", "").await;
+                health(verdict, "Service is not ready because .__is_ready__() returns False.")
+            }
+            Route::Metrics => {
+                let page = self.metrics().await;
+                let rewritten = service.ask_hook(model, "metrics", &page).await.and_then(Result::ok);
+                Answer::new(
+                    StatusCode::OK,
+                    HeaderValue::from_static(METRICS_TYPE),
+                    rewritten.unwrap_or(page.into()),
+                )
+            }
+            _ => service.document(route),
+        };
+        service.offer(model, Head::new(request, id), &body, answer).await
+    }
+
+    fn is_ready(&self) -> bool {
+        let is_up = |slot: &Slot| slot.service(&self.server).is_some_and(|(model, _)| model.is_ready());
+        self.server.is_ready() && self.slots.iter().all(is_up)
+    }
+
+    async fn metrics(&self) -> String {
+        let mut pages = Vec::new();
+        for (model, service) in
+            self.slots.iter().filter_map(|slot| slot.service(&self.server)).collect::<Vec<_>>()
+        {
+            pages.extend([service.traffic.page(), model.own_metrics().await]);
+        }
+        merged(&pages)
+    }
+}
+
+/// A hook says yes with any text.
+fn health(verdict: Option<infermux_core::Result<Bytes>>, refusal: &'static str) -> Answer {
+    match verdict {
+        Some(verdict) if !verdict.as_ref().is_ok_and(|text| !text.is_empty()) => {
+            Answer::text(StatusCode::SERVICE_UNAVAILABLE, refusal)
+        }
+        _ => Answer::text(StatusCode::OK, "\n"),
+    }
+}
+
+fn not_loaded(path: &str) -> Response {
+    if path.ends_with("/healthz") || path.ends_with("/livez") {
+        return infermux_web::respond(
+            StatusCode::OK,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+            "\n",
+        );
+    }
+    let error = infermux_core::Error::new(infermux_core::Code::Overloaded, "the service is not loaded")
+        .with_hint("wait until /readyz answers 200; if it never does, the server's log says why");
+    infermux_web::error_response(StatusCode::SERVICE_UNAVAILABLE, &error)
+}

@@ -1,0 +1,85 @@
+//! What a service's worker says of it: `infermux._service.worker` writes this.
+
+use infermux_core::Model;
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Description {
+    pub name: String,
+    pub bento_name: String,
+    pub bento_version: String,
+    /// BentoML's two styles differ in their request ids and metric labels.
+    pub is_class_style: bool,
+    /// Empty, or a path with no slash at its end.
+    pub prefix: String,
+    pub apis: Vec<ApiDescription>,
+    pub application: Option<Application>,
+    pub hooks: Option<Hooks>,
+    /// Seconds until a response must have begun.
+    pub timeout: f64,
+    /// As the service spelled it, for the error's text.
+    pub timeout_text: String,
+    pub max_concurrency: Option<usize>,
+    pub cors: Option<CorsSettings>,
+    pub metrics: Option<MetricsSettings>,
+    pub live_path: Option<String>,
+    pub ready_path: Option<String>,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub schema: String,
+    pub openapi: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct ApiDescription {
+    pub route: String,
+    pub signature: usize,
+    /// Of an answer that has no head.
+    pub content_type: String,
+    pub is_task: bool,
+    pub max_latency_ms: Option<f64>,
+}
+
+/// The mounted ASGI applications and the middleware.
+#[derive(Debug, Deserialize)]
+pub struct Application {
+    pub signature: usize,
+    pub mounts: Vec<String>,
+    pub has_middleware: bool,
+}
+
+/// Which of `ready`, `alive` and `metrics` the service has a say in.
+#[derive(Debug, Deserialize)]
+pub struct Hooks {
+    pub signature: usize,
+    pub questions: Vec<String>,
+}
+
+#[derive(Debug, Default, Clone, Deserialize)]
+pub struct CorsSettings {
+    pub origins: Vec<String>,
+    pub origin_pattern: Option<String>,
+    pub methods: Vec<String>,
+    pub headers: Vec<String>,
+    pub exposed: Vec<String>,
+    pub credentials: bool,
+    pub max_age: u64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct MetricsSettings {
+    pub namespace: String,
+    pub buckets: Vec<f64>,
+}
+
+impl Description {
+    pub fn of(model: &Model) -> Result<Self, String> {
+        let found = model.description::<serde_json::Value>().and_then(|value| value.get("service"));
+        Self::deserialize(found.ok_or("it is no service")?).map_err(|error| error.to_string())
+    }
+}
+
+/// The host and port that a service's own `http` setting asks for.
+pub fn listen_address(model: &Model) -> (Option<String>, Option<u16>) {
+    Description::of(model).map(|description| (description.host, description.port)).unwrap_or_default()
+}

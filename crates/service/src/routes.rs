@@ -1,0 +1,148 @@
+//! Which of a service's routes a path is. APIs and the built-in routes win over a mount.
+
+use std::collections::HashMap;
+
+use http::Method;
+
+use crate::description::Description;
+
+/// An index is into the description's APIs, or for a mount into its mounts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Api(usize),
+    Task(usize, TaskAction),
+    Mount(usize),
+    Live,
+    Ready,
+    Metrics,
+    Schema,
+    OpenApi,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaskAction {
+    Submit,
+    Status,
+    Get,
+    Retry,
+    Cancel,
+}
+
+const TASK_ACTIONS: [(&str, TaskAction); 5] = [
+    ("submit", TaskAction::Submit),
+    ("status", TaskAction::Status),
+    ("get", TaskAction::Get),
+    ("retry", TaskAction::Retry),
+    ("cancel", TaskAction::Cancel),
+];
+
+impl Route {
+    /// The one that it takes. A mount takes any.
+    pub fn method(self) -> Option<Method> {
+        match self {
+            Self::Mount(_) => None,
+            Self::Api(_) | Self::Task(_, TaskAction::Submit | TaskAction::Retry) => Some(Method::POST),
+            Self::Task(_, TaskAction::Cancel) => Some(Method::PUT),
+            _ => Some(Method::GET),
+        }
+    }
+
+    pub fn takes(self, method: &Method) -> bool {
+        self.method().is_none_or(|own| own == method || (own == Method::GET && method == Method::HEAD))
+    }
+
+    /// Probes and scrapes are neither counted nor refused for load.
+    pub fn is_operational(self) -> bool {
+        matches!(self, Self::Live | Self::Ready | Self::Metrics)
+    }
+}
+
+pub struct Routes {
+    /// One path can have two: an API named `metrics` takes the POST, and the page the GET.
+    exact: HashMap<String, Vec<Route>>,
+    mounts: Vec<String>,
+}
+
+impl Routes {
+    pub fn new(service: &Description) -> Self {
+        let mut exact: HashMap<String, Vec<Route>> = HashMap::new();
+        let mut add = |path: String, route| exact.entry(path).or_default().push(route);
+        for (index, api) in service.apis.iter().enumerate() {
+            add(api.route.clone(), Route::Api(index));
+            for (name, action) in TASK_ACTIONS.into_iter().filter(|_| api.is_task) {
+                add(format!("{}/{name}", api.route), Route::Task(index, action));
+            }
+        }
+        // BentoML's clients look for these at the root, whatever the prefix.
+        for prefix in [service.prefix.as_str(), ""] {
+            add(format!("{prefix}/healthz"), Route::Live);
+            add(format!("{prefix}/livez"), Route::Live);
+            add(format!("{prefix}/readyz"), Route::Ready);
+            add(format!("{prefix}/schema.json"), Route::Schema);
+            add(format!("{prefix}/docs.json"), Route::OpenApi);
+            if service.metrics.is_some() {
+                add(format!("{prefix}/metrics"), Route::Metrics);
+            }
+        }
+        let mounts = service.application.iter().flat_map(|application| application.mounts.clone()).collect();
+        let mut routes = Self { exact, mounts };
+        for (path, route) in [(&service.live_path, Route::Live), (&service.ready_path, Route::Ready)] {
+            if let Some(path) = path.as_ref().filter(|path| routes.mount(path).is_none()) {
+                routes.exact.entry(path.clone()).or_default().push(route);
+            }
+        }
+        routes
+    }
+
+    /// The route that takes `method`, or failing that one that has the path.
+    pub fn find(&self, path: &str, method: &Method) -> Option<Route> {
+        let exact = self.exact.get(path).map_or(&[][..], Vec::as_slice);
+        let taken = exact.iter().copied().find(|route| route.takes(method));
+        taken.or_else(|| self.mount(path)).or_else(|| exact.first().copied())
+    }
+
+    fn mount(&self, path: &str) -> Option<Route> {
+        let holds = |mount: &String| {
+            path.strip_prefix(mount).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.mounts.iter().position(holds).map(Route::Mount)
+    }
+
+    /// The name under which a route is counted. A mount is one name, since its paths are the clients' to choose.
+    pub fn label(&self, route: Route) -> String {
+        match route {
+            Route::Mount(index) => self.mounts.get(index).map(|mount| format!("{mount}/*")),
+            _ => self
+                .exact
+                .iter()
+                .filter(|(_, routes)| routes.contains(&route))
+                .map(|(path, _)| path.clone())
+                .max(),
+        }
+        .unwrap_or_default()
+    }
+
+    pub fn counted(&self) -> impl Iterator<Item = Route> {
+        let mounts = (0..self.mounts.len()).map(Route::Mount);
+        self.exact.values().flatten().copied().chain(mounts).filter(|route| !route.is_operational())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::description::{ApiDescription, Application};
+
+    #[test]
+    fn apis_and_health_win_over_a_mount_which_gets_their_other_methods() {
+        let api = ApiDescription { route: "/app/run".into(), is_task: true, ..Default::default() };
+        let application = Application { signature: 0, mounts: vec!["/app".into()], has_middleware: false };
+        let service = Description { apis: vec![api], application: Some(application), ..Default::default() };
+        let routes = Routes::new(&service);
+        assert_eq!(routes.find("/app/run", &Method::POST), Some(Route::Api(0)));
+        assert_eq!(routes.find("/app/run/cancel", &Method::PUT), Some(Route::Task(0, TaskAction::Cancel)));
+        assert_eq!(routes.find("/app/run", &Method::GET), Some(Route::Mount(0)));
+        assert_eq!(routes.find("/readyz", &Method::POST), Some(Route::Ready));
+        assert_eq!(routes.find("/apple", &Method::GET), None);
+    }
+}

@@ -1,0 +1,204 @@
+"""A service's mounted applications and middleware.
+
+Middleware wraps every route, so a service that has any gets all its requests here. For a route
+that the server answers itself, the answer comes along, to be given if the request gets through.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from .._context import Exchange, current_exchange
+from .._http import Request, Response
+from .._optional import is_instance
+from .._worker import Host, Job
+from .answers import (
+    CallerLeft,
+    Message,
+    Receive,
+    Send,
+    Writer,
+    failed,
+    head,
+    send_result,
+    send_whole,
+    text_headers,
+)
+from .endpoint import Endpoint
+from .handlers import FAILURES, cancellable
+
+_PREPARED = "infermux.prepared"
+_JOB = "infermux.job"
+
+
+class Application:
+    def __init__(self, service: Any, endpoints: Sequence[Endpoint], host: Host) -> None:
+        self._host = host
+        self._endpoints = {endpoint.route: endpoint for endpoint in endpoints}
+        self._mounts = [(path.rstrip("/"), app) for app, path, _ in service.mount_apps]
+        self._state: dict[str, Any] = {}
+        self._lifespans: Any = None
+        self._app: Any = self._route
+        for middleware, options in reversed(service.middlewares):
+            self._app = middleware(self._app, **options)
+
+    def paths(self) -> list[str]:
+        """Those that the mounted applications are known to have."""
+        routes = [(prefix, route) for prefix, app in self._mounts for route in getattr(app, "routes", ())]
+        return [
+            prefix + route.path for prefix, route in routes if isinstance(getattr(route, "path", None), str)
+        ]
+
+    def openapi(self) -> list[tuple[str, dict[str, Any]]]:
+        return [
+            (prefix, app.openapi()) for prefix, app in self._mounts if is_instance(app, "fastapi", "FastAPI")
+        ]
+
+    async def start(self) -> None:
+        """Enters the mounted applications' lifespans, in a task that stays to leave them."""
+        import asyncio
+
+        started, stop = asyncio.get_running_loop().create_future(), asyncio.Event()
+
+        async def live() -> None:
+            async with contextlib.AsyncExitStack() as stack:
+                for _, app in self._mounts:
+                    if is_instance(app, "starlette.applications", "Starlette"):
+                        self._state.update(
+                            await stack.enter_async_context(app.router.lifespan_context(app)) or {}
+                        )
+                    elif is_instance(app, "quart", "Quart"):
+                        await app.startup()
+                        stack.push_async_callback(app.shutdown)
+                started.set_result(None)
+                await stop.wait()
+
+        task = asyncio.ensure_future(live())
+        self._lifespans = task, stop
+        await asyncio.wait([task, started], return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            task.result()
+
+    async def stop(self) -> None:
+        task, stop = self._lifespans
+        stop.set()
+        await task
+
+    async def handle(self, jobs: list[Job]) -> None:
+        (job,) = jobs
+        exchange = Exchange(job.head, job.body, job)
+        current_exchange.set(exchange)
+        prepared = exchange.fields().get("prepared")
+        if prepared is not None:
+            exchange.body = job.body[: prepared["at"]]
+        writer, scope = Writer(job, exchange.body), exchange.request.scope
+        scope["state"].update(self._state)
+        scope[_JOB] = job
+        if prepared is not None:
+            scope[_PREPARED] = (
+                writer,
+                Response(job.body[prepared["at"] :], prepared["status"], prepared["headers"]),
+            )
+        try:
+            await cancellable(self._app(scope, writer.receive, writer.send), job)
+        except CallerLeft:
+            pass
+        except FAILURES as error:
+            if not job.is_cancelled():
+                self._host.log_exception(f"the request for {scope['path']!r} failed", error)
+        finally:
+            exchange.remove_temp_dir()
+            if not writer.started:
+                job.finish(
+                    head(500, [("content-type", "text/plain; charset=utf-8")]), b"Internal Server Error"
+                )
+            job.fail("the application did not finish its response")
+
+    async def admits(self, route: str) -> int | None:
+        """Asks the middleware about a request with no headers. Gives its status if it refuses."""
+        exchange = Exchange(b"", b"")
+        exchange.request = Request({"target": route, "headers": [("content-type", "application/json")]}, b"")
+        writer = Writer(_Unsent(), b"{}")  # type: ignore[arg-type]
+        statuses = []
+
+        async def send(message: Message) -> None:
+            statuses.append(message.get("status"))
+            await writer.send(message)
+
+        current_exchange.set(exchange)
+        await self._app(
+            {**exchange.request.scope, _PREPARED: (writer, Response(b"{}"))}, writer.receive, send
+        )
+        return None if writer.reached else next(filter(None, statuses), 403)
+
+    async def _route(self, scope: Message, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if _PREPARED in scope:
+            writer, response = scope[_PREPARED]
+            writer.reached = True
+            return await send_whole(response, send)
+        if path in self._endpoints and scope["method"] == "POST":
+            return await _call(self._endpoints[path], scope, receive, send)
+        for prefix, app in self._mounts:
+            if path == prefix or path.startswith(prefix + "/"):
+                mounted = {**scope, "root_path": prefix, "app_root_path": ""}
+                if path == prefix:
+                    mounted["path"] = path + "/"
+                if _takes(app, mounted):
+                    return await app(mounted, receive, send)  # type: ignore[no-any-return]
+        if path in self._endpoints:
+            return await send_whole(
+                Response("Method Not Allowed", 405, {"allow": "POST"}, "text/plain"), send
+            )
+        await send_whole(Response("Not Found", 404, media_type="text/plain"), send)
+
+
+class _Unsent:
+    """A job whose answer goes nowhere."""
+
+    done = False
+
+    def finish(self, _head: bytes, _body: bytes) -> None:
+        self.done = True
+
+    def send(self, _head: bytes, _body: bytes) -> bool:
+        return True
+
+    def on_cancel(self, _callback: object) -> None: ...
+    def release(self) -> None: ...
+    async def room(self) -> None: ...
+
+
+def _takes(app: Any, scope: Message) -> bool:
+    """A Starlette application takes only the paths that it has routes for, and leaves the rest to the next."""
+    if not is_instance(app, "starlette.applications", "Starlette"):
+        return True
+    paths = {scope["path"], scope["path"].rstrip("/"), scope["path"] + "/"}
+    return any(route.matches({**scope, "path": path})[0].value for path in paths for route in app.routes)
+
+
+async def _call(endpoint: Endpoint, scope: Message, receive: Receive, send: Send) -> None:
+    """The request is read anew, because the middleware may have changed any of it."""
+    pieces, more = [], True
+    while more:
+        message = await receive()
+        pieces.append(message.get("body", b""))
+        more = message.get("more_body", False)
+    body = b"".join(pieces)
+    request = Request({"headers": text_headers(scope["headers"])}, body)
+    request.scope = dict(scope)
+    exchange = Exchange(
+        request.headers.get("content-type", "").encode("latin-1") + b"\n", body, scope.get(_JOB)
+    )
+    exchange.request = request
+    current_exchange.set(exchange)
+    try:
+        result = await endpoint.respond(exchange)
+    except FAILURES as error:
+        result = failed(endpoint, exchange, error)
+    except BaseException:
+        exchange.remove_temp_dir()
+        raise
+    await send_result(endpoint, exchange, result, receive, send)

@@ -1,0 +1,164 @@
+"""A user's function of any kind, callable from plain code and from coroutines, and batched if it asks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .batches import Arguments, Batching, Plan
+from .threads import Threads, turns_given_up, wait_for
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_END = object()
+
+
+def is_async(func: Any) -> bool:
+    while isinstance(func, functools.partial):
+        func = func.func
+    return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
+
+
+class Callee:
+    def __init__(self, func: Callable[..., Any], threads: Threads, batching: Batching | None = None) -> None:
+        self.func = func
+        self.threads = threads
+        self.batching = batching
+        self.is_coroutine = is_async(func)
+        self.is_async_stream = inspect.isasyncgenfunction(func)
+        self.is_stream = self.is_async_stream or inspect.isgeneratorfunction(func)
+        #: Passed to every call, and never batched.
+        self.constants: dict[str, Any] = {}
+        #: How many batches held each number of requests.
+        self.batch_sizes: Counter[int] = Counter()
+        self._waiting: list[tuple[Arguments, Future[Any]]] = []
+        self._lock = threading.Lock()
+        self._drainer: object = None
+
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.is_coroutine:
+            return wait_for(self.call_async(args, kwargs))
+        if self.batching is not None:
+            with turns_given_up():
+                return self._enqueue((args, kwargs)).result()
+        if self.is_async_stream:
+            return _waited_for(self.func(*args, **kwargs, **self.constants))
+        return self.threads.run(self.func, args, {**kwargs, **self.constants})
+
+    async def call_async(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.batching is not None:
+            import asyncio
+
+            return await asyncio.wrap_future(self._enqueue((args, kwargs)))
+        if self.is_coroutine:
+            return await self.func(*args, **kwargs, **self.constants)
+        if self.is_stream:
+            return self.stream(args, kwargs)
+        return await self.threads.run_async(self.func, args, {**kwargs, **self.constants})
+
+    def stream(self, args: Sequence[Any], kwargs: dict[str, Any]) -> AsyncIterator[Any]:
+        return as_async_iterator(self.func(*args, **kwargs, **self.constants), self.threads)
+
+    def run_batch(self, calls: Sequence[Arguments]) -> Plan:
+        plan = self._plan(calls)
+        for args, kwargs in plan:
+            self.batch_sizes[len(plan.pieces)] += 1
+            try:
+                plan.give(self.threads.run(self.func, args, {**kwargs, **self.constants}))
+            except Exception as error:
+                plan.fail(error)
+        return plan
+
+    async def run_batch_async(self, calls: Sequence[Arguments]) -> Plan:
+        plan = self._plan(calls)
+        for args, kwargs in plan:
+            self.batch_sizes[len(plan.pieces)] += 1
+            try:
+                plan.give(await self.func(*args, **kwargs, **self.constants))
+            except Exception as error:
+                plan.fail(error)
+        return plan
+
+    def _plan(self, calls: Sequence[Arguments]) -> Plan:
+        assert self.batching is not None
+        return Plan(self.batching, calls)
+
+    def _enqueue(self, call: Arguments) -> Future[Any]:
+        """Calls from inside the worker are batched here: all that came during one batch make the next."""
+        import asyncio
+        from concurrent.futures import Future
+
+        future: Future[Any] = Future()
+        with self._lock:
+            self._waiting.append((call, future))
+            if self._drainer is None:
+                self._drainer = (
+                    asyncio.ensure_future(self._drain_async())
+                    if self.is_coroutine
+                    else self._start_draining()
+                )
+        return future
+
+    def _start_draining(self) -> object:
+        def drain() -> None:
+            # Each batch takes a turn of its own, so that the service's other APIs get theirs.
+            with turns_given_up():
+                while taken := self._take():
+                    try:
+                        _settle(taken, self.run_batch([call for call, _ in taken]).result)
+                    except BaseException as error:
+                        _settle(taken, functools.partial(_raise, error))
+
+        return self.threads.start(drain)
+
+    async def _drain_async(self) -> None:
+        while taken := self._take():
+            try:
+                _settle(taken, (await self.run_batch_async([call for call, _ in taken])).result)
+            except BaseException as error:
+                _settle(taken, functools.partial(_raise, error))
+
+    def _take(self) -> list[tuple[Arguments, Future[Any]]]:
+        with self._lock:
+            taken = [each for each in self._waiting if each[1].set_running_or_notify_cancel()]
+            self._waiting = []
+            if not taken:
+                self._drainer = None
+            return taken
+
+
+def _raise(error: BaseException, _index: int) -> None:
+    raise error
+
+
+def _settle(taken: list[tuple[Arguments, Future[Any]]], result: Callable[[int], Any]) -> None:
+    for index, (_, future) in enumerate(taken):
+        try:
+            future.set_result(result(index))
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def as_async_iterator(items: Any, threads: Threads) -> AsyncIterator[Any]:
+    """Each step of a plain iterator takes a turn, so that one stream does not hold up the others."""
+
+    async def stepped(iterator: Iterator[Any]) -> AsyncIterator[Any]:
+        while (item := await threads.run_async(next, (iterator, _END), {})) is not _END:
+            yield item
+
+    return items.__aiter__() if hasattr(items, "__aiter__") else stepped(iter(items))  # type: ignore[no-any-return]
+
+
+def _waited_for(items: AsyncIterator[Any]) -> Iterator[Any]:
+    async def step() -> Any:
+        async for item in items:
+            return item
+        return _END
+
+    while (item := wait_for(step())) is not _END:
+        yield item

@@ -1,0 +1,137 @@
+"""A running service: its object, its endpoints, and the services that it depends on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from .._definition import DEPLOYMENT_MARK, SHUTDOWN_MARK, STARTUP_MARK, join_paths, set_current_service
+from ..io import IODescriptor
+from .batches import Arguments, Batching
+from .callee import Callee, is_async
+from .endpoint import Endpoint
+from .threads import Threads, wait_for
+from .uploads import Uploads
+
+#: As many as Starlette runs at once.
+DESCRIPTOR_STYLE_THREADS = 40
+
+
+def services_of(service: Any) -> list[Any]:
+    """A service and all that it needs in this process, each once, and after those that it needs."""
+    needed = [each for on in local_dependencies(service).values() for each in services_of(on.on)]
+    return list({id(each): each for each in [*needed, service]}.values())
+
+
+def local_dependencies(service: Any) -> dict[str, Any]:
+    dependencies = getattr(service, "dependencies", {})
+    return {name: each for name, each in dependencies.items() if not each.url and not each.deployment}
+
+
+def _marked(owner: Any, inner: type | None, mark: str) -> list[Callable[[], Any]]:
+    names = [name for name in dir(inner) if not name.startswith("__")]
+    members = {name: inspect.getattr_static(inner, name, None) for name in names}
+    functions = {name: getattr(member, "__func__", member) for name, member in members.items()}
+    return [
+        getattr(owner, name)
+        for name, each in functions.items()
+        if inspect.isfunction(each) and mark in vars(each)
+    ]
+
+
+def _run(hooks: Sequence[Callable[[], Any]]) -> None:
+    for hook in hooks:
+        if inspect.iscoroutine(result := hook()):
+            wait_for(result)
+
+
+def deploy(service: Any) -> None:
+    inner = getattr(service, "inner", None)
+    _run([*getattr(service, "deployment_hooks", ()), *_marked(inner, inner, DEPLOYMENT_MARK)])
+
+
+class Instance:
+    def __init__(self, service: Any, *, served: bool = True, fetch_hosts: Sequence[str] = ()) -> None:
+        """When `served`, calls that its methods make to one another are validated and batched."""
+        self.service = service
+        self.inner: type | None = getattr(service, "inner", None)
+        self.prefix: str = getattr(service, "path_prefix", None) or ""
+        default_threads = DESCRIPTOR_STYLE_THREADS if self.inner is None else 1
+        self.threads = Threads(max(int(getattr(service, "config", {}).get("threads") or default_threads), 1))
+        self.user: Any = None
+        self.endpoints: list[Endpoint] = []
+        if self.inner is None:
+            self.endpoints = [self._from_descriptors(api) for api in service.apis.values()]
+        else:
+            self._from_class(self.inner, served, Uploads(fetch_hosts))
+
+    def _from_descriptors(self, api: Any) -> Endpoint:
+        from .descriptor_endpoint import DescriptorEndpoint
+
+        descriptors = [api.input, api.output]
+        if not all(isinstance(each, IODescriptor) for each in descriptors):
+            from .installed import our_descriptor
+
+            descriptors = [our_descriptor(each) for each in descriptors]
+        route, callee = join_paths(self.prefix, api.route), Callee(api.func, self.threads)
+        return DescriptorEndpoint(api, descriptors, route, callee, self.service.context)
+
+    def _from_class(self, inner: type, served: bool, uploads: Uploads) -> None:
+        user = self.user = inner()
+        user.bento_service = self.service
+        user.to_sync, user.to_async = SimpleNamespace(), SimpleNamespace()
+        for name, method in sorted(self.service.apis.items()):
+            from .method_endpoint import MethodEndpoint
+
+            batching = Batching(name, method.max_batch_size, *method.batch_dim) if method.batchable else None
+            callee = Callee(MethodType(method.func, user), self.threads, batching)
+            if method.ctx_param is not None:
+                callee.constants[method.ctx_param] = self.service.context
+            endpoint = MethodEndpoint(method, join_paths(self.prefix, method.route), callee, uploads)
+            self.endpoints.append(endpoint)
+            plain, awaited = callers(callee, endpoint.bind)
+            setattr(user.to_sync, name, plain)
+            setattr(user.to_async, name, awaited)
+            if served:
+                caller: Any = awaited if callee.is_coroutine or callee.is_async_stream else plain
+                caller.local = method.__get__(user, inner)
+                setattr(user, name, caller)
+
+    def hook(self, name: str) -> Callable[..., Any] | None:
+        """One of `__is_ready__`, `__is_alive__` and `__metrics__`."""
+        return getattr(self.user, name, None)
+
+    def _hooks(self, listed: str, mark: str) -> list[Callable[[], Any]]:
+        return [*getattr(self.service, listed, ()), *_marked(self.user, self.inner, mark)]
+
+    @property
+    def needs_loop(self) -> bool:
+        hooks = self._hooks("startup_hooks", STARTUP_MARK)
+        callees = [endpoint.callee for endpoint in self.endpoints]
+        return any(map(is_async, hooks)) or any(callee.is_coroutine or callee.is_stream for callee in callees)
+
+    def start(self) -> None:
+        set_current_service(self.user)
+        _run(self._hooks("startup_hooks", STARTUP_MARK))
+
+    def stop(self) -> None:
+        _run(self._hooks("shutdown_hooks", SHUTDOWN_MARK))
+
+
+def callers(callee: Callee, bind: Callable[..., Arguments]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A plain function and an async one, which both call `callee`."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return callee.call(*bind(args, kwargs))
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await callee.call_async(*bind(args, kwargs))
+
+    def streamed(*args: Any, **kwargs: Any) -> Any:
+        return callee.stream(*bind(args, kwargs))
+
+    named = functools.wraps(callee.func, updated=())
+    return named(plain), named(streamed if callee.is_stream else awaited)

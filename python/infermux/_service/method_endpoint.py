@@ -1,0 +1,299 @@
+"""The endpoint of a class-style method, whose type hints say what travels."""
+
+from __future__ import annotations
+
+import io
+import json
+import mimetypes
+from collections.abc import AsyncIterator, Sequence
+from http import HTTPStatus
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from .._body import FORM, URL_ENCODED_FORM, Body
+from .._context import Exchange
+from .._http import Response
+from .._optional import is_instance
+from .._worker import LoadError
+from ..exceptions import BadInput, InfermuxException
+from ..io._json import plain_value
+from .batches import Arguments, Mistake
+from .callee import Callee
+from .endpoint import JSON_TYPE, Endpoint
+from .schemas import Schema, adapter, client_schema, is_root
+from .uploads import Uploads
+
+UNEXPECTED = "An unexpected error has occurred, please check the server log."
+_PICKLE = "application/vnd.bentoml+pickle"
+_PLAIN = frozenset((dict, list, str, int, float, bool, type(None)))
+_FILE_PIECE_BYTES = 1 << 20
+_dumps = json.JSONEncoder(check_circular=False).encode
+
+
+def _file_schema(schema: Schema) -> Schema | None:
+    """Of a file, or of each file in a list."""
+    inner = schema.get("items") if schema.get("type") == "array" else schema
+    return inner if isinstance(inner, dict) and inner.get("type") == "file" else None
+
+
+def _media_type(spec: Any, schema: Schema) -> str:
+    if spec.media_type or schema.get("type") == "file":
+        return str(spec.media_type or schema.get("content_type") or "application/octet-stream")
+    if any(map(_file_schema, schema.get("properties", {}).values())):
+        return FORM
+    return "text/plain" if schema.get("type") == "string" else JSON_TYPE
+
+
+class MethodEndpoint(Endpoint):
+    def __init__(self, method: Any, route: str, callee: Callee, uploads: Uploads) -> None:
+        self.name, self.route, self.doc = method.name, route, method.doc
+        self.callee = callee
+        self.is_task = method.is_task
+        self.declared_output_type = method.output_spec.media_type
+        self.max_latency_ms = method.max_latency_ms if method.batchable else None
+        self._method, self._uploads = method, uploads
+
+        self._input, self._output = adapter(method.input_spec), adapter(method.output_spec)
+        self._validate_json = self._input.validator.validate_json
+        self._validate_output = self._output.validator.validate_python
+        self._to_plain = self._output.serializer.to_python
+        self.is_root_input = getattr(method.input_spec, "__root_input__", False)
+        self._gives_model = not is_root(method.output_spec)
+        self.input_schema = client_schema(self._input.json_schema())
+        self.output_schema = client_schema(self._output.json_schema())
+        self.input_type = _media_type(method.input_spec, self.input_schema)
+        self.output_type = _media_type(method.output_spec, self.output_schema)
+        self._fields: dict[str, Schema] = self.input_schema.get("properties", {})
+        self._has_files = self.input_type == FORM or self.input_schema.get("type") == "file"
+        self._is_plain_json = self.input_type == JSON_TYPE and not self.is_root_input
+        code = getattr(callee.func, "__wrapped__", callee.func)
+        self._spreads = {"args", "kwargs"} & _variadic_names(code) & self._fields.keys()
+        self.waits = self._has_files and bool(uploads.fetch_hosts)
+        if method.batchable and (callee.is_stream or not (self.is_root_input or len(self._fields) == 1)):
+            raise LoadError(
+                f"the batchable API '{self.name}' must take exactly one argument besides the context, and return "
+                "its result; put several values in a list of pydantic models"
+            )
+
+    def decode(self, exchange: Exchange) -> Arguments:
+        if self._is_plain_json and exchange.head.startswith(b"application/json\n"):
+            try:
+                model = self._validate_json(exchange.body)
+            except ValidationError as error:
+                if error.errors()[0]["type"] != "json_invalid":
+                    raise
+            else:
+                return self._spread(model) if self._spreads else ((), model.__dict__)
+        return self._decode(Body(exchange.body, exchange.content_type), exchange)
+
+    async def respond(self, exchange: Exchange) -> Any:
+        import asyncio
+
+        arguments = await asyncio.to_thread(self.decode, exchange) if self.waits else self.decode(exchange)
+        return self.encode(await self.callee.call_async(*arguments))
+
+    def _decode(self, body: Body, exchange: Exchange) -> Arguments:
+        media_type, kind = body.media_type, self.input_schema.get("type")
+        if media_type == _PICKLE:
+            raise InfermuxException(
+                f"{_PICKLE} is not allowed in main server", error_code=HTTPStatus.UNSUPPORTED_MEDIA_TYPE
+            )
+        if kind == "file":
+            parts = body.parts() if media_type == FORM else [body]
+            if not parts:
+                raise BadInput("the form has no file")
+            return self.arguments(self._uploads.value("body", parts[0], self.input_schema, exchange))
+        if kind == "string":
+            return self.arguments(body.data if self.input_schema.get("format") == "binary" else body.text())
+        if media_type == "text/csv":
+            tables = [name for name, schema in self._fields.items() if schema.get("type") == "dataframe"]
+            if kind == "dataframe" or len(tables) == 1:
+                from .._csv import read_csv
+
+                frame = read_csv(body.text())
+                return self.arguments({tables[0]: frame} if tables else frame)
+        # `curl -d` calls any body a form.
+        is_json = body.data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
+        if kind == "object" and (media_type == FORM or (media_type == URL_ENCODED_FORM and not is_json)):
+            return self.arguments(self._form(body, exchange))
+        if not body.data and is_root(self._method.input_spec):
+            field = self._method.input_spec.model_fields["root"]
+            if not field.is_required():
+                return (field.get_default(call_default_factory=True),), {}
+        model = self._validate_json(body.text() or "{}")
+        if self._has_files:
+            self._refuse_values_for_files(model)
+        return self._spread(model)
+
+    def _refuse_values_for_files(self, model: Any) -> None:
+        """BentoML's own validator of images lets any JSON value through."""
+        for name, schema in self._fields.items():
+            if (
+                _file_schema(schema)
+                and name in model.model_fields_set
+                and getattr(model, name) not in (None, [])
+            ):
+                raise BadInput(f"'{name}' is a file; send it as a part of a {FORM} body")
+
+    def _form(self, body: Body, exchange: Exchange) -> dict[str, Any]:
+        found: dict[str, list[Any]] = {}
+        for part in body.parts():
+            schema = self._fields.get(part.name, {})
+            file = _file_schema(schema)
+            if file is None:
+                value = _form_value(part, schema)
+            elif part.filename == "" and not part.data:  # How a browser sends a file that was not chosen.
+                continue
+            elif part.filename is None and not part.data.lstrip(b"\"' ").lower().startswith(
+                (b"http://", b"https://")
+            ):
+                raise BadInput(
+                    f"'{part.name}' must be a file: a part with a filename, as `curl -F name=@path` sends"
+                )
+            else:
+                value = self._uploads.value(part.name, part, file, exchange)
+            found.setdefault(part.name, []).append(value)
+        lists = {name for name, schema in self._fields.items() if schema.get("type") == "array"}
+        return {
+            name: values
+            if name in lists and (len(values) > 1 or not isinstance(values[0], list))
+            else values[-1]
+            for name, values in found.items()
+        }
+
+    def arguments(self, value: Any) -> Arguments:
+        return self._spread(self._input.validate_python(value))
+
+    def _spread(self, model: Any) -> Arguments:
+        if self.is_root_input:
+            return (model,), {}
+        kwargs, args = dict(model.__dict__), []
+        if "args" in self._spreads:
+            before = list(kwargs)[: list(kwargs).index("args")]
+            args = [*(kwargs.pop(name) for name in before), *kwargs.pop("args")]
+        if "kwargs" in self._spreads:
+            kwargs = {**kwargs.pop("kwargs"), **kwargs}
+        return args, kwargs
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """Validates the arguments of a call that is made in Python."""
+        kwargs = {name: value for name, value in kwargs.items() if name not in self.callee.constants}
+        if self.is_root_input or self._spreads or len(args) > len(self._fields):
+            return args, kwargs
+        fields = self._method.input_spec.model_fields
+        given = {**dict(zip(fields, args)), **kwargs}
+        values = {getattr(fields.get(name), "alias", None) or name: value for name, value in given.items()}
+        for name, schema in self._fields.items():
+            if schema.get("type") == "file" and not schema.get("pil") and isinstance(values.get(name), str):
+                values[name] = Path(values[name])
+        return self.arguments(values)
+
+    def checked(self, value: Any) -> Any:
+        if self._gives_model and isinstance(value, BaseModel):
+            return value
+        try:
+            return self._validate_output(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Mistake(
+                f"the API '{self.name}' returned a value that does not fit its annotation: {first['msg']}"
+            ) from error
+
+    def encode(self, value: Any) -> Any:
+        if type(value) not in _PLAIN and (special := self._special(value)) is not None:
+            return special
+        value = self.checked(value)
+        if self._gives_model:
+            if self.output_type == FORM:
+                raise Mistake("Multipart response is not supported yet")
+            return value.model_dump_json().encode()
+        if isinstance(value, (str, bytes)):
+            return value.encode() if isinstance(value, str) else value
+        return _dumps(self._to_plain(value, mode="json", fallback=plain_value)).encode()
+
+    def _special(self, value: Any) -> Any:
+        if self.callee.is_stream and hasattr(value, "__aiter__"):
+            return Response(self._encoded_items(value), media_type=self.output_type)
+        if is_instance(value, "starlette.responses", "Response"):
+            return value
+        if isinstance(value, PurePath):
+            return _file_response(Path(value), self.output_type)
+        if is_instance(value, "PIL.Image", "Image"):
+            saved, format = io.BytesIO(), value.format or "PNG"
+            value.save(saved, format=format)
+            return Response(saved.getvalue(), media_type=f"image/{format.lower()}")
+        if hasattr(value, "__anext__") or hasattr(value, "__next__"):
+            from .callee import as_async_iterator
+
+            items = as_async_iterator(value, self.callee.threads)
+            return Response(self._encoded_items(items), media_type=self.output_type)
+        return None
+
+    async def _encoded_items(self, items: Any) -> AsyncIterator[Any]:
+        try:
+            async for item in items:
+                encoded = item if isinstance(item, (str, bytes)) else self.encode(item)
+                yield getattr(encoded, "body", encoded)
+        finally:
+            if hasattr(items, "aclose"):
+                await items.aclose()
+
+    def openapi_schemas(self) -> Sequence[Schema]:
+        return [each.json_schema(mode="serialization") for each in (self._input, self._output)]
+
+    def status(self, error: BaseException) -> int:
+        return 400 if isinstance(error, ValidationError) else super().status(error)
+
+    def error_body(self, status: int, error: BaseException) -> Any:
+        if isinstance(error, ValidationError):
+            return {
+                "error": f"{error.error_count()} validation error for {error.title}",
+                "detail": error.errors(include_context=False, include_input=False),
+            }
+        if status in (401, 403):
+            return {"error": "Authorization error"}
+        return {"error": UNEXPECTED} if status >= 500 else [{"error": str(error)}]
+
+
+def _variadic_names(func: Any) -> set[str]:
+    import inspect
+
+    names = {inspect.Parameter.VAR_POSITIONAL: "args", inspect.Parameter.VAR_KEYWORD: "kwargs"}
+    return {names.get(parameter.kind, "") for parameter in inspect.signature(func).parameters.values()}  # type: ignore[call-overload]
+
+
+def _form_value(part: Body, schema: Schema) -> Any:
+    """JSON if it parses, as BentoML's client sends it; but text stays text where text is wanted."""
+    if schema.get("format") == "binary":
+        return part.data
+    text = part.text()
+    if schema.get("type") == "dataframe" and (part.filename or "").lower().endswith(".csv"):
+        from .._csv import read_csv
+
+        return read_csv(text)
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    is_text = isinstance(value, str) or (value is None and "default" in schema)
+    return text if schema.get("type") == "string" and not is_text else value
+
+
+def _file_response(path: Path, declared_type: str) -> Response:
+    media_type = mimetypes.guess_type(path.name)[0] or declared_type
+    disposition, quoted = "inline" if media_type.startswith("image") else "attachment", quote(path.name)
+    name = f'filename="{quoted}"' if quoted == path.name else f"filename*=utf-8''{quoted}"
+    headers = {"content-disposition": f"{disposition}; {name}"}
+    size = path.stat().st_size
+    if size <= _FILE_PIECE_BYTES:
+        return Response(path.read_bytes(), headers=headers, media_type=media_type)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        with path.open("rb") as file:
+            while piece := file.read(_FILE_PIECE_BYTES):
+                yield piece
+
+    return Response(pieces(), headers={**headers, "content-length": str(size)}, media_type=media_type)

@@ -1,0 +1,93 @@
+"""Limits how many plain functions of a service run at once, whichever thread calls them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._worker import Host
+from ..exceptions import InfermuxException
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+
+#: Threads beyond the limit, for calls that have given up their turn while they wait for another.
+SPARE_THREADS = 16
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.turns: list[Any] = []
+
+
+_held = _Held()
+
+
+class Threads:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._turn = threading.Lock() if count == 1 else threading.Semaphore(count)
+
+    def run(self, func: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
+        """Calls `func` on this thread, once it is its turn. A call from within a turn has one."""
+        turns, turn = _held.turns, self._turn
+        if turn in turns:
+            return func(*args, **kwargs)
+        with turn:
+            turns.append(turn)
+            try:
+                return func(*args, **kwargs)
+            finally:
+                turns.pop()
+
+    def start(self, func: Callable[..., T], *args: Any, **kwargs: Any) -> Future[T]:
+        return self._pool.submit(copy_context().run, self.run, func, args, kwargs)
+
+    async def run_async(self, func: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
+        import asyncio
+
+        def call() -> T:
+            try:
+                return func(*args, **kwargs)
+            except StopIteration as error:  # A future cannot carry it, and would never end.
+                raise RuntimeError("the function raised StopIteration") from error
+
+        return await asyncio.wrap_future(self.start(call))
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(self.count + SPARE_THREADS, "service")
+
+
+@contextmanager
+def turns_given_up() -> Iterator[None]:
+    """What this thread waits for may need the very turns that it holds."""
+    turns, _held.turns = _held.turns, []
+    for turn in turns:
+        turn.release()
+    try:
+        yield
+    finally:
+        for turn in turns:
+            turn.acquire()
+        _held.turns = turns
+
+
+def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine from plain code: on the worker's loop, or outside a server on a new one."""
+    import asyncio
+
+    host = Host.current
+    if host is not None and asyncio._get_running_loop() is host.loop:
+        coroutine.close()
+        raise InfermuxException("an async function cannot wait for another with `to_sync`; await it instead")
+    with turns_given_up():
+        return asyncio.run(coroutine) if host is None else host.run(coroutine)

@@ -1,0 +1,250 @@
+"""A service as a kind of model: starts it, and describes it to the server."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from typing import Any
+
+from .._context import server_context
+from .._http import with_charset
+from .._worker import Description, Host, Job, LoadError, Model, Signature, Source
+from . import installed, metrics
+from .asgi import Application
+from .callee import Callee
+from .documents import client_document, openapi_document
+from .endpoint import Endpoint
+from .handlers import async_handler, batch_handler, plain_handler
+from .instance import Instance, deploy, local_dependencies, services_of
+from .loader import load_service, option
+from .settings import Settings
+from .tensors import TensorEndpoint, takes_tensors
+from .threads import Threads
+
+ASYNC_CONCURRENCY = 1024
+#: Requests that a lone worker is sent ahead of time, so that they share its reads and writes.
+PIPELINE = 64
+TENSOR_THREADS = 32
+#: A worker that is silent for this much longer than the timeout is taken to hang.
+HANG_GRACE_SECONDS = 2
+_HOOKS = {"ready": "__is_ready__", "alive": "__is_alive__", "metrics": "__metrics__"}
+
+
+def load(source: Source, host: Host) -> Model:
+    server_context.worker_index = source.instance + 1
+    service, is_installed = load_service(source, host)
+    server_context.service_type = "entry_service"
+    server_context.service_name = service.name
+    server_context.bento_name = source.parameters.get("bento_name") or service.name
+    server_context.bento_version = source.parameters.get("bento_version") or server_context.bento_version
+    # Services commonly log through BentoML's logger, and count on its showing `info`.
+    logger = logging.getLogger("bentoml")
+    if not logger.handlers and not logging.root.handlers:
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+    return ServiceModel(service, is_installed, source, host)
+
+
+class ServiceModel(Model):
+    def __init__(self, service: Any, is_installed: bool, source: Source, host: Host) -> None:
+        self._host, self._is_installed = host, is_installed
+        self._settings = Settings(service, source)
+        services = services_of(service)
+        if source.instance == 0 and source.first:
+            for name in self._settings.ignored():
+                host.log("warn", f"the service's setting `{name}` has no effect")
+            for each in services:
+                deploy(each)
+        if is_installed:
+            installed.announce(service)
+            installed.start_runners(service)
+
+        fetch_hosts = option(source, "fetch_hosts").lower().replace(",", " ").split()
+        self._instances: list[Instance] = []
+        for each in services:
+            self._start(each, fetch_hosts)
+        self._entry = self._instances[-1]
+        _check_routes(self._entry.endpoints)
+        self._application = None
+        if service.mount_apps or service.middlewares:
+            self._application = Application(service, self._entry.endpoints, host)
+            host.run(self._application.start())
+        self._hooks = self._find_hooks()
+        # Plain functions run on the main thread, with no hand-off, only if it has nothing else to do.
+        self._is_inline = self._entry.threads.count == 1 and not (
+            self._application
+            or self._hooks
+            or any(instance.needs_loop for instance in self._instances)
+            or any(endpoint.waits for endpoint in self._entry.endpoints)
+        )
+
+    def _start(self, service: Any, fetch_hosts: list[str]) -> None:
+        for dependency in local_dependencies(service).values():
+            dependency._resolved = next(
+                each.user for each in self._instances if each.service is dependency.on
+            )
+        apis = [api.func for api in service.apis.values()]
+        if any(
+            Callee(func, Threads(1)).is_coroutine or Callee(func, Threads(1)).is_async_stream for func in apis
+        ):
+            instance = self._host.run(_made_on_the_loop(service, fetch_hosts))
+        else:
+            instance = Instance(service, fetch_hosts=fetch_hosts)
+        self._instances.append(instance)
+        instance.start()
+        if self._is_installed:
+            installed.share_current_service()
+
+    def _find_hooks(self) -> dict[str, list[Callee]]:
+        found = {}
+        for question, name in _HOOKS.items():
+            asked = self._instances if question == "ready" else [self._entry]
+            if hooks := [Callee(hook, Threads(1)) for each in asked if (hook := each.hook(name)) is not None]:
+                found[question] = hooks
+        return found
+
+    async def _ask_hooks(self, jobs: list[Job]) -> None:
+        (job,) = jobs
+        question = job.head.decode()
+        if question == "metrics":
+            job.finish(b"", (await self._hooks[question][0].call_async((job.body.decode(),), {})).encode())
+        else:
+            verdicts = [await hook.call_async((), {}) for hook in self._hooks[question]]
+            job.finish(b"", b"yes" if all(verdicts) else b"")
+
+    def describe(self) -> Description:
+        entry, settings = self._entry, self._settings
+        signatures = [self._tensor_signature(each) for each in entry.endpoints if takes_tensors(each)]
+
+        def added(signature: Signature) -> int:
+            signatures.append(signature)
+            return len(signatures) - 1
+
+        apis = [
+            {
+                "route": endpoint.route,
+                "signature": added(self._http_signature(endpoint)),
+                "content_type": with_charset(endpoint.output_type),
+                "is_task": endpoint.is_task,
+                "max_latency_ms": endpoint.max_latency_ms,
+            }
+            for endpoint in entry.endpoints
+        ]
+        extra = {
+            **settings.for_server(is_class_style=entry.inner is not None),
+            **self._documents(),
+            "name": entry.service.name,
+            "bento_name": server_context.bento_name,
+            "bento_version": server_context.bento_version,
+            "is_class_style": entry.inner is not None,
+            "prefix": "/" + entry.prefix.strip("/") if entry.prefix.strip("/") else "",
+            "apis": apis,
+        }
+        if self._application is not None:
+            signature = Signature(
+                "HTTP", self._application.handle, concurrency=ASYNC_CONCURRENCY, streams=True
+            )
+            extra["application"] = {
+                "signature": added(signature),
+                "mounts": [path.rstrip("/") for _, path, _ in entry.service.mount_apps],
+                "has_middleware": bool(entry.service.middlewares),
+            }
+        if self._hooks:
+            signature = Signature("HOOKS", self._ask_hooks, concurrency=ASYNC_CONCURRENCY)
+            extra["hooks"] = {"signature": added(signature), "questions": list(self._hooks)}
+        if not signatures:
+            raise LoadError(f"the service '{entry.service.name}' has no API; mark a method with `@api`")
+        # A task may take any time, and others wait behind it.
+        has_tasks = any(endpoint.is_task for endpoint in entry.endpoints)
+        return Description(
+            signatures,
+            instances=settings.workers,
+            timeout=None if has_tasks else settings.timeout + HANG_GRACE_SECONDS,
+            engine="installed bentoml" if self._is_installed else "service",
+            extra={"service": extra},
+        )
+
+    def _documents(self) -> dict[str, str]:
+        application = self._application
+        schema = client_document(self._entry, application.paths() if application else ())
+        try:
+            openapi = openapi_document(
+                self._entry, server_context.bento_version, application.openapi() if application else ()
+            )
+        except Exception as error:
+            self._host.log_exception("/docs.json could not be made", error)
+            openapi = {"error": "Failed to generate OpenAPI spec"}
+        documents = {"schema": schema, "openapi": openapi}
+        return {
+            name: json.dumps(each, default=str, separators=(",", ":")) for name, each in documents.items()
+        }
+
+    def _http_signature(self, endpoint: Endpoint) -> Signature:
+        callee, name = endpoint.callee, f"POST {endpoint.route}"
+        threads = 0 if self._is_inline else callee.threads.count
+        if endpoint.waits or (callee.batching is None and (callee.is_coroutine or callee.is_stream)):
+            return Signature(name, async_handler(endpoint), concurrency=ASYNC_CONCURRENCY, streams=True)
+        if callee.batching is not None:
+            return Signature(
+                name,
+                batch_handler(endpoint),
+                max_batch_size=callee.batching.max_rows,
+                concurrency=callee.threads.count,
+                streams=True,
+                threads=threads,
+            )
+        # With several workers, a request must not wait in a busy one while another is free.
+        is_alone = self._settings.workers == 1
+        concurrency = (
+            PIPELINE if self._is_inline and is_alone else callee.threads.count * (2 if is_alone else 1)
+        )
+        return Signature(
+            name, plain_handler(endpoint), concurrency=concurrency, streams=True, threads=threads
+        )
+
+    def _tensor_signature(self, endpoint: Endpoint) -> Signature:
+        tensors = TensorEndpoint(endpoint, self._refusal)
+        callee = endpoint.callee
+        overlaps = callee.batching is not None or callee.is_coroutine
+        return Signature(
+            endpoint.name,
+            tensors.handle,
+            tensors.input_specs(),
+            tensors.output_specs(),
+            concurrency=TENSOR_THREADS if overlaps or self._settings.workers == 1 else callee.threads.count,
+            threads=0 if self._is_inline and not overlaps else TENSOR_THREADS,
+            pool="tensors",
+        )
+
+    def _refusal(self, route: str) -> int | None:
+        if self._application is None or not self._entry.service.middlewares:
+            return None
+        return self._host.run(self._application.admits(route))
+
+    def metrics(self) -> str:
+        return metrics.batch_sizes(self._instances) + metrics.own_metrics()
+
+    def close(self) -> None:
+        if self._application is not None:
+            self._host.run(self._application.stop())
+        for instance in reversed(self._instances):
+            instance.stop()
+
+
+async def _made_on_the_loop(service: Any, fetch_hosts: list[str]) -> Instance:
+    """Async clients, such as aiohttp's, can be made only while a loop is running."""
+    return Instance(service, fetch_hosts=fetch_hosts)
+
+
+def _check_routes(endpoints: list[Endpoint]) -> None:
+    owners: dict[str, str] = {}
+    for endpoint in endpoints:
+        if re.search(r"[{}]", endpoint.route):
+            raise LoadError(
+                f"the route {endpoint.route} of '{endpoint.name}' has a parameter; mount an application for it"
+            )
+        if owners.setdefault(endpoint.route, endpoint.name) != endpoint.name:
+            raise LoadError(
+                f"the APIs '{owners[endpoint.route]}' and '{endpoint.name}' share the route {endpoint.route}"
+            )
