@@ -4,7 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_core::{Error, Result, Runtime, Server, ServerOptions, VersionState};
+use infermux_core::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
+use infermux_tensor::Name;
 
 use crate::logging::{self, LogOptions};
 use crate::net::{Bound, Network};
@@ -16,12 +17,16 @@ use crate::{process, startup};
 /// Runs beside the server from the moment that it starts loading, such as to watch a file.
 pub type Task = Box<dyn FnOnce(Server) -> Pin<Box<dyn Future<Output = ()> + Send>>>;
 
+pub type LateNetwork = Box<dyn FnOnce(&Server) -> Network>;
+
 #[derive(Default)]
 pub struct Launch {
     pub server: ServerOptions,
     pub runtimes: Runtimes,
     pub front_ends: FrontEnds,
     pub network: Network,
+    /// In place of `network`, where the models have a say in it.
+    pub network_once_loaded: Option<LateNetwork>,
     /// Opens the ports before the first loads have ended.
     pub open_at_once: bool,
     pub on_failure: OnFailure,
@@ -51,6 +56,7 @@ impl Launch {
         self.front_ends.kserve.logging = Some(logging::start(&self.log)?);
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.server.release_memory = Some(process::release_memory);
+        self.front_ends.service.services = self.server.targets.iter().filter_map(service_name).collect();
         process::allow_many_connections();
         let runtimes = std::mem::take(&mut self.runtimes).build();
         let tokio = process::tokio_runtime()?;
@@ -63,7 +69,7 @@ impl Launch {
     async fn serve(self, runtimes: Vec<Arc<dyn Runtime>>) -> Result<u8> {
         let mut signals = Signals::listen()?;
         // Bound before any load, so that a port in use is reported at once.
-        let mut ports = Bound::bind(self.network)?;
+        let mut ports = if self.network_once_loaded.is_some() { Bound::default() } else { Bound::bind(self.network)? };
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
         let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends)));
@@ -76,6 +82,9 @@ impl Launch {
             }
             let failure = self.on_failure.verdict(&server).await;
             if failure.is_none() {
+                if let Some(network) = self.network_once_loaded {
+                    ports = Bound::bind(network(&server))?;
+                }
                 ports.open(routes)?;
                 self.announcements.iter().for_each(|line| tracing::info!("{line}"));
             }
@@ -101,6 +110,10 @@ impl Launch {
         routes.close();
         status
     }
+}
+
+fn service_name(target: &Target) -> Option<Name> {
+    if let Target::Service { name, .. } = target { Some(name.clone()) } else { None }
 }
 
 enum Failure {

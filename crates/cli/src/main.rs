@@ -18,7 +18,7 @@ use std::path::Path;
 use clap::{Parser, Subcommand};
 use infermux_core::units;
 
-use crate::commands::{bench, check, infer, serve, tensorflow_model_server, tritonserver};
+use crate::commands::{bench, bentoml, check, infer, serve, tensorflow_model_server, tritonserver};
 
 /// The commands that a link to this binary can be named after.
 const DROP_INS: [&str; 3] = ["tritonserver", "tensorflow_model_server", "bentoml"];
@@ -46,11 +46,15 @@ enum Command {
     /// Run with TensorFlow Serving's flags and defaults
     #[command(name = "tensorflow_model_server")]
     TensorflowModelServer(Box<tensorflow_model_server::Flags>),
+    /// Run with BentoML's flags and defaults
+    #[command(subcommand)]
+    Bentoml(Box<bentoml::Command>),
 }
 
 fn main() {
     let ended = match Cli::parse_from(arguments()).command {
         Command::Serve(flags) => flags.launch().and_then(launch::Launch::run),
+        Command::Bentoml(command) => command.launch().and_then(launch::Launch::run),
         Command::Check(flags) => flags.run(),
         Command::TensorflowModelServer(flags) => flags.launch().and_then(launch::Launch::run),
         Command::Infer(flags) => flags.run(),

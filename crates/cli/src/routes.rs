@@ -3,6 +3,7 @@
 use http::{Method, StatusCode};
 use infermux_core::{Code, Error, Result, Server};
 use infermux_kserve::{Group, Restrictions};
+use infermux_service::Client;
 use infermux_web::{Request, Response, error_response, grpc};
 
 /// Each front end's options.
@@ -10,7 +11,15 @@ use infermux_web::{Request, Response, error_response, grpc};
 pub struct FrontEnds {
     pub kserve: infermux_kserve::Options,
     pub tfserving: infermux_tfserving::Options,
+    pub service: infermux_service::Options,
     pub ops: infermux_ops::Options,
+}
+
+impl FrontEnds {
+    pub fn limit_requests(&mut self, bytes: usize) {
+        (self.kserve.http.max_request_bytes, self.kserve.grpc.max_request_bytes) = (bytes, bytes);
+        (self.tfserving.max_request_bytes, self.service.body_limit) = (bytes, bytes);
+    }
 }
 
 /// What one listener answers.
@@ -24,6 +33,7 @@ pub struct Offer {
 pub struct Routes {
     kserve: infermux_kserve::Api,
     tfserving: infermux_tfserving::Api,
+    service: infermux_service::Api,
     ops: infermux_ops::Api,
     /// Triton's restrictions also guard the other APIs, which reach the same models.
     http_restrictions: Restrictions,
@@ -37,6 +47,7 @@ impl Routes {
             grpc_restrictions: options.kserve.grpc.restrictions.clone(),
             kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
             tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
+            service: infermux_service::Api::new(server.clone(), options.service),
             ops: infermux_ops::Api::new(server.clone(), options.ops),
         }
     }
@@ -46,17 +57,17 @@ impl Routes {
         self.kserve.flush_traces();
     }
 
-    pub async fn answer(&self, request: Request, offer: Offer) -> Response {
+    pub async fn answer(&self, request: Request, offer: Offer, client: Client) -> Response {
         if grpc::is_grpc(request.headers()) {
             self.grpc(request, offer).await.unwrap_or_else(|error| grpc::error_response(&error))
         } else {
             let refuse = |error: Error| error_response(infermux_web::http_status(error.code()), &error);
-            self.http(request, offer).await.unwrap_or_else(refuse)
+            self.http(request, offer, client).await.unwrap_or_else(refuse)
         }
     }
 
     // Only KServe's futures are held inline: every request's future is as large as the largest arm.
-    async fn http(&self, request: Request, offer: Offer) -> Result<Response> {
+    async fn http(&self, request: Request, offer: Offer, client: Client) -> Result<Response> {
         let path = request.uri().path();
         if offer.http && self.kserve.claims(path) {
             return Ok(self.kserve.http(request).await);
@@ -65,6 +76,9 @@ impl Routes {
             let group = if request.method() == Method::POST { Group::Inference } else { Group::Metadata };
             self.http_restrictions.check(group, request.headers())?;
             return Ok(Box::pin(self.tfserving.http(request)).await);
+        }
+        if offer.http && (offer.metrics || path != "/metrics") && self.service.claims(path) {
+            return Ok(Box::pin(self.service.http(request, client)).await);
         }
         let Some(page) = self.ops.page(path) else { return Ok(not_found(offer)) };
         match page {

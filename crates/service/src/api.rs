@@ -4,7 +4,6 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_core::{Model, Server, VersionChoice};
 use infermux_tensor::Name;
@@ -13,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::description::Description;
 use crate::errors;
-use crate::message::{Answer, Head};
+use crate::message::{Answer, Client, Head, Incoming};
 use crate::metrics::merged;
 use crate::routes::Route;
 use crate::service::{Begun, Service};
@@ -90,29 +89,29 @@ impl Api {
         !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
     }
 
-    pub async fn http(&self, request: Request) -> Response {
-        let (request, body) = request.into_parts();
-        let path = decode_path(request.uri.path());
+    pub async fn http(&self, request: Request, client: Client) -> Response {
+        let (parts, body) = request.into_parts();
+        let request = Incoming { parts, client, id: fastrand::u64(..) };
+        let path = decode_path(request.parts.uri.path());
         let found =
             self.slots.iter().filter_map(|slot| slot.service(&self.server)).find_map(|(model, service)| {
-                service.routes.find(&path, &request.method).map(|route| (model, service, route))
+                service.routes.find(&path, &request.parts.method).map(|route| (model, service, route))
             });
         let Some((model, service, route)) = found else { return not_loaded(&path) };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
-        let id = fastrand::u64(..);
         // A refused request's body is read too, or its client might see a reset and no answer.
-        let body = infermux_web::read_body(&request.headers, body, self.body_limit).await;
-        let begun = match (service.early_answer(route, &request, admitted.as_ref()), body, route) {
+        let body = infermux_web::read_body(&request.parts.headers, body, self.body_limit).await;
+        let begun = match (service.early_answer(route, &request.parts, admitted.as_ref()), body, route) {
             (Some(answer), ..) => (answer, None),
             (None, Err(error), _) => (errors::from_core(&error), None),
             (None, Ok(body), Route::Api(_) | Route::Mount(_)) => {
                 let started = admitted.as_ref().map_or_else(Instant::now, |admitted| admitted.started);
-                service.call(&model, route, Head::new(&request, id).message(body), started).await
+                service.call(&model, route, Head::new(&request).message(body), started).await
             }
             // Boxed, so that the usual request's future stays small.
-            (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, id, body)).await,
+            (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, body)).await,
         };
-        service.response(begun, &request, id, admitted)
+        service.response(begun, &request, admitted)
     }
 
     async fn built_in(
@@ -120,12 +119,11 @@ impl Api {
         model: &Arc<Model>,
         service: &Service,
         route: Route,
-        request: &Parts,
-        id: u64,
+        request: &Incoming,
         body: Bytes,
     ) -> Begun {
         let answer = match route {
-            Route::Task(api, action) => return service.task(model, api, action, request, id, body).await,
+            Route::Task(api, action) => return service.task(model, api, action, request, body).await,
             // With no worker up there is no middleware to ask, and restarting the server would not help.
             Route::Live if !model.is_ready() => return (Answer::text(StatusCode::OK, "\n"), None),
             Route::Ready if !self.is_ready() => {
@@ -150,7 +148,7 @@ impl Api {
             }
             _ => service.document(route),
         };
-        service.offer(model, Head::new(request, id), &body, answer).await
+        service.offer(model, Head::new(request), &body, answer).await
     }
 
     fn is_ready(&self) -> bool {

@@ -15,3 +15,4 @@ mod tasks;
 
 pub use api::{Api, Options};
 pub use description::listen_address;
+pub use message::Client;

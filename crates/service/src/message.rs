@@ -76,11 +76,25 @@ impl Answer {
 
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
+/// The other end of a connection.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Client {
+    pub address: Option<SocketAddr>,
+    pub uses_tls: bool,
+}
+
+/// A request, less its body.
+pub struct Incoming {
+    pub parts: Parts,
+    pub client: Client,
+    pub id: u64,
+}
+
 /// A request's head, still open for one more field.
 pub struct Head(Vec<u8>);
 
 impl Head {
-    pub fn new(request: &Parts, id: u64) -> Self {
+    pub fn new(Incoming { parts: request, client, id }: &Incoming) -> Self {
         let mut out = Vec::with_capacity(512);
         out.extend_from_slice(request.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes));
         out.extend_from_slice(b"\n{\"method\":");
@@ -102,11 +116,14 @@ impl Head {
             out.push(b']');
         }
         out.extend_from_slice(b"],\"id\":");
-        out.extend_from_slice(itoa::Buffer::new().format(id).as_bytes());
+        out.extend_from_slice(itoa::Buffer::new().format(*id).as_bytes());
         if request.version == Version::HTTP_2 {
             out.extend_from_slice(b",\"version\":\"2\"");
         }
-        if let Some(client) = request.extensions.get::<SocketAddr>() {
+        if client.uses_tls {
+            out.extend_from_slice(b",\"scheme\":\"https\"");
+        }
+        if let Some(client) = client.address {
             let _ = write!(out, ",\"client\":[\"{}\",{}]", client.ip(), client.port());
         }
         Self(out)
@@ -162,7 +179,11 @@ mod tests {
             let bytes: Vec<u8> =
                 (0..random.usize(..24)).map(|_| random.u8(32..)).filter(|&byte| byte != 127).collect();
             let request = http::Request::post("/a?b=%22").header("x", &bytes[..]).body(()).unwrap();
-            let message = as_task(&Head::new(&request.into_parts().0, 1).message(Bytes::new()), "t");
+            let message = as_task(
+                &Head::new(&Incoming { parts: request.into_parts().0, client: Client::default(), id: 1 })
+                    .message(Bytes::new()),
+                "t",
+            );
             let head: serde_json::Value = serde_json::from_slice(&message.head[1..]).unwrap();
             let value: Vec<u8> =
                 head["headers"][0][1].as_str().unwrap().chars().map(|each| each as u8).collect();

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::cors::Cors;
 use crate::description::Description;
 use crate::errors;
-use crate::message::{Answer, Head, JSON, as_task};
+use crate::message::{Answer, Head, Incoming, JSON, as_task};
 use crate::metrics::{Admitted, Traffic};
 use crate::routes::{Route, Routes, TaskAction};
 use crate::tasks::{Tasks, new_id};
@@ -144,13 +144,12 @@ impl Service {
         model: &Arc<Model>,
         api: usize,
         action: TaskAction,
-        request: &Parts,
-        id: u64,
+        request: &Incoming,
         body: Bytes,
     ) -> Begun {
-        let planned = self.plan_task(api, action, request, Head::new(request, id).message(body.clone()));
+        let planned = self.plan_task(api, action, &request.parts, Head::new(request).message(body.clone()));
         let (answer, effect) = planned.unwrap_or_else(|refusal| (*refusal, None));
-        let begun = self.offer(model, Head::new(request, id), &body, answer).await;
+        let begun = self.offer(model, Head::new(request), &body, answer).await;
         match effect.filter(|_| begun.0.reached) {
             Some(Effect::Start { id, api, request }) => self.start_task(model, id, api, &request),
             Some(Effect::Cancel(id)) => self.tasks.lock().cancel(&id, SystemTime::now()),
@@ -216,14 +215,9 @@ impl Service {
     }
 
     /// `admitted` is let go when the last byte is.
-    pub fn response(
-        &self,
-        begun: Begun,
-        request: &Parts,
-        id: u64,
-        mut admitted: Option<Admitted>,
-    ) -> Response {
+    pub fn response(&self, begun: Begun, request: &Incoming, mut admitted: Option<Admitted>) -> Response {
         let (Answer { status, mut headers, body, .. }, rest) = begun;
+        let Incoming { parts: request, id, .. } = request;
         if let Some(admitted) = &mut admitted {
             admitted.status = Some(status);
             let text = if self.description.is_class_style { format!("{id:016x}") } else { id.to_string() };

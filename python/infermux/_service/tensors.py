@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._arrays import to_array
 from .._context import Exchange, current_exchange
 from .._optional import is_instance, require
 from .._worker import Code, Job, TensorSpec
@@ -58,7 +59,8 @@ class Port:
     def value(self, array: Any) -> Any:
         if self.depth is None:
             shape = self.schema.get("shape")
-            array = array.astype(self.schema["dtype"], copy=False) if "dtype" in self.schema else array
+            if self.schema.get("dtype", array.dtype.name) != array.dtype.name:
+                array = to_array(array, self.schema["dtype"])
             return array if shape is None else array.reshape(shape)
         return self._read(array.tolist() if hasattr(array, "tolist") else array)
 

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 pub mod bench;
+pub mod bentoml;
 pub mod check;
 pub mod infer;
 mod remote;

@@ -252,8 +252,7 @@ impl Flags {
         kserve.allow_shared_memory = running.allow_client_shm;
         kserve.trace = TraceSettings::from_flags(&running.trace_config)?;
         if let Some(size) = running.max_request_size {
-            (kserve.http.max_request_bytes, kserve.grpc.max_request_bytes) = (size as usize, size as usize);
-            front_ends.tfserving.max_request_bytes = size as usize;
+            front_ends.limit_requests(size as usize);
         }
 
         front_ends.tfserving.reloader = is_explicit.then(|| Reloader::new(server.model_options.clone()));

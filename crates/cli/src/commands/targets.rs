@@ -11,7 +11,7 @@ pub fn target(argument: &Path) -> Result<Target> {
         Some((text, object)) if !argument.exists() && is_python_name(object) => {
             let folder = std::env::current_dir()
                 .map_err(|error| Error::invalid(format!("cannot read the current folder: {error}")))?;
-            Ok(Target::Service { name: object.into(), target: text.into(), folder })
+            Ok(Target::Service { name: object.into(), target: text.into(), folder, parameters: Vec::new() })
         }
         _ => Ok(Target::Path(argument.into())),
     }

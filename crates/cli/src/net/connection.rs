@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +13,7 @@ use http::{HeaderValue, Version};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use infermux_service::Client;
 use infermux_web::{Request, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
@@ -92,35 +94,36 @@ impl Door {
     async fn accept_one(&'static self, socket: &Listening, closing: watch::Receiver<()>) -> io::Result<()> {
         match socket {
             Listening::Tcp(listener) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, address) = listener.accept().await?;
                 // This fails only on a connection that has already gone.
                 let _ = stream.set_nodelay(true);
-                self.spawn(stream, closing);
+                self.spawn(stream, Some(address), closing);
             }
-            Listening::Unix { listener, .. } => self.spawn(listener.accept().await?.0, closing),
+            Listening::Unix { listener, .. } => self.spawn(listener.accept().await?.0, None, closing),
         }
         Ok(())
     }
 
-    fn spawn(&'static self, stream: impl Stream, mut closing: watch::Receiver<()>) {
-        let Some(tls) = &self.listener.tls else { return drop(tokio::spawn(self.serve(stream, closing))) };
+    fn spawn(&'static self, stream: impl Stream, address: Option<SocketAddr>, mut closing: watch::Receiver<()>) {
+        let client = Client { address, uses_tls: self.listener.tls.is_some() };
+        let Some(tls) = &self.listener.tls else { return drop(tokio::spawn(self.serve(stream, client, closing))) };
         tokio::spawn(async move {
             let handshake = tokio::select! {
                 handshake = timeout(FIRST_REQUEST_TIMEOUT, tls.acceptor().accept(stream)) => handshake,
                 _ = closing.changed() => return,
             };
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(stream) => self.serve(stream, closing).await,
+                Ok(stream) => self.serve(stream, client, closing).await,
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             }
         });
     }
 
-    async fn serve(&'static self, stream: impl Stream, mut closing: watch::Receiver<()>) {
+    async fn serve(&'static self, stream: impl Stream, client: Client, mut closing: watch::Receiver<()>) {
         let is_used = AtomicBool::new(false);
         let service = service_fn(|request| {
             is_used.store(true, Ordering::Relaxed);
-            self.answer(request)
+            self.answer(request, client)
         });
         let mut connection = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
         let is_unused = || !is_used.load(Ordering::Relaxed);
@@ -145,9 +148,9 @@ impl Door {
         let _ = timeout(grace.unwrap_or(Duration::MAX), connection).await;
     }
 
-    async fn answer(&'static self, request: Request) -> Result<Response, Infallible> {
+    async fn answer(&'static self, request: Request, client: Client) -> Result<Response, Infallible> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = self.routes.answer(request, self.offer).await;
+        let mut response = self.routes.answer(request, self.offer, client).await;
         if is_http1 && self.is_draining.load(Ordering::Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

@@ -132,6 +132,7 @@ fn is_same_place(a: &Listener, b: &Listener) -> bool {
 }
 
 /// Listeners that hold their addresses, and take connections once opened.
+#[derive(Default)]
 pub struct Bound {
     network: Network,
     unopened: Vec<(Socket, Listener, Offer)>,

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
-use infermux_tensor::{Name, NamedTensor, Shape, Tensor};
+use infermux_tensor::{DataType, Name, NamedTensor, Shape, Tensor};
 use infermux_wire::inference::{ModelConfig, ModelTensorReshape};
 
 use crate::run::{Axes, Padder};
@@ -49,6 +49,8 @@ pub(crate) struct Contract {
     pub padder: Padder,
     /// Tensors that hold a shape, and so have no rows.
     pub shape_tensors: Vec<Name>,
+    /// Whether a number may have any datatype, because the model checks and converts each value.
+    pub takes_any_number: bool,
     input_reshapes: Vec<Reshape>,
     output_reshapes: Vec<Reshape>,
 }
@@ -100,7 +102,8 @@ impl Contract {
             let input = inputs.iter().find(|input| input.name == spec.name).map(|input| &input.tensor);
             input.is_some().hash(&mut hasher);
             let Some(tensor) = input else { continue };
-            if tensor.datatype() != spec.datatype {
+            let are_numbers = || tensor.datatype() != DataType::Bytes && spec.datatype != DataType::Bytes;
+            if tensor.datatype() != spec.datatype && !(self.takes_any_number && are_numbers()) {
                 let (name, given, expected) = (&spec.name, tensor.datatype(), spec.datatype);
                 return Err(Error::invalid(format!(
                     "inference input '{name}' data-type is '{given}', but model '{model}' expects '{expected}'"

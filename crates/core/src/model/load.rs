@@ -120,6 +120,7 @@ fn entry(
     let mut contract =
         if index == 0 { Contract::configured(plan.rows, config) } else { Contract::new(plan.rows) };
     contract.padder = plan.padder;
+    contract.takes_any_number = config.backend == "service";
     // Padding and ragged inputs put requests of different costs under one shape.
     let fixed_cost = fixed_cost && matches!(contract.padder, Padder::None) && contract.ragged.is_empty();
     let scheduler = match sequence_config(config).filter(|_| index == 0) {

@@ -27,6 +27,7 @@ pub(super) enum Location {
     Service {
         target: String,
         folder: PathBuf,
+        parameters: Vec<(String, String)>,
     },
     /// Two places claim the name.
     Ambiguous(PathBuf, PathBuf),
@@ -122,8 +123,9 @@ fn listed(spec: &ModelSpec) -> (Name, Origin) {
 
 fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>> {
     let (path, found) = match target {
-        Target::Service { name, target, folder } => {
-            let location = Location::Service { target: target.clone(), folder: folder.clone() };
+        Target::Service { name, target, folder, parameters } => {
+            let (target, folder, parameters) = (target.clone(), folder.clone(), parameters.clone());
+            let location = Location::Service { target, folder, parameters };
             return Ok(vec![(name.clone(), location)]);
         }
         Target::Repository(path) => (path, absolute(path).and_then(|path| repository(&path, false))),

@@ -42,6 +42,14 @@ pub(super) enum ConfigSource<'a> {
     Given(&'a Arc<ModelConfig>),
 }
 
+/// For a model that has no configuration file.
+fn bare_config(location: &Location) -> ModelConfig {
+    let Location::Service { parameters, .. } = location else { return ModelConfig::default() };
+    let parameter = |text: &String| infermux_wire::inference::ModelParameter { string_value: text.clone() };
+    let parameters = parameters.iter().map(|(key, text)| (key.clone(), parameter(text))).collect();
+    ModelConfig { parameters, ..ModelConfig::default() }
+}
+
 impl Listing {
     pub fn read(name: &str, location: &Location, source: ConfigSource<'_>) -> Result<Self> {
         let unreadable =
@@ -66,7 +74,7 @@ impl Listing {
             ConfigSource::Files { previous: Some(previous), .. } if previous.stamp == stamp => {
                 previous.config.clone()
             }
-            ConfigSource::Files { .. } if shared.is_none() => Arc::default(),
+            ConfigSource::Files { .. } if shared.is_none() => Arc::new(bare_config(location)),
             ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
         };
         if !config.name.is_empty() && config.name != name {

@@ -17,7 +17,8 @@ pub enum Target {
     /// A repository, a folder of versions, a lone model file or a SavedModel: whichever it holds.
     Path(PathBuf),
     /// A Python service: the model's name, its `module:Object`, and the folder to import from.
-    Service { name: Name, target: String, folder: PathBuf },
+    /// `parameters` become those of its configuration.
+    Service { name: Name, target: String, folder: PathBuf, parameters: Vec<(String, String)> },
 }
 
 /// One entry of TensorFlow Serving's model list.

@@ -152,11 +152,15 @@ impl TlsFlags {
         let inert = [
             (self.ssl_version.is_some(), "--ssl-version has no effect: TLS 1.2 and 1.3 are offered"),
             (self.ssl_ciphers.is_some(), "--ssl-ciphers has no effect: only AEAD suites are offered"),
-            (self.ssl_cert_reqs == 1, "--ssl-cert-reqs=1 has no effect: clients are asked for no certificate"),
+            (
+                self.ssl_cert_reqs == 1,
+                "--ssl-cert-reqs=1 has no effect: clients are asked for no certificate",
+            ),
         ];
         warnings.extend(inert.iter().filter(|(is_given, _)| *is_given).map(|(_, text)| text.to_string()));
         let authorities = self.ssl_ca_certs.as_deref().filter(|_| self.ssl_cert_reqs == 2);
-        let read = |chain: &PathBuf| Tls::from_files(chain, self.ssl_keyfile.as_ref().unwrap_or(chain), authorities);
+        let read =
+            |chain: &PathBuf| Tls::from_files(chain, self.ssl_keyfile.as_ref().unwrap_or(chain), authorities);
         self.ssl_certfile.as_ref().map(read).transpose()
     }
 }
@@ -170,8 +174,10 @@ impl Command {
         let workers = flags.api_workers.filter(|&count| count > 0).or(runtimes.python.workers);
         runtimes.python.workers = workers.or(flags.development.then_some(1));
 
-        let Project { name, target, folder, mut parameters } = Project::find(&flags.target, &flags.working_dir)?;
-        let arguments: serde_json::Map<_, _> = flags.arguments.into_iter().map(|(key, text)| (key, text.into())).collect();
+        let Project { name, target, folder, mut parameters } =
+            Project::find(&flags.target, &flags.working_dir)?;
+        let arguments: serde_json::Map<_, _> =
+            flags.arguments.into_iter().map(|(key, text)| (key, text.into())).collect();
         let given = [
             ("arguments", Some(serde_json::Value::from(arguments).to_string())),
             ("bentoml", Some(flags.bentoml)),
@@ -219,8 +225,11 @@ impl Command {
         if is_place_known {
             launch.network = network((None, None));
         } else {
-            let own_place = |server: &Server| server.ready_models().first().map(|model| infermux_service::listen_address(model));
-            launch.network_once_loaded = Some(Box::new(move |server| network(own_place(server).unwrap_or_default())));
+            let own_place = |server: &Server| {
+                server.ready_models().first().map(|model| infermux_service::listen_address(model))
+            };
+            launch.network_once_loaded =
+                Some(Box::new(move |server| network(own_place(server).unwrap_or_default())));
         }
         Ok(launch)
     }

@@ -18,7 +18,10 @@ pub struct Project {
 impl Project {
     pub fn find(target: &str, working_dir: &Path) -> Result<Self> {
         let base = working_dir.canonicalize().map_err(|error| {
-            Error::new(Code::NotFound, format!("cannot read --working-dir {}: {error}", working_dir.display()))
+            Error::new(
+                Code::NotFound,
+                format!("cannot read --working-dir {}: {error}", working_dir.display()),
+            )
         })?;
         if let Some(folder) = base.join(target).canonicalize().ok().filter(|path| path.is_dir()) {
             return Self::in_folder(folder);
@@ -48,7 +51,8 @@ impl Project {
         if let Some(bento) = read("bento.yaml") {
             let target = yaml_value(&bento, "service")
                 .ok_or_else(|| Error::invalid(format!("{}/bento.yaml has no `service`", folder.display())))?;
-            let tag = ["name", "version"].map(|key| Some((format!("bento_{key}"), yaml_value(&bento, key)?.into())));
+            let tag = ["name", "version"]
+                .map(|key| Some((format!("bento_{key}"), yaml_value(&bento, key)?.into())));
             let parameters = tag.into_iter().flatten().chain([origin]).collect();
             return Ok(Self { parameters, ..Self::new(target, folder.join("src")) });
         }
@@ -72,7 +76,8 @@ fn stored_bento(tag: &str) -> Option<PathBuf> {
     let (name, version) = tag.split_once(':').unwrap_or((tag, "latest"));
     let versions = home.or_else(|| Some(std::env::home_dir()?.join("bentoml")))?.join("bentos").join(name);
     let latest = std::fs::read_to_string(versions.join("latest")).ok().filter(|_| version == "latest");
-    Some(versions.join(latest.as_deref().map_or(version, str::trim))).filter(|it| it.join("bento.yaml").is_file())
+    Some(versions.join(latest.as_deref().map_or(version, str::trim)))
+        .filter(|it| it.join("bento.yaml").is_file())
 }
 
 /// The one-word value of a top-level key, which is all that is needed of these files.
@@ -82,7 +87,8 @@ fn yaml_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
         let (name, rest) = line.split_once(':')?;
         (name.trim_end().trim_matches(['"', '\'']) == key).then_some(rest)
     })?;
-    let word = |line: &'a str| line.split_whitespace().next().filter(|word| !word.starts_with(['#', '>', '|']));
+    let word =
+        |line: &'a str| line.split_whitespace().next().filter(|word| !word.starts_with(['#', '>', '|']));
     let value = word(rest).or_else(|| word(lines.next().filter(|line| line.starts_with(' '))?))?;
     Some(value.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
 }
@@ -93,7 +99,8 @@ mod tests {
 
     #[test]
     fn the_service_is_found_however_the_line_is_written() {
-        for line in ["service: a:B", "service: \"a:B\"  # entry\r", "'service' : 'a:B'", "service: >-\n  a:B"] {
+        for line in ["service: a:B", "service: \"a:B\"  # entry\r", "'service' : 'a:B'", "service: >-\n  a:B"]
+        {
             let text = format!("labels:\n  service: other\n{line}\ninclude: []\n");
             assert_eq!(yaml_value(&text, "service"), Some("a:B"), "{line}");
         }
