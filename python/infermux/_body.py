@@ -45,7 +45,7 @@ class Body:
     def text(self) -> str:
         """Decoded as its byte-order mark says, or else its `charset`, or else as UTF-8."""
         if self.data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
-            encoding = json.detect_encoding(self.data)
+            encoding: str = json.detect_encoding(self.data)
         else:
             encoding = parameters(self.content_type).get("charset", "utf-8")
         try:

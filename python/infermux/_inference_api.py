@@ -84,7 +84,8 @@ class InferenceAPI(Generic[IOType]):
             annotation = parameters[1].annotation
             if _is_checkable(annotation) and annotation is not Context:
                 raise TypeError(
-                    f"Expected type of argument '{parameters[1].name}' to be 'infermux.Context', got '{annotation}'"
+                    f"Expected type of argument '{parameters[1].name}' to be 'infermux.Context', "
+                    f"got '{annotation}'"
                 )
 
     def __str__(self) -> str:

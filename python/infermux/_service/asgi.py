@@ -172,7 +172,7 @@ class _Unsent:
 
 
 def _takes(app: Any, scope: Message) -> bool:
-    """A Starlette application takes only the paths that it has routes for, and leaves the rest to the next."""
+    """A Starlette application takes only the paths that it has routes for."""
     if not is_instance(app, "starlette.applications", "Starlette"):
         return True
     paths = {scope["path"], scope["path"].rstrip("/"), scope["path"] + "/"}

@@ -67,7 +67,8 @@ class Plan:
             rows = counts.pop() if len(counts) == 1 else None
             if rows is None:
                 self._errors[index] = BadInput(
-                    f"'{self._batching.name}' is batchable, so it takes a list, an array or a table with rows "
+                    f"'{self._batching.name}' is batchable, so it takes a list, "
+                    "an array or a table with rows "
                     f"along dimension {dim}, and as many in each argument"
                 )
             else:
@@ -97,7 +98,8 @@ class Plan:
             if rows != expected:
                 found = f"a {type(value).__name__}" if rows is None else f"{rows} rows"
                 raise Mistake(
-                    f"the batchable API '{self._batching.name}' returned {found} for a batch of {expected} rows; "
+                    f"the batchable API '{self._batching.name}' returned {found} for a batch of "
+                    f"{expected} rows; "
                     "it must return one row for each, in order"
                 )
         at = 0

@@ -151,7 +151,7 @@ def as_async_iterator(items: Any, threads: Threads) -> AsyncIterator[Any]:
         while (item := await threads.run_async(next, (iterator, _END), {})) is not _END:
             yield item
 
-    return items.__aiter__() if hasattr(items, "__aiter__") else stepped(iter(items))  # type: ignore[no-any-return]
+    return items.__aiter__() if hasattr(items, "__aiter__") else stepped(iter(items))
 
 
 def _waited_for(items: AsyncIterator[Any]) -> Iterator[Any]:

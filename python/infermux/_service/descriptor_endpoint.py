@@ -16,7 +16,10 @@ from .callee import Callee
 from .endpoint import Endpoint
 from .schemas import Schema, client_schema
 
-_UNEXPECTED = "An error has occurred in BentoML user code when handling this request, find the error details in server logs"
+_UNEXPECTED = (
+    "An error has occurred in BentoML user code when handling this request, "
+    "find the error details in server logs"
+)
 
 
 def _client_schema(descriptor: Any) -> Schema:

@@ -74,7 +74,8 @@ class MethodEndpoint(Endpoint):
         self.waits = self._has_files and bool(uploads.fetch_hosts)
         if method.batchable and (callee.is_stream or not (self.is_root_input or len(self._fields) == 1)):
             raise LoadError(
-                f"the batchable API '{self.name}' must take exactly one argument besides the context, and return "
+                f"the batchable API '{self.name}' must take exactly one argument besides the context, "
+                "and return "
                 "its result; put several values in a list of pydantic models"
             )
 

@@ -17,7 +17,8 @@ MAX_FILES = 2000
 
 def first_lacking_name(folder: Path, module: str) -> str | None:
     """Looks in `module`, and in the modules under `folder` that it imports."""
-    waiting, seen = [module], set()
+    waiting = [module]
+    seen: set[Path] = set()
     while waiting and len(seen) < MAX_FILES:
         parts = waiting.pop().split(".")
         for length in range(1, len(parts) + 1):

@@ -19,7 +19,8 @@ def adapter(spec: Any) -> Any:
     if not is_root(spec):
         return TypeAdapter(spec)
     field = spec.model_fields["root"]
-    return TypeAdapter(Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation)
+    hint: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+    return TypeAdapter(hint)
 
 
 def client_schema(schema: Schema) -> Schema:

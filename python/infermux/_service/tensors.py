@@ -103,17 +103,13 @@ class TensorEndpoint:
     def __init__(self, endpoint: Endpoint, refusal: Callable[[str], int | None]) -> None:
         """`refusal` gives the status with which the service's middleware turns a route's request away."""
         self._endpoint, self._refusal = endpoint, refusal
-        fields, results = endpoint.input_schema.get("properties"), endpoint.output_schema.get("properties")
-        self._is_one_value = fields is None
-        self._inputs = [
-            Port.of(*item)
-            for item in ({"input": endpoint.input_schema} if fields is None else fields).items()
-        ]
-        required = results and results.keys() == set(endpoint.output_schema.get("required", ()))
-        self._has_fields = bool(required)
-        self._outputs = [
-            Port.of(*item) for item in (results if required else {"output": endpoint.output_schema}).items()
-        ]  # type: ignore[union-attr]
+        given, result = endpoint.input_schema, endpoint.output_schema
+        self._is_one_value = "properties" not in given
+        self._inputs = [Port.of(*item) for item in given.get("properties", {"input": given}).items()]
+        # A field that may be missing cannot be an output, so such a result stays whole.
+        fields = result.get("properties", {})
+        self._has_fields = bool(fields) and fields.keys() == set(result.get("required", ()))
+        self._outputs = [Port.of(*item) for item in (fields if self._has_fields else {"output": result}).items()]
 
     def input_specs(self) -> list[TensorSpec]:
         required = self._endpoint.input_schema.get("required", ())

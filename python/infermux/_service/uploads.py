@@ -59,7 +59,7 @@ class Uploads:
         check = self._check
 
         class Redirects(urllib.request.HTTPRedirectHandler):
-            def redirect_request(self, *args: Any) -> Any:  # type: ignore[override]
+            def redirect_request(self, *args: Any) -> Any:
                 check(args[-1])
                 return super().redirect_request(*args)
 

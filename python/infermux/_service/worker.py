@@ -242,7 +242,8 @@ def _check_routes(endpoints: list[Endpoint]) -> None:
     for endpoint in endpoints:
         if re.search(r"[{}]", endpoint.route):
             raise LoadError(
-                f"the route {endpoint.route} of '{endpoint.name}' has a parameter; mount an application for it"
+                f"the route {endpoint.route} of '{endpoint.name}' has a parameter; mount an "
+                "application for it"
             )
         if owners.setdefault(endpoint.route, endpoint.name) != endpoint.name:
             raise LoadError(

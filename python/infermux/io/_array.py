@@ -65,12 +65,14 @@ class NumpyNdarray(BuiltIn[Any]):
                 array = array.astype(self._dtype)
             elif self._enforce_dtype:
                 raise exception_cls(
-                    f'NumpyNdarray: Expecting ndarray of dtype "{self._dtype}", but "{array.dtype}" was received.'
+                    f'NumpyNdarray: Expecting ndarray of dtype "{self._dtype}", '
+                    f'but "{array.dtype}" was received.'
                 )
         if self._shape is not None and not shape_fits(self._shape, array.shape):
             if self._enforce_shape:
                 raise exception_cls(
-                    f'NumpyNdarray: Expecting ndarray of shape "{self._shape}", but "{array.shape}" was received.'
+                    f'NumpyNdarray: Expecting ndarray of shape "{self._shape}", '
+                    f'but "{array.shape}" was received.'
                 )
             with contextlib.suppress(ValueError):
                 array = array.reshape(self._shape)

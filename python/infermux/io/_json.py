@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 from typing import Any, Union
 
 from .._body import Body
@@ -49,7 +50,7 @@ class JSON(BuiltIn[Any]):
         self._dumps = json_encoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
     def input_type(self) -> Any:
-        return Union[str, dict, list, None, self._pydantic_model or dict]
+        return Union[str, dict, list, None, getattr(sys.modules.get("pydantic"), "BaseModel", dict)]
 
     def _from_sample(self, sample: Any) -> Any:
         if is_instance(sample, "pydantic", "BaseModel"):

@@ -108,7 +108,8 @@ class PandasDataFrame(BuiltIn[Any]):
             frame = frame.set_axis(columns, axis=1)
         if self._enforce_shape and self._shape is not None and not shape_fits(self._shape, frame.shape):
             raise exception_cls(
-                f'PandasDataFrame: Expecting DataFrame of shape "{self._shape}", but "{frame.shape}" was received.'
+                f'PandasDataFrame: Expecting DataFrame of shape "{self._shape}", '
+                f'but "{frame.shape}" was received.'
             )
         return frame
 
