@@ -37,13 +37,11 @@ pub struct Runtimes {
     pub onnx: infermux_onnx::Options,
     pub python: PythonOptions,
     pub tensorflow: infermux_tensorflow::Options,
-    pub python: PythonOptions,
 }
 
 impl From<RuntimeFlags> for Runtimes {
     fn from(flags: RuntimeFlags) -> Self {
         Self {
-            python: flags.python,
             onnx: infermux_onnx::Options { engine: flags.onnx_engine, library: flags.onnxruntime_library },
             python: flags.python,
             tensorflow: infermux_tensorflow::Options {
@@ -62,7 +60,6 @@ impl Runtimes {
             Arc::new(Onnx::new(self.onnx)),
             Arc::new(Python::new(self.python)),
             Arc::new(TensorFlow::new(self.tensorflow)),
-            Arc::new(Python::new(self.python)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
         ]
