@@ -69,7 +69,8 @@ impl Launch {
     async fn serve(self, runtimes: Vec<Arc<dyn Runtime>>) -> Result<u8> {
         let mut signals = Signals::listen()?;
         // Bound before any load, so that a port in use is reported at once.
-        let mut ports = if self.network_once_loaded.is_some() { Bound::default() } else { Bound::bind(self.network)? };
+        let mut ports =
+            if self.network_once_loaded.is_some() { Bound::default() } else { Bound::bind(self.network)? };
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
         let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends)));

@@ -104,9 +104,16 @@ impl Door {
         Ok(())
     }
 
-    fn spawn(&'static self, stream: impl Stream, address: Option<SocketAddr>, mut closing: watch::Receiver<()>) {
+    fn spawn(
+        &'static self,
+        stream: impl Stream,
+        address: Option<SocketAddr>,
+        mut closing: watch::Receiver<()>,
+    ) {
         let client = Client { address, uses_tls: self.listener.tls.is_some() };
-        let Some(tls) = &self.listener.tls else { return drop(tokio::spawn(self.serve(stream, client, closing))) };
+        let Some(tls) = &self.listener.tls else {
+            return drop(tokio::spawn(self.serve(stream, client, closing)));
+        };
         tokio::spawn(async move {
             let handshake = tokio::select! {
                 handshake = timeout(FIRST_REQUEST_TIMEOUT, tls.acceptor().accept(stream)) => handshake,
