@@ -275,6 +275,7 @@ class TestAsBentoML:
             assert client.sizes([tmp_path / "a.txt"], label="12")["label"] == "12"
             assert client.rotate(Image.open(io.BytesIO(png))).size == (2, 4)
             assert list(client.count(to=50)) == [{"a": number} for number in range(50)]
+            client._opened_files = []  # BentoML 1.4.40 reads it in `submit`, and never sets it.
             task = client.bake.submit(seconds=0)
             wait_until(lambda: task.get_status().value == "completed")
             assert task.get() == {"baked": "bread"}

@@ -106,6 +106,22 @@ def test_the_model_store_and_runners(serve, tmp_path):
     assert [total for total, _ in rows] == [*range(10, 19)] and max(batch for _, batch in rows) == 4
 
 
+def test_a_dependency_by_url(serve, project):
+    other = serve("auto", "native:Native")
+    source = f"""
+        import bentoml
+
+        @bentoml.service
+        class Front:
+            other = bentoml.depends(url="{other.url}")
+
+            @bentoml.api
+            async def both(self) -> list:
+                return await self.other.to_async.add(values=[1])
+    """
+    assert serve("auto", "service", folder=project(service__py=source)).post("/both").json() == [2]
+
+
 def test_reload_follows_an_edit(serve, project):
     server = serve("auto", "service:Where", "--reload", folder=project(service__py=where(value="1")))
     project(service__py=where(value="22").replace("def where", "def moved"))

@@ -7,7 +7,7 @@ import warnings
 from importlib import import_module
 from typing import Any
 
-from .. import _definition, io
+from .. import io
 from .._context import Context, server_context
 from .batches import Batching
 from .callee import Callee
@@ -68,9 +68,9 @@ def announce(service: Any) -> None:
             setattr(_theirs(), name, value)
 
 
-def share_current_service() -> None:
-    if _definition._current is not None:
-        import_module("_bentoml_sdk.service").set_current_service(_definition._current)
+def share_current_service(instance: object) -> None:
+    if instance is not None:
+        import_module("_bentoml_sdk.service").set_current_service(instance)
 
 
 def our_descriptor(theirs: Any) -> Any:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from .._definition import DEPLOYMENT_MARK, SHUTDOWN_MARK, STARTUP_MARK, join_paths, set_current_service
+from .._definition import DEPLOYMENT_MARK, SHUTDOWN_MARK, STARTUP_MARK, join_paths
 from ..io import IODescriptor
 from .batches import Arguments, Batching
 from .callee import Callee, is_async
 from .endpoint import Endpoint
-from .threads import Threads, wait_for
+from .threads import Threads, directly, wait_for
 from .uploads import Uploads
 
 #: As many as Starlette runs at once.
@@ -42,9 +42,13 @@ def _marked(owner: Any, inner: type | None, mark: str) -> list[Callable[[], Any]
     ]
 
 
-def _run(hooks: Sequence[Callable[[], Any]]) -> None:
+def has_async_api(service: Any) -> bool:
+    return any(is_async(api.func) or inspect.isasyncgenfunction(api.func) for api in service.apis.values())
+
+
+def _run(hooks: Sequence[Callable[[], Any]], run: Callable[..., Any] = directly) -> None:
     for hook in hooks:
-        if inspect.iscoroutine(result := hook()):
+        if inspect.iscoroutine(result := run(hook)):
             wait_for(result)
 
 
@@ -113,9 +117,8 @@ class Instance:
         callees = [endpoint.callee for endpoint in self.endpoints]
         return any(map(is_async, hooks)) or any(callee.is_coroutine or callee.is_stream for callee in callees)
 
-    def start(self) -> None:
-        set_current_service(self.user)
-        _run(self._hooks("startup_hooks", STARTUP_MARK))
+    def start(self, run: Callable[..., Any]) -> None:
+        _run(self._hooks("startup_hooks", STARTUP_MARK), run)
 
     def stop(self) -> None:
         _run(self._hooks("shutdown_hooks", SHUTDOWN_MARK))

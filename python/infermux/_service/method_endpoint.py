@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import json
 import mimetypes
@@ -19,18 +20,17 @@ from .._http import Response
 from .._optional import is_instance
 from .._worker import LoadError
 from ..exceptions import BadInput, InfermuxException
-from ..io._json import plain_value
 from .batches import Arguments, Mistake
-from .callee import Callee
+from .callee import Callee, as_async_iterator
 from .endpoint import JSON_TYPE, Endpoint
 from .schemas import Schema, adapter, client_schema, is_root
 from .uploads import Uploads
+from .writer import json_writer
 
 UNEXPECTED = "An unexpected error has occurred, please check the server log."
 _PICKLE = "application/vnd.bentoml+pickle"
 _PLAIN = frozenset((dict, list, str, int, float, bool, type(None)))
 _FILE_PIECE_BYTES = 1 << 20
-_dumps = json.JSONEncoder(check_circular=False).encode
 
 
 def _file_schema(schema: Schema) -> Schema | None:
@@ -59,11 +59,11 @@ class MethodEndpoint(Endpoint):
         self._input, self._output = adapter(method.input_spec), adapter(method.output_spec)
         self._validate_json = self._input.validator.validate_json
         self._validate_output = self._output.validator.validate_python
-        self._to_plain = self._output.serializer.to_python
         self.is_root_input = getattr(method.input_spec, "__root_input__", False)
         self._gives_model = not is_root(method.output_spec)
         self.input_schema = client_schema(self._input.json_schema())
         self.output_schema = client_schema(self._output.json_schema())
+        self._write = json_writer(self._output.serializer, self.output_schema)
         self.input_type = _media_type(method.input_spec, self.input_schema)
         self.output_type = _media_type(method.output_spec, self.output_schema)
         self._fields: dict[str, Schema] = self.input_schema.get("properties", {})
@@ -213,7 +213,7 @@ class MethodEndpoint(Endpoint):
             return value.model_dump_json().encode()
         if isinstance(value, (str, bytes)):
             return value.encode() if isinstance(value, str) else value
-        return _dumps(self._to_plain(value, mode="json", fallback=plain_value)).encode()
+        return self._write(value)
 
     def _special(self, value: Any) -> Any:
         if self.callee.is_stream and hasattr(value, "__aiter__"):
@@ -227,8 +227,6 @@ class MethodEndpoint(Endpoint):
             value.save(saved, format=format)
             return Response(saved.getvalue(), media_type=f"image/{format.lower()}")
         if hasattr(value, "__anext__") or hasattr(value, "__next__"):
-            from .callee import as_async_iterator
-
             items = as_async_iterator(value, self.callee.threads)
             return Response(self._encoded_items(items), media_type=self.output_type)
         return None
@@ -260,8 +258,6 @@ class MethodEndpoint(Endpoint):
 
 
 def _variadic_names(func: Any) -> set[str]:
-    import inspect
-
     names = {inspect.Parameter.VAR_POSITIONAL: "args", inspect.Parameter.VAR_KEYWORD: "kwargs"}
     return {names.get(parameter.kind, "") for parameter in inspect.signature(func).parameters.values()}  # type: ignore[call-overload]
 

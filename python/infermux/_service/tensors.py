@@ -109,7 +109,9 @@ class TensorEndpoint:
         # A field that may be missing cannot be an output, so such a result stays whole.
         fields = result.get("properties", {})
         self._has_fields = bool(fields) and fields.keys() == set(result.get("required", ()))
-        self._outputs = [Port.of(*item) for item in (fields if self._has_fields else {"output": result}).items()]
+        self._outputs = [
+            Port.of(*item) for item in (fields if self._has_fields else {"output": result}).items()
+        ]
 
     def input_specs(self) -> list[TensorSpec]:
         required = self._endpoint.input_schema.get("required", ())

@@ -91,3 +91,14 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
         raise InfermuxException("an async function cannot wait for another with `to_sync`; await it instead")
     with turns_given_up():
         return asyncio.run(coroutine) if host is None else host.run(coroutine)
+
+
+def directly(func: Callable[[], T]) -> T:
+    return func()
+
+
+def on_the_loop(func: Callable[[], T]) -> T:
+    async def call() -> T:
+        return func()
+
+    return wait_for(call())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import re
 from typing import Any
 
 from .._context import server_context
+from .._definition import set_current_service
 from .._http import with_charset
 from .._worker import Description, Host, Job, LoadError, Model, Signature, Source
 from . import installed, metrics
@@ -16,11 +18,11 @@ from .callee import Callee
 from .documents import client_document, openapi_document
 from .endpoint import Endpoint
 from .handlers import async_handler, batch_handler, plain_handler
-from .instance import Instance, deploy, local_dependencies, services_of
+from .instance import Instance, deploy, has_async_api, local_dependencies, services_of
 from .loader import load_service, option
 from .settings import Settings
 from .tensors import TensorEndpoint, takes_tensors
-from .threads import Threads
+from .threads import Threads, directly, on_the_loop
 
 ASYNC_CONCURRENCY = 1024
 #: Requests that a lone worker is sent ahead of time, so that they share its reads and writes.
@@ -84,17 +86,14 @@ class ServiceModel(Model):
             dependency._resolved = next(
                 each.user for each in self._instances if each.service is dependency.on
             )
-        apis = [api.func for api in service.apis.values()]
-        if any(
-            Callee(func, Threads(1)).is_coroutine or Callee(func, Threads(1)).is_async_stream for func in apis
-        ):
-            instance = self._host.run(_made_on_the_loop(service, fetch_hosts))
-        else:
-            instance = Instance(service, fetch_hosts=fetch_hosts)
+        # Async clients and background tasks can be made only while a loop is running.
+        run = on_the_loop if has_async_api(service) else directly
+        instance = run(functools.partial(Instance, service, fetch_hosts=fetch_hosts))
         self._instances.append(instance)
-        instance.start()
+        set_current_service(instance.user)
         if self._is_installed:
-            installed.share_current_service()
+            installed.share_current_service(instance.user)
+        instance.start(run)
 
     def _find_hooks(self) -> dict[str, list[Callee]]:
         found = {}
@@ -230,11 +229,6 @@ class ServiceModel(Model):
             self._host.run(self._application.stop())
         for instance in reversed(self._instances):
             instance.stop()
-
-
-async def _made_on_the_loop(service: Any, fetch_hosts: list[str]) -> Instance:
-    """Async clients, such as aiohttp's, can be made only while a loop is running."""
-    return Instance(service, fetch_hosts=fetch_hosts)
 
 
 def _check_routes(endpoints: list[Endpoint]) -> None:
