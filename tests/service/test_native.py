@@ -51,7 +51,7 @@ def test_its_own_routes(server):
 def test_it_calls_another_model(server):
     assert server.post("/relay", json={"values": [1, 2]}).json() == [[2, 3]]
     assert server.post("/relay", json={"values": [1], "model": "absent"}).status_code == 404
-    assert "cycle" in server.post("/relay", json={"values": [1], "model": "Native"}).text
+    assert "would wait for itself" in server.post("/relay", json={"values": [1], "model": "Native"}).text
 
 
 def test_kserve_takes_numbers_of_any_type(server):

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import io
 from .._context import Context, server_context
+from ..validators import DataframeSchema, TensorSchema
 from .batches import Batching
 from .callee import Callee
 from .threads import Threads
@@ -20,6 +21,9 @@ def prepare(arguments: dict[str, Any]) -> None:
     bentoml: Any = import_module("bentoml")
     for name in ("request", "response", "temp_dir"):
         setattr(bentoml.Context, name, vars(Context)[name])
+    # Its own let an integer wrap around, and make a 500 of a value that NumPy or pandas refuses.
+    for schema in TensorSchema, DataframeSchema:
+        getattr(import_module("bentoml.validators"), schema.__name__).validate = schema.validate
     if arguments:
         import_module("bentoml._internal.utils.args").set_arguments(arguments)
     _theirs().worker_index = server_context.worker_index
