@@ -35,11 +35,19 @@ def _repository(rig: Rig, config: str) -> Path:
     return repository
 
 
-def small_requests(rig: Rig) -> list[Figure]:
-    repository = _repository(rig, tiny.TENSORS + "dynamic_batching {}")
+def _small_requests(rig: Rig, what: str, scheduler: str) -> list[Figure]:
+    repository = _repository(rig, tiny.TENSORS + scheduler)
     servers = {"infermux": rig.infermux("serve", repository), "Triton": rig.triton(repository)}
     loads = {name: tiny.load(server, ["add"], 1) for name, server in servers.items()}
-    return [speedup("The same model.py", rig.race(loads), "Triton", 3)]
+    return [speedup(what, rig.race(loads), "Triton", 3)]
+
+
+def batched(rig: Rig) -> list[Figure]:
+    return _small_requests(rig, "The same model.py, batched", "dynamic_batching {}")
+
+
+def unbatched(rig: Rig) -> list[Figure]:
+    return _small_requests(rig, "The same model.py, one request at a time", "")
 
 
 def _image_load(server: Server) -> Http:
@@ -66,4 +74,4 @@ def large_tensor(rig: Rig) -> list[Figure]:
     return [speedup("A 600 kB tensor in and out of Python", rig.race(loads), "Triton", 1.5)]
 
 
-ROWS = [Row("python-model", small_requests), Row("python-tensor", large_tensor)]
+ROWS = [Row("python-model", batched), Row("python-unbatched", unbatched), Row("python-tensor", large_tensor)]

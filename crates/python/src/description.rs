@@ -19,6 +19,7 @@ pub struct Description {
     pub extra: Value,
     pub config: Option<Value>,
     pub checks_readiness: bool,
+    pub runs_ahead: bool,
     pub has_metrics: bool,
 }
 

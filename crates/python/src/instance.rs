@@ -17,6 +17,7 @@ use crate::backoff::{Backoff, Life};
 use crate::description::Description;
 use crate::ledger::Batch;
 use crate::model::Plan;
+use crate::pace::Pace;
 use crate::worker::{Ending, News, Worker, ticker};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -214,6 +215,7 @@ async fn load(plan: &Plan, index: usize, first: bool) -> Result<(Worker, Descrip
             News::Loaded(description) => {
                 let limit = plan.options.worker_timeout.or(description.timeout());
                 worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
+                worker.pace = description.runs_ahead.then(Pace::default);
                 return Ok((worker, *description));
             }
             News::Ended(Ending::Restart(restart)) if restarts < MAX_RESTARTS => {

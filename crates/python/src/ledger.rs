@@ -18,7 +18,8 @@ use crate::worker::Event;
 const MAX_TRACKED_SEQUENCES: usize = 65_536;
 
 pub struct Batch {
-    pub slot: Arc<Slot>,
+    /// `None` if the batch was sent ahead, and its place given to the next.
+    pub slot: Option<Arc<Slot>>,
     pub jobs: Vec<Job>,
 }
 
@@ -33,6 +34,8 @@ struct Held {
     caller: Caller,
     /// Shared by a batch, whose place is free once all of it is answered or released.
     slot: Option<Arc<Slot>>,
+    /// Whether the worker has said that it may take its time.
+    released: bool,
     cancelled: bool,
 }
 
@@ -87,8 +90,8 @@ impl Ledger {
             let header =
                 Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
             payload::write_request(outbox, header, &request);
-            let (caller, slot) = (Caller::Waiting(responder), Some(batch.slot.clone()));
-            self.held.insert(self.last_id, Held { request, caller, slot, cancelled: false });
+            let (caller, slot) = (Caller::Waiting(responder), batch.slot.clone());
+            self.held.insert(self.last_id, Held { request, caller, slot, released: false, cancelled: false });
         }
     }
 
@@ -109,7 +112,7 @@ impl Ledger {
         let Header { kind, id, .. } = frame.header;
         let Some(mut held) = self.held.remove(&id) else { return };
         if kind == kind::RELEASE {
-            self.held.insert(id, Held { slot: None, ..held });
+            self.held.insert(id, Held { slot: None, released: true, ..held });
             return;
         }
         if kind == kind::RESULT && !frame.header.has(flag::LAST) {
@@ -169,7 +172,7 @@ impl Ledger {
         let is_stalled = |held: &Held| {
             !held.cancelled && matches!(held.caller, Caller::Reading { undelivered: WINDOW.., .. })
         };
-        self.held.values().any(|held| held.slot.is_some() && (held.cancelled || is_waiting(held)))
+        self.held.values().any(|held| !held.released && (held.cancelled || is_waiting(held)))
             && !self.held.values().any(is_stalled)
     }
 
@@ -191,9 +194,12 @@ impl Ledger {
         let mut untouched: Vec<Batch> = Vec::new();
         for (id, Held { request, caller, slot, .. }) in held {
             match (caller, slot) {
-                (Caller::Waiting(responder), Some(slot)) if id > last_begun => {
+                (Caller::Waiting(responder), slot) if id > last_begun => {
                     let job = Job { request, responder };
-                    match untouched.last_mut().filter(|batch| Arc::ptr_eq(&batch.slot, &slot)) {
+                    let place = slot.as_ref().map(Arc::as_ptr);
+                    let is_its_own =
+                        |batch: &&mut Batch| place.is_some() && batch.slot.as_ref().map(Arc::as_ptr) == place;
+                    match untouched.last_mut().filter(is_its_own) {
                         Some(batch) => batch.jobs.push(job),
                         None => untouched.push(Batch { slot, jobs: vec![job] }),
                     }

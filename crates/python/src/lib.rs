@@ -15,6 +15,7 @@ mod link;
 mod metrics;
 mod model;
 mod options;
+mod pace;
 mod package;
 mod payload;
 mod process;

@@ -126,7 +126,7 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
 impl WorkerModel for PythonModel {
     fn execute(&self, slot: Slot, jobs: Vec<Job>) {
         if let Some(instance) = self.instances.get(slot.instance()) {
-            instance.run(Batch { slot: Arc::new(slot), jobs });
+            instance.run(Batch { slot: Some(Arc::new(slot)), jobs });
         }
     }
 

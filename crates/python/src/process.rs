@@ -30,6 +30,11 @@ const MAX_LINE: u64 = 16 << 10;
 /// Asked of the kernel for each socket, so that a large tensor crosses in few turns.
 const SOCKET_BUFFER: libc::c_int = 4 << 20;
 
+/// The highest that glibc's allocator would raise these to by itself. Starting lower, it gives back
+/// and faults in again the memory of each large tensor, which halves the rate of such requests.
+const ALLOCATOR_DEFAULTS: [(&str, &str); 2] =
+    [("MALLOC_MMAP_THRESHOLD_", "33554432"), ("MALLOC_TRIM_THRESHOLD_", "67108864")];
+
 pub struct Process {
     child: Child,
     /// Also the id of its process group. `None` once that has been killed.
@@ -54,6 +59,7 @@ impl Process {
     /// Returns the process with its jobs socket and its control socket.
     pub async fn start(interpreter: &Interpreter, model: &Name) -> Result<(Self, Link, Link)> {
         let mut command = Command::new(&interpreter.program);
+        command.envs(ALLOCATOR_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
         command.envs(interpreter.variables.iter().cloned());
         let (model, runtime) = (model.clone(), Handle::current());
         let (sender, started) = oneshot::channel();

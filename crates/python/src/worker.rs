@@ -17,6 +17,7 @@ use crate::frame::{Frame, Header, kind};
 use crate::ledger::{Batch, Ledger};
 use crate::link::Link;
 use crate::model::Plan;
+use crate::pace::Pace;
 use crate::process::Process;
 
 /// While jobs are held, this is how often their callers and the worker's silence are looked at.
@@ -81,6 +82,8 @@ pub struct Worker {
     /// Set once the jobs socket has closed. The control socket may still hold its last words.
     closed_at: Option<Instant>,
     pub hang_timeout: Option<Duration>,
+    /// Kept if the model allows batches to be sent ahead.
+    pub pace: Option<Pace>,
 }
 
 pub fn ticker(period: Duration) -> Interval {
@@ -113,10 +116,14 @@ impl Worker {
             memory_check: memory_limit.map(|limit| (ticker(MEMORY_CHECK), limit)),
             closed_at: None,
             hang_timeout: None,
+            pace: None,
         })
     }
 
-    pub fn send(&mut self, batch: Batch) {
+    pub fn send(&mut self, mut batch: Batch) {
+        if self.pace.as_ref().is_some_and(|pace| pace.has_room(self.ledger.len() + 1)) {
+            batch.slot = None;
+        }
         if self.ledger.is_empty() {
             self.silent_since = Instant::now();
         }
@@ -166,11 +173,15 @@ impl Worker {
         if next.is_none() {
             self.closed_at = Some(Instant::now());
         }
+        let held = self.ledger.len();
         while let Some(frame) = next {
             self.ledger.receive(frame, &mut self.control.outbox);
             next = self.jobs.inbox.next()?;
         }
-        self.silent_since = Instant::now();
+        let silence = std::mem::replace(&mut self.silent_since, Instant::now());
+        if let Some(pace) = &mut self.pace {
+            pace.observe(held - self.ledger.len(), self.silent_since - silence);
+        }
         Ok(())
     }
 

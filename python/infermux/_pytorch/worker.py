@@ -11,6 +11,7 @@ import torch
 
 from infermux._worker import Description, Host, Job, LoadError, Model, Signature, Source
 from infermux._worker.arrays import Array
+from infermux._worker.model import is_one_plain_queue
 
 from . import naming
 from .programs import open_program
@@ -62,9 +63,9 @@ class _TorchModel(Model):
         for name in _IGNORED_PARAMETERS:
             if name in source.parameters:
                 host.log("warn", f"the parameter {name} is ignored")
-        workers = sum(
-            group["count"] for group in host.ask("complete_config", config=config)["instance_group"]
-        )
+        completed = host.ask("complete_config", config=config)
+        self._runs_ahead = is_one_plain_queue(completed)
+        workers = sum(group["count"] for group in completed["instance_group"])
         share = min(torch.get_num_threads(), max(1, source.cores // workers))
         torch.set_num_threads(_count(source, "INTRA_OP_THREAD_COUNT") or share)
         torch.set_num_interop_threads(_count(source, "INTER_OP_THREAD_COUNT") or share)
@@ -82,7 +83,12 @@ class _TorchModel(Model):
         config, program = self._config, self._program
         signature = Signature("", self._execute, program.inputs, program.outputs, config["max_batch_size"])
         is_configured = bool(config["input"] and config["output"])
-        return Description([signature], from_config=is_configured, engine=f"torch {torch.__version__}")
+        return Description(
+            [signature],
+            from_config=is_configured,
+            runs_ahead=self._runs_ahead,
+            engine=f"torch {torch.__version__}",
+        )
 
     def _execute(self, jobs: list[Job]) -> None:
         groups: dict[object, list[tuple[Job, dict[str, Array]]]] = {}

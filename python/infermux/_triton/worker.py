@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
 from infermux._worker.errors import summary
+from infermux._worker.model import is_one_plain_queue
 
 from . import metrics, server
 from . import response as responding
@@ -91,6 +92,7 @@ class _PythonModel(Model):
         #: A model may keep a sender from one step of an iterative sequence to the next.
         self._rescheduled: WeakValueDictionary[int | str, InferenceResponseSender] = WeakValueDictionary()
         self._is_async = inspect.iscoroutinefunction(model_class.execute)
+        self._runs_ahead = is_one_plain_queue(config) and not (self._is_async or self._decoupled)
         if self._is_async:
             host.loop  # noqa: B018 - `initialize` may ask asyncio for the loop that `execute` will run on.
         self._model = model_class()
@@ -102,7 +104,9 @@ class _PythonModel(Model):
 
     def describe(self) -> Description:
         handler = self._execute_async if self._is_async else self._execute
-        return Description([Signature("", handler)], from_config=True, config=self._changed)
+        return Description(
+            [Signature("", handler)], from_config=True, runs_ahead=self._runs_ahead, config=self._changed
+        )
 
     def metrics(self) -> str:
         return metrics.page()

@@ -40,6 +40,15 @@ class Source:
         }
 
 
+def is_one_plain_queue(config: dict[str, Any]) -> bool:
+    """Whether a completed configuration has requests wait for one instance, in the order they came."""
+    groups = config["instance_group"]
+    is_scheduled = "dynamic_batching" in config or "sequence_batching" in config
+    return (
+        not is_scheduled and [group["count"] for group in groups] == [1] and "rate_limiter" not in groups[0]
+    )
+
+
 @dataclass
 class TensorSpec:
     name: str
@@ -79,6 +88,9 @@ class Description:
     signatures: Sequence[Signature]
     #: Leaves the inputs, outputs, batching and streaming of the one signature to the configuration.
     from_config: bool = False
+    #: Lets the server send batches beyond the concurrency while they prove quick. They must run
+    #: one by one on the main thread, and nothing may depend on their waiting in the server.
+    runs_ahead: bool = False
     #: How many workers to run, unless the configuration has instance groups.
     instances: int = 1
     #: A worker that owes answers and gives none for this many seconds is killed and replaced.
