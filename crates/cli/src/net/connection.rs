@@ -19,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::authority::Mended;
 use super::socket::Listening;
 use super::{Listener, Network, Role};
 use crate::routes::{Offer, Routes};
@@ -99,7 +100,9 @@ impl Door {
                 let _ = stream.set_nodelay(true);
                 self.spawn(stream, Some(address), closing);
             }
-            Listening::Unix { listener, .. } => self.spawn(listener.accept().await?.0, None, closing),
+            Listening::Unix { listener, .. } => {
+                self.spawn(Mended::new(listener.accept().await?.0), None, closing)
+            }
         }
         Ok(())
     }

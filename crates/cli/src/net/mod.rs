@@ -1,5 +1,6 @@
 //! Listeners: where the server listens, and what each place answers.
 
+mod authority;
 mod connection;
 mod socket;
 mod tls;
