@@ -25,10 +25,10 @@ def result(future):
     return json.loads(future.result(timeout=30)["RESULT"][0])
 
 
-def test_each_request_runs_once_and_a_crash_spares_those_behind_it(server, tmp_path):
+def test_each_request_runs_once_and_a_crash_fails_no_other(server, tmp_path):
     ledger = tmp_path / "ran"
     codes = [f"print({n}, file=open({str(ledger)!r}, 'a')); result = {n}" for n in range(400)]
-    codes[300] += "; time.sleep(0.3); os._exit(1)"
+    codes[300] += "; os._exit(1)"
     with server.grpc_client() as client:
         futures = start_all(client, codes)
         with pytest.raises(InferenceServerException, match="exited with status 1"):

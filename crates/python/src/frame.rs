@@ -43,7 +43,7 @@ const HEADER_SIZE: usize = 28;
 const MAX_FRAME_SIZE: u64 = 16 << 30;
 /// A piece above this size is written from, or read into, its own buffer.
 const LARGE: usize = 16 << 10;
-const READ_SIZE: usize = 64 << 10;
+pub const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Header {

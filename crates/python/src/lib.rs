@@ -10,6 +10,7 @@ mod description;
 mod frame;
 mod instance;
 mod interpreter;
+mod journal;
 mod ledger;
 mod link;
 mod metrics;

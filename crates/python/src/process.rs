@@ -1,10 +1,9 @@
 //! A worker's operating-system process: starting it, logging what it prints, and ending it.
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
@@ -22,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::interpreter::Interpreter;
+use crate::journal::Journal;
 use crate::link::Link;
 use crate::package;
 
@@ -39,7 +39,7 @@ pub struct Process {
     child: Child,
     /// Also the id of its process group. `None` once that has been killed.
     pid: Option<Pid>,
-    progress: File,
+    pub journal: Journal,
     /// Ends with the last line printed.
     printing: JoinHandle<String>,
 }
@@ -79,10 +79,9 @@ impl Process {
         let (jobs, their_jobs) = UnixStream::pair()?;
         let (control, their_control) = UnixStream::pair()?;
         [&jobs, &their_jobs, &control, &their_control].into_iter().for_each(widen);
-        let progress = anonymous_file()?;
-        progress.set_len(8)?;
+        let journal = Journal::new()?;
         let (printed, prints) = io::pipe()?;
-        let inherited = [their_jobs.as_raw_fd(), their_control.as_raw_fd(), progress.as_raw_fd()];
+        let inherited = [their_jobs.as_raw_fd(), their_control.as_raw_fd(), journal.descriptor()];
         command.args(inherited.map(|descriptor| descriptor.to_string()));
         // Its own group keeps Ctrl-C from it while the server drains, and lets us end its children.
         command.stdin(Stdio::null()).stdout(prints.try_clone()?).stderr(prints).process_group(0);
@@ -91,17 +90,11 @@ impl Process {
         let child = command.kill_on_drop(true).spawn()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
         let printing = tokio::spawn(log_lines(pipe::Receiver::from_owned_fd(printed.into())?, model));
-        Ok((Self { child, pid, progress, printing }, Link::new(jobs)?, Link::new(control)?))
+        Ok((Self { child, pid, journal, printing }, Link::new(jobs)?, Link::new(control)?))
     }
 
     pub async fn exited(&mut self) -> String {
         self.child.wait().await.map_or_else(|_| "was lost".into(), describe_exit)
-    }
-
-    /// The id of the last job that it began.
-    pub fn progress(&self) -> u64 {
-        let mut bytes = [0; 8];
-        self.progress.read_exact_at(&mut bytes, 0).map_or(u64::MAX, |()| u64::from_ne_bytes(bytes))
     }
 
     pub fn resident_bytes(&self) -> Option<u64> {
@@ -161,14 +154,6 @@ fn widen(socket: &UnixStream) {
             length,
         )
     };
-}
-
-fn anonymous_file() -> io::Result<File> {
-    #[cfg(target_os = "linux")]
-    if let Ok(memory) = rustix::fs::memfd_create("infermux-progress", rustix::fs::MemfdFlags::CLOEXEC) {
-        return Ok(memory.into());
-    }
-    tempfile::tempfile()
 }
 
 async fn log_lines(printed: pipe::Receiver, model: Name) -> String {

@@ -277,11 +277,14 @@ impl Worker {
         while let Ok(Ok(Some(frame))) = timeout(BUSY_CHECK, self.jobs.next()).await {
             self.ledger.receive(frame, &mut self.control.outbox);
         }
+        // Those that also came by the socket are of jobs that have ended, and are ignored.
+        let remains = self.process.journal.read();
+        remains.answers.into_iter().for_each(|frame| self.ledger.receive(frame, &mut self.control.outbox));
         let last_words = self.process.last_words().await;
         if matches!(ending, Ending::Exited) && !self.has_loaded && !last_words.is_empty() {
             error = Error::new(error.code(), format!("{error} while loading; it last printed: {last_words}"));
         }
-        let untouched = self.ledger.settle(self.process.progress(), &error);
+        let untouched = self.ledger.settle(remains.last_begun, &error);
         (error, untouched)
     }
 }

@@ -66,7 +66,7 @@ class Coroutines:
                 outlet.channel.flush()
                 flush_at = perf_counter() + GATHER_SECONDS
         outlet.gathering = None
-        outlet.channel.flush()
+        outlet.write_gathered()
         self._starting = False
         if suspended is None:
             return

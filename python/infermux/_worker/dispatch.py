@@ -24,14 +24,9 @@ GATHER_SECONDS = 0.001
 
 
 class Dispatcher:
-    def __init__(
-        self, host: Host, outlet: Outlet, progress: memoryview, signatures: Sequence[Signature]
-    ) -> None:
-        """`progress[0]` is kept at the last job begun. If this process dies, the server reads it
-        there and gives the later jobs to the next worker."""
+    def __init__(self, host: Host, outlet: Outlet, signatures: Sequence[Signature]) -> None:
         self._host = host
         self._outlet = outlet
-        self._progress = progress
         self._batch: list[Job] = []
         self._pools: dict[str, SimpleQueue[tuple[Handler, list[Job]]]] = {}
         self._coroutines: Any = None
@@ -71,14 +66,15 @@ class Dispatcher:
         received = outlet.channel.read()
         if received is None:
             return False
-        handlers, progress, cancelled, jobs = self._handlers, self._progress, outlet.cancelled, self._batch
+        handlers, cancelled, jobs = self._handlers, outlet.cancelled, self._batch
+        counts = outlet.journal.counts
         outlet.gathering = threading.get_ident()
         flush_at = perf_counter() + GATHER_SECONDS
         for _, flags, signature, number, meta, head, body in received:
             jobs.append(Job(outlet, flags, number, meta, head, body))
             if not flags & LAST:
                 continue
-            progress[0] = number
+            counts[0] = number
             if not cancelled or (jobs := _still_wanted(jobs)):
                 try:
                     handlers[signature](jobs)
@@ -90,7 +86,7 @@ class Dispatcher:
                 flush_at = perf_counter() + GATHER_SECONDS
         self._batch = jobs
         outlet.gathering = None
-        outlet.channel.flush()
+        outlet.write_gathered()
         return True
 
     def _work(self, pool: str) -> None:

@@ -26,6 +26,7 @@ from .frames import (
     Channel,
     to_json,
 )
+from .journal import Journal
 from .signals import Signal
 
 if TYPE_CHECKING:
@@ -55,7 +56,8 @@ class Window:
 class Outlet:
     """What the jobs of a worker share. A job that is answered once is registered nowhere."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, journal: Journal) -> None:
+        self.journal = journal
         self.channel = channel
         self.pending = channel.pending
         #: The thread that has promised to flush soon, and so need not write each answer at once.
@@ -67,6 +69,10 @@ class Outlet:
         self.windows: dict[int, Window] = {}
         self.watchers: dict[int, list[Callable[[], object]]] = {}
         self.lock = threading.Lock()
+
+    def write_gathered(self) -> None:
+        self.channel.flush()
+        self.journal.clear()
 
     def cancel(self, number: int) -> list[Callable[[], object]]:
         """Marks a job, and returns the callbacks that are now due."""
@@ -213,8 +219,10 @@ class Job:
         if size > LARGE:
             outlet.channel.send(kind, self.number, flags, meta, head, body)
             return
-        outlet.pending.extend(
-            (_pack(kind, flags, 0, len(meta), len(head), size, self.number), meta, head, *body)
-        )
+        header = _pack(kind, flags, 0, len(meta), len(head), size, self.number)
+        frame = b"".join((header, meta, head, *body))
+        outlet.pending.append(frame)
         if outlet.gathering != get_ident():
             outlet.flush_soon()
+        elif not outlet.journal.keep(frame):
+            outlet.write_gathered()

@@ -6,7 +6,6 @@ import atexit
 import faulthandler
 import importlib
 import io
-import mmap
 import os
 import signal
 import sys
@@ -21,19 +20,18 @@ from .errors import LoadError, Restart, summary
 from .frames import Channel
 from .host import Host, leave
 from .job import Outlet
+from .journal import Journal
 from .model import Description, Model, Source
 
 
 def main() -> NoReturn:
-    """The last three arguments are the jobs socket, the control socket and the progress file."""
-    jobs_socket, control_socket, progress_file = map(int, sys.argv[-3:])
+    """The last three arguments are the jobs socket, the control socket and the journal."""
+    jobs_socket, control_socket, journal_file = map(int, sys.argv[-3:])
     del sys.argv[1:]
-    progress = memoryview(mmap.mmap(progress_file, 8)).cast("Q")
-    os.close(progress_file)
     _prepare_diagnostics()
 
     control = Channel(control_socket)
-    outlet = Outlet(Channel(jobs_socket))
+    outlet = Outlet(Channel(jobs_socket), Journal(journal_file))
     host = Host.current = Host(control)
     listener = Listener(control, host, outlet)
     listener.start()
@@ -47,7 +45,7 @@ def main() -> NoReturn:
     try:
         model = listener.model = importlib.import_module(order["kind"]).load(source, host)
         description = model.describe()
-        dispatcher = Dispatcher(host, outlet, progress, description.signatures)
+        dispatcher = Dispatcher(host, outlet, description.signatures)
         control.send(frames.LOADED, meta=frames.to_json(_report(model, description)))
     except Restart as request:
         host.restart(request)
