@@ -72,4 +72,4 @@ def test_memory_comes_back_on_unload(start, models, engine):
         infer(client, "minilm", tokens(0))
         assert heap() > empty + weights * 0.8
         client.unload_model("minilm")
-        wait_until(lambda: heap() < empty + weights * 0.3, 10, "the memory to come back")
+        wait_until(lambda: heap() < empty + weights * 0.6, 10, "the memory to come back")

@@ -13,6 +13,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MAX_IO_THREADS: usize = 32;
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
+/// Left to favour huge pages, the allocator gives memory back only in whole steps of 2 MiB, and so
+/// keeps much of what an unloaded model freed. Its build option would also bind Python workers.
+pub fn use_small_pages() {
+    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
+}
+
 pub fn release_memory() {
     mimalloc::collect(true);
 }
