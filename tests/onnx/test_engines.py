@@ -58,6 +58,15 @@ CASES = {
         simple("Cast", [value("x")], value("y", np.int64), to=onnx.TensorProto.INT64),
         [{"x": np.float32([[1.9, -1.9, 2**40, 0]])}],
     ),
+    "remainder_after_a_cast": (
+        model(
+            [node("Cast", ["x"], ["wide"], to=onnx.TensorProto.INT64), node("Mod", ["wide", "three"], ["y"])],
+            [value("x", np.int32)],
+            [value("y", np.int64)],
+            {"three": 3},
+        ),
+        [{"x": np.int32([[37, -37, 0, 5]])}],
+    ),
     "exact_int64": (graphs.add_constant(2**53 + 1, np.int64), [{"x": np.int64([[0, 1, 2**62, -5]])}]),
     "unnamed_dimensions_broadcast": (
         simple("Add", [value("a", shape=FREE), value("b", shape=FREE)], value("y", shape=FREE)),

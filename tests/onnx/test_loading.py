@@ -73,6 +73,21 @@ def test_a_missing_operator_is_named_with_the_remedy(start, repository):
     assert infer(start("serve", repository).http_client(), "m", {"x": X})["y"].tolist() == [[0, 2, 4, 6]]
 
 
+def test_forms_that_the_embedded_engine_would_get_wrong_are_refused(repository):
+    def branch(name, operator, inputs, **attributes):
+        return onnx.helper.make_graph([node(operator, inputs, [name], **attributes)], name, [], [value(name)])
+
+    constant = branch("a", "Constant", [], value=onnx.numpy_helper.from_array(X))
+    nodes = [
+        node("If", ["choice"], ["z"], then_branch=constant, else_branch=branch("b", "Neg", ["x"])),
+        node("Celu", ["z"], ["celu"], alpha=2.0),
+        node("RNN", ["celu", "w", "r"], ["y"], activations=["Relu"]),
+    ]
+    repository.add("m", model(nodes, [value("x"), value("choice", bool, [])], [value("y")]))
+    said = failure(repository, "--onnx-engine=embedded")
+    assert "'Celu' with `alpha`, 'If' with a constant `then_branch`, 'RNN' with `activations`" in said
+
+
 @pytest.mark.parametrize("engine", ["embedded", "onnxruntime"])
 def test_broken_files_fail_alone_and_show_no_path(start, repository, engine):
     whole = graphs.add_constant(1).SerializeToString()

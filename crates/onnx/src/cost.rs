@@ -2,29 +2,21 @@
 //!
 //! A yes lets the core run the model on an I/O thread, so whatever is in doubt gets a no.
 
-use std::collections::HashSet;
-
 use infermux_core::Signature;
 use infermux_tensor::DataType;
 use tract_onnx::pb::{GraphProto, NodeProto};
+
+use crate::graph::chosen_by_client;
 
 pub fn is_fixed(graph: &GraphProto, signature: &Signature) -> bool {
     if signature.inputs.iter().any(|input| input.datatype == DataType::Bytes) {
         return false;
     }
-    // The tensors whose values a client can choose without changing an input's shape.
-    let mut chosen: HashSet<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
-    for node in &graph.node {
-        let Some(first) = first_sizing_input(node) else { return false };
-        let is_chosen = |name: &String| chosen.contains(name.as_str());
-        if node.input.iter().skip(first).any(is_chosen) {
-            return false;
-        }
-        if node.input.iter().any(is_chosen) && !matches!(node.op_type.as_str(), "Shape" | "Size") {
-            chosen.extend(node.output.iter().map(String::as_str).filter(|name| !name.is_empty()));
-        }
-    }
-    true
+    let chosen = chosen_by_client(graph, signature);
+    graph.node.iter().all(|node| {
+        first_sizing_input(node)
+            .is_some_and(|first| node.input.iter().skip(first).all(|name| !chosen.contains(name)))
+    })
 }
 
 /// The position from which a node's inputs decide, by their values, the size of its work. `None`

@@ -1,5 +1,6 @@
 //! Reads a model's file, and says what it takes and gives.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use infermux_core::{Code, Error, Result, Signature, TensorSpec};
@@ -60,6 +61,28 @@ pub fn all_nodes(graph: &GraphProto) -> Vec<&NodeProto> {
     let attributes = graph.node.iter().flat_map(|node| &node.attribute);
     let inner = attributes.flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs));
     graph.node.iter().chain(inner.flat_map(all_nodes)).collect()
+}
+
+/// The tensors whose values a client can change without changing an input's shape.
+pub fn chosen_by_client(graph: &GraphProto, signature: &Signature) -> HashSet<String> {
+    let mut chosen = signature.inputs.iter().map(|input| input.name.to_string()).collect();
+    spread(graph, &mut chosen);
+    chosen
+}
+
+/// One pass is enough, since ONNX lists each node after those that feed it.
+fn spread(graph: &GraphProto, chosen: &mut HashSet<String>) {
+    for node in graph.node.iter().filter(|node| !matches!(node.op_type.as_str(), "Shape" | "Size")) {
+        let mut is_chosen = node.input.iter().any(|name| chosen.contains(name));
+        for inner in node.attribute.iter().filter_map(|attribute| attribute.g.as_ref()) {
+            chosen.extend(inner.input.iter().map(|input| input.name.clone()));
+            spread(inner, chosen);
+            is_chosen |= inner.output.iter().any(|output| chosen.contains(&output.name));
+        }
+        if is_chosen {
+            chosen.extend(node.output.iter().filter(|name| !name.is_empty()).cloned());
+        }
+    }
 }
 
 fn signature(graph: &GraphProto, config: &ModelConfig, warnings: &mut Vec<String>) -> Result<Signature> {

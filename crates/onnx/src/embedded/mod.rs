@@ -1,28 +1,26 @@
 //! The embedded engine: `tract`, which needs nothing installed.
 
 mod convert;
+mod gaps;
 mod plan;
 mod rewrite;
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use infermux_core::{Call, Code, Error, NativeModel, Result, Signature};
 use infermux_tensor::NamedTensor;
 use tract_onnx::data_resolver::FopenDataResolver;
-use tract_onnx::pb::{GraphProto, ModelProto};
+use tract_onnx::pb::ModelProto;
 use tract_onnx::prelude::{IntoTValue, TValue, TVec, TractResult};
 use tract_onnx::tract_core::internal::{TractErrorContext, ensure};
 
 use self::plan::Plans;
-use crate::graph::{Graph, all_nodes};
+use crate::graph::{Graph, chosen_by_client};
 use crate::{cost, run_error};
 
 const REMEDY: &str = "ONNX Runtime runs more models: `pip install onnxruntime`, in an active environment";
-
-/// The engine looks operators up by name alone, so those of other domains must not reach it.
-const DOMAINS: [&str; 4] = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
 
 pub struct Embedded(tract_onnx::Onnx);
 
@@ -30,17 +28,19 @@ impl Embedded {
     pub fn new() -> Self {
         // What exporters declare about inner tensors and outputs is often stale, so it is worked
         // out afresh. Weights are read and not mapped: a mapped file that shrinks ends the process.
-        let parser = tract_onnx::onnx().with_ignore_output_types(true).with_ignore_value_info(true);
+        let mut parser = tract_onnx::onnx().with_ignore_output_types(true).with_ignore_value_info(true);
+        rewrite::register_operators(&mut parser.op_register);
         Self(tract_onnx::Onnx { provider: Arc::new(FopenDataResolver), ..parser })
     }
 
     pub fn load(&self, graph: Graph) -> Result<Box<dyn NativeModel>> {
         let refusal = |message: String| Error::new(Code::Unimplemented, message).with_hint(REMEDY);
-        if let Some(missing) = self.missing_operators(&graph.body) {
+        let chosen = chosen_by_client(&graph.body, &graph.signature);
+        if let Some(missing) = gaps::describe(&graph.body, &self.0.op_register, &chosen) {
             return Err(refusal(format!("the embedded ONNX engine lacks the {missing}")));
         }
         let folder = graph.path.parent().map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
-        match contain(|| self.build(graph, &folder)) {
+        match contain(|| self.build(graph, &folder, &chosen)) {
             Ok(model) => Ok(Box::new(model)),
             Err(cause) => {
                 let cause = if folder.len() > 1 { cause.replace(&folder, ".") } else { cause };
@@ -49,25 +49,10 @@ impl Embedded {
         }
     }
 
-    fn missing_operators(&self, graph: &GraphProto) -> Option<String> {
-        let missing: BTreeSet<String> = all_nodes(graph)
-            .into_iter()
-            .filter(|node| {
-                !DOMAINS.contains(&&*node.domain) || !self.0.op_register.0.contains_key(&node.op_type)
-            })
-            .map(|node| match node.domain.as_str() {
-                "" => format!("'{}'", node.op_type),
-                domain => format!("'{}' ({domain})", node.op_type),
-            })
-            .collect();
-        let noun = if missing.len() == 1 { "operator" } else { "operators" };
-        (!missing.is_empty()).then(|| format!("{noun} {}", Vec::from_iter(missing).join(", ")))
-    }
-
-    fn build(&self, graph: Graph, folder: &str) -> TractResult<Model> {
+    fn build(&self, graph: Graph, folder: &str, chosen: &HashSet<String>) -> TractResult<Model> {
         let Graph { header, mut body, signature, .. } = graph;
         let fixed_cost = cost::is_fixed(&body, &signature);
-        rewrite::for_engine(&mut body, &signature);
+        rewrite::for_engine(&mut body, &signature, chosen);
         // The engine takes an input with an initializer for a constant, so those are kept apart.
         let mut defaults = Vec::new();
         for input in &signature.inputs {

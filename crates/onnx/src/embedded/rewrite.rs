@@ -1,20 +1,48 @@
 //! Puts a graph into the form that the embedded engine takes.
 
+use std::collections::HashSet;
+
 use half::bf16;
 use infermux_core::Signature;
+use tract_onnx::model::OnnxOpRegister;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};
 use tract_onnx::pb::type_proto::{self, Value::TensorType};
 use tract_onnx::pb::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
+use tract_onnx::prelude::DatumType;
+use tract_onnx::tract_core::ops::cast::cast;
 
 const BF16: i32 = DataType::Bfloat16 as i32;
 const FP32: i32 = DataType::Float as i32;
 
-pub fn for_engine(graph: &mut GraphProto, signature: &Signature) {
+const INT64: i64 = DataType::Int64 as i64;
+const PLAIN_CAST: &str = "CastToInt64";
+
+/// Adds the operators that rewritten graphs use.
+pub fn register_operators(operators: &mut OnnxOpRegister) {
+    operators.insert(PLAIN_CAST, |_, _| Ok((Box::new(cast(DatumType::I64)), Vec::new())));
+}
+
+pub fn for_engine(graph: &mut GraphProto, signature: &Signature, chosen: &HashSet<String>) {
     graph.output.retain(|output| signature.output(&output.name).is_some());
     separate_outputs_from_inputs(graph);
     name_free_dimensions(graph);
     replace_missing_types(graph);
+    cast_data_plainly(graph, chosen);
+}
+
+/// The engine takes whatever is cast to INT64 for a length, and does symbolic arithmetic on it. For
+/// a client's data that is slow, and gets the remainders of negative numbers wrong.
+fn cast_data_plainly(graph: &mut GraphProto, chosen: &HashSet<String>) {
+    for node in &mut graph.node {
+        let gives_int64 =
+            node.attribute.iter().any(|attribute| attribute.name == "to" && attribute.i == INT64);
+        if node.op_type == "Cast" && gives_int64 && node.input.iter().any(|name| chosen.contains(name)) {
+            node.op_type = PLAIN_CAST.into();
+        }
+        let inner = node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut());
+        inner.for_each(|inner| cast_data_plainly(inner, chosen));
+    }
 }
 
 fn tensor_type(value: &mut ValueInfoProto) -> Option<&mut type_proto::Tensor> {
