@@ -1,6 +1,7 @@
 """A `model.py` that counts down from `x`, giving one number each time its request is scheduled."""
 
 import numpy as np
+
 import triton_python_backend_utils as pb_utils
 
 

@@ -1,6 +1,7 @@
 """Averages the vectors of a text's tokens, leaving out padding, and scales the result to length 1."""
 
 import numpy as np
+
 import triton_python_backend_utils as pb_utils
 
 

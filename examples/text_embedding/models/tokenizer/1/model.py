@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-import triton_python_backend_utils as pb_utils
 from tokenizers import Tokenizer
+
+import triton_python_backend_utils as pb_utils
 
 MOST_TOKENS = 256
 OUTPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
