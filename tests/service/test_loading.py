@@ -54,16 +54,19 @@ def test_a_bentofile_names_the_service_and_the_alias_is_the_default(serve, proje
 
 @pytest.mark.parametrize("mode", ["alias", "installed"])
 def test_a_built_bento_by_its_tag(serve, project, tmp_path, mode):
-    if mode == "installed":
-        folder = project(
-            service__py=where(), bentofile__yaml="service: service:Where\npython: {lock_packages: false}"
-        )
-        build = [sys.executable, "-m", "bentoml", "build", "--version=v7", "--do-not-track"]
-        subprocess.run(build, cwd=folder, env={"BENTOML_HOME": str(tmp_path), "PATH": "/usr/bin"}, check=True)
-    else:
-        project("bentos/where/v7/src", service__py=where())
-        project("bentos/where/v7", bento__yaml="service: service:Where\nname: where\nversion: v7\n")
-        project("bentos/where", latest="v7")
+    description = """
+        service: service:Where
+        name: where
+        version: v7
+        bentoml_version: 1.4.40
+        creation_time: '2025-01-01T00:00:00+00:00'
+        entry_service: Where
+        services:
+        - {name: Where, service: '', models: [], dependencies: [], config: {}}
+    """
+    project("bentos/where/v7/src", service__py=where())
+    project("bentos/where/v7", bento__yaml=description)
+    project("bentos/where", latest="v7")
     assert serve(mode, "where:latest", folder=tmp_path).post("/where").json()["version"] == "v7"
 
 
@@ -119,7 +122,10 @@ def test_a_dependency_by_url(serve, project):
             async def both(self) -> list:
                 return await self.other.to_async.add(values=[1])
     """
-    assert serve("auto", "service", folder=project(service__py=source)).post("/both").json() == [2]
+    front = serve("auto", "service", folder=project(service__py=source))
+    assert front.post("/both").json() == [2]
+    other.stop()
+    assert front.get("/readyz").status_code == 503
 
 
 def test_reload_follows_an_edit(serve, project):

@@ -12,6 +12,7 @@ from .._context import Context, server_context
 from ..validators import DataframeSchema, TensorSchema
 from .batches import Batching
 from .callee import Callee
+from .instance import local_dependencies
 from .threads import Threads
 
 
@@ -141,3 +142,9 @@ def start_runners(service: Any) -> None:
     for runner in getattr(service, "runners", ()):
         runner.destroy()
         runner.init_client(LocalRunner)
+
+
+async def connect(service: Any, instance: object) -> list[Any]:
+    """BentoML's clients for the services that `depends` names by URL, once they have read their schemas."""
+    remote = service.dependencies.keys() - local_dependencies(service).keys()
+    return [await getattr(instance, name).__aenter__() for name in sorted(remote)]

@@ -64,6 +64,7 @@ class ServiceModel(Model):
 
         fetch_hosts = option(source, "fetch_hosts").lower().replace(",", " ").split()
         self._instances: list[Instance] = []
+        self._remotes: list[Any] = []
         for each in services:
             self._start(each, fetch_hosts)
         self._entry = self._instances[-1]
@@ -93,6 +94,8 @@ class ServiceModel(Model):
         set_current_service(instance.user)
         if self._is_installed:
             installed.share_current_service(instance.user)
+        if len(local_dependencies(service)) < len(getattr(service, "dependencies", ())):
+            self._remotes += self._host.run(installed.connect(service, instance.user))
         instance.start(run)
 
     def _find_hooks(self) -> dict[str, list[Callee]]:
@@ -101,6 +104,8 @@ class ServiceModel(Model):
             asked = self._instances if question == "ready" else [self._entry]
             if hooks := [Callee(hook, Threads(1)) for each in asked if (hook := each.hook(name)) is not None]:
                 found[question] = hooks
+        for remote in self._remotes:
+            found.setdefault("ready", []).append(Callee(functools.partial(remote.is_ready, 5), Threads(1)))
         return found
 
     async def _ask_hooks(self, jobs: list[Job]) -> None:
@@ -229,6 +234,8 @@ class ServiceModel(Model):
             self._host.run(self._application.stop())
         for instance in reversed(self._instances):
             instance.stop()
+        for remote in self._remotes:
+            self._host.run(remote.close())
 
 
 def _check_routes(endpoints: list[Endpoint]) -> None:
