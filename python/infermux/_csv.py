@@ -12,7 +12,7 @@ from .exceptions import BadInput
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_CHARACTERS = 64 * 1024
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_EUROPEAN = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:[.\s]\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -79,16 +79,22 @@ def _rows(text: str, delimiter: str) -> list[list[str]]:
 
 
 def _use_decimal_points(rows: list[list[str]]) -> None:
-    """Where commas do not part fields, they are decimal marks in a column that holds only numbers."""
-    for column, name in enumerate(rows[0]):
-        cells = [row[column].strip() for row in rows[1:]]
-        marked = [cell for cell in cells if cell and not re.fullmatch(r"[-+]?\d+", cell)]
-        if not marked or not all(map(_DECIMAL_COMMA.fullmatch, marked)):
-            continue
-        if all(map(_THOUSANDS.fullmatch, marked)):
-            raise ValueError(
-                f"{marked[0]!r} in column {name!r} may have a decimal comma or a thousands separator; "
-                "write it with a decimal point, or with no separator"
-            )
-        for row, cell in zip(rows[1:], cells):
-            row[column] = cell.replace(",", ".")
+    """Where commas do not part fields, one in a column of numbers is a decimal mark.
+
+    Points and spaces then group thousands, in the whole file.
+    """
+    columns = [[row[index].strip() for row in rows[1:]] for index in range(len(rows[0]))]
+    numeric = [
+        index for index, cells in enumerate(columns) if all(map(_EUROPEAN.fullmatch, filter(None, cells)))
+    ]
+    marked = [(cell, rows[0][index]) for index in numeric for cell in columns[index] if "," in cell]
+    if not marked:
+        return
+    if all(_THOUSANDS.fullmatch(cell) for cell, _ in marked):
+        raise ValueError(
+            "{!r} in column {!r} may have a decimal comma or a thousands separator; "
+            "write it with a decimal point, or with no separator".format(*marked[0])
+        )
+    for index in numeric:
+        for row, cell in zip(rows[1:], columns[index]):
+            row[index] = re.sub(r"[.\s]", "", cell).replace(",", ".")

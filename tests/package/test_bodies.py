@@ -62,6 +62,11 @@ def test_csv_as_people_save_it(text):
     pd.testing.assert_frame_equal(read_csv(text), read_csv(CLEAN))
 
 
+def test_points_group_thousands_only_beside_decimal_commas():
+    assert read_csv("a;b\n1,5;1.200\n2;3\u00a0000").to_dict("list") == {"a": [1.5, 2], "b": [1200, 3000]}
+    assert read_csv("a;b\n1.5;1.200")["b"].tolist() == [1.2]
+
+
 def test_one_column_is_not_split_on_what_its_values_hold():
     assert read_csv("text\na; b\nc | d\n")["text"].tolist() == ["a; b", "c | d"]
 

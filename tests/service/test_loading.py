@@ -128,6 +128,21 @@ def test_a_dependency_by_url(serve, project):
     assert front.get("/readyz").status_code == 503
 
 
+def test_tls_and_the_limits_on_time_and_size(start, project):
+    folder = project(service__py=where())
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=a -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True)
+    flags = ["--ssl-certfile=cert", "--ssl-keyfile=key", "--timeout=0.5", "--max-request-size=100"]
+    server = start("bentoml", "serve", *flags, cwd=folder, wait=None)
+    server.wait_for_log("https://")
+
+    def post(**body):
+        return server.session.post(f"https://{server.address}/where", json=body, verify=folder / "cert")
+
+    assert [post().status_code, post(padding="x" * 100).status_code] == [200, 413]
+    assert post(seconds=1).json() == {"error": "Not able to process the request in 0.5 seconds"}
+
+
 def test_reload_follows_an_edit(serve, project):
     server = serve("auto", "service:Where", "--reload", folder=project(service__py=where(value="1")))
     project(service__py=where(value="22").replace("def where", "def moved"))

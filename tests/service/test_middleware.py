@@ -23,6 +23,8 @@ def test_no_route_gets_past_it(server):
     assert [(answer.status_code, answer.json()) for answer in refused] == [(401, {"error": "no key"})] * 4
     predicted = server.post("/v2/models/Guarded/infer", json={"inputs": []})
     assert predicted.status_code == 401 and "middleware answered 401" in predicted.text
+    inner = server.post("/v2/models/Guarded/generate_stream", json={"signature_name": "POST /v9/run"})
+    assert "takes no tensors" in inner.text
     answer = server.post("/v9/who", json={"suffix": "!"}, headers=KEY)
     assert (answer.text, answer.headers["x-guard"]) == ("cook! 0", "passed")
 

@@ -48,6 +48,10 @@ def test_its_own_routes(server):
     assert server.get("/readyz").status_code == server.get("/").status_code == 200
 
 
+def test_the_metrics_port_keeps_the_servers_own_page(server):
+    assert "nv_inference_request_success" in server.session.get(server.metrics_url).text
+
+
 def test_it_calls_another_model(server):
     assert server.post("/relay", json={"values": [1, 2]}).json() == [[2, 3]]
     assert server.post("/relay", json={"values": [1], "model": "absent"}).status_code == 404

@@ -49,8 +49,8 @@ pub(crate) struct Contract {
     pub padder: Padder,
     /// Tensors that hold a shape, and so have no rows.
     pub shape_tensors: Vec<Name>,
-    /// Whether a number may have any datatype, because the model checks and converts each value.
-    pub takes_any_number: bool,
+    /// A service converts numbers of any datatype itself, and its signatures without outputs take only HTTP.
+    pub is_service: bool,
     input_reshapes: Vec<Reshape>,
     output_reshapes: Vec<Reshape>,
 }
@@ -93,6 +93,10 @@ impl Contract {
         if matches!(request.payload, Payload::Opaque(_)) {
             return Ok(Measure { shape: 0, rows: 1, bytes });
         }
+        if self.is_service && signature.outputs.is_empty() {
+            return Err(Error::invalid(format!("'{}' of service '{model}' takes no tensors", signature.name))
+                .with_hint("call the service's own HTTP route"));
+        }
         let inputs = request.payload.tensors();
         check_names(model, signature, inputs, &request.outputs)?;
 
@@ -103,7 +107,7 @@ impl Contract {
             input.is_some().hash(&mut hasher);
             let Some(tensor) = input else { continue };
             let are_numbers = || tensor.datatype() != DataType::Bytes && spec.datatype != DataType::Bytes;
-            if tensor.datatype() != spec.datatype && !(self.takes_any_number && are_numbers()) {
+            if tensor.datatype() != spec.datatype && !(self.is_service && are_numbers()) {
                 let (name, given, expected) = (&spec.name, tensor.datatype(), spec.datatype);
                 return Err(Error::invalid(format!(
                     "inference input '{name}' data-type is '{given}', but model '{model}' expects '{expected}'"

@@ -46,7 +46,9 @@ impl Model {
         }
         config::normalise(&mut config, instances);
 
-        let batching_summary = plans[0].summary.clone();
+        // A service's APIs are equals, so any one that batches speaks for it.
+        let batching_api = plans.iter().find(|plan| config.backend == "service" && plan.max_batch_size > 0);
+        let batching_summary = batching_api.unwrap_or(&plans[0]).summary.clone();
         tracing::info!(model = %source.name, version = source.version, batching = batching_summary, "batching settled");
         let mut entries = Vec::new();
         for (index, (plan, signature)) in plans.into_iter().zip(&mut signatures).enumerate() {
@@ -120,7 +122,7 @@ fn entry(
     let mut contract =
         if index == 0 { Contract::configured(plan.rows, config) } else { Contract::new(plan.rows) };
     contract.padder = plan.padder;
-    contract.takes_any_number = config.backend == "service";
+    contract.is_service = config.backend == "service";
     // Padding and ragged inputs put requests of different costs under one shape.
     let fixed_cost = fixed_cost && matches!(contract.padder, Padder::None) && contract.ragged.is_empty();
     let scheduler = match sequence_config(config).filter(|_| index == 0) {
