@@ -269,6 +269,7 @@ class TestAsBentoML:
         with bentoml.SyncHTTPClient(server.url) as client:
             assert client.greet("you", 2) == "hello youhello you"
             assert client.order(item="tea") == {"line": "tea", "total": 2.5}
+            assert client.either() == {"a": 1}
             assert client.root_text("a") == "# a"
             assert client.scale(np.array([[1, 2]]), by=2).tolist() == [[2, 4]]
             assert client.reverse(tmp_path / "a.txt").read_text() == "cba"

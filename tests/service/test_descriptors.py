@@ -26,7 +26,7 @@ def test_json(server):
     assert answer.content == '{"é":[1,null]}'.encode()
     assert answer.headers["X-BentoML-Request-ID"].isdecimal()
     assert server.post("/echo", data='{"a": 1}\r\n'.encode("utf-8-sig")).json() == {"a": 1}
-    assert server.post("/v3/flower", json={"petals": "2"}).json() == {
+    assert server.post("/v2/flower", json={"petals": "2"}).json() == {
         "flower": {"petals": 2},
         "array": [0, 1],
     }
@@ -37,7 +37,7 @@ def test_json(server):
     [
         ("/echo", b"{", "application/json", "Invalid JSON input received"),
         ("/echo", b"[" * 100_000, "application/json", "nested too deeply"),
-        ("/v3/flower", b'{"petals": "many"}', "application/json", "petals"),
+        ("/v2/flower", b'{"petals": "many"}', "application/json", "petals"),
         ("/greet", b"\xe9", "text/plain", "not utf-8 text"),
         ("/sums", b"[[1, 2, 3]]", "application/json", 'Expecting ndarray of shape "(-1, 2)", but "(1, 3)"'),
         ("/sums", b"[[1, 256]]", "application/json", "outside the range of uint8"),
@@ -129,7 +129,7 @@ def test_a_users_own_descriptor(server):
 
 
 def test_documents_and_metrics(server):
-    assert "petals" in str(server.get("/docs.json").json()["paths"]["/v3/flower"])
+    assert "petals" in str(server.get("/docs.json").json()["paths"]["/v2/flower"])
     server.post("/echo", json=1)
     series = 'bentoml_api_server_request_total{endpoint="/echo",http_response_code="200"'
     assert series in server.get("/metrics").text

@@ -69,10 +69,11 @@ impl Routes {
     // Only KServe's futures are held inline: every request's future is as large as the largest arm.
     async fn http(&self, request: Request, offer: Offer, client: Client) -> Result<Response> {
         let path = request.uri().path();
-        if offer.http && self.kserve.claims(path) {
+        let has_protocols = offer.http && !self.service.overrides(path);
+        if has_protocols && self.kserve.claims(path) {
             return Ok(self.kserve.http(request).await);
         }
-        if offer.http && self.tfserving.claims(path) {
+        if has_protocols && self.tfserving.claims(path) {
             let group = if request.method() == Method::POST { Group::Inference } else { Group::Metadata };
             self.http_restrictions.check(group, request.headers())?;
             return Ok(Box::pin(self.tfserving.http(request)).await);

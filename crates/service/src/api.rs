@@ -80,6 +80,13 @@ impl Api {
         }
     }
 
+    /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
+    pub fn overrides(&self, path: &str) -> bool {
+        let declares =
+            |slot: &Slot| slot.service(&self.server).is_some_and(|(_, it)| it.routes.declares(path));
+        (path.starts_with("/v2") || path.starts_with("/v1/models")) && self.slots.iter().any(declares)
+    }
+
     /// The routes of a service that is not loaded are unknown, so any path might be its.
     pub fn claims(&self, path: &str) -> bool {
         let is_own = |slot: &Slot| match slot.service(&self.server) {

@@ -45,6 +45,8 @@ pub struct ApiDescription {
 pub struct Application {
     pub signature: usize,
     pub mounts: Vec<String>,
+    /// Those that the applications are known to have.
+    pub paths: Vec<String>,
     pub has_middleware: bool,
 }
 

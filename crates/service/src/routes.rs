@@ -61,6 +61,7 @@ pub struct Routes {
     /// One path can have two: an API named `metrics` takes the POST, and the page the GET.
     exact: HashMap<String, Vec<Route>>,
     mounts: Vec<String>,
+    mounted_paths: Vec<String>,
 }
 
 impl Routes {
@@ -85,7 +86,8 @@ impl Routes {
             }
         }
         let mounts = service.application.iter().flat_map(|application| application.mounts.clone()).collect();
-        let mut routes = Self { exact, mounts };
+        let mounted_paths = service.application.iter().flat_map(|it| it.paths.clone()).collect();
+        let mut routes = Self { exact, mounts, mounted_paths };
         for (path, route) in [(&service.live_path, Route::Live), (&service.ready_path, Route::Ready)] {
             if let Some(path) = path.as_ref().filter(|path| routes.mount(path).is_none()) {
                 routes.exact.entry(path.clone()).or_default().push(route);
@@ -99,6 +101,11 @@ impl Routes {
         let exact = self.exact.get(path).map_or(&[][..], Vec::as_slice);
         let taken = exact.iter().copied().find(|route| route.takes(method));
         taken.or_else(|| self.mount(path)).or_else(|| exact.first().copied())
+    }
+
+    /// Whether the service spells out this very path, as opposed to having a mount above it.
+    pub fn declares(&self, path: &str) -> bool {
+        self.exact.contains_key(path) || self.mounted_paths.iter().any(|known| known == path)
     }
 
     fn mount(&self, path: &str) -> Option<Route> {
@@ -136,7 +143,8 @@ mod tests {
     #[test]
     fn apis_and_health_win_over_a_mount_which_gets_their_other_methods() {
         let api = ApiDescription { route: "/app/run".into(), is_task: true, ..Default::default() };
-        let application = Application { signature: 0, mounts: vec!["/app".into()], has_middleware: false };
+        let application =
+            Application { signature: 0, mounts: vec!["/app".into()], paths: vec![], has_middleware: false };
         let service = Description { apis: vec![api], application: Some(application), ..Default::default() };
         let routes = Routes::new(&service);
         assert_eq!(routes.find("/app/run", &Method::POST), Some(Route::Api(0)));

@@ -59,7 +59,7 @@ class MethodEndpoint(Endpoint):
         self._input, self._output = adapter(method.input_spec), adapter(method.output_spec)
         self._validate_json = self._input.validator.validate_json
         self._validate_output = self._output.validator.validate_python
-        self.is_root_input = getattr(method.input_spec, "__root_input__", False)
+        self.is_root_input = is_root(method.input_spec) or hasattr(method.input_spec, "__root_input__")
         self._gives_model = not is_root(method.output_spec)
         self.input_schema = client_schema(self._input.json_schema())
         self.output_schema = client_schema(self._output.json_schema())

@@ -25,6 +25,8 @@ def adapter(spec: Any) -> Any:
 
 def client_schema(schema: Schema) -> Schema:
     """References inlined and each union cut to its first member, as BentoML's clients need."""
+    if "anyOf" in schema:
+        return schema  # Cut, `str | dict` would be read as text whichever it was.
     definitions = schema.get("$defs", {})
 
     def flatten(node: Any, within: tuple[str, ...]) -> Any:

@@ -152,6 +152,7 @@ class ServiceModel(Model):
             extra["application"] = {
                 "signature": added(signature),
                 "mounts": [path.rstrip("/") for _, path, _ in entry.service.mount_apps],
+                "paths": self._application.paths(),
                 "has_middleware": bool(entry.service.middlewares),
             }
         if self._hooks:

@@ -48,7 +48,7 @@ def echo(value):
     return value
 
 
-@svc.api(input=JSON(pydantic_model=Flower), output=JSON(), route="/v3/flower")
+@svc.api(input=JSON(pydantic_model=Flower), output=JSON(), route="/v2/flower")
 async def flower(flower: Flower):
     return {"flower": flower, "array": np.arange(flower.petals)}
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Union
 
 import bentoml
 import numpy as np
@@ -183,6 +183,10 @@ class Kitchen:
             return "secret"
         kinds = [InvalidArgument, NotFound, ServiceUnavailable, Forbidden, ValueError]
         raise {each.__name__: each for each in kinds}[kind]("secret detail")
+
+    @bentoml.api
+    def either(self, text: bool = False) -> Union[str, dict]:  # noqa: UP007 - it also runs on Python 3.9.
+        return "text" if text else {"a": 1}
 
     @bentoml.api
     def raw(self, streamed: bool = False):
