@@ -107,6 +107,10 @@ impl Planner<'_> {
         }
 
         let rows = usize::try_from(config.max_batch_size).unwrap_or(0);
+        let is_ensemble = matches!(config.scheduling_choice, Some(SchedulingChoice::EnsembleScheduling(_)));
+        if options.latency_target.is_some() && (is_sequence || is_ensemble) {
+            tracing::warn!(model = %self.source.name, "a latency target has no effect on a sequence or an ensemble");
+        }
         let configured = |rules, summary| Plan::new(rows, strict(rows), rules, summary);
         let may_batch = may_complete && rows > 1 && options.batching != Batching::Off;
         let plan = match &config.scheduling_choice {

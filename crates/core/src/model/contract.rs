@@ -115,8 +115,10 @@ impl Contract {
                 .with_hint(format!("send it as {expected}; values are never cast")));
             }
             if self.rows != RowRule::None && self.shape_tensors.contains(&spec.name) {
-                let unbatched =
-                    TensorSpec { dims: spec.dims.as_ref().map(|dims| dims[1..].to_vec()), ..spec.clone() };
+                let unbatched = TensorSpec {
+                    dims: spec.dims.as_ref().map(|dims| dims.iter().skip(1).copied().collect()),
+                    ..spec.clone()
+                };
                 unbatched
                     .accepts(tensor.shape())
                     .then_some(())
