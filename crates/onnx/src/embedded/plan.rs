@@ -88,7 +88,17 @@ impl Plan {
                 graph.outputs[index] = graph.wire_node(name, cast(DatumType::I64), &[output])?[0];
             }
         }
-        Ok(Self { steps: TypedSimplePlan::new(graph.into_optimized()?)?, idle: Mutex::default() })
+        graph.declutter()?;
+        // The engine picks a vector kernel only for a tensor that it can prove large, and a free
+        // dimension might be 0. It is told otherwise only now, when the graph's logic is settled.
+        for &input in graph.input_outlets()? {
+            for dim in graph.outlet_fact(input)?.shape.iter().filter(|dim| matches!(dim, TDim::Sym(_))) {
+                // A name that its parser refuses only costs speed.
+                let _ = graph.symbols.add_assertion(format!("{dim} >= 1"));
+            }
+        }
+        graph.optimize()?;
+        Ok(Self { steps: TypedSimplePlan::new(graph)?, idle: Mutex::default() })
     }
 
     fn for_shapes(graph: &InferenceModel, shapes: &Shapes) -> TractResult<Self> {
