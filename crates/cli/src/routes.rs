@@ -66,7 +66,7 @@ impl Routes {
         }
     }
 
-    // Only KServe's futures are held inline: every request's future is as large as the largest arm.
+    // Front ends' futures are boxed: every request's future is as large as the largest arm.
     async fn http(&self, request: Request, offer: Offer, client: Client) -> Result<Response> {
         let path = request.uri().path();
         let has_protocols = offer.http && !self.service.overrides(path);

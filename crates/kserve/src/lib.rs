@@ -49,12 +49,13 @@ impl Api {
         path.starts_with("/v2/") || path == "/v2" || path.starts_with(grpc::SERVICE)
     }
 
-    pub async fn http(&self, request: Request) -> Response {
-        http::answer(&self.0, request).await
+    // Both futures take kilobytes, which every layer above would otherwise copy on each request.
+    pub fn http(&self, request: Request) -> impl Future<Output = Response> + Send {
+        Box::pin(http::answer(&self.0, request))
     }
 
-    pub async fn grpc(&self, request: Request) -> Response {
-        grpc::answer(&self.0, request).await
+    pub fn grpc(&self, request: Request) -> impl Future<Output = Response> + Send {
+        Box::pin(grpc::answer(&self.0, request))
     }
 
     /// Writes out the traces that are still in memory. Call it before the process exits.
