@@ -94,8 +94,11 @@ impl Contract {
             return Ok(Measure { shape: 0, rows: 1, bytes });
         }
         if self.is_service && signature.outputs.is_empty() {
-            return Err(Error::invalid(format!("'{}' of service '{model}' takes no tensors", signature.name))
-                .with_hint("call the service's own HTTP route"));
+            return Err(Error::invalid(format!(
+                "'{}' of service '{model}' takes no tensors",
+                signature.name
+            ))
+            .with_hint("call the service's own HTTP route"));
         }
         let inputs = request.payload.tensors();
         check_names(model, signature, inputs, &request.outputs)?;
