@@ -105,9 +105,21 @@ def test_a_crash_loop_backs_off_and_reads_as_unready_until_it_ends(server, break
     assert "still broken" in refusal.text
     server.wait_for_log("starting another worker in 500ms")
     assert is_ready(server, "plain")
+    assert server.get("/v2/health/ready").status_code == 200
     breaker.unlink()
     wait_until(lambda: is_ready(server, "fragile"))
     assert run(server, "fragile", "result = 1") == 1
+
+
+def test_a_server_whose_only_model_has_no_worker_is_unready(repository, start, tmp_path):
+    repository.add("fragile", FRAGILE, CONFIG)
+    breaker = tmp_path / "breaker"
+    server = start("serve", repository, env={"BREAKER": breaker})
+    breaker.touch()
+    post(server, "fragile", "os._exit(1)")
+    assert server.get("/v2/health/ready").status_code == 400
+    breaker.unlink()
+    server.wait_for("/v2/health/ready")
 
 
 def test_a_sequence_does_not_go_on_without_its_state(server):

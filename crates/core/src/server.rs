@@ -8,8 +8,8 @@ use infermux_tensor::Name;
 
 use crate::repository::Repository;
 use crate::{
-    Code, Loading, Model, ModelSettings, ModelSpec, Overrides, Result, Runtime, ServerOptions, Serving,
-    VersionChoice, VersionStatus,
+    Code, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Result, Runtime, ServerOptions,
+    Serving, VersionChoice, VersionStatus,
 };
 
 /// Cheap to clone.
@@ -72,7 +72,14 @@ impl Server {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.0.is_ready.load(Ordering::Relaxed) && !self.is_draining()
+        let table = self.0.table.load();
+        let mut answering = table.models().map(|model| model.is_ready()).peekable();
+        let has_workers = match self.0.options.readiness {
+            Readiness::AnyModel => answering.peek().is_none() || answering.any(|is_ready| is_ready),
+            Readiness::EveryModel => answering.all(|is_ready| is_ready),
+            Readiness::Always => true,
+        };
+        has_workers && self.0.is_ready.load(Ordering::Relaxed) && !self.is_draining()
     }
 
     pub fn is_draining(&self) -> bool {

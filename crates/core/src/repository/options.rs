@@ -53,8 +53,9 @@ pub enum Loading {
     OnDemand { budget: u64 },
 }
 
-/// What must hold, once the first loads have ended, for the server to become ready. It then stays
-/// ready until it drains, so that one bad upload cannot take every replica out of service.
+/// What must hold, once the first loads have ended, for the server to become ready. Later loads do
+/// not change that, so that one bad upload cannot take every replica out of service. Loaded models
+/// that have lost their workers do, by the same rule.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Readiness {
     #[default]
