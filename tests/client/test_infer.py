@@ -104,6 +104,7 @@ def test_text_is_saved_as_text(infer, tmp_path):
         "a;b;c;d\n5,5;3,25;\u22121;1.000,5\n4;0,125;2,5;7\n",
         'sep=,\na,b,c,d\n"5.5", 3.25 ,-1,"1,000.5"\n4,1.25E-01,2.5,7\n',
         "Flowers\t\t\t\t\n\na\tb\tc\td\t\n5.5\t3.25\t-1\t1000.5\t\n4\t0.125\t2.5\t7\t\n",
+        ",a,b,,c,d\n,5.5,3.25,,-1,1000.5\n,4,0.125,,2.5,7\n",
         pd.DataFrame(ROWS).to_csv(),
     ],
 )
@@ -124,6 +125,13 @@ def test_an_ambiguous_csv_is_named_and_a_flag_settles_it(infer, tmp_path, text, 
     (tmp_path / "in.csv").write_text(text)
     assert message in infer("floats", "in.csv", fails=True)
     assert infer("floats", "in.csv", flag)["y"][0] == first
+
+
+def test_the_order_of_columns_and_skipped_rows_are_said(echoes, tmp_path):
+    (tmp_path / "in.csv").write_text("d,c,b,a\n1,2,3,4\n\n5,6,7,8\n")
+    notes = run("infer", "floats", tmp_path / "in.csv", "--url", echoes.address).stderr
+    assert "in the file's order (d, c, b, a)" in notes
+    assert "skipped empty rows, from line 3" in notes
 
 
 def test_csv_columns_find_their_inputs_and_bad_cells_are_located(infer, tmp_path):

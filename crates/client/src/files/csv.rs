@@ -23,7 +23,7 @@ pub fn read(
     options: &CsvOptions,
     notes: &mut Vec<String>,
 ) -> Result<Vec<NamedTensor>> {
-    let Table { delimiter, mut rows } = Table::find(text, options.delimiter, notes)?;
+    let Table { delimiter, mut rows, places } = Table::find(text, options.delimiter, notes)?;
     let has_header = options.has_header.map_or_else(|| has_header(&rows[0], specs, options), Ok)?;
     let header = if has_header { rows.remove(0).cells } else { Vec::new() };
     let Some(width) = rows.first().map(|row| row.cells.len()) else { fail!("it holds a header and no rows") };
@@ -50,7 +50,7 @@ pub fn read(
         ),
     };
     let input = |(spec, columns): (&Spec, &Vec<usize>)| {
-        Ok(NamedTensor::new(spec.name.as_str(), tensor(spec, &rows, columns, mark)?))
+        Ok(NamedTensor::new(spec.name.as_str(), tensor(spec, &rows, columns, &places, mark)?))
     };
     specs.iter().zip(&columns).map(input).collect()
 }
@@ -106,10 +106,20 @@ fn all_columns(spec: &Spec, header: &[String], width: usize, notes: &mut Vec<Str
     if has_index {
         notes.push("skipped the first column, which has no heading, as an index".into());
     }
+    if !header.is_empty() {
+        let names = printable(&header[usize::from(has_index)..].join(", "), 200);
+        notes.push(format!("columns are sent in the file's order ({names}); `--columns` sets another"));
+    }
     (usize::from(has_index)..width).collect()
 }
 
-fn tensor(spec: &Spec, rows: &[Row], columns: &[usize], mark: DecimalMark) -> Result<Tensor> {
+fn tensor(
+    spec: &Spec,
+    rows: &[Row],
+    columns: &[usize],
+    places: &[usize],
+    mark: DecimalMark,
+) -> Result<Tensor> {
     let shape = shape(spec, rows.len(), columns.len())?;
     let cells = rows.iter().flat_map(|row| columns.iter().map(move |&column| (row, column)));
     if spec.datatype == DataType::Bytes {
@@ -117,7 +127,7 @@ fn tensor(spec: &Spec, rows: &[Row], columns: &[usize], mark: DecimalMark) -> Re
     }
     let mut data = Vec::new();
     for (row, column) in cells {
-        let (cell, line, column) = (&row.cells[column], row.line, column + 1);
+        let (cell, line, column) = (&row.cells[column], row.line, places[column] + 1);
         let Some(number) = mark.parse(cell) else {
             let found = if cell.trim().is_empty() {
                 "an empty cell".into()

@@ -11,11 +11,16 @@ const DELIMITERS: [u8; 4] = *b"\t;|,";
 
 #[derive(Debug)]
 pub struct Row {
+    /// The line on which it ends.
     pub line: usize,
     pub cells: Vec<String>,
 }
 
 impl Row {
+    fn first_line(&self) -> usize {
+        self.line.saturating_sub(self.cells.iter().map(|cell| cell.matches('\n').count()).sum())
+    }
+
     fn filled(&self) -> impl Iterator<Item = &String> {
         self.cells.iter().filter(|cell| !cell.trim().is_empty())
     }
@@ -26,6 +31,8 @@ pub struct Table {
     pub delimiter: u8,
     /// At least one, and all of one width.
     pub rows: Vec<Row>,
+    /// Where in the file each column is, since empty ones are left out.
+    pub places: Vec<usize>,
 }
 
 impl Table {
@@ -55,9 +62,12 @@ impl Table {
         let is_filled =
             |row: &Row, column: usize| row.cells.get(column).is_some_and(|it| !it.trim().is_empty());
         let is_used = |column: &usize| rows.iter().any(|row| is_filled(row, *column));
-        let mut columns = 0..rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-        let Some(first) = columns.find(is_used) else { fail!("it holds no rows") };
-        let width = columns.rfind(is_used).unwrap_or(first) + 1;
+        let widest = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        let places: Vec<_> = (0..widest).filter(is_used).collect();
+        let Some(width) = places.last().map(|last| last + 1) else { fail!("it holds no rows") };
+        if let Some(pair) = rows.windows(2).find(|pair| pair[1].first_line() > pair[0].line + 1) {
+            notes.push(format!("skipped empty rows, from line {}; they get no answer", pair[0].line + 1));
+        }
         for row in &mut rows {
             if row.cells.len() < width {
                 fail!(
@@ -68,10 +78,9 @@ impl Table {
                     char::from(delimiter)
                 );
             }
-            row.cells.truncate(width);
-            row.cells.drain(..first);
+            row.cells = places.iter().map(|&place| std::mem::take(&mut row.cells[place])).collect();
         }
-        Ok(Self { delimiter, rows })
+        Ok(Self { delimiter, rows, places })
     }
 }
 
