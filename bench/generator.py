@@ -11,9 +11,9 @@ Report = dict[str, Any]
 
 
 def start(rig: Rig, server: Server, model: str, *flags: str) -> "subprocess.Popen[str]":
-    command = [rig.binary, "bench", model, f"--url={server.address}", "--warm-up=0", "--json=-", *flags]
+    command = [str(rig.binary), "bench", model, f"--url={server.address}", "--warm-up=0", "--json=-", *flags]
     pipe = subprocess.PIPE
-    return subprocess.Popen(pinned(list(command), rig.load_cpus), stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen(pinned(command, rig.load_cpus), stdout=pipe, stderr=pipe, text=True)
 
 
 def finish(process: "subprocess.Popen[str]") -> Report:

@@ -49,7 +49,9 @@ def mixed_lengths(rig: Rig) -> list[Figure]:
         return math.inf if report["refused"] else float(report["latency_ms"]["p99"])
 
     def triton(name: str) -> Server:
-        return warmed(rig.triton(model.write_for_triton(rig.folder / name.replace(" ", "-"), *SETTINGS[name])))
+        # Triton's Python backend crashes on a path that has a space.
+        folder = rig.folder / name.replace(" ", "-")
+        return warmed(rig.triton(model.write_for_triton(folder, *SETTINGS[name])))
 
     peers = {name: triton(name) for name in SETTINGS}
     sweep = {name: p99(server, FIRST_LOAD * capacity, requests // 2) for name, server in peers.items()}
