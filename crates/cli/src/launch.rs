@@ -92,6 +92,7 @@ impl Launch {
             if !self.log.json {
                 startup::print_summary(&server, failure.is_none().then_some(&ports));
             }
+            process::release_startup_code();
             Ok::<_, Error>(failure)
         };
         let started = tokio::select! {

@@ -52,7 +52,6 @@ enum Command {
 }
 
 fn main() {
-    process::use_small_pages();
     let ended = match Cli::parse_from(arguments()).command {
         Command::Serve(flags) => flags.launch().and_then(launch::Launch::run),
         Command::Bentoml(command) => command.launch().and_then(launch::Launch::run),

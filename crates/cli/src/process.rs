@@ -13,10 +13,40 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MAX_IO_THREADS: usize = 32;
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
-/// Left to favour huge pages, the allocator gives memory back only in whole steps of 2 MiB, and so
-/// keeps much of what an unloaded model freed. Its build option would also bind Python workers.
-pub fn use_small_pages() {
-    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
+/// Huge pages would round each thread's few small allocations up to 2 MB, and keep much of what an
+/// unloaded model freed. They are asked for at the first allocation, which comes before `main`; the
+/// allocator's build option against them would also bind Python workers.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+#[used]
+// SAFETY: the section holds functions that the loader calls, and this one needs nothing set up.
+#[unsafe(link_section = ".init_array")]
+static WITHOUT_HUGE_PAGES: extern "C" fn() = {
+    extern "C" fn set() {
+        // Looking up a variable that is not set allocates nothing.
+        if std::env::var_os("MIMALLOC_ALLOW_THP").is_none() {
+            mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
+        }
+    }
+    set
+};
+
+/// Most of the program is parsers and graph optimisers, which have done their work once the first
+/// loads end. Unmapping its code leaves resident only the pages that serving touches again.
+#[allow(unsafe_code)]
+pub fn release_startup_code() {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" {
+            static __executable_start: u8;
+            static etext: u8;
+        }
+        let (start, end) = (&raw const __executable_start, &raw const etext);
+        let length = (end.addr() - start.addr()) & !(rustix::param::page_size() - 1);
+        // SAFETY: the linker puts only read-only, file-backed pages between these two symbols, so
+        // each reads the same when it is mapped again.
+        unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
+    }
 }
 
 pub fn release_memory() {

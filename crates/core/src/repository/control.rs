@@ -72,7 +72,7 @@ impl Repository {
             .map_err(|error| error.prefixed("failed to poll from model repository: "))?;
 
         let mut sightings = self.look_with_members(listing.members().map(Name::from).collect(), &origins);
-        let listing = Ok(Arc::new(Listing { _upload: upload, ..listing }));
+        let listing = Ok(Arc::new(Listing { upload, ..listing }));
         sightings.push(Sighting { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
         self.update(|state| {
             for sighting in sightings {

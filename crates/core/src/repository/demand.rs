@@ -76,11 +76,13 @@ impl Repository {
         let is_first = model.waiters == 0 && !model.is_serving();
         names = state.all_members(name);
         names.insert(name.clone());
+        // A lack of room passes, unlike a fault in the files.
+        let lacked_room = (names.iter().filter_map(|name| state.models.get(name)?.failure()))
+            .any(|error| error.code() == Code::ResourceExhausted);
         for name in &names {
             let Some(model) = state.models.get_mut(name) else { continue };
             model.waiters += 1;
-            // A lack of room passes, unlike a fault in the files.
-            if is_first && model.failure().is_some_and(|error| error.code() == Code::ResourceExhausted) {
+            if is_first && lacked_room && !model.is_serving() {
                 model.outdate();
             }
         }
@@ -136,7 +138,11 @@ impl Repository {
                 state.edit(&victim).want = Want::No;
                 self.commit(&mut state);
             } else {
+                // What holds the room may be an ensemble whose own load is queued behind this one.
+                state.waiting_loads += 1;
+                self.start_loaders(&mut state);
                 self.changed.wait_until(&mut state, give_up);
+                state.waiting_loads -= 1;
             }
         }
     }

@@ -28,7 +28,7 @@ pub(super) struct Listing {
     pub config: Arc<ModelConfig>,
     pub versions: BTreeMap<i64, PathBuf>,
     /// Holds uploaded files for as long as a version made from them lives.
-    pub _upload: Option<Arc<TempDir>>,
+    pub upload: Option<Arc<TempDir>>,
 }
 
 /// Where a listing's configuration comes from.
@@ -84,7 +84,7 @@ impl Listing {
             ))
             .with_hint("rename the folder, or remove `name` from the configuration"));
         }
-        Ok(Self { location: location.clone(), stamp, config, versions, _upload: None })
+        Ok(Self { location: location.clone(), stamp, config, versions, upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.

@@ -16,6 +16,7 @@ use super::{ModelSettings, Repository};
 use crate::{Code, Error, Model, ModelSource, Result, Server};
 
 const DEFAULT_THREADS: usize = 4;
+const MAX_WAITING_THREADS: usize = 256;
 /// Graph optimisers recurse deeply.
 const STACK_BYTES: usize = 16 << 20;
 /// How long a file that a poll found must have been left alone. Half a script may well load.
@@ -66,6 +67,7 @@ impl State {
 impl Repository {
     pub(super) fn start_loaders(self: &Arc<Self>, state: &mut State) {
         let limit = if self.options.load_threads == 0 { DEFAULT_THREADS } else { self.options.load_threads };
+        let limit = limit + state.waiting_loads.min(MAX_WAITING_THREADS);
         while state.loader_threads < limit.min(state.running_loads + state.queue.len())
             && state.next_runnable().is_some()
         {

@@ -66,14 +66,19 @@ pub(super) struct Standing {
 pub(super) struct Plan {
     pub load: Vec<i64>,
     pub retire: Vec<i64>,
-    pub wanted: Vec<i64>,
+    /// Failed versions that would not be loaded even if they were mended.
+    pub moot: Vec<i64>,
 }
 
 /// `versions` is sorted, highest first. With `fall_back`, older versions replace broken ones.
 pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> Plan {
     let on_disk = || versions.iter().filter(|version| version.on_disk);
     let first_choice = policy.pick(on_disk());
-    let usable = policy.pick(on_disk().filter(|version| version.serving || !(fall_back && version.failed)));
+    let is_usable = |version: &Standing| version.serving || !(fall_back && version.failed);
+    let usable = policy.pick(on_disk().filter(|version| is_usable(version)));
+    let is_moot = |number: &i64| {
+        !policy.pick(on_disk().filter(|v| is_usable(v) || v.number == *number)).contains(number)
+    };
     let (wanted, unwanted): (Vec<&Standing>, Vec<_>) =
         versions.iter().partition(|version| usable.contains(&version.number));
 
@@ -94,7 +99,7 @@ pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing
     Plan {
         load: load.map(|version| version.number).collect(),
         retire: outgoing.iter().map(|version| version.number).collect(),
-        wanted: first_choice.into_iter().chain(usable).collect(),
+        moot: versions.iter().filter(|v| v.failed).map(|version| version.number).filter(is_moot).collect(),
     }
 }
 
@@ -182,7 +187,8 @@ mod tests {
             let must_answer = !first_choice.is_empty() && versions.iter().any(|version| version.serving);
 
             for round in 0.. {
-                let Plan { load, retire, .. } = plan(&policy, fall_back, &versions);
+                let Plan { load, retire, moot } = plan(&policy, fall_back, &versions);
+                versions.iter_mut().for_each(|version| version.failed &= !moot.contains(&version.number));
                 if load.is_empty() && retire.is_empty() {
                     break;
                 }

@@ -28,6 +28,8 @@ pub(crate) struct State {
     pub(super) queue: VecDeque<(Name, i64)>,
     pub(super) running_loads: usize,
     pub(super) loader_threads: usize,
+    /// Loader threads that wait for room under the memory budget, and so do not count as busy.
+    pub(super) waiting_loads: usize,
     /// Out of the table, and not yet handed to a teardown.
     pub(super) retired: Vec<Live>,
     pub(super) unloading: usize,
@@ -147,7 +149,8 @@ impl Tracked {
                 stale: live.is_some_and(|live| live.is_stale),
                 loading: version.is_some_and(|version| version.loading),
                 failed: version.is_some_and(|version| version.blocked.is_some()),
-                pinned: options.load_labelled && configured.iter().any(|(_, target)| *target == number),
+                pinned: options.load_labelled
+                    && configured.iter().chain(&self.labels).any(|(_, target)| *target == number),
                 labelled: self.labels.iter().any(|(_, target)| *target == number),
             }
         };
@@ -243,17 +246,18 @@ impl State {
         if model.members().next().is_some() {
             self.ensembles.insert(name.clone());
         }
+        // Uploaded files go when the last version made from them does.
+        if model.want == Want::No && model.listing.take_if(|listing| listing.upload.is_some()).is_some() {
+            model.origin = None;
+        }
         model.move_labels();
         let plan = plan(&model.policy(), options.fall_back, &model.standings(options));
         for &number in &plan.load {
             model.versions.entry(number).or_default().loading = true;
             self.queue.push_back((name.clone(), number));
         }
-        for (_, version) in model.versions.iter_mut().filter(|(number, _)| !plan.wanted.contains(number)) {
-            // A broken version that an older one replaces is still wanted, and stays blocked.
-            if !(options.fall_back && model.want != Want::No) {
-                (version.blocked, version.failures) = (None, 0);
-            }
+        for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.moot.contains(number)) {
+            (version.blocked, version.failures) = (None, 0);
         }
         let mut excess = model.versions.len().saturating_sub(REMEMBERED_VERSIONS);
         model.versions.retain(|_, version| {

@@ -122,7 +122,7 @@ pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
 }
 
 fn counters<'a>(page: &mut Page, counters: &[Counter], rows: impl Iterator<Item = &'a Row<'a>> + Clone) {
-    for (name, help, read) in counters {
+    for (name, help, read) in counters.iter().filter(|_| rows.clone().next().is_some()) {
         page.family(name, "counter", help);
         rows.clone().for_each(|row| page.sample(name, &row.labels, read(&row.statistics)));
     }

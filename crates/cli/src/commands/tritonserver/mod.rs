@@ -215,7 +215,7 @@ mod tests {
         let manual =
             std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md"));
         let manual = manual.unwrap();
-        let (_, section) = manual.split_once("## The `tritonserver` command").unwrap();
+        let (_, section) = manual.split_once("## Triton: flags").unwrap();
         let mut documented = BTreeMap::new();
         for row in section.split("\n## ").next().unwrap().lines().filter(|line| line.starts_with("| `--")) {
             let cells: Vec<_> = row.split('|').map(str::trim).collect();
@@ -225,9 +225,9 @@ mod tests {
 
         let ours = [names::<SharedFlags>(), names::<RuntimeFlags>()].concat();
         let state = |name: &str| match name {
-            _ if inert::IGNORED.iter().any(|(ignored, _)| *ignored == name) => "Warns",
-            _ if inert::REFUSED.iter().any(|(refused, _)| *refused == name) => "Refused",
-            _ => "Works",
+            _ if inert::IGNORED.iter().any(|(ignored, _)| *ignored == name) => "warns",
+            _ if inert::REFUSED.iter().any(|(refused, _)| *refused == name) => "refused",
+            _ => "works",
         };
         let tritons = names::<Flags>().into_iter().filter(|name| !ours.contains(name));
         assert_eq!(documented, tritons.map(|name| (name.clone(), state(&name))).collect());

@@ -1,0 +1,47 @@
+"""Under a memory budget, models load at their first request and the least recently used leave."""
+
+import pytest
+from lifecycle.traffic import BODY, QUICK, amount, ensemble, ready, steady_load, wait_for_amount
+
+from harness.graphs import add_constant
+
+
+@pytest.fixture(scope="module")
+def server(module_start, module_repository, tmp_path_factory):
+    """Room for two models, since each counts as 1 MiB."""
+    for index in range(5):
+        module_repository.add(f"m{index}", add_constant(index))
+    module_repository.add("pair", config=ensemble("m1", "m2"))
+    module_repository.add("huge", add_constant(1))
+    module_repository.add("broken", b"junk")
+    settings = tmp_path_factory.mktemp("settings") / "infermux.toml"
+    settings.write_text('models.huge.memory = "1GB"')
+    server = module_start("serve", module_repository, "--memory-budget=2MiB", "--config", settings, *QUICK)
+    assert server.get("/v2/models/m0/ready").status_code == 400
+    assert not ready(server)
+    return server
+
+
+def test_the_least_recently_used_leaves(server):
+    assert [amount(server, name) for name in ("m0", "m1", "m0", "m2")] == [0, 1, 0, 2]
+    assert ready(server) == {"m0", "m2"}
+
+
+def test_no_request_fails_while_models_take_turns(server):
+    names = ["pair", *(f"m{index}" for index in range(5))]
+    with steady_load(server, *(f"/v2/models/{name}/infer" for name in names)) as answers:
+        for _ in range(10):
+            assert amount(server, "pair") == 3
+            assert amount(server, "m4") == 4
+            assert len(ready(server) - {"pair"}) <= 2
+    assert {answer["model_name"] for answer in answers} == set(names)
+
+
+def test_a_model_that_cannot_load_says_why_and_loads_once_mended(server, module_repository):
+    huge, broken = (server.post(f"/v2/models/{name}/infer", json=BODY) for name in ("huge", "broken"))
+    assert (huge.status_code, broken.status_code) == (503, 503)
+    assert "--memory-budget" in huge.json()["error"]
+    assert "ONNX model" in broken.json()["error"]
+    assert server.post("/v2/models/absent/infer", json=BODY).status_code == 404
+    module_repository.add("broken", add_constant(8))
+    wait_for_amount(server, "broken", 8)
