@@ -1,11 +1,13 @@
 //! Accepts connections, and serves HTTP/1.1, HTTP/2 and gRPC on each.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use http::header::CONNECTION;
@@ -160,12 +162,38 @@ impl Door {
 
     async fn answer(&'static self, request: Request, client: Client) -> Result<Response, Infallible> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = self.routes.answer(request, self.offer, client).await;
+        let mut answer = pin!(self.routes.answer(request, self.offer, client));
+        let mut response = match poll_fn(|cx| Poll::Ready(answer.as_mut().poll(cx))).await {
+            Poll::Pending => answer.await,
+            Poll::Ready(response) => {
+                if is_http1 {
+                    let_others_read().await;
+                }
+                response
+            }
+        };
         if is_http1 && self.is_draining.load(Ordering::Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
+}
+
+/// Goes behind the connections that are already readable, so that a turn of the event loop does its
+/// reads together and then its writes. A write wakes the peer, which leaves the processor's caches
+/// and predictors cold; taking turns with reads, that made a small request half as costly again.
+/// HTTP/2 has a task for each stream, and gets this order anyway.
+async fn let_others_read() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        // Unlike tokio's `yield_now`, this asks the kernel for nothing, so a lone client hardly pays.
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

@@ -167,8 +167,9 @@ impl Controls {
 
     pub fn fill_gaps(&self, mut rows: Vec<Option<Job>>) -> Vec<Job> {
         let Some(Some(last)) = rows.pop() else { return Vec::new() };
-        let mut jobs: Vec<Job> =
-            rows.into_iter().map(|row| row.unwrap_or_else(|| self.filler(&last.request))).collect();
+        let filler = std::cell::LazyCell::new(|| self.filler(&last.request).request);
+        let fill = || Job { request: Request::clone(&filler), responder: Responder::nobody() };
+        let mut jobs: Vec<Job> = rows.into_iter().map(|row| row.unwrap_or_else(fill)).collect();
         jobs.push(last);
         jobs
     }

@@ -1,6 +1,7 @@
 //! Runs the batches that the schedulers form.
 
 mod controls;
+mod courtesy;
 mod native;
 mod padding;
 mod ragged;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use controls::{Controls, sequence_config};
+use courtesy::Courtesy;
 use native::Native;
 pub(crate) use native::call_guarded;
 pub(crate) use padding::{Axes, Padder};
@@ -54,6 +56,7 @@ pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
     runtime.spawn_blocking(move || {
         let mut next = Some((slot, jobs));
         while let Some((slot, jobs)) = next {
+            let _courtesy = Courtesy::during(slot.expected());
             next = execute(slot, jobs).and_then(Slot::exchange);
         }
     });

@@ -61,6 +61,12 @@ impl<T> Batcher<T> {
         Some(self.grant(now, instance, *request))
     }
 
+    /// Whether others like `request` may be let in before it starts. Explicit settings rule that
+    /// out, since they say what happens to each request that waits.
+    pub fn may_gather(&self, request: &Measure) -> bool {
+        self.rules.learns && self.waiting() == 0 && self.row_limit(request) > request.rows
+    }
+
     /// Says why `ticket` cannot be queued, if it cannot.
     pub fn refusal(&self, ticket: &Ticket<T>) -> Option<Refusal> {
         let (priorities, totals) = (&self.rules.priorities, &self.lanes.totals);

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::batcher::Batcher;
+use super::gathering::{Arrival, Gathering};
 use super::inline::InlineGate;
 use super::instances::Instances;
 use super::live_sequences::Pin;
@@ -36,6 +37,7 @@ struct State {
     policy: Policy,
     /// `None` unless the model's cost is fixed by its shapes.
     gate: Option<InlineGate>,
+    gathering: Gathering,
     /// A thread is taking steps, and will see any change before it stops.
     stepping: bool,
     alarm: Option<Instant>,
@@ -65,8 +67,13 @@ impl Scheduler {
     }
 
     fn new(signature: usize, policy: Policy, fixed_cost: bool) -> Self {
-        let state =
-            State { policy, gate: fixed_cost.then(InlineGate::default), stepping: false, alarm: None };
+        let state = State {
+            policy,
+            gate: fixed_cost.then(InlineGate::default),
+            gathering: Gathering::default(),
+            stepping: false,
+            alarm: None,
+        };
         Self { signature, state: Mutex::new(state), turns: None }
     }
 
@@ -89,11 +96,17 @@ impl Scheduler {
         if let (Some(turns), Some(pending)) = (&self.turns, &mut job.responder.0) {
             pending.turn = Some(turns.lock().issue());
         }
-        let stepping = state.stepping;
+        let (stepping, arrival) = (state.stepping, state.arrive(&measure));
+        if arrival == Arrival::Opens {
+            self.close_gathering_later(model);
+        }
         match &mut state.policy {
             Policy::Batcher(batcher) => {
                 // A batch that another thread is starting must not be overtaken.
-                if !stepping && let Some(grant) = batcher.pass_straight(now, &measure, model.readiness()) {
+                if !stepping
+                    && arrival == Arrival::GoAhead
+                    && let Some(grant) = batcher.pass_straight(now, &measure, model.readiness())
+                {
                     let cheap = state.is_cheap(&grant);
                     drop(state);
                     return self.start(model, grant, vec![job], cheap);
@@ -114,7 +127,20 @@ impl Scheduler {
                 sequencer.push(&step, ticket(job, measure, now), live);
             }
         }
-        self.take_steps(model, state, false);
+        if arrival == Arrival::GoAhead {
+            self.take_steps(model, state, false);
+        }
+    }
+
+    fn close_gathering_later(&self, model: &Arc<Model>) {
+        let (owned, signature) = (Arc::clone(model), self.signature);
+        model.serving.runtime.spawn(async move {
+            tokio::task::yield_now().await;
+            let scheduler = &owned.entries[signature].scheduler;
+            let mut state = scheduler.state.lock();
+            state.gathering.close();
+            scheduler.take_steps(&owned, state, false);
+        });
     }
 
     pub(super) fn end_batch(
@@ -125,8 +151,9 @@ impl Scheduler {
         take_next: bool,
     ) -> Option<(Slot, Vec<Job>)> {
         let mut state = self.state.lock();
-        if let (Some(gate), Some(took)) = (&mut state.gate, took) {
-            gate.observe(&grant.measure, took);
+        if let Some(took) = took {
+            state.gathering.observe(took);
+            state.gate.iter_mut().for_each(|gate| gate.observe(&grant.measure, took));
         }
         match &mut state.policy {
             Policy::Batcher(batcher) => {
@@ -243,6 +270,13 @@ impl Scheduler {
 }
 
 impl State {
+    fn arrive(&mut self, request: &Measure) -> Arrival {
+        self.gathering.arrive(|| match &self.policy {
+            Policy::Batcher(batcher) => batcher.may_gather(request),
+            Policy::Sequencer(sequencer) => sequencer.may_gather(),
+        })
+    }
+
     fn is_cheap(&self, grant: &Grant) -> bool {
         self.gate.as_ref().is_some_and(|gate| gate.allows(&grant.measure))
     }

@@ -11,8 +11,9 @@ use foldhash::HashMap;
 
 use crate::model::Measure;
 
-/// About what the two thread switches of a hand-off cost, with the cold caches that they bring.
-const CHEAP: Duration = Duration::from_micros(50);
+/// A run is measured after a hand-off, often with the caches that a heavy neighbour left. One that
+/// takes this long then takes about as long as the hand-off itself when warm.
+const CHEAP: Duration = Duration::from_micros(100);
 const OVERRUN: Duration = Duration::from_millis(1);
 const FIRST_EVIDENCE: u32 = 2;
 const MOST_EVIDENCE: u32 = 256;

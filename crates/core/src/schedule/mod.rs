@@ -7,6 +7,7 @@ mod backlog;
 mod batcher;
 mod costs;
 mod driver;
+mod gathering;
 mod inline;
 mod instances;
 mod lanes;

@@ -91,6 +91,10 @@ impl<T, S> Sequencer<T, S> {
         self.waiting
     }
 
+    pub fn may_gather(&self) -> bool {
+        self.rules.size.max_rows > 1
+    }
+
     pub fn kept(&mut self, id: &SequenceId) -> Option<&mut S> {
         self.sequences.get_mut(id).map(|sequence| &mut sequence.kept)
     }

@@ -1,7 +1,7 @@
 //! The right to run one batch on one instance.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Claim, Grant};
 use crate::{Job, Model};
@@ -31,6 +31,11 @@ impl Slot {
 
     pub fn instance(&self) -> usize {
         self.instance
+    }
+
+    /// How long the batch should take; zero if that is not known.
+    pub(crate) fn expected(&self) -> Duration {
+        self.grant.map(|grant| grant.expected).unwrap_or_default()
     }
 
     /// Frees the instance, and gives the calling pool thread a batch to go on with, if one is due.
