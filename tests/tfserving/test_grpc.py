@@ -115,6 +115,7 @@ def test_other_kinds_of_model_answer_predict(client):
             "duplicate output",
         ),
         ("keras", {"features": tensor("FLOAT", [-1, 4])}, {}, "INVALID_ARGUMENT", "tensor parsing error"),
+        ("pets", {"inputs": tensor("STRING", [10**7])}, {}, "INVALID_ARGUMENT", "tensor parsing error"),
         ("keras", {"features": tensor("FLOAT", [2**40, 4])}, {}, "INVALID_ARGUMENT", "tensor parsing error"),
         (
             "keras",

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use infermux_core::{Error, Result, TensorSpec};
 use infermux_tensor::{DataType, NamedTensor, Tensor};
+use infermux_wire::tensorflow::SerialisedInput;
 use infermux_wire::tensorflow::serving::{
-    Class, ClassificationResult, Classifications, Input, Regression, RegressionResult,
+    Class, ClassificationResult, Classifications, Regression, RegressionResult,
 };
 
 use crate::target::{Method, Target};
@@ -14,7 +15,7 @@ use crate::{Api, MAX_GROWTH, listing};
 pub const CLASSIFY: &str = "tensorflow/serving/classify";
 pub const REGRESS: &str = "tensorflow/serving/regress";
 
-pub fn serialise(input: Option<Input>) -> Result<Tensor> {
+pub fn serialise(input: Option<SerialisedInput>) -> Result<Tensor> {
     input.unwrap_or_default().to_tensor(MAX_GROWTH).map_err(|error| Error::invalid(error.to_string()))
 }
 

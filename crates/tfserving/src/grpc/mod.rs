@@ -10,6 +10,7 @@ use bytes::Bytes;
 use infermux_core::{Code, Error, Model, Result, VersionChoice};
 use infermux_web::grpc::{self, Messages};
 use infermux_web::{Request, Response, offload};
+use infermux_wire::tensorflow::SerialisedInput;
 use infermux_wire::tensorflow::serving::inference_result::Result as TaskResult;
 use infermux_wire::tensorflow::serving::model_spec::VersionChoice as WireVersion;
 use infermux_wire::tensorflow::serving::*;
@@ -19,6 +20,24 @@ use crate::examples::{CLASSIFY, REGRESS, serialise};
 use crate::metrics::Endpoint;
 use crate::target::{Method, Target, model_spec};
 use crate::{Api, excerpt, status};
+
+/// A `ClassificationRequest` or a `RegressionRequest`, with its examples left for the graph to parse.
+#[derive(Message)]
+struct ExamplesRequest {
+    #[prost(message, optional, tag = "1")]
+    model_spec: Option<ModelSpec>,
+    #[prost(message, optional, tag = "2")]
+    input: Option<SerialisedInput>,
+}
+
+/// A `MultiInferenceRequest`, likewise.
+#[derive(Message)]
+struct TasksRequest {
+    #[prost(message, repeated, tag = "1")]
+    tasks: Vec<InferenceTask>,
+    #[prost(message, optional, tag = "2")]
+    input: Option<SerialisedInput>,
+}
 
 impl Api {
     pub async fn grpc(&self, request: Request) -> Response {
@@ -44,7 +63,7 @@ impl Api {
     async fn other_call(&self, method: &str, message: Bytes, deadline: Option<Instant>) -> Result<Vec<u8>> {
         match method {
             "PredictionService/Classify" => {
-                let ClassificationRequest { model_spec, input } = decode(message).await?;
+                let ExamplesRequest { model_spec, input } = decode(message).await?;
                 let call = async {
                     let target = self.target(&model_spec, Method::Classify).await?;
                     let result = Some(self.classify(&target, serialise(input)?, deadline).await?);
@@ -53,7 +72,7 @@ impl Api {
                 self.counted(&model_spec, "Classify", call).await
             }
             "PredictionService/Regress" => {
-                let RegressionRequest { model_spec, input } = decode(message).await?;
+                let ExamplesRequest { model_spec, input } = decode(message).await?;
                 let call = async {
                     let target = self.target(&model_spec, Method::Regress).await?;
                     let result = Some(self.regress(&target, serialise(input)?, deadline).await?);
@@ -102,7 +121,7 @@ impl Api {
     /// Every task runs on the version that the first one names.
     async fn multi_inference(
         &self,
-        request: MultiInferenceRequest,
+        request: TasksRequest,
         deadline: Option<Instant>,
     ) -> Result<MultiInferenceResponse> {
         let first =

@@ -13,6 +13,9 @@ use super::encode;
 use crate::target::{Method, Target};
 use crate::{Api, MAX_GROWTH, excerpt, listing};
 
+/// The memory that even an empty string takes on its way into a graph.
+const STRING_COST: usize = 64;
+
 impl Api {
     /// `length` is that of the whole request message.
     pub(super) async fn predict(
@@ -109,9 +112,24 @@ fn bytes_to_fill(proto: &TensorProto) -> usize {
     dims.fold(each, |size, dim| size.saturating_mul(dim.size as usize))
 }
 
+/// How many strings the shape holds beyond those that were sent.
+fn repeated_strings(proto: &TensorProto) -> usize {
+    if proto.dtype() != DataType::DtString || !proto.tensor_content.is_empty() {
+        return 0;
+    }
+    let dims = proto.tensor_shape.iter().flat_map(|shape| &shape.dim);
+    let count = dims.map(|dim| dim.size.max(0) as usize).fold(1, usize::saturating_mul);
+    count.saturating_sub(proto.string_val.len())
+}
+
 /// The tensors share `limit`.
 fn to_tensors(inputs: BTreeMap<String, TensorProto>, mut limit: usize) -> Result<Vec<NamedTensor>> {
     let convert = |(name, proto): (String, TensorProto)| {
+        let repeats = repeated_strings(&proto);
+        limit = limit.checked_sub(repeats.saturating_mul(STRING_COST)).ok_or_else(|| {
+            Error::invalid(format!("tensor parsing error: {name}: its shape needs {repeats} more strings"))
+                .with_hint("send them all, or correct the shape")
+        })?;
         let tensor = proto.to_tensor(limit);
         let tensor =
             tensor.map_err(|error| Error::invalid(format!("tensor parsing error: {name}: {error}")))?;

@@ -1,11 +1,14 @@
 //! Reads the body of `:classify` and `:regress`. A value's spelling decides its feature's kind.
 
+use bytes::Bytes;
 use infermux_core::{Error, Result};
 use infermux_tensor::DataType;
 use infermux_tensor::json::{Builder, Kind, Number, Reader};
 use infermux_wire::tensorflow::feature::Kind as List;
-use infermux_wire::tensorflow::serving::{ExampleListWithContext, Input, input};
-use infermux_wire::tensorflow::{BytesList, Example, Feature, Features, FloatList, Int64List};
+use infermux_wire::tensorflow::{
+    BytesList, Example, Feature, Features, FloatList, Int64List, SerialisedInput,
+};
+use prost::Message;
 
 use super::syntax::{self, malformed};
 use crate::excerpt;
@@ -13,7 +16,7 @@ use crate::excerpt;
 const EXAMPLES_HINT: &str = r#"send {"examples": [{"FEATURE": VALUE, …}, …]}; 'instances' go to :predict"#;
 
 /// The signature's name and the examples.
-pub fn read(body: &[u8]) -> Result<(String, Input)> {
+pub fn read(body: &[u8]) -> Result<(String, SerialisedInput)> {
     let mut reader = syntax::open(body)?;
     let (mut signature, mut context, mut examples) = (None, None, None);
     while let Some(key) = reader.next_key_bytes().map_err(malformed)? {
@@ -28,11 +31,10 @@ pub fn read(body: &[u8]) -> Result<(String, Input)> {
     }
     let examples =
         examples.ok_or_else(|| Error::invalid("'examples' is missing").with_hint(EXAMPLES_HINT))?;
-    let kind = Some(input::Kind::ExampleListWithContext(ExampleListWithContext { examples, context }));
-    Ok((signature.unwrap_or_default(), Input { kind }))
+    Ok((signature.unwrap_or_default(), SerialisedInput::new(examples, context.unwrap_or_default())))
 }
 
-fn read_examples(reader: &mut Reader<'_>) -> Result<Vec<Example>> {
+fn read_examples(reader: &mut Reader<'_>) -> Result<Vec<Bytes>> {
     let mut examples = Vec::new();
     if reader.peek().map_err(malformed)? == Kind::List {
         reader.begin_list().map_err(malformed)?;
@@ -48,7 +50,8 @@ fn read_examples(reader: &mut Reader<'_>) -> Result<Vec<Example>> {
     }
 }
 
-fn read_example(reader: &mut Reader<'_>) -> Result<Example> {
+/// One serialised `tf.Example`.
+fn read_example(reader: &mut Reader<'_>) -> Result<Bytes> {
     if reader.peek().map_err(malformed)? != Kind::Object {
         return Err(Error::invalid("Example must be JSON object").with_hint(EXAMPLES_HINT));
     }
@@ -66,7 +69,7 @@ fn read_example(reader: &mut Reader<'_>) -> Result<Example> {
         }
         features.feature.insert(name.into_owned(), feature);
     }
-    Ok(Example { features: Some(features) })
+    Ok(Example { features: Some(features) }.encode_to_vec().into())
 }
 
 fn push_value(reader: &mut Reader<'_>, name: &str, feature: &mut Feature) -> Result<()> {
@@ -88,7 +91,7 @@ fn push_value(reader: &mut Reader<'_>, name: &str, feature: &mut Feature) -> Res
 enum Value {
     Float(f32),
     Int(i64),
-    Bytes(bytes::Bytes),
+    Bytes(Bytes),
 }
 
 fn read_value(reader: &mut Reader<'_>, name: &str) -> Result<Value> {

@@ -6,6 +6,7 @@ mod tensors;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use examples::SerialisedInput;
 pub use tensors::TensorProtoError;
 
 pub use crate::generated::tensorflow::*;
