@@ -30,6 +30,13 @@ def serve(exports, module_repository, module_start):
     models.add("bare_frozen", exports / "model.graphdef", filename="model.graphdef")
     models.add("unexported", exports / "model.keras", filename="model.keras")
     models.add("corrupt", b"\xff" * 100, filename="saved_model.pb")
+    for name, file, content in [
+        ("empty_graph", "saved_model.pb", b""),
+        ("cut_graph", "saved_model.pb", b"garbage"),
+        ("cut_variables", "variables/variables.data-00000-of-00001", b""),
+    ]:
+        (shutil.copytree(exports / "keras", models / name) / "1" / file).write_bytes(content)
+    shutil.copytree(exports / "pets", models / "no_assets", ignore=shutil.ignore_patterns("assets"))
     for name in ("custom", "lost_variables", "tagged"):
         shutil.copytree(exports / name, models / name)
     for name, source, records in [
@@ -90,6 +97,10 @@ def test_serve_answers_under_the_real_and_the_described_key(serve):
         ("custom", "PlusOne", "--tensorflow-op-library"),
         ("tagged", "tags", "--saved_model_tags"),
         ("corrupt", "saved_model.pb", ""),
+        ("empty_graph", "saved_model.pb is empty", "copy the whole"),
+        ("cut_graph", "saved_model.pb is cut short", "copy the whole"),
+        ("cut_variables", "variables/ is cut short", "copy the whole"),
+        ("no_assets", "assets/words.txt", "copy the whole"),
         ("too_warm", "exceeds the maximum (1000)", ""),
         ("wrongly_warm", "record 0: tensor alias not found", ""),
         ("garbled_warm", "corrupted", "TFRecordWriter"),

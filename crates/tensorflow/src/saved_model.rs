@@ -15,13 +15,11 @@ use crate::{Options, warmup};
 
 /// These name ops for the loader and for training, and have no tensors.
 const NOT_ENTRY_POINTS: [&str; 2] = ["__saved_model_init_op", "__saved_model_train_op"];
+const COPY_WHOLE: &str = "copy the whole SavedModel; the version is loaded once its files are all there";
 
 pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Model, Description)> {
     let (session, meta_graph) = Session::from_saved_model(api, folder, &options.tags, &options.session)
-        .map_err(|error| match error.message().contains("matching supplied tags") {
-            true => error.with_hint("choose the tags with --saved_model_tags, or the parameter TF_GRAPH_TAG"),
-            false => error,
-        })?;
+        .map_err(|error| explain_load(error, folder))?;
     let meta_graph = MetaGraphDef::decode(&meta_graph[..]).map_err(|error| {
         Error::new(Code::DataLoss, format!("cannot read the SavedModel's graph: {error}"))
     })?;
@@ -36,7 +34,7 @@ pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Mode
             Code::NotFound,
             "the model has variables, but variables/variables.index is missing",
         )
-        .with_hint("copy the whole SavedModel; the version is loaded once its files are all there"));
+        .with_hint(COPY_WHOLE));
     }
 
     let mut description = Description { signatures: meta_graph.signature_def, ..Description::default() };
@@ -54,6 +52,25 @@ pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Mode
     entries.sort_by_key(|entry| entry.name != options.default_signature);
     check_default(&entries, &options.default_signature, &description.uncallable)?;
     Ok((Model { session, entries, path: folder.to_owned() }, description))
+}
+
+/// TensorFlow's words for a half-copied model often name neither the file nor the cause.
+fn explain_load(error: Error, folder: &Path) -> Error {
+    let says = |words| error.message().contains(words);
+    let is_damage = matches!(error.code(), Code::DataLoss | Code::OutOfRange);
+    if folder.join("saved_model.pb").metadata().is_ok_and(|file| file.len() == 0) {
+        Error::new(Code::DataLoss, "saved_model.pb is empty").with_hint(COPY_WHOLE)
+    } else if says("matching supplied tags") {
+        error.with_hint("choose the tags with --saved_model_tags, or the parameter TF_GRAPH_TAG")
+    } else if is_damage && says("RestoreV2") {
+        error.prefixed("a file in variables/ is cut short or corrupt: ").with_hint(COPY_WHOLE)
+    } else if is_damage && !says("{{node") {
+        error.prefixed("saved_model.pb is cut short or corrupt: ").with_hint(COPY_WHOLE)
+    } else if says("No such file or directory") {
+        error.with_hint(COPY_WHOLE)
+    } else {
+        error
+    }
 }
 
 fn check_default(entries: &[Entry], default: &str, uncallable: &BTreeMap<String, String>) -> Result<()> {
