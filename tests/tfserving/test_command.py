@@ -4,10 +4,11 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
-from tfserving.client import Client, ReloadConfigRequest, refusal, tensor
+from tfserving.client import ClassificationRequest, Client, ReloadConfigRequest, refusal, tensor
 from tfserving.exports import PETS
 
 from harness import binary, free_ports, graphs, run, wait_until
@@ -87,6 +88,10 @@ def test_a_client_replaces_the_model_list(start, models):
     assert (code, served(server, "a")) == ("UNKNOWN", 3)
     assert "did not become available" in message
     assert str(models) not in message
+    assert reload(request(c=models / "c", a=models / "a", b=models / "b"), 30).status.error_code == 0
+    assert (served(server, "c"), served(server, "b")) == (404, 3)
+    (models / "d.keras").write_bytes(b"PK")
+    assert "model.export" in refusal(reload, request(d=models / "d.keras"), 30)[1]
     assert refusal(reload, ReloadConfigRequest(), 30)[0] == "INVALID_ARGUMENT"
 
 
@@ -105,6 +110,7 @@ def test_a_link_named_after_the_peer_takes_a_real_command_line(start, models, tm
         *("--model_name=b", "--model_name", "a", f"--model_base_path={models}/a", "--model_config_file="),
         *("--rest_api_enable_cors_support", "--enable_serialization_as_tensor_content=true"),
         *("--enable_batching=false", "--rest_api_num_threads=48", "--rest_api_timeout=5", "--verbose", "2"),
+        *("--tensorflow_inter_op_parallelism", "-1", "-enable_model_warmup=false"),
         f"--grpc_socket_path={tmp_path}/grpc.sock",
         "--grpc_channel_arguments=grpc.max_receive_message_length=1000,grpc.so_reuseport=0",
         f"--monitoring_config_file={tmp_path}/monitoring",
@@ -125,6 +131,7 @@ def test_a_link_named_after_the_peer_takes_a_real_command_line(start, models, tm
         "--rest_api_num_threads has no",
         "rest_api_timeout_in_ms`?",
         "--verbose",
+        "-enable_model_warmup is ignored; a flag starts with two dashes",
         "so_reuseport has no",
     ):
         assert words in server.log
@@ -268,3 +275,20 @@ def test_a_base_path_that_is_a_version_folder_is_explained(start, repository):
     folder = repository.add("m", b"", filename="saved_model.pb")
     server = start(COMMAND, f"--model_base_path={folder}/1", wait=None)
     server.wait_for_log("this is a version folder")
+
+
+def test_many_small_examples_take_little_memory(start, exports):
+    server = start(COMMAND, f"--model_base_path={exports}/pets")
+
+    def peak_megabytes():
+        return int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+
+    before, count = peak_megabytes(), 300_000
+    answer = server.post("/v1/models/default:classify", json={"examples": [{"a": 1}] * count})
+    assert "is required" in answer.text
+    request = ClassificationRequest(model_spec={"name": "default"})
+    examples = request.input.example_list.examples
+    examples.add().features.feature["a"].int64_list.value.append(1)
+    examples.extend([examples[0]] * count)
+    assert "is required" in refusal(Client(server.grpc_address).prediction.Classify, request, 30)[1]
+    assert peak_megabytes() - before < 150

@@ -115,18 +115,21 @@ impl Repository {
             is_first
         });
         let listed = specs.clone();
-        self.blocking(move |repository| {
+        let replace = self.blocking(move |repository| {
             let mut catalog = repository.catalog.lock();
             let old = std::mem::replace(&mut catalog.specs, listed);
-            names.extend(old.into_iter().map(|spec| spec.name));
+            names.extend(old.iter().map(|spec| spec.name.clone()));
             repository.refresh(catalog.search(&repository.formats), |name| names.contains(name));
-            Ok(())
-        })
-        .await?;
+            Ok(old)
+        });
+        let old = replace.await?;
 
         for spec in &specs {
             let labels = if self.options.allow_unready_labels { &[][..] } else { &spec.labels };
-            faults.extend(self.until(|state| state.availability(&spec.name, labels)).await.err());
+            let fault = self.until(|state| state.availability(&spec.name, labels)).await.err();
+            // A model that was listed before, and still does not load, is not this edit's failure.
+            let is_old = || old.iter().any(|old| old.name == spec.name && old.base_path == spec.base_path);
+            faults.extend(fault.filter(|fault| fault.code() != Code::Unknown || !is_old()));
         }
         let all: Vec<_> = faults.iter().map(|fault| without_paths(fault).to_string()).collect();
         faults.first().map_or(Ok(()), |first| Err(Error::new(first.code(), all.join("; "))))

@@ -29,6 +29,13 @@ const UNREADABLE: [(&str, &str, &str); 10] = [
     (".pkl", "a Python pickle", TO_ONNX),
 ];
 
+pub(super) fn refusal_of(file: &Path) -> Option<Error> {
+    let name = file.file_name()?.to_string_lossy();
+    let (_, kind, hint) = UNREADABLE.iter().find(|(end, ..)| name.to_lowercase().ends_with(end))?;
+    let message = format!("{name} is {kind}, which infermux cannot run");
+    Some(Error::new(Code::Unimplemented, message).with_hint(*hint))
+}
+
 pub(crate) struct Formats(Vec<(Format, Arc<dyn Runtime>)>);
 
 pub(super) struct Choice<'a> {
@@ -61,12 +68,7 @@ impl Formats {
 
     /// Explains a file, or a file in a folder, of a kind that is known and cannot be served.
     pub(super) fn refusal_in(&self, path: &Path) -> Option<Error> {
-        files_in(path).iter().find_map(|file| {
-            let name = file.file_name()?.to_string_lossy();
-            let (_, kind, hint) = UNREADABLE.iter().find(|(end, ..)| name.to_lowercase().ends_with(end))?;
-            let message = format!("{name} is {kind}, which infermux cannot run");
-            Some(Error::new(Code::Unimplemented, message).with_hint(*hint))
-        })
+        files_in(path).iter().find_map(|file| refusal_of(file))
     }
 
     /// `path` is the version's folder, or whatever stands for it at `location`.

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::catalog::Location;
 use super::fingerprint::{Fingerprint, hash_of, is_ignored};
-use super::format::Formats;
+use super::format::{Formats, refusal_of};
 use crate::{Code, Error, Result, config};
 
 pub(super) const CONFIG_FILE: &str = "config.pbtxt";
@@ -50,13 +50,21 @@ fn bare_config(location: &Location) -> ModelConfig {
     ModelConfig { parameters, ..ModelConfig::default() }
 }
 
+fn unlistable(folder: &Path, cause: &io::Error) -> Error {
+    let error = Error::new(Code::NotFound, format!("cannot read {}: {cause}", folder.display()));
+    if !folder.is_file() {
+        return error;
+    }
+    let refusal = refusal_of(folder);
+    let remedy = refusal.as_ref().and_then(Error::hint).unwrap_or("move it into NAME/1/, and give NAME");
+    error.with_hint(format!("a base path is a folder of numbered versions, and this is a file; {remedy}"))
+}
+
 impl Listing {
     pub fn read(name: &str, location: &Location, source: ConfigSource<'_>) -> Result<Self> {
-        let unreadable =
-            |error| Error::new(Code::NotFound, format!("cannot read {}: {error}", location.path().display()));
         let (versions, shared) = match location {
             Location::Versions { folder, leading_zeros } => {
-                list_versions(folder, *leading_zeros).map_err(unreadable)?
+                list_versions(folder, *leading_zeros).map_err(|error| unlistable(folder, &error))?
             }
             Location::Lone { path, version } => ([(*version, path.clone())].into(), None),
             Location::Service { target, .. } => ([(1, target.into())].into(), None),

@@ -108,13 +108,13 @@ pub struct Flags {
 
     /// Threads within an op and across ops; 0 is one for each core
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
-    pub tensorflow_session_parallelism: u16,
+    pub tensorflow_session_parallelism: i16,
     /// Threads within an op
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
-    pub tensorflow_intra_op_parallelism: u16,
+    pub tensorflow_intra_op_parallelism: i16,
     /// Threads across ops
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
-    pub tensorflow_inter_op_parallelism: u16,
+    pub tensorflow_inter_op_parallelism: i16,
     /// A ConfigProto for every session
     #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true)]
     pub tensorflow_session_config_file: String,
@@ -163,9 +163,14 @@ pub fn set_aside_unknown(arguments: &mut [OsString]) {
     command.build();
     for argument in arguments {
         let text = argument.to_string_lossy();
-        let Some(name) = text.strip_prefix("--").and_then(|flag| flag.split('=').next()) else { continue };
-        if command.get_arguments().all(|flag| flag.get_long() != Some(name)) {
-            *argument = format!("--{UNKNOWN}={name}").into();
+        let given = text.split('=').next().unwrap_or_default();
+        let is_unknown = match given.strip_prefix("--") {
+            Some(name) => command.get_arguments().all(|flag| flag.get_long() != Some(name)),
+            // A word behind one dash, but not `-h` or a negative number.
+            None => matches!(given.as_bytes(), [b'-', first, _, ..] if first.is_ascii_alphabetic()),
+        };
+        if is_unknown {
+            *argument = format!("--{UNKNOWN}={given}").into();
         }
     }
 }

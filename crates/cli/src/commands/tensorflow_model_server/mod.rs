@@ -53,7 +53,7 @@ impl Flags {
 
     fn warnings(&self) -> Vec<String> {
         let unknown =
-            self.unknown.iter().map(|name| format!("unknown flag --{name} is ignored{}", guess(name)));
+            self.unknown.iter().map(|flag| format!("unknown flag {flag} is ignored{}", guess(flag)));
         let stray = self.stray.iter().map(|word| format!("the argument {word:?} is ignored"));
         self.inert.warnings.iter().cloned().chain(unknown).chain(stray).collect()
     }
@@ -191,7 +191,8 @@ impl Flags {
     }
 }
 
-fn guess(name: &str) -> String {
+fn guess(flag: &str) -> String {
+    let Some(name) = flag.strip_prefix("--") else { return "; a flag starts with two dashes".into() };
     let advice = suggest(name, flags::names());
     if advice.ends_with('?') { format!("; {advice}") } else { String::new() }
 }
