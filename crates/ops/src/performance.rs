@@ -91,8 +91,11 @@ mod tests {
     use super::*;
 
     fn explained(best_rows: usize, millis: &[u64]) -> String {
-        let point =
-            |(step, &ms)| CostPoint { rows: 1 << step, per_row: Duration::from_millis(ms), samples: 5 };
+        let point = |(step, &ms): (usize, &u64)| CostPoint {
+            rows: 1 << step,
+            per_row: Duration::from_millis(ms),
+            samples: 5,
+        };
         let points = millis.iter().enumerate().map(point).collect();
         let statistics = Statistics { inference_count: 3, execution_count: 2, ..Statistics::default() };
         why("automatic, up to 64 rows", &statistics, &[CostCurve { row_bytes: 8, best_rows, points }])

@@ -22,6 +22,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::authority::Mended;
+use super::bulk::Bulk;
 use super::socket::Listening;
 use super::{Listener, Network, Role};
 use crate::routes::{Offer, Routes};
@@ -137,7 +138,7 @@ impl Door {
             is_used.store(true, Ordering::Relaxed);
             self.answer(request, client)
         });
-        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(Bulk::new(stream)), service));
         let is_unused = || !is_used.load(Ordering::Relaxed);
         let expired = async {
             let age = self.max_age.map_or(Duration::MAX, |(age, _)| age);

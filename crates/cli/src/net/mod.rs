@@ -1,6 +1,7 @@
 //! Listeners: where the server listens, and what each place answers.
 
 mod authority;
+mod bulk;
 mod connection;
 mod socket;
 mod tls;

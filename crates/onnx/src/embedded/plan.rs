@@ -20,6 +20,9 @@ const KEPT_PLANS: usize = 8;
 /// Lengths tried for free dimensions, to learn at load whether any shape can be planned.
 const TRIAL_LENGTHS: [usize; 2] = [1, 64];
 
+/// The engine uses no vector kernel on fewer elements.
+const VECTOR_SIZE: i64 = 32;
+
 type Shapes = Vec<TVec<usize>>;
 
 pub enum Plans {
@@ -91,7 +94,12 @@ impl Plan {
         graph.declutter()?;
         // The engine picks a vector kernel only for a tensor that it can prove large, and a free
         // dimension might be 0. It is told otherwise only now, when the graph's logic is settled.
-        for &input in graph.input_outlets()? {
+        // Proofs slow the load, so a graph with only small tensors is told nothing.
+        let least_size =
+            |fact: &TypedFact| fact.shape.iter().filter_map(TDim::as_i64).fold(1, i64::saturating_mul);
+        let is_large =
+            graph.nodes().iter().flat_map(|node| &node.outputs).any(|it| least_size(&it.fact) >= VECTOR_SIZE);
+        for &input in graph.input_outlets()?.iter().filter(|_| is_large) {
             for dim in graph.outlet_fact(input)?.shape.iter().filter(|dim| matches!(dim, TDim::Sym(_))) {
                 // A name that its parser refuses only costs speed.
                 let _ = graph.symbols.add_assertion(format!("{dim} >= 1"));

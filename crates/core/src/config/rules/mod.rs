@@ -68,7 +68,7 @@ impl At {
         Self(format!("{}.{name}", self.0))
     }
 
-    fn each<'a, T>(self, items: &'a [T]) -> impl Iterator<Item = (Self, &'a T)> {
+    fn each<T>(self, items: &[T]) -> impl Iterator<Item = (Self, &T)> {
         items.iter().enumerate().map(move |(index, item)| (Self(format!("{}[{index}]", self.0)), item))
     }
 
