@@ -65,7 +65,19 @@ class ResponseContext:
         self.status_code = 200
         self.headers = Headers()
         self.cookies: list[Cookie] = []
-        self.background = BackgroundTasks()
+        self._background = BackgroundTasks()
+
+    @property
+    def background(self) -> BackgroundTasks:
+        return self._background
+
+    @background.setter
+    def background(self, task: Callable[[], Any] | None) -> None:
+        """Takes Starlette's `BackgroundTask` or `BackgroundTasks`."""
+        if isinstance(task, BackgroundTasks):
+            self._background = task
+        else:
+            self._background.tasks = [] if task is None else [task]
 
     @property
     def metadata(self) -> Headers:
@@ -163,6 +175,20 @@ class Context:
 
 
 _ResponseContext = ResponseContext
+
+
+class DependencyContext(Context):
+    """A dependency answers the service that calls it, so its status, headers and cookies reach no client."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+    @property
+    def response(self) -> _ResponseContext:
+        response = ResponseContext()
+        if (exchange := current_exchange.get(None)) is not None:
+            response._background = exchange.response.background
+        return response
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Workers that exit, hang, grow or cannot start."""
 
+import fcntl
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -140,19 +142,40 @@ def test_the_models_own_readiness_is_reported(server):
         wait_until(lambda well=well: is_ready(server, "plain") == well)
 
 
-def test_a_busy_worker_does_not_outlive_a_killed_server(repository, start):
+def test_a_busy_worker_and_its_children_do_not_outlive_a_killed_server(repository, start):
     repository.add("plain", MODEL, puppet.DECOUPLED)
     server = start("serve", repository)
     # The match never lets go of the interpreter's lock, so no Python code can notice anything.
     code = """
-        import re
-        request.get_response_sender().send(answer(os.getpid()))
+        import re, subprocess
+        request.get_response_sender().send(answer([os.getpid(), subprocess.Popen(["sleep", "60"]).pid]))
         re.match("(a+)+b", "a" * 64)
     """
     stream = events(open_stream(server, "plain", code))
-    worker = next(stream)
+    worker, child = next(stream)
     server.stop(signal.SIGKILL)
-    wait_until(lambda: is_gone(worker))
+    wait_until(lambda: is_gone(worker) and is_gone(child))
+
+
+def test_old_copies_of_the_workers_code_are_removed_unless_in_use(repository, start, tmp_path):
+    copies = tmp_path / "cache/infermux/python"
+    copies.mkdir(parents=True, mode=0o700)
+    for name in "old", "recent", "used":
+        (copies / name).mkdir()
+        (copies / name / "infermux-worker.py").touch()
+    for name in "old", "used":
+        os.utime(copies / name, (0, 0))
+    held = os.open(copies / "used", os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_SH)
+    repository.add("plain", MODEL, CONFIG)
+    start("serve", repository, env={"XDG_CACHE_HOME": tmp_path / "cache"})
+    os.close(held)
+    (own,) = {path.name for path in copies.iterdir()} - {"recent", "used"}
+    assert (copies / "recent").is_dir() and (copies / "used").is_dir()
+    held = os.open(copies / own, os.O_RDONLY)
+    with pytest.raises(BlockingIOError):
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(held)
 
 
 def test_a_stopping_server_finalizes_each_worker(repository, start):

@@ -70,6 +70,37 @@ def test_a_built_bento_by_its_tag(serve, project, tmp_path, mode):
     assert serve(mode, "where:latest", folder=tmp_path).post("/where").json()["version"] == "v7"
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"bentofile__yaml": "service: service:Where\nargs:\n  colour: red\n  size: 3\n"},
+        {"pyproject__toml": "[tool.bentoml.build]\nservice='service:Where'\nargs={colour='red', size=3}"},
+    ],
+    ids=["yaml", "toml"],
+)
+def test_a_projects_arguments_yield_to_the_command_lines(serve, project, files):
+    folder = project(service__py=where(value="vars(bentoml.use_arguments())"), **files)
+    server = serve("alias", ".", "--arg", "colour=blue", folder=folder)
+    assert server.post("/where").json()["value"] == {"colour": "blue", "size": 3}
+
+
+def test_a_built_bento_keeps_its_arguments_and_its_models_commits(serve, project):
+    description = """
+        service: service:Where
+        args: {size: 3}
+        services:
+        - name: Where
+          models:
+          - registry: huggingface
+            metadata: {model_id: owner/model, revision: 0a1b}
+    """
+    hub = "def snapshot_download(name, revision, **_): return f'{name}@{revision}'"
+    value = "[bentoml.use_arguments().size, bentoml.models.HuggingFaceModel('Owner/Model').resolve()]"
+    project("built/src", service__py=where(value=value), huggingface_hub__py=hub)
+    server = serve("alias", ".", folder=project("built", bento__yaml=description))
+    assert server.post("/where").json()["value"] == [3, "Owner/Model@0a1b"]
+
+
 def test_the_service_may_choose_its_port(project):
     (port,) = free_ports(1)
     folder = project(service__py=where(f"http={{'host': '127.0.0.1', 'port': {port}}}"))

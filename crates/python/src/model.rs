@@ -46,6 +46,7 @@ impl Plan {
                 "config": config::to_json(&source.config),
                 "auto_complete": !source.options.no_auto_complete,
                 "cores": environment::cores(),
+                "worker_timeout": options.worker_timeout.map(|limit| limit.as_secs_f64()),
             },
         });
         let (name, server) = (source.name.clone(), source.server.clone());

@@ -6,9 +6,11 @@
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, io};
 
 use infermux_core::{Code, Error, Result};
+use parking_lot::Mutex;
 
 include!(concat!(env!("OUT_DIR"), "/package.rs"));
 
@@ -22,6 +24,11 @@ const LAUNCHER: (&str, &[u8]) = (
       from infermux._worker.main import main\n\n    main()\n",
 );
 
+/// Another build's copy is removed at this age, unless a server is using it.
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The folder in use, held open with a shared lock.
+static IN_USE: Mutex<Option<fs::File>> = Mutex::new(None);
+
 /// The script that starts a worker. The files are checked each time, since caches get cleaned.
 pub fn launcher() -> Result<PathBuf> {
     let cache =
@@ -31,7 +38,10 @@ pub fn launcher() -> Result<PathBuf> {
     let mut causes = Vec::new();
     for parent in cache.into_iter().chain([env::temp_dir().join(&own), Path::new("/dev/shm").join(&own)]) {
         match unpack(&parent) {
-            Ok(folder) => return Ok(folder.join(LAUNCHER.0)),
+            Ok(folder) => {
+                *IN_USE.lock() = fs::File::open(&folder).ok().filter(|held| held.try_lock_shared().is_ok());
+                return Ok(folder.join(LAUNCHER.0));
+            }
             Err(cause) => causes.push(format!("{}: {cause}", parent.display())),
         }
     }
@@ -53,6 +63,7 @@ fn unpack(parent: &Path) -> io::Result<PathBuf> {
     if is_whole(&folder) {
         return Ok(folder);
     }
+    prune(parent);
     let draft = tempfile::tempdir_in(parent)?;
     for (name, content) in files() {
         let path = draft.path().join(name);
@@ -68,6 +79,19 @@ fn unpack(parent: &Path) -> io::Result<PathBuf> {
         }
     }
     Ok(folder)
+}
+
+fn prune(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let age = entry.metadata().ok().and_then(|status| status.modified().ok()?.elapsed().ok());
+        let path = entry.path();
+        if age.is_some_and(|age| age > KEPT_FOR)
+            && path.join(LAUNCHER.0).is_file()
+            && fs::File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            fs::remove_dir_all(path).ok();
+        }
+    }
 }
 
 fn is_whole(folder: &Path) -> bool {

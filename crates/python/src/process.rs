@@ -42,6 +42,7 @@ pub struct Process {
     pub journal: Journal,
     /// Ends with the last line printed.
     printing: JoinHandle<String>,
+    _tether: Option<(io::PipeReader, io::PipeWriter)>,
 }
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -90,7 +91,8 @@ impl Process {
         let child = command.kill_on_drop(true).spawn()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
         let printing = tokio::spawn(log_lines(pipe::Receiver::from_owned_fd(printed.into())?, model));
-        Ok((Self { child, pid, journal, printing }, Link::new(jobs)?, Link::new(control)?))
+        let _tether = pid.and_then(tether);
+        Ok((Self { child, pid, journal, printing, _tether }, Link::new(jobs)?, Link::new(control)?))
     }
 
     pub async fn exited(&mut self) -> String {
@@ -140,6 +142,29 @@ fn prepare_child(inherited: [RawFd; 3]) -> io::Result<()> {
         rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, rustix::io::FdFlags::empty())?;
     }
     Ok(())
+}
+
+/// A pipe that has the kernel kill `group` when it is closed, as it is however the server dies.
+/// The parent-death signal reaches only the worker, and not the processes that it started.
+#[cfg(target_os = "linux")]
+fn tether(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
+    const F_SETSIG: libc::c_int = 10;
+    let (reader, writer) = io::pipe().ok()?;
+    // Whichever end closes first, the other sends its signal.
+    for end in [reader.as_raw_fd(), writer.as_raw_fd()] {
+        // SAFETY: the descriptor is open, and each command takes one integer.
+        unsafe {
+            libc::fcntl(end, libc::F_SETOWN, -group.as_raw_nonzero().get());
+            libc::fcntl(end, F_SETSIG, libc::SIGKILL);
+            libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC);
+        }
+    }
+    Some((reader, writer))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn tether(_group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
+    None
 }
 
 fn widen(socket: &UnixStream) {

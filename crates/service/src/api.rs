@@ -4,6 +4,8 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
+use http::header::LOCATION;
+use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_core::{Model, Server, VersionChoice};
 use infermux_tensor::Name;
@@ -14,7 +16,7 @@ use crate::description::Description;
 use crate::errors;
 use crate::message::{Answer, Client, Head, Incoming};
 use crate::metrics::merged;
-use crate::routes::Route;
+use crate::routes::{Route, other_spelling};
 use crate::service::{Begun, Service};
 use crate::tasks::Tasks;
 
@@ -90,7 +92,10 @@ impl Api {
     /// The routes of a service that is not loaded are unknown, so any path might be its.
     pub fn claims(&self, path: &str) -> bool {
         let is_own = |slot: &Slot| match slot.service(&self.server) {
-            Some((_, service)) => service.routes.find(&decode_path(path), &Method::POST).is_some(),
+            Some((_, service)) => {
+                let path = decode_path(path);
+                service.routes.find(&path, &Method::POST).is_some() || service.routes.is_off_by_a_slash(&path)
+            }
             None => !matches!(path, "/" | "/docs" | "/metrics"),
         };
         !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
@@ -104,7 +109,10 @@ impl Api {
             self.slots.iter().filter_map(|slot| slot.service(&self.server)).find_map(|(model, service)| {
                 service.routes.find(&path, &request.parts.method).map(|route| (model, service, route))
             });
-        let Some((model, service, route)) = found else { return not_loaded(&path) };
+        let Some((model, service, route)) = found else {
+            infermux_web::read_body(&request.parts.headers, body, self.body_limit).await.ok();
+            return self.redirect(&path, &request.parts).unwrap_or_else(|| not_loaded(&path));
+        };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
         // A refused request's body is read too, or its client might see a reset and no answer.
         let body = infermux_web::read_body(&request.parts.headers, body, self.body_limit).await;
@@ -119,6 +127,18 @@ impl Api {
             (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, body)).await,
         };
         service.response(begun, &request, admitted)
+    }
+
+    /// As BentoML's router does, sends a client that added or left out a last slash to the route.
+    fn redirect(&self, path: &str, request: &Parts) -> Option<Response> {
+        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        services.find(|(_, service)| service.routes.is_off_by_a_slash(path))?;
+        let query = request.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let location = HeaderValue::try_from(other_spelling(request.uri.path()) + &query).ok()?;
+        let mut response = Response::new(Bytes::new().into());
+        *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+        response.headers_mut().insert(LOCATION, location);
+        Some(response)
     }
 
     async fn built_in(

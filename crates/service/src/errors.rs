@@ -16,7 +16,7 @@ pub fn error(status: StatusCode, message: &str) -> Answer {
 pub fn from_core(cause: &Error) -> Answer {
     let status = infermux_web::http_status(cause.code());
     let mut answer = match cause.code() {
-        Code::Unknown | Code::Internal | Code::DataLoss => error(status, UNEXPECTED),
+        Code::Unknown | Code::Internal | Code::DataLoss | Code::Unavailable => error(status, UNEXPECTED),
         _ => error(status, &cause.to_string()),
     };
     if status == StatusCode::SERVICE_UNAVAILABLE {

@@ -103,6 +103,11 @@ impl Routes {
         taken.or_else(|| self.mount(path)).or_else(|| exact.first().copied())
     }
 
+    /// Whether `path` would be a route if its last slash were added or removed.
+    pub fn is_off_by_a_slash(&self, path: &str) -> bool {
+        self.exact.contains_key(&other_spelling(path)) && path != "//"
+    }
+
     /// Whether the service spells out this very path, as opposed to having a mount above it.
     pub fn declares(&self, path: &str) -> bool {
         self.exact.contains_key(path) || self.mounted_paths.iter().any(|known| known == path)
@@ -133,6 +138,11 @@ impl Routes {
         let mounts = (0..self.mounts.len()).map(Route::Mount);
         self.exact.values().flatten().copied().chain(mounts).filter(|route| !route.is_operational())
     }
+}
+
+/// `path` without its last slash, or with one.
+pub fn other_spelling(path: &str) -> String {
+    path.strip_suffix('/').map_or_else(|| format!("{path}/"), String::from)
 }
 
 #[cfg(test)]

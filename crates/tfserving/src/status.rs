@@ -64,7 +64,7 @@ pub fn signatures(model: &Model) -> SignatureDefMap {
     if let Some(stored) = model.description::<Description>().filter(|stored| !stored.signatures.is_empty()) {
         return SignatureDefMap { signature_def: stored.signatures.clone() };
     }
-    let signatures = model.signatures().iter().enumerate().map(|(index, signature)| {
+    let signatures = model.tensor_signatures().map(|(index, signature)| {
         let definition = SignatureDef {
             inputs: signature.inputs.iter().map(tensor_info).collect(),
             outputs: signature.outputs.iter().map(tensor_info).collect(),

@@ -50,7 +50,7 @@ impl Target {
             }
             _ => Error::invalid(format!("No signature was found with the name: {wanted}")),
         };
-        let names = listing((0..signatures.len()).map(|index| signature_name(model, index)));
+        let names = listing(model.tensor_signatures().map(|(index, _)| signature_name(model, index)));
         Err(error.with_hint(format!("set signature_name to one of {names}")))
     }
 

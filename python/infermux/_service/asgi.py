@@ -7,8 +7,10 @@ that the server answers itself, the answer comes along, to be given if the reque
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
 from .._context import Exchange, current_exchange
 from .._http import Request, Response
@@ -38,6 +40,7 @@ class Application:
         self._host = host
         self._endpoints = {endpoint.route: endpoint for endpoint in endpoints}
         self._mounts = [(path.rstrip("/"), app) for app, path, _ in service.mount_apps]
+        self._links = _links(service.mount_apps)
         self._state: dict[str, Any] = {}
         self._lifespans: Any = None
         self._app: Any = self._route
@@ -143,7 +146,7 @@ class Application:
             return await _call(self._endpoints[path], scope, receive, send)
         for prefix, app in self._mounts:
             if path == prefix or path.startswith(prefix + "/"):
-                mounted = {**scope, "root_path": prefix, "app_root_path": ""}
+                mounted = {**scope, **self._links, "root_path": prefix, "app_root_path": ""}
                 if path == prefix:
                     mounted["path"] = path + "/"
                 if _takes(app, mounted):
@@ -152,6 +155,11 @@ class Application:
             return await send_whole(
                 Response("Method Not Allowed", 405, {"allow": "POST"}, "text/plain"), send
             )
+        other = path[:-1] if path.endswith("/") else path + "/"
+        if other in self._endpoints:
+            query = scope["query_string"].decode("latin-1")
+            location = quote(other) + (f"?{query}" if query else "")
+            return await send_whole(Response(b"", 307, {"location": location}), send)
         await send_whole(Response("Not Found", 404, media_type="text/plain"), send)
 
 
@@ -169,6 +177,14 @@ class _Unsent:
     def on_cancel(self, _callback: object) -> None: ...
     def release(self) -> None: ...
     async def room(self) -> None: ...
+
+
+def _links(mounts: Sequence[tuple[Any, str, str | None]]) -> dict[str, Any]:
+    """What a scope needs so that Starlette's `url_for` gives paths with their mount's prefix."""
+    routing = sys.modules.get("starlette.routing")
+    if routing is None:
+        return {}
+    return {"router": routing.Router([routing.Mount(path, app, name=name) for app, path, name in mounts])}
 
 
 def _takes(app: Any, scope: Message) -> bool:

@@ -89,7 +89,13 @@ def _cancel_task_with(job: Job) -> None:
 
     task = asyncio.current_task()
     assert task is not None
-    job.on_cancel(lambda: task.get_loop().call_soon_threadsafe(lambda: job.done or task.cancel()))
+
+    def cancel() -> None:
+        if not job.done:
+            job.was_abandoned = True
+            task.cancel()
+
+    job.on_cancel(lambda: task.get_loop().call_soon_threadsafe(cancel))
 
 
 def batch_handler(endpoint: Endpoint) -> Callable[[list[Job]], Any]:

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from .. import io
-from .._context import Context, server_context
+from .._context import Context, current_exchange, server_context
 from ..validators import DataframeSchema, TensorSchema
 from .batches import Batching
 from .callee import Callee
@@ -27,9 +27,17 @@ def prepare(arguments: dict[str, Any]) -> None:
         getattr(import_module("bentoml.validators"), schema.__name__).validate = schema.validate
     if arguments:
         import_module("bentoml._internal.utils.args").set_arguments(arguments)
+    # `bentoml.monitor` notes it in each record.
+    tracing = import_module("bentoml._internal.context").trace_context
+    type(tracing).request_id = property(_request_id, lambda *_: None)
     _theirs().worker_index = server_context.worker_index
     if not hasattr(bentoml.Service, "api"):
         _accept_both_styles(bentoml)
+
+
+def _request_id(_context: object) -> int | None:
+    exchange = current_exchange.get(None)
+    return None if exchange is None else exchange.request.scope.get("request_id")
 
 
 def _theirs() -> Any:

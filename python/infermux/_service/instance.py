@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any
 
+from .._context import DependencyContext
 from .._definition import DEPLOYMENT_MARK, SHUTDOWN_MARK, STARTUP_MARK, join_paths
 from ..io import IODescriptor
 from .batches import Arguments, Batching
@@ -42,8 +43,12 @@ def _marked(owner: Any, inner: type | None, mark: str) -> list[Callable[[], Any]
     ]
 
 
-def has_async_api(service: Any) -> bool:
-    return any(is_async(api.func) or inspect.isasyncgenfunction(api.func) for api in service.apis.values())
+def has_async_code(service: Any) -> bool:
+    """In an API, or in any other method: a hook, a mounted route, a loop that `__init__` starts."""
+    inner = getattr(service, "inner", None)
+    members = [inspect.getattr_static(inner, name, None) for name in dir(inner)]
+    functions = [*(api.func for api in service.apis.values()), *filter(inspect.isfunction, members)]
+    return any(is_async(each) or inspect.isasyncgenfunction(each) for each in functions)
 
 
 def _run(hooks: Sequence[Callable[[], Any]], run: Callable[..., Any] = directly) -> None:
@@ -58,19 +63,40 @@ def deploy(service: Any) -> None:
 
 
 class Instance:
-    def __init__(self, service: Any, *, served: bool = True, fetch_hosts: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        service: Any,
+        *,
+        served: bool = True,
+        fetch_hosts: Sequence[str] = (),
+        is_dependency: bool = False,
+    ) -> None:
         """When `served`, calls that its methods make to one another are validated and batched."""
         self.service = service
         self.inner: type | None = getattr(service, "inner", None)
         self.prefix: str = getattr(service, "path_prefix", None) or ""
         default_threads = DESCRIPTOR_STYLE_THREADS if self.inner is None else 1
         self.threads = Threads(max(int(getattr(service, "config", {}).get("threads") or default_threads), 1))
+        self._context = DependencyContext(service.context.state) if is_dependency else service.context
+        self._hook_threads = Threads(1)
         self.user: Any = None
         self.endpoints: list[Endpoint] = []
         if self.inner is None:
             self.endpoints = [self._from_descriptors(api) for api in service.apis.values()]
         else:
             self._from_class(self.inner, served, Uploads(fetch_hosts))
+        if is_dependency:
+            self._offer_is_ready()
+
+    def _offer_is_ready(self) -> None:
+        if not hasattr(self.user, "is_ready"):
+            self.user.is_ready = self.user.to_async.is_ready = self._is_ready
+            self.user.to_sync.is_ready = lambda timeout=None: wait_for(self._is_ready())
+
+    async def _is_ready(self, timeout: float | None = None) -> bool:
+        """What BentoML's proxy for a dependency offers. Nothing is remote, so nothing times out."""
+        hook = self.hook("__is_ready__")
+        return hook is None or bool(await Callee(hook, self._hook_threads).call_async((), {}))
 
     def _from_descriptors(self, api: Any) -> Endpoint:
         from .descriptor_endpoint import DescriptorEndpoint
@@ -93,7 +119,7 @@ class Instance:
             batching = Batching(name, method.max_batch_size, *method.batch_dim) if method.batchable else None
             callee = Callee(MethodType(method.func, user), self.threads, batching)
             if method.ctx_param is not None:
-                callee.constants[method.ctx_param] = self.service.context
+                callee.constants[method.ctx_param] = self._context
             endpoint = MethodEndpoint(method, join_paths(self.prefix, method.route), callee, uploads)
             self.endpoints.append(endpoint)
             plain, awaited = callers(callee, endpoint.bind)
@@ -115,7 +141,11 @@ class Instance:
     def needs_loop(self) -> bool:
         hooks = self._hooks("startup_hooks", STARTUP_MARK)
         callees = [endpoint.callee for endpoint in self.endpoints]
-        return any(map(is_async, hooks)) or any(callee.is_coroutine or callee.is_stream for callee in callees)
+        return (
+            any(map(is_async, hooks))
+            or any(callee.is_stream for callee in callees)
+            or has_async_code(self.service)
+        )
 
     def start(self, run: Callable[..., Any]) -> None:
         _run(self._hooks("startup_hooks", STARTUP_MARK), run)

@@ -16,6 +16,7 @@ from .._worker import Host, LoadError, Restart, Source
 from . import installed
 from .alias import Alias
 from .instance import services_of
+from .project import pinned_revisions, read_project
 from .scan import first_lacking_name
 
 MODES = ("auto", "alias", "installed")
@@ -37,13 +38,15 @@ def load_service(source: Source, host: Host) -> tuple[Any, bool]:
     arguments = json.loads(source.parameters.get("arguments") or "{}")
 
     is_installed = _choose(source, host, folder, module)
+    project = source.parameters.get("project")
     if is_installed:
         installed.prepare(arguments)
-    elif arguments:
+    elif arguments or project:
         from . import stand_ins
 
-        stand_ins.arguments.update(arguments)
-    project = source.parameters.get("project")
+        description = read_project(project) if project else {}
+        stand_ins.arguments.update(description.get("args") or {}, **arguments)
+        stand_ins.revisions.update(pinned_revisions(description))
     service = (
         installed.load_project(project) if is_installed and project else _find(module, attribute, folder)
     )

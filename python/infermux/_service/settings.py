@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from .._worker import LoadError, Source
+from .instance import services_of
 
 DEFAULT_TIMEOUT = 60.0
 #: Those that are acted on, and those that only concern building or a cloud's autoscaler.
@@ -19,6 +21,7 @@ _KNOWN = {
     "http": ("cors", "host", "port"),
     "metrics": ("enabled", "namespace", "duration"),
 }
+_CONFIG_VARIABLES = ("BENTOML_CONFIG", "BENTOML_CONFIG_OPTIONS", "BENTOML_CONFIG_OVERRIDES")
 _DEFAULT_BUCKETS = [
     0.005,
     0.01,
@@ -53,8 +56,12 @@ def _positive(name: str, value: Any, kind: type) -> Any:
 
 class Settings:
     def __init__(self, service: Any, source: Source) -> None:
-        if getattr(service, "cmd", None) or hasattr(getattr(service, "inner", None), "__command__"):
-            raise LoadError("a service with `cmd` is a proxy to another server, which infermux does not run")
+        for each in services_of(service):
+            if getattr(each, "cmd", None) or hasattr(getattr(each, "inner", None), "__command__"):
+                raise LoadError(
+                    f"the service '{each.name}' has `cmd`, so it is a proxy to another server, "
+                    "which infermux does not run"
+                )
         config = self._config = getattr(service, "config", {})
         flags, traffic = source.parameters, config.get("traffic") or {}
         if (config.get("ssl") or {}).get("enabled"):
@@ -68,13 +75,6 @@ class Settings:
         self._timeout_text = f"{self.timeout:g}" if flags.get("timeout") else str(timeout)
         limit = traffic.get("max_concurrency")
         self._max_concurrency = _positive("traffic.max_concurrency", limit, int) if limit else None
-
-    def ignored(self) -> Iterator[str]:
-        for name, value in self._config.items():
-            if name not in _KNOWN:
-                yield name
-            elif (known := _KNOWN[name]) is not None:
-                yield from (f"{name}.{key}" for key in value or () if key not in known)
 
     def for_server(self, is_class_style: bool) -> dict[str, Any]:
         metrics, http = self._config.get("metrics") or {}, self._config.get("http") or {}
@@ -97,6 +97,41 @@ class Settings:
             if metrics.get("enabled", True)
             else None,
         }
+
+
+def warnings(service: Any, is_installed: bool) -> Iterator[str]:
+    """One for each thing that is asked for and has no effect."""
+    for name, value in getattr(service, "config", {}).items():
+        known = _KNOWN.get(name)
+        ignored = [f"{name}.{key}" for key in value or () if key not in known] if known else []
+        if name not in _KNOWN and not (name == "monitoring" and is_installed):
+            ignored = [name]
+        yield from (f"the service's setting `{each}` has no effect" for each in ignored)
+    for dependency in services_of(service)[:-1]:
+        for what in _ignored_in_dependency(dependency):
+            yield (
+                f"{what} of '{dependency.name}' has no effect, "
+                f"since a dependency runs inside each worker of '{service.name}'"
+            )
+    for app, prefix, _ in service.mount_apps:
+        for route in getattr(app, "routes", ()):
+            if type(route).__name__.endswith("WebSocketRoute"):
+                yield f"the WebSocket route {prefix.rstrip('/')}{route.path} is not served"
+    for variable in _CONFIG_VARIABLES:
+        if os.environ.get(variable):
+            yield f"{variable} has no effect on the server; use flags, or the service's own settings"
+
+
+def _ignored_in_dependency(service: Any) -> Iterator[str]:
+    for name, value in service.config.items():
+        if name == "traffic":
+            yield from (f"`traffic.{key}`" for key in ("timeout", "max_concurrency") if key in (value or ()))
+        elif name not in ("threads", "resources", "endpoints"):
+            yield f"`{name}`"
+    if service.mount_apps:
+        yield "the mounted application"
+    if service.middlewares:
+        yield "the middleware"
 
 
 def _buckets(duration: dict[str, Any]) -> list[float]:

@@ -17,8 +17,10 @@ from .alias import Alias
 #: The release whose behaviour we follow.
 __version__ = "1.4.40"
 
-#: From `--arg`.
+#: From `--arg` and the project's `args`.
 arguments: dict[str, Any] = {}
+#: From a built Bento: the commits of its Hugging Face models.
+revisions: dict[str, set[str]] = {}
 
 #: Imports that may fail while a Bento is built must not while it is served.
 importing = contextlib.nullcontext
@@ -77,4 +79,6 @@ class HuggingFaceModel:
         hub = require("huggingface_hub", "HuggingFaceModel")
         patterns = {"allow_patterns": self.include, "ignore_patterns": self.exclude}
         place = {"endpoint": self.endpoint, "cache_dir": os.getenv("BENTOML_HF_CACHE_DIR")}
-        return str(hub.snapshot_download(self.model_id, revision=self.revision, **place, **patterns))
+        pinned = revisions.get(self.model_id.lower(), set())
+        revision = min(pinned) if len(pinned) == 1 else self.revision
+        return str(hub.snapshot_download(self.model_id, revision=revision, **place, **patterns))

@@ -7,8 +7,11 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cached_property
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
+from .._context import Exchange, current_exchange
 from .._worker import Host
 from ..exceptions import InfermuxException
 
@@ -29,9 +32,15 @@ class _Held(threading.local):
 _held = _Held()
 
 
+every_limit: WeakSet[Threads] = WeakSet()
+
+
 class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
+        #: By thread, the request of each call in progress, in a tuple that is that call's alone.
+        self.running: dict[int, tuple[Exchange | None]] = {}
+        every_limit.add(self)
         self._turn = threading.Lock() if count == 1 else threading.Semaphore(count)
 
     def run(self, func: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
@@ -41,9 +50,12 @@ class Threads:
             return func(*args, **kwargs)
         with turn:
             turns.append(turn)
+            thread = get_ident()
+            self.running[thread] = (current_exchange.get(None),)
             try:
                 return func(*args, **kwargs)
             finally:
+                self.running.pop(thread, None)
                 turns.pop()
 
     def start(self, func: Callable[..., T], *args: Any, **kwargs: Any) -> Future[T]:

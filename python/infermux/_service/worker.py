@@ -12,15 +12,15 @@ from .._context import server_context
 from .._definition import set_current_service
 from .._http import with_charset
 from .._worker import Description, Host, Job, LoadError, Model, Signature, Source
-from . import installed, metrics
+from . import installed, metrics, watchdog
 from .asgi import Application
 from .callee import Callee
 from .documents import client_document, openapi_document
 from .endpoint import Endpoint
 from .handlers import async_handler, batch_handler, plain_handler
-from .instance import Instance, deploy, has_async_api, local_dependencies, services_of
+from .instance import Instance, deploy, has_async_code, local_dependencies, services_of
 from .loader import load_service, option
-from .settings import Settings
+from .settings import Settings, warnings
 from .tensors import TensorEndpoint, takes_tensors
 from .threads import Threads, directly, on_the_loop
 
@@ -54,8 +54,8 @@ class ServiceModel(Model):
         self._settings = Settings(service, source)
         services = services_of(service)
         if source.instance == 0 and source.first:
-            for name in self._settings.ignored():
-                host.log("warn", f"the service's setting `{name}` has no effect")
+            for warning in warnings(service, is_installed):
+                host.log("warn", warning)
             for each in services:
                 deploy(each)
         if is_installed:
@@ -66,7 +66,7 @@ class ServiceModel(Model):
         self._instances: list[Instance] = []
         self._remotes: list[Any] = []
         for each in services:
-            self._start(each, fetch_hosts)
+            self._start(each, fetch_hosts, is_dependency=each is not service)
         self._entry = self._instances[-1]
         _check_routes(self._entry.endpoints)
         self._application = None
@@ -81,15 +81,19 @@ class ServiceModel(Model):
             or any(instance.needs_loop for instance in self._instances)
             or any(endpoint.waits for endpoint in self._entry.endpoints)
         )
+        if source.worker_timeout != 0:
+            watchdog.start(host, source.worker_timeout or self._settings.timeout + HANG_GRACE_SECONDS)
 
-    def _start(self, service: Any, fetch_hosts: list[str]) -> None:
+    def _start(self, service: Any, fetch_hosts: list[str], is_dependency: bool) -> None:
         for dependency in local_dependencies(service).values():
             dependency._resolved = next(
                 each.user for each in self._instances if each.service is dependency.on
             )
         # Async clients and background tasks can be made only while a loop is running.
-        run = on_the_loop if has_async_api(service) else directly
-        instance = run(functools.partial(Instance, service, fetch_hosts=fetch_hosts))
+        run = on_the_loop if has_async_code(service) else directly
+        instance = run(
+            functools.partial(Instance, service, fetch_hosts=fetch_hosts, is_dependency=is_dependency)
+        )
         self._instances.append(instance)
         set_current_service(instance.user)
         if self._is_installed:

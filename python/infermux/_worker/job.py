@@ -96,7 +96,7 @@ class Job:
     do nothing. Before that, a job of a streaming signature may `send` any number of parts.
     """
 
-    __slots__ = ("_flags", "_meta", "_outlet", "body", "done", "head", "number")
+    __slots__ = ("_flags", "_meta", "_outlet", "body", "done", "head", "number", "was_abandoned")
 
     def __init__(self, outlet: Outlet, flags: int, number: int, meta: bytes, head: bytes, body: Any) -> None:
         self._outlet = outlet
@@ -106,6 +106,8 @@ class Job:
         self.head = head
         self.body: bytes = body
         self.done = False
+        #: Set by a handler that stops at a cancellation, since `is_cancelled` ends with the job.
+        self.was_abandoned = False
 
     @property
     def has_tensors(self) -> bool:

@@ -31,6 +31,8 @@ class Source:
     cores: int
     #: What earlier `Restart`s asked for.
     arguments: dict[str, Any]
+    #: The operator's limit on a hang, in seconds. 0 means none.
+    worker_timeout: float | None = None
 
     @property
     def parameters(self) -> dict[str, str]:

@@ -82,6 +82,12 @@ impl Model {
         &self.signatures
     }
 
+    /// With their indexes, and less those of a service that only its own HTTP routes can call.
+    pub fn tensor_signatures(&self) -> impl Iterator<Item = (usize, &Signature)> {
+        let is_service = self.config.backend == "service";
+        self.signatures.iter().enumerate().filter(move |(_, it)| !(is_service && it.outputs.is_empty()))
+    }
+
     /// What the runtime put in [`crate::Loaded::description`], if it is a `T`.
     pub fn description<T: Any>(&self) -> Option<&T> {
         self.description.as_ref()?.downcast_ref()

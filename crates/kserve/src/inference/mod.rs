@@ -134,7 +134,8 @@ pub(crate) fn has_named_signatures(model: &Model) -> bool {
 pub(crate) fn find_signature(model: &Model, name: &str) -> Result<usize> {
     let signatures = model.signatures();
     signatures.iter().position(|signature| name.is_empty() || signature.name == name).ok_or_else(|| {
-        let known: Vec<&str> = signatures.iter().map(|Signature { name, .. }| name.as_str()).collect();
+        let known: Vec<&str> =
+            model.tensor_signatures().map(|(_, Signature { name, .. })| name.as_str()).collect();
         Error::invalid(format!("model '{}' has no signature '{name:.256}'", model.name()))
             .with_hint(format!("its signatures are {known:?}"))
     })
