@@ -79,6 +79,12 @@ def server(module_repository, module_start):
     add("over_rows", graphs.unary("Softmax", axis=0))
     running_sum = [node("CumSum", ["x", "axis"], ["y"])]
     add("time_major", model(running_sum, [value("x")], [value("y")], {"axis": 0}))
+    clip = [node("ReduceMax", ["x"], ["top"]), node("Sub", ["top", "range"], ["floor"])]
+    clip += [node("Max", ["x", "floor"], ["y"])]
+    add("clips", model(clip, [value("x")], [value("y")], {"range": np.float32(80)}))
+    keep = [node("ReduceMin", ["x"], ["least"], axes=[1], keepdims=0)]
+    keep += [node("Greater", ["least", "zero"], ["kept"]), node("Compress", ["x", "kept"], ["y"], axis=0)]
+    add("filters", model(keep, [value("x")], [value("y", shape=["m", 4])], {"zero": np.float32(0)}))
     total = [node("ReduceSum", ["x", "axes"], ["y"])]
     add("loses_rows", model(total, [value("x")], [value("y", shape=["m", 4])], {"axes": [0]}), gathering(2))
     lookup = [node("Gather", ["table", "x"], ["y"])]
@@ -119,6 +125,11 @@ def test_rows_that_affect_each_other_are_never_joined(server, client, name):
         expected = np.exp(x) / np.exp(x).sum(0) if name == "over_rows" else x.cumsum(0)
         np.testing.assert_allclose(answer["y"], expected, atol=1e-5)
     assert server.statistics(name)["execution_count"] == 100
+
+
+@pytest.mark.parametrize("name", ["clips", "filters"])
+def test_rows_that_affect_each_other_only_on_some_input_are_never_joined(client, name):
+    assert not client.get_model_config(name).config.HasField("dynamic_batching")
 
 
 def test_each_request_gets_its_own_rows_back(server, client):

@@ -85,6 +85,11 @@ pub trait NativeModel: Send + Sync {
         true
     }
 
+    /// An operator through which rows can affect each other, if it is known to have one.
+    fn couples_rows_by(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether `error`, met on made-up input, shows that no input could work.
     fn is_fatal(&self, _error: &crate::Error) -> bool {
         false

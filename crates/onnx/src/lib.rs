@@ -4,6 +4,7 @@
 //! same model whichever runs it.
 
 mod cost;
+mod coupling;
 mod embedded;
 mod graph;
 #[allow(unsafe_code)]

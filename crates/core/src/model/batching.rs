@@ -189,6 +189,10 @@ impl Planner<'_> {
     }
 
     fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
+        if let Some(operator) = self.native.and_then(|native| native.couples_rows_by()) {
+            self.try_once(index, real)?;
+            return Ok(Verdict::Unproven(format!("its rows can affect each other through '{operator}'")));
+        }
         match self.stateless() {
             Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
                 probe(native, index, real, Question::Batches(Padder::None))

@@ -51,6 +51,7 @@ impl Embedded {
 
     fn build(&self, graph: Graph, folder: &str, chosen: &HashSet<String>) -> TractResult<Model> {
         let Graph { header, mut body, signature, .. } = graph;
+        let coupling = crate::coupling::find(&body, &signature);
         let fixed_cost = cost::is_fixed(&body, &signature);
         rewrite::for_engine(&mut body, &signature, chosen);
         // The engine takes an input with an initializer for a constant, so those are kept apart.
@@ -64,7 +65,7 @@ impl Embedded {
         let parsed = self.0.parse(&ModelProto { graph: Some(body), ..header }, Some(folder))?;
         ensure!(parsed.unresolved_inputs.is_empty(), "nothing produces {:?}", parsed.unresolved_inputs);
         let plans = Plans::new(parsed.model, &signature)?;
-        Ok(Model { fixed_cost: fixed_cost && plans.fits_all_shapes(), signature, defaults, plans })
+        Ok(Model { fixed_cost: fixed_cost && plans.fits_all_shapes(), signature, defaults, plans, coupling })
     }
 }
 
@@ -74,6 +75,7 @@ struct Model {
     defaults: Vec<Option<TValue>>,
     plans: Plans,
     fixed_cost: bool,
+    coupling: Option<String>,
 }
 
 impl Model {
@@ -99,6 +101,10 @@ impl Model {
 impl NativeModel for Model {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         contain(|| self.evaluate(&call)).map_err(run_error)
+    }
+
+    fn couples_rows_by(&self) -> Option<&str> {
+        self.coupling.as_deref()
     }
 
     fn has_fixed_cost(&self, _signature: usize) -> bool {

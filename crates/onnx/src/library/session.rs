@@ -35,6 +35,7 @@ struct Session {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     fixed_cost: bool,
+    coupling: Option<String>,
 }
 
 impl Library {
@@ -58,11 +59,12 @@ impl Library {
         };
         let inputs = signature.inputs.iter().map(port).collect::<Result<_, Failure>>()?;
         let outputs = signature.outputs.iter().map(port).collect::<Result<_, Failure>>()?;
+        let coupling = crate::coupling::find(&body, &signature);
         let fixed_cost = !settings.parallel && cost::is_fixed(&body, &signature);
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
         let (session, run_options) = (self.open_session(&path, settings)?, self.run_options(settings)?);
-        Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost })
+        Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost, coupling })
     }
 
     fn open_session(&self, path: &Path, settings: &Settings) -> Result<Handle<OrtSession>, Failure> {
@@ -176,6 +178,10 @@ impl Session {
 impl NativeModel for Session {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         self.evaluate(&call).map_err(|failure| run_error(failure.message))
+    }
+
+    fn couples_rows_by(&self) -> Option<&str> {
+        self.coupling.as_deref()
     }
 
     fn has_fixed_cost(&self, _signature: usize) -> bool {
