@@ -54,6 +54,7 @@ GOOD = {
     "nested": ensemble("x", "y", link("chain", "x", "a"), link("chain", "a", "y")),
     "fork": ensemble("x", "a b", link("spy_a", "x", "a"), link("spy_b", "x", "b")),
     "stateful": ensemble("x", "y", link("plus_one", "x", "a"), link("summing", "a", "y")),
+    "cached": ensemble("x", "y", link("summing", "x", "y")) + "response_cache { enable: true }",
     "streaming": ensemble("x", "y", link("countdown", "x", "a"), link("plus_ten", "a", "y")),
     "follows": ensemble("x", "y", link("changing", "x", "y")),
 }
@@ -85,7 +86,7 @@ def server(module_repository, module_start):
     add_spy(module_repository, "spy_b")
     for name, config in (GOOD | {name: config for name, (config, _) in BAD.items()}).items():
         add(name, config=config)
-    return module_start("serve", module_repository)
+    return module_start("serve", module_repository, "--cache-size=1MiB")
 
 
 def ask(client, name, x, outputs=None, **options):
@@ -153,3 +154,8 @@ def test_a_faulty_graph_fails_at_load_and_says_where(client, name):
     (row,) = (row for row in client.get_model_repository_index().models if row.name == name)
     assert row.state == "UNAVAILABLE"
     assert BAD[name][1] in row.reason
+
+
+def test_the_steps_of_a_sequence_are_not_answered_from_the_cache(client):
+    flags = [{"sequence_start": True}, {}, {"sequence_end": True}]
+    assert [ask(client, "cached", 2, sequence_id=77, **each)["y"] for each in flags] == [2, 4, 6]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import wait_until
-from harness.graphs import model, node, value
+from harness.graphs import identity, model, node, value
 from harness.inference import infer, refused, tensors
 from scheduling.spy import add_spy, batches, report
 from scheduling.stateful import PATIENT, SUMMING, add_countdown, summing
@@ -54,6 +54,9 @@ def server(module_repository, module_start):
     hundred = {"initial_state/hundred": np.int32(100).tobytes()}
     models.add("seeded", summing(), SUMMING % (PATIENT, 'data_file: "hundred"'), files=hundred)
     models.add("swapped", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    for version in (1, 2):
+        both = SUMMING % (PATIENT, "zero_data: true") + "version_policy { all {} }"
+        models.add("both", summing(), both, version=version)
     models.add("rows", *direct_rows())
     add_spy(models, "oldest", f"sequence_batching {{ {PATIENT} {oldest} {CONTROLS % 'TYPE_UINT64'} }}")
     two_slots = f"sequence_batching {{ {PATIENT} {CONTROLS % 'TYPE_STRING'} }} instance_group {{ count: 2 }}"
@@ -188,3 +191,29 @@ def test_an_iterative_sequence_is_put_back_until_it_ends(server):
             result = answers.get(timeout=10)
             seen[result.get_response().id].append(result.as_numpy("y").item())
     assert seen == {"3": [3, 2, 1], "5": [5, 4, 3, 2, 1]}
+
+
+def test_versions_side_by_side_keep_sequences_of_one_id_apart(server, client):
+    def on(client, version, x, **flags):
+        inputs = {"x": np.int32([[x]])}
+        return infer(client, "both", inputs, model_version=version, sequence_id=5, **flags)["y"].item()
+
+    assert on(client, "2", 100, sequence_start=True) == 100
+    with refused("INVALID_ARGUMENT", "must specify the START flag"):
+        on(client, "1", 1)
+    assert on(client, "1", 10, sequence_start=True) == 10
+    assert [on(client, version, 1) for version in ("2", "1", "")] == [101, 11, 102]
+    assert [on(server.http_client(), version, 1) for version in ("2", "1", "")] == [103, 12, 104]
+
+
+def test_a_model_with_a_live_sequence_is_not_the_one_evicted(repository, start):
+    repository.add("summing", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    for name in "ab":
+        repository.add(name, identity(np.int32, ["n", 1]))
+    client = start("serve", repository, "--memory-budget=2MiB").http_client()
+    step(client, "summing", 1, 5, start=True)
+    for name in "ab":
+        assert infer(client, name, {"x": np.int32([[3]])})["y"].item() == 3
+    states = {row["name"]: row["state"] for row in client.get_model_repository_index()}
+    assert states["summing"] == "READY" != states["a"]
+    assert step(client, "summing", 1, 1, end=True) == 6

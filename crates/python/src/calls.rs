@@ -177,10 +177,8 @@ impl Call {
         let mut request = Request { callers: self.callers, ..inference.request.into_request(payload) };
         let name = inference.model;
         let version = version_choice(&inference.version);
-        let mut model = self.server.model(&name, &version).await?;
-        if version == VersionChoice::Latest {
-            model = model.for_request(&request);
-        }
+        let model = self.server.model(&name, &version).await?;
+        let model = model.for_request(&request, version != VersionChoice::Latest);
         if let Some(wanted) = inference.signature {
             request.signature = (model.signatures().iter().position(|signature| signature.name == wanted))
                 .ok_or_else(|| {

@@ -153,10 +153,16 @@ impl Model {
     }
 
     /// The version that should take `request`: this one, unless the request continues a sequence
-    /// that began on another.
-    pub fn for_request(self: Arc<Self>, request: &Request) -> Arc<Self> {
-        let continued = request.sequence.as_ref().filter(|step| !step.start);
-        continued.and_then(|step| self.serving.sequences.host(&self.name, &step.id)).unwrap_or(self)
+    /// that began on another. One that `names_version` moves only to an earlier load of that version.
+    pub fn for_request(self: Arc<Self>, request: &Request, names_version: bool) -> Arc<Self> {
+        let Some(step) = request.sequence.as_ref().filter(|step| !step.start) else { return self };
+        // Versions that serve side by side may each have a sequence of this id.
+        let takes_over = |host: &Arc<Self>| {
+            host.generation != self.generation
+                && (!names_version || host.version == self.version)
+                && !self.entries[0].scheduler.continues(&step.id)
+        };
+        self.serving.sequences.host(&self.name, &step.id).filter(takes_over).unwrap_or(self)
     }
 
     /// Checks a request, and answers it from the cache, runs it or queues it.
@@ -188,7 +194,9 @@ impl Model {
 
         let now = Instant::now();
         let mut cache_key = None;
-        if let Some(cache) = self.serving.cache.as_ref().filter(|_| self.is_cached) {
+        // An ensemble passes a sequence on to its steps, whose state the key knows nothing of.
+        let is_stateful = || request.sequence.is_some() && self.platform() == "ensemble";
+        if let Some(cache) = self.serving.cache.as_ref().filter(|_| self.is_cached && !is_stateful()) {
             cache_key = cache.key(self.generation, &request);
             if let Some(response) = cache_key.as_ref().and_then(|key| cache.get(key)) {
                 self.recorder.cache_hit(now, Instant::now());

@@ -141,7 +141,8 @@ impl Repository {
                 // What holds the room may be an ensemble whose own load is queued behind this one.
                 state.waiting_loads += 1;
                 self.start_loaders(&mut state);
-                self.changed.wait_until(&mut state, give_up);
+                // The end of a sequence is not announced.
+                self.changed.wait_for(&mut state, PATIENCE / 300);
                 state.waiting_loads -= 1;
             }
         }
@@ -159,6 +160,8 @@ impl State {
         (self.models.iter())
             .filter(|(name, model)| *name != except && model.waiters == 0 && !model.is_loading())
             .filter(|(name, _)| !self.callers(name).any(|(_, caller)| is_resident(caller)))
+            // A live sequence would keep it in memory, and out of its next step's reach.
+            .filter(|(_, model)| !model.live().any(|live| live.model.serving.sequences.any_on(&live.model)))
             .filter_map(|(name, model)| Some((last_use(model)?, name)))
             .min()
             .map(|(_, name)| name.clone())

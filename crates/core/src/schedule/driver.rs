@@ -18,6 +18,7 @@ use super::instances::Instances;
 use super::live_sequences::Pin;
 use super::ordering::Turns;
 use super::sequencer::Sequencer;
+use super::timer::Alarm;
 use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket};
 use crate::model::Measure;
 use crate::{Code, Error, Job, Model, Response, Result, SequenceId, run};
@@ -40,7 +41,7 @@ struct State {
     gathering: Gathering,
     /// A thread is taking steps, and will see any change before it stops.
     stepping: bool,
-    alarm: Option<Instant>,
+    alarm: Option<Alarm>,
 }
 
 enum Policy {
@@ -81,6 +82,13 @@ impl Scheduler {
         match &self.state.lock().policy {
             Policy::Batcher(batcher) => batcher.waiting(),
             Policy::Sequencer(sequencer) => sequencer.waiting(),
+        }
+    }
+
+    pub fn continues(&self, id: &SequenceId) -> bool {
+        match &mut self.state.lock().policy {
+            Policy::Batcher(_) => false,
+            Policy::Sequencer(sequencer) => sequencer.kept(id).is_some(),
         }
     }
 
@@ -206,7 +214,7 @@ impl Scheduler {
 
     pub(super) fn ring(&self, model: &Arc<Model>, moment: Instant) {
         let mut state = self.state.lock();
-        state.alarm.take_if(|alarm| *alarm == moment);
+        state.alarm.take_if(|alarm| alarm.0 == moment);
         self.take_steps(model, state, false);
     }
 
@@ -243,9 +251,10 @@ impl Scheduler {
                 Step::Refuse(job, refusal) => {
                     MutexGuard::unlocked(&mut state, || refuse(model, job, refusal))
                 }
-                Step::WaitUntil(moment) if state.alarm.is_none_or(|alarm| moment < alarm) => {
-                    state.alarm = Some(moment);
-                    model.serving.timer.wake_at(moment, model, self.signature);
+                Step::WaitUntil(moment) if state.alarm.is_none_or(|alarm| moment < alarm.0) => {
+                    let timer = &model.serving.timer;
+                    state.alarm =
+                        Some(timer.wake_at(moment, Arc::downgrade(model), self.signature, state.alarm));
                     break;
                 }
                 Step::WaitUntil(_) | Step::Idle => break,

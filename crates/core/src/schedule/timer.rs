@@ -12,6 +12,9 @@ use tokio::runtime::Handle;
 
 use crate::Model;
 
+/// A moment, and a serial number.
+pub(crate) type Alarm = (Instant, u64);
+
 pub(crate) struct Timer {
     shared: Arc<Shared>,
     runtime: Handle,
@@ -26,7 +29,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// The model and signature to wake at each moment.
-    alarms: BTreeMap<(Instant, u64), (Weak<Model>, usize)>,
+    alarms: BTreeMap<Alarm, (Weak<Model>, usize)>,
     serial: u64,
     started: bool,
     stopped: bool,
@@ -37,13 +40,21 @@ impl Timer {
         Self { shared: Arc::default(), runtime }
     }
 
-    pub fn wake_at(&self, moment: Instant, model: &Arc<Model>, signature: usize) {
+    /// Takes back the alarm that this one `replaces`, or distant ones would pile up behind near ones.
+    pub fn wake_at(
+        &self,
+        moment: Instant,
+        model: Weak<Model>,
+        signature: usize,
+        replaces: Option<Alarm>,
+    ) -> Alarm {
         let state = &mut *self.shared.state.lock();
+        replaces.and_then(|alarm| state.alarms.remove(&alarm));
         state.serial += 1;
         if state.alarms.keys().next().is_none_or(|&(first, _)| moment < first) {
             self.shared.changed.notify_one();
         }
-        state.alarms.insert((moment, state.serial), (Arc::downgrade(model), signature));
+        state.alarms.insert((moment, state.serial), (model, signature));
         if !state.started {
             let (shared, runtime) = (Arc::clone(&self.shared), self.runtime.clone());
             let spawned = std::thread::Builder::new().name("timer".into()).spawn(move || {
@@ -53,6 +64,7 @@ impl Timer {
             state.started =
                 spawned.inspect_err(|error| tracing::error!(%error, "cannot start a timer")).is_ok();
         }
+        (moment, state.serial)
     }
 }
 
@@ -83,5 +95,22 @@ impl Shared {
                 }
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_replaced_alarm_is_not_kept() {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let timer = Timer::new(runtime.handle().clone());
+        let [near, far] = [600, 3600].map(|seconds| Instant::now() + Duration::from_secs(seconds));
+        let first = timer.wake_at(far, Weak::new(), 0, None);
+        let second = timer.wake_at(near, Weak::new(), 0, Some(first));
+        assert_eq!(Vec::from_iter(timer.shared.state.lock().alarms.keys().copied()), [second]);
     }
 }

@@ -69,7 +69,14 @@ async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>)
     let decoded = decode::request(message).await?;
     let model = metadata::find(state, &decoded.model, &decoded.version).await?;
     model.record(Stage::Decode, decoding);
-    let origin = Origin { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
+    let origin = Origin {
+        headers,
+        protocol: &state.options.grpc,
+        deadline,
+        trace,
+        streams: false,
+        names_version: !decoded.version.is_empty(),
+    };
     let Running { reply, outputs, mut trace } = decoded.inference?.submit(state, model, origin).await?;
 
     let response = reply.single().await?;

@@ -119,6 +119,7 @@ impl Intake {
         let wants_empty_final =
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
         let origin = Origin {
+            names_version: !version.is_empty(),
             headers: &self.headers,
             protocol: &state.options.grpc,
             deadline: self.deadline,

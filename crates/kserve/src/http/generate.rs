@@ -36,7 +36,14 @@ pub(super) async fn answer(
     let model = path.find(state).await?;
     let (inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
-    let origin = Origin { headers, protocol, deadline: None, trace, streams: true };
+    let origin = Origin {
+        headers,
+        protocol,
+        deadline: None,
+        trace,
+        streams: true,
+        names_version: !path.version.is_empty(),
+    };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
     let mut answers =
         Answers { reply, outputs: Arc::new(outputs), trace, style: encode::style(&state.options) };

@@ -41,7 +41,14 @@ pub(super) async fn answer(
     };
     model.record(Stage::Decode, decoding);
     inference.identify();
-    let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
+    let origin = Origin {
+        headers,
+        protocol,
+        deadline: None,
+        trace,
+        streams: false,
+        names_version: !path.version.is_empty(),
+    };
     let Running { reply, outputs, mut trace } = inference.submit(state, model, origin).await?;
 
     let response = reply.single().await?;

@@ -37,6 +37,7 @@ pub(crate) struct Origin<'a> {
     pub trace: Option<Box<Trace>>,
     /// Whether the route can carry more than one answer.
     pub streams: bool,
+    pub names_version: bool,
 }
 
 /// A request that the core has taken.
@@ -91,7 +92,7 @@ impl Inference {
         request.payload = Payload::Tensors(self.tensors);
         request.sequence = self.parameters.take_sequence();
         request.deadline = origin.deadline;
-        let model = model.for_request(&request);
+        let model = model.for_request(&request, origin.names_version);
         request.signature = take_signature(&model, &mut request)?;
         if model.signatures()[request.signature].streams && !origin.streams {
             let message = "this route doesn't support models with decoupled transaction policy";
