@@ -119,7 +119,7 @@ class Grpc:
             try:
                 return bytes(channel.unary_unary(self.method)(self.message, timeout=120))
             except grpc.RpcError as error:
-                raise BenchError(f"{self.method} failed: {error}") from None
+                raise BenchError(f"{self.method} failed: {error}\n{self.server.describe()}") from None
 
     def verify(self) -> None:
         if not self.check(reply := self._reply()):

@@ -84,7 +84,8 @@ class Server:
             while not self._answers(ready):
                 if self.process.poll() is not None or time.perf_counter() > started + timeout:
                     raise BenchError(f"{command[0]} did not become ready:\n{self.log[-3000:]}")
-                time.sleep(0.001)
+                # Each probe takes time from the server's own core, so they thin out on a long start.
+                time.sleep(max(0.001, (time.perf_counter() - started) / 100))
         except BaseException:
             self.close()
             raise
@@ -99,6 +100,10 @@ class Server:
     @property
     def log(self) -> str:
         return Path(self._log.name).read_text(errors="replace")
+
+    def describe(self) -> str:
+        """Which server this is and how it fares, for an error."""
+        return f"{self.process.args!r} has exit status {self.process.poll()}, and logged:\n{self.log[-1000:]}"
 
     def _answers(self, path: str) -> bool:
         try:

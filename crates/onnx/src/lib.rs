@@ -64,9 +64,9 @@ pub struct Onnx {
 }
 
 impl Onnx {
-    /// Sets an environment variable, so it must be called before any C library starts a thread.
+    /// Sets environment variables, so it must be called before any C library starts a thread.
     pub fn new(options: Options) -> Self {
-        library::disable_telemetry();
+        library::quieten_engines();
         Self { options, library: OnceLock::new(), embedded: OnceLock::new() }
     }
 

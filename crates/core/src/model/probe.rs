@@ -14,7 +14,7 @@ use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use super::Measure;
 use super::samples::{floats, generate, is_float};
 use crate::run::{Padder, call_guarded};
-use crate::{Call, Error, NativeModel, Result, Signature, TensorSpec};
+use crate::{Call, NativeModel, Result, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
@@ -52,11 +52,7 @@ pub(super) fn probe(
         Trial { model: Arc::clone(model), index, signature: signature.clone(), runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
-    let thread = std::thread::Builder::new().name("probe".into()).stack_size(8 << 20);
-    let spawned = thread.spawn(move || sender.send(trial.judge(&question)));
-    spawned.map_err(|error| {
-        Error::internal(format!("cannot start a thread for the trial inference: {error}"))
-    })?;
+    tokio::task::spawn_blocking(move || sender.send(trial.judge(&question)));
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {TIME_LIMIT:?}")));
     receiver.recv_timeout(TIME_LIMIT).unwrap_or_else(late)
 }

@@ -23,10 +23,15 @@ pub const WHEEL: environment::Library = environment::Library {
     system_names: &["libonnxruntime.so.1", "libonnxruntime.so"],
 };
 
-pub fn disable_telemetry() {
+/// Turns off ONNX Runtime's telemetry, and the backtrace that the embedded engine would capture for
+/// each error that it handles. Panics keep theirs.
+pub fn quieten_engines() {
     // SAFETY: Rust's own readers of the environment take a lock, and `Onnx::new` is called before
     // a C library could be reading it.
-    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+    unsafe {
+        std::env::set_var("ORT_DISABLE_TELEMETRY", "1");
+        std::env::set_var("RUST_LIB_BACKTRACE", "0");
+    }
 }
 
 /// Opened once, and never closed: its threads and its buffers outlive any one model.
