@@ -18,9 +18,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let encoded = compiler.include_source_info(false).encode_file_descriptor_set();
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), encoded)?;
 
-    let mut config = tonic_prost_build::Config::new();
+    let mut config = prost_build::Config::new();
     config.bytes(["."]).btree_map(["."]).enable_type_names().include_file("packages.rs");
-    tonic_prost_build::configure().build_client(false).compile_fds_with_config(with_comments, config)?;
+    config.compile_fds(with_comments)?;
     Ok(())
 }
 

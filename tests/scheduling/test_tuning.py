@@ -114,6 +114,8 @@ def test_a_model_explains_its_time(server):
     families = text_string_to_metric_families(server.session.get(server.metrics_url).text)
     samples = [sample for family in families for sample in family.samples]
     ours = [sample for sample in samples if sample.labels.get("model") == "softmax"]
-    stages = {each.labels["stage"]: each.value for each in ours if each.name == "infermux_stage_seconds_total"}
+    stages = {
+        each.labels["stage"]: each.value for each in ours if each.name == "infermux_stage_seconds_total"
+    }
     assert stages == {stage: tally["seconds"] for stage, tally in model["stages"].items()}
     assert any(each.name == "infermux_row_cost_seconds" and each.value > 0 for each in ours)
