@@ -10,7 +10,13 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-import triton_python_backend_utils as pb_utils  # type: ignore[import-not-found]
+import triton_python_backend_utils as pb_utils
+
+
+def _input(request: Any, name: str) -> NDArray[Any]:
+    tensor = pb_utils.get_input_tensor_by_name(request, name)
+    assert tensor is not None, f"the server let in a request without {name}"
+    return tensor.as_numpy()
 
 
 def _join(arrays: list[NDArray[Any]]) -> NDArray[Any]:
@@ -31,10 +37,7 @@ class TritonPythonModel:
         self.output = self.session.get_outputs()[0].name
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        parts = {
-            name: [pb_utils.get_input_tensor_by_name(request, name).as_numpy() for request in requests]
-            for name in self.inputs
-        }
+        parts = {name: [_input(request, name) for request in requests] for name in self.inputs}
         (batch,) = self.session.run([self.output], {name: _join(arrays) for name, arrays in parts.items()})
         responses, start = [], 0
         for part in parts[self.inputs[0]]:

@@ -46,17 +46,6 @@ def one_connection(rig: Rig) -> list[Figure]:
     return [speedup("Tiny model, one connection", _json_race(rig, 1), "Triton", 2.5)]
 
 
-def one_connection(rig: Rig) -> list[Figure]:
-    ours, theirs = _repositories(rig)
-    loads = {
-        "infermux": replace(
-            tiny.load(rig.infermux("serve", ours, tiny.EMBEDDED), ["tiny"], 1), connections=1
-        ),
-        "Triton": replace(tiny.load(rig.triton(theirs), ["tiny"], 0), connections=1),
-    }
-    return [speedup("Tiny model, one connection", rig.race(loads), "Triton", 2.5)]
-
-
 def _grpc_load(server: Server, amount: int) -> Grpc:
     request = service_pb2.ModelInferRequest(
         model_name="tiny", raw_input_contents=[struct.pack("<4f", *tiny.VALUES)]
