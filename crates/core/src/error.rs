@@ -30,6 +30,35 @@ pub enum Code {
 }
 
 impl Code {
+    const ALL: [Self; 18] = {
+        use Code::*;
+        [
+            Cancelled,
+            Unknown,
+            InvalidArgument,
+            DeadlineExceeded,
+            NotFound,
+            AlreadyExists,
+            PermissionDenied,
+            ResourceExhausted,
+            FailedPrecondition,
+            Aborted,
+            OutOfRange,
+            Unimplemented,
+            Internal,
+            Unavailable,
+            DataLoss,
+            Unauthenticated,
+            TooLarge,
+            Overloaded,
+        ]
+    };
+
+    /// The code that `as` turns into `number`.
+    pub fn from_number(number: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|&code| code as usize == number)
+    }
+
     pub fn grpc_number(self) -> i32 {
         match self {
             Self::TooLarge => Self::ResourceExhausted as i32,

@@ -80,8 +80,8 @@ pub trait NativeModel: Send + Sync {
     /// from values. Only then may a run that measures cheap happen on an I/O thread.
     fn has_fixed_cost(&self, signature: usize) -> bool;
 
-    /// Whether running it leaves it as it was, so that it may be probed and run again.
-    fn is_stateless(&self) -> bool {
+    /// Whether running a signature leaves the model as it was, so that it may be probed and run again.
+    fn is_stateless(&self, _signature: usize) -> bool {
         true
     }
 

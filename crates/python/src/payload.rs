@@ -20,31 +20,6 @@ const DATATYPES: [DataType; 16] = {
     [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, Bf16, F32, F64, Bytes, Complex64, Complex128]
 };
 
-/// In the order of their numbers, from 1.
-const CODES: [Code; 18] = {
-    use Code::*;
-    [
-        Cancelled,
-        Unknown,
-        InvalidArgument,
-        DeadlineExceeded,
-        NotFound,
-        AlreadyExists,
-        PermissionDenied,
-        ResourceExhausted,
-        FailedPrecondition,
-        Aborted,
-        OutOfRange,
-        Unimplemented,
-        Internal,
-        Unavailable,
-        DataLoss,
-        Unauthenticated,
-        TooLarge,
-        Overloaded,
-    ]
-};
-
 pub fn datatype_named(name: &str) -> Option<DataType> {
     DATATYPES.into_iter().find(|datatype| datatype.name() == name)
 }
@@ -215,7 +190,7 @@ pub fn read_response(frame: Frame) -> Result<Response> {
         })?,
     };
     if frame.header.has(flag::ERROR) {
-        let code = CODES.get(meta.code.wrapping_sub(1)).copied().unwrap_or(Code::Internal);
+        let code = Code::from_number(meta.code).unwrap_or(Code::Internal);
         return Err(Error::new(code, meta.message));
     }
     Ok(Response { parameters: parameters_from_json(meta.parameters), ..read_payload(frame)?.into() })
@@ -277,7 +252,9 @@ mod tests {
         let sent = Response { parameters, ..every_datatype().into() };
         let received = read_response(framed(&Ok(sent.clone()))).unwrap();
         assert_eq!((received.payload, received.parameters), (sent.payload, sent.parameters));
-        for error in CODES.map(|code| Error::new(code, "no")) {
+        for error in
+            (1..=18).map(|number| Code::from_number(number).unwrap()).map(|code| Error::new(code, "no"))
+        {
             assert_eq!(read_response(framed(&Err(error.clone()))).unwrap_err(), error);
         }
     }

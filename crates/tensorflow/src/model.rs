@@ -122,8 +122,8 @@ impl NativeModel for Model {
         self.entries.get(signature).is_some_and(|entry| entry.traits.fixed_cost)
     }
 
-    fn is_stateless(&self) -> bool {
-        !self.entries.iter().any(|entry| entry.traits.stateful)
+    fn is_stateless(&self, signature: usize) -> bool {
+        self.entries.get(signature).is_some_and(|entry| !entry.traits.stateful)
     }
 
     fn is_fatal(&self, error: &Error) -> bool {

@@ -146,7 +146,7 @@ impl Planner<'_> {
     pub fn with_padding(&self, mut plan: Plan, real: &Signature, config: &ModelConfig) -> Result<Plan> {
         let Some(padding) = &self.source.options.padding else { return Ok(plan) };
         let reshapes = config.input.iter().any(|input| input.reshape.is_some() || input.allow_ragged_batch);
-        let obstacle = match self.stateless() {
+        let obstacle = match self.stateless(0) {
             None => "only a stateless native model can be probed".into(),
             Some(_) if reshapes => "the configuration reshapes its inputs".into(),
             Some(native) => {
@@ -176,14 +176,14 @@ impl Planner<'_> {
         plan
     }
 
-    fn stateless(&self) -> Option<&Arc<dyn NativeModel>> {
-        self.native.filter(|native| native.is_stateless())
+    fn stateless(&self, index: usize) -> Option<&Arc<dyn NativeModel>> {
+        self.native.filter(|native| native.is_stateless(index))
     }
 
     /// The trial inference, for a model that has no warm-up of its own.
     fn try_once(&self, index: usize, real: &Signature) -> Result<()> {
         let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
-        self.stateless()
+        self.stateless(index)
             .filter(|_| needs_trial)
             .map_or(Ok(()), |native| probe(native, index, real, Question::Runs).map(drop))
     }
@@ -193,7 +193,7 @@ impl Planner<'_> {
             self.try_once(index, real)?;
             return Ok(Verdict::Unproven(format!("its rows can affect each other through '{operator}'")));
         }
-        match self.stateless() {
+        match self.stateless(index) {
             Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
                 probe(native, index, real, Question::Batches(Padder::None))
             }

@@ -69,7 +69,7 @@ impl Native {
 
     /// Answers every job. True if that took one successful run.
     pub fn run(&self, model: &Model, signature: usize, jobs: Vec<Job>, dispatched: Instant) -> bool {
-        let may_retry = model.controls.is_none() && self.model.is_stateless();
+        let may_retry = model.controls.is_none() && self.model.is_stateless(signature);
         let retries = if may_retry { BISECT_BUDGET } else { 0 };
         let contract = &model.entries[signature].contract;
         Run { native: self, name: model.name(), signature, contract, dispatched, retries }.answer(jobs)

@@ -17,11 +17,12 @@ use super::inline::InlineGate;
 use super::instances::Instances;
 use super::live_sequences::Pin;
 use super::ordering::Turns;
+use super::refusal::refuse;
 use super::sequencer::Sequencer;
 use super::timer::Alarm;
 use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket};
 use crate::model::Measure;
-use crate::{Code, Error, Job, Model, Response, Result, SequenceId, run};
+use crate::{Error, Job, Model, Response, Result, SequenceId, run};
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
 const INLINE_BURST: usize = 16;
@@ -326,45 +327,4 @@ fn ticket(job: Job, measure: Measure, arrived: Instant) -> Ticket<Job> {
         queue_timeout,
         deadline,
     }
-}
-
-fn refuse(model: &Model, job: Job, refusal: Refusal) {
-    let name = model.name();
-    let sequence = job.request.sequence.as_ref().map_or_else(String::new, |step| step.id.to_string());
-    let overloaded =
-        |message: String| Error::new(Code::Overloaded, message).with_hint("retry later, or add replicas");
-    job.responder.finish(Err(match refusal {
-        Refusal::QueueFull(limit) => {
-            overloaded(format!("Exceeds maximum queue size: {limit} requests are waiting for model '{name}'"))
-        }
-        Refusal::BatchQueueFull => overloaded(format!(
-            "The batch scheduling queue to which this task was submitted is full, for model '{name}'"
-        )),
-        Refusal::QueueTimeout => {
-            overloaded(format!("Request timeout expired in the queue of model '{name}'"))
-        }
-        Refusal::WouldMissTarget(expected) => overloaded(format!(
-            "model '{name}' is too busy to meet its latency target: this request would take {expected:.1?}"
-        )),
-        Refusal::DeadlinePassed => crate::reply::deadline_exceeded(),
-        Refusal::WouldMissDeadline(expected) => Error::new(
-            Code::DeadlineExceeded,
-            format!(
-                "model '{name}' is too busy to meet the request's deadline: it would take {expected:.1?}"
-            ),
-        )
-        .with_hint("retry later, or allow more time"),
-        Refusal::SequenceNotStarted => Error::invalid(format!(
-            "inference request for sequence {sequence} to model '{name}' must specify the START flag on the \
-             first request of the sequence"
-        ))
-        .with_hint(
-            "set `sequence_start`; a sequence also ends when idle for `max_sequence_idle_microseconds`",
-        ),
-        Refusal::SequenceBroken => Error::new(
-            Code::Aborted,
-            format!("sequence {sequence} of model '{name}' ended, because an earlier step was cancelled"),
-        )
-        .with_hint("start the sequence again"),
-    }));
 }

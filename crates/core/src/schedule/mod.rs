@@ -14,6 +14,7 @@ mod lanes;
 mod limiter;
 mod live_sequences;
 mod ordering;
+mod refusal;
 mod rules;
 mod sequencer;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub use costs::{CostCurve, CostPoint};
 pub(crate) use driver::Scheduler;
 pub(crate) use limiter::{Claim, Limiter};
 pub(crate) use live_sequences::LiveSequences;
+use refusal::Refusal;
 pub(crate) use rules::{BatchRules, SequenceRules};
 pub use slot::Slot;
 pub(crate) use timer::Timer;
@@ -77,20 +79,6 @@ impl<B, T> Step<B, T> {
     fn wait(moments: impl IntoIterator<Item = Option<Instant>>) -> Self {
         moments.into_iter().flatten().min().map_or(Self::Idle, Self::WaitUntil)
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Refusal {
-    QueueFull(usize),
-    /// TensorFlow Serving's bound, which counts batches.
-    BatchQueueFull,
-    QueueTimeout,
-    DeadlinePassed,
-    /// The work ahead of it and its own would take this long.
-    WouldMissDeadline(Duration),
-    WouldMissTarget(Duration),
-    SequenceNotStarted,
-    SequenceBroken,
 }
 
 /// `start + wait`, for waits from configurations and clients, which may be absurdly long.

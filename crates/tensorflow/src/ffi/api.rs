@@ -221,23 +221,5 @@ pub(super) fn c_string(text: &[u8]) -> Result<CString> {
 
 /// TensorFlow's codes are gRPC's.
 fn code(number: c_int) -> Code {
-    use Code::*;
-    let codes = [
-        Cancelled,
-        InvalidArgument,
-        DeadlineExceeded,
-        NotFound,
-        AlreadyExists,
-        PermissionDenied,
-        ResourceExhausted,
-        FailedPrecondition,
-        Aborted,
-        OutOfRange,
-        Unimplemented,
-        Internal,
-        Unavailable,
-        DataLoss,
-        Unauthenticated,
-    ];
-    codes.into_iter().find(|code| code.grpc_number() == number).unwrap_or(Unknown)
+    number.try_into().ok().and_then(Code::from_number).unwrap_or(Code::Unknown)
 }

@@ -1,0 +1,60 @@
+//! Why a scheduler ends a request without running it, and what the caller is told.
+
+use std::time::Duration;
+
+use crate::{Code, Error, Job, Model};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusal {
+    QueueFull(usize),
+    /// TensorFlow Serving's bound, which counts batches.
+    BatchQueueFull,
+    QueueTimeout,
+    DeadlinePassed,
+    /// The work ahead of it and its own would take this long.
+    WouldMissDeadline(Duration),
+    WouldMissTarget(Duration),
+    SequenceNotStarted,
+    SequenceBroken,
+}
+
+pub(super) fn refuse(model: &Model, job: Job, refusal: Refusal) {
+    let name = model.name();
+    let sequence = job.request.sequence.as_ref().map_or_else(String::new, |step| step.id.to_string());
+    let overloaded =
+        |message: String| Error::new(Code::Overloaded, message).with_hint("retry later, or add replicas");
+    job.responder.finish(Err(match refusal {
+        Refusal::QueueFull(limit) => {
+            overloaded(format!("Exceeds maximum queue size: {limit} requests are waiting for model '{name}'"))
+        }
+        Refusal::BatchQueueFull => overloaded(format!(
+            "The batch scheduling queue to which this task was submitted is full, for model '{name}'"
+        )),
+        Refusal::QueueTimeout => {
+            overloaded(format!("Request timeout expired in the queue of model '{name}'"))
+        }
+        Refusal::WouldMissTarget(expected) => overloaded(format!(
+            "model '{name}' is too busy to meet its latency target: this request would take {expected:.1?}"
+        )),
+        Refusal::DeadlinePassed => crate::reply::deadline_exceeded(),
+        Refusal::WouldMissDeadline(expected) => Error::new(
+            Code::DeadlineExceeded,
+            format!(
+                "model '{name}' is too busy to meet the request's deadline: it would take {expected:.1?}"
+            ),
+        )
+        .with_hint("retry later, or allow more time"),
+        Refusal::SequenceNotStarted => Error::invalid(format!(
+            "inference request for sequence {sequence} to model '{name}' must specify the START flag on the \
+             first request of the sequence"
+        ))
+        .with_hint(
+            "set `sequence_start`; a sequence also ends when idle for `max_sequence_idle_microseconds`",
+        ),
+        Refusal::SequenceBroken => Error::new(
+            Code::Aborted,
+            format!("sequence {sequence} of model '{name}' ended, because an earlier step was cancelled"),
+        )
+        .with_hint("start the sequence again"),
+    }));
+}
