@@ -17,6 +17,7 @@ mod policy;
 mod scan;
 mod state;
 mod status;
+mod system_heap;
 mod table;
 mod teardown;
 

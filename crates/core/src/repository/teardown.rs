@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Repository;
 use super::state::Live;
+use super::{Repository, system_heap};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -26,7 +26,7 @@ impl Repository {
             pause = LONGEST_PAUSE.min(pause * 2);
         };
         let unload = move |repository: &Arc<Self>| {
-            drop((model, listing));
+            system_heap::shrinking(|| drop((model, listing)));
             if !repository.state.lock().is_stopping {
                 repository.release_memory();
             }
@@ -54,15 +54,10 @@ impl Repository {
     }
 
     /// Allocators keep freed pages. Ours is asked through a hook; C libraries use the system's.
-    #[allow(unsafe_code)]
     pub(super) fn release_memory(&self) {
         if let Some(release) = self.options.release_memory {
             release();
         }
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        system_heap::trim();
     }
 }

@@ -61,10 +61,13 @@ impl<T> Batcher<T> {
         Some(self.grant(now, instance, *request))
     }
 
-    /// Whether others like `request` may be let in before it starts. Explicit settings rule that
-    /// out, since they say what happens to each request that waits.
-    pub fn may_gather(&self, request: &Measure) -> bool {
-        self.rules.learns && self.waiting() == 0 && self.row_limit(request) > request.rows
+    /// Whether to let others like `request` in before it starts: to share its batch or, if it runs
+    /// inline on the only instance, to run straight after it while the caches are warm. A limit or
+    /// a delay rules that out, since it says what happens to each request that waits.
+    pub fn may_gather(&self, request: &Measure, runs_inline: bool) -> bool {
+        self.waiting() == 0
+            && self.rules.waiting_is_free()
+            && (self.row_limit(request) > request.rows || (runs_inline && self.instances.capacity() == 1))
     }
 
     /// Says why `ticket` cannot be queued, if it cannot.

@@ -89,6 +89,14 @@ fn a_full_queue_refuses_all_but_inner_steps() {
 }
 
 #[test]
+fn requests_are_not_gathered_into_a_queue_that_could_refuse_them() {
+    let request = ticket(1, 1, 0).measure;
+    assert!(batcher(Default::default(), []).may_gather(&request, false));
+    let bounded = with_policy(ModelQueuePolicy { max_queue_size: 1, ..Default::default() });
+    assert!(!batcher(bounded, []).may_gather(&request, true));
+}
+
+#[test]
 fn a_timeout_that_only_the_request_sets_fires_while_the_instance_is_busy() {
     let mut batcher = batcher(Default::default(), [ticket(1, 8, 0)]);
     assert!(matches!(batcher.step(at(0), |_| true), Step::Run(..)));

@@ -25,7 +25,7 @@ use crate::model::Measure;
 use crate::{Error, Job, Model, Response, Result, SequenceId, run};
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
-const INLINE_BURST: usize = 16;
+const INLINE_BURST: usize = 64;
 
 type Answer = (oneshot::Sender<Result<Response>>, Result<Response>);
 
@@ -282,7 +282,9 @@ impl Scheduler {
 impl State {
     fn arrive(&mut self, request: &Measure) -> Arrival {
         self.gathering.arrive(|| match &self.policy {
-            Policy::Batcher(batcher) => batcher.may_gather(request),
+            Policy::Batcher(batcher) => {
+                batcher.may_gather(request, self.gate.as_ref().is_some_and(|gate| gate.allows(request)))
+            }
             Policy::Sequencer(sequencer) => sequencer.may_gather(),
         })
     }

@@ -72,6 +72,16 @@ impl BatchRules {
         }
     }
 
+    /// Whether a moment in the queue can neither refuse a request nor start a delay.
+    pub(super) fn waiting_is_free(&self) -> bool {
+        let Priorities { default_policy, policies, .. } = &self.priorities;
+        let is_open = |policy: &QueuePolicy| policy.max_size.is_none() && policy.timeout.is_none();
+        self.size.delay.is_zero()
+            && self.max_queued_rows.is_none()
+            && is_open(default_policy)
+            && policies.values().all(is_open)
+    }
+
     pub fn fixed(fixed: &FixedBatching) -> Self {
         let largest = fixed.max_batch_rows.max(fixed.max_request_rows);
         Self {
