@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 BARE = {"VIRTUAL_ENV": None, "CONDA_PREFIX": None, "PATH": "/nowhere"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def build():
     """Runs a build in a copy of the usual target folder, to reuse its dependencies and spoil nothing."""
     target = CACHE / "target-packaging"
@@ -31,6 +31,7 @@ def build():
         environment = {**os.environ, "CARGO_TARGET_DIR": str(target)}
         subprocess.run([str(word) for word in command], cwd=ROOT, env=environment, check=True)
 
+    # Each test builds from another folder, which cargo would take for the last one's.
     manifests = (tomllib.loads(path.read_text()) for path in ROOT.glob("crates/*/Cargo.toml"))
     run("cargo", "clean", "--release", *(f"--package={each['package']['name']}" for each in manifests))
     return run
