@@ -1,0 +1,28 @@
+"""Real programs that tests run beside the server, installed on first use."""
+
+import os
+import shutil
+
+from bench.peers import install
+
+
+def from_conda_forge(package, version, program):
+    """The path of `program`, from a conda-forge package that is kept in the cache."""
+
+    def build(folder):
+        micromamba = install.tool("micromamba", f"{program} comes from conda-forge, so install micromamba")
+        install.run(micromamba, "create", "-y", "-p", folder, "-c", "conda-forge", f"{package}={version}")
+
+    return install.cached(f"{package}-{version}", build) / "bin" / program
+
+
+def from_debian(program, *packages):
+    """The path of `program`. Debian's packages are installed only if it is absent."""
+    search = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    if not shutil.which(program, path=search):
+        install.tool("apt-get", f"install {program} with your system's package manager")
+        as_root = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+        apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
+        install.run(*apt, "update")
+        install.run(*apt, "install", "--yes", "--no-install-recommends", *(packages or [program]))
+    return shutil.which(program, path=search)
