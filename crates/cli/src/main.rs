@@ -3,6 +3,7 @@
 //! Each file in `commands` turns one command's flags into a [`launch::Launch`]; the rest is shared.
 
 mod commands;
+mod guard;
 mod launch;
 mod logging;
 mod net;

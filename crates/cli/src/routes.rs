@@ -1,10 +1,15 @@
 //! The one ordered table of routes that every listener shares.
 
+use std::borrow::Cow;
+
 use http::{Method, StatusCode};
-use infermux_core::{Code, Error, Result, Server};
-use infermux_kserve::{Group, Restrictions};
+use infermux_core::access::{Key, KeyName, Operation, Refusal};
+use infermux_core::{Code, Error, Server};
+use infermux_ops::Page;
 use infermux_service::Client;
 use infermux_web::{Request, Response, error_response, grpc};
+
+use crate::guard::{self, Asked, Guard};
 
 /// Each front end's options.
 #[derive(Default)]
@@ -13,6 +18,7 @@ pub struct FrontEnds {
     pub tfserving: infermux_tfserving::Options,
     pub service: infermux_service::Options,
     pub ops: infermux_ops::Options,
+    pub guard: Guard,
 }
 
 impl FrontEnds {
@@ -35,16 +41,25 @@ pub struct Routes {
     tfserving: infermux_tfserving::Api,
     service: infermux_service::Api,
     ops: infermux_ops::Api,
-    /// Triton's restrictions also guard the other APIs, which reach the same models.
-    http_restrictions: Restrictions,
-    grpc_restrictions: Restrictions,
+    guard: Guard,
+}
+
+/// Who answers a request.
+enum Destination {
+    KServe,
+    KServeGrpc,
+    TfServing,
+    TfServingGrpc,
+    Service(infermux_service::Target),
+    Page(Page),
+    OpsGrpc,
+    Nowhere(Error),
 }
 
 impl Routes {
     pub fn new(server: &Server, options: FrontEnds) -> Self {
         Self {
-            http_restrictions: options.kserve.http.restrictions.clone(),
-            grpc_restrictions: options.kserve.grpc.restrictions.clone(),
+            guard: options.guard,
             kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
             tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
             service: infermux_service::Api::new(server.clone(), options.service),
@@ -57,77 +72,141 @@ impl Routes {
         self.kserve.flush_traces();
     }
 
+    /// An answer to a request that showed a key has a [`KeyName`] among its extensions.
     pub async fn answer(&self, request: Request, offer: Offer, client: Client) -> Response {
-        if grpc::is_grpc(request.headers()) {
-            self.grpc(request, offer).await.unwrap_or_else(|error| grpc::error_response(&error))
-        } else {
-            let refuse = |error: Error| error_response(infermux_web::http_status(error.code()), &error);
-            self.http(request, offer, client).await.unwrap_or_else(refuse)
+        let destination = self.destination(&request, offer);
+        if self.guard.has_a_say(request.headers()) {
+            return Box::pin(self.guarded(destination, request, client)).await;
         }
+        self.deliver(destination, request, client, None).await
+    }
+
+    fn destination(&self, request: &Request, offer: Offer) -> Destination {
+        let path = request.uri().path();
+        if grpc::is_grpc(request.headers()) {
+            return match path {
+                _ if !offer.grpc => {
+                    Destination::Nowhere(Error::new(Code::Unimplemented, "gRPC is not served on this port"))
+                }
+                _ if self.kserve.claims(path) => Destination::KServeGrpc,
+                _ if self.tfserving.claims(path) => Destination::TfServingGrpc,
+                _ => Destination::OpsGrpc,
+            };
+        }
+        let has_protocols = offer.http && !self.service.overrides(path);
+        if has_protocols && self.kserve.claims(path) {
+            return Destination::KServe;
+        }
+        if has_protocols && self.tfserving.claims(path) {
+            return Destination::TfServing;
+        }
+        if offer.http && (offer.metrics || path != "/metrics") && self.service.claims(path) {
+            return Destination::Service(self.service.target(request));
+        }
+        let is_offered = |page: &Page| match page.operation() {
+            Operation::Metrics => offer.metrics,
+            Operation::Health => offer.http || offer.metrics,
+            _ => offer.http,
+        };
+        self.ops.page(path).filter(is_offered).map_or_else(|| not_found(offer), Destination::Page)
+    }
+
+    async fn guarded(&self, destination: Destination, mut request: Request, client: Client) -> Response {
+        let origin = self.guard.allowed_origin(request.headers());
+        let key = self.guard.identify(request.headers_mut());
+        let mut response = match origin.as_ref().and_then(|_| self.guard.preflight(&request)) {
+            Some(preflight) => preflight,
+            None => match self.admit(&destination, &mut request, key.as_ref(), client) {
+                Ok(binding_key) => self.deliver(destination, request, client, binding_key).await,
+                Err(refusal) => Box::pin(guard::refuse(request, refusal)).await,
+            },
+        };
+        if let Some(origin) = origin {
+            self.guard.permit(&origin, response.headers_mut());
+        }
+        if let Some(key) = key {
+            response.extensions_mut().insert(KeyName(key.name().clone()));
+        }
+        response
+    }
+
+    /// Returns the key if it has more to say, about the request's model or a stream's later messages.
+    fn admit<'k>(
+        &self,
+        destination: &Destination,
+        request: &mut Request,
+        key: Option<&'k Key>,
+        client: Client,
+    ) -> Result<Option<&'k Key>, Refusal> {
+        let (operation, model) = match destination {
+            Destination::KServe => (infermux_kserve::Api::operation(request), None),
+            Destination::TfServing => (self.tfserving.operation(request), None),
+            Destination::Service(target) => (target.operation(request), target.model()),
+            Destination::Page(page) => (page.operation(), None),
+            Destination::Nowhere(_) => (Operation::Static, None),
+            Destination::KServeGrpc | Destination::TfServingGrpc | Destination::OpsGrpc => {
+                let path = request.uri().path();
+                let unknown =
+                    || Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}"));
+                (guard::methods::operation(path).ok_or_else(unknown)?, None)
+            }
+        };
+        let is_kserve = matches!(destination, Destination::KServe | Destination::KServeGrpc);
+        let asked = Asked { operation, model, is_grpc: grpc::is_grpc(request.headers()), is_kserve };
+        self.guard.admit(request, &asked, key, client)?;
+        Ok(key.filter(|key| match operation {
+            Operation::Health => false,
+            Operation::InferStream => true,
+            _ => key.is_limited(),
+        }))
     }
 
     // Front ends' futures are boxed: every request's future is as large as the largest arm.
-    async fn http(&self, request: Request, offer: Offer, client: Client) -> Result<Response> {
-        let path = request.uri().path();
-        let has_protocols = offer.http && !self.service.overrides(path);
-        if has_protocols && self.kserve.claims(path) {
-            return Ok(self.kserve.http(request).await);
-        }
-        if has_protocols && self.tfserving.claims(path) {
-            let group = if request.method() == Method::POST { Group::Inference } else { Group::Metadata };
-            self.http_restrictions.check(group, request.headers())?;
-            return Ok(Box::pin(self.tfserving.http(request)).await);
-        }
-        if offer.http && (offer.metrics || path != "/metrics") && self.service.claims(path) {
-            return Ok(Box::pin(self.service.http(request, client)).await);
-        }
-        let Some(page) = self.ops.page(path) else { return Ok(not_found(offer)) };
-        match page {
-            infermux_ops::Page::Metrics if offer.metrics => {}
-            infermux_ops::Page::Live | infermux_ops::Page::Ready if offer.http || offer.metrics => {
-                self.http_restrictions.check(Group::Health, request.headers())?;
+    async fn deliver(
+        &self,
+        to: Destination,
+        request: Request,
+        client: Client,
+        key: Option<&Key>,
+    ) -> Response {
+        let kserve = || seen(&self.kserve, key, infermux_kserve::Api::seen_by);
+        let tfserving = || seen(&self.tfserving, key, infermux_tfserving::Api::seen_by);
+        match to {
+            Destination::KServe => kserve().http(request).await,
+            Destination::KServeGrpc => kserve().grpc(request).await,
+            Destination::TfServing => Box::pin(tfserving().http(request)).await,
+            Destination::TfServingGrpc => Box::pin(tfserving().grpc(request)).await,
+            Destination::Service(target) => {
+                Box::pin(
+                    seen(&self.service, key, infermux_service::Api::seen_by).http(target, request, client),
+                )
+                .await
             }
-            infermux_ops::Page::Performance if offer.http => {
-                self.http_restrictions.check(Group::Statistics, request.headers())?;
+            Destination::Page(_) if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed"))
             }
-            infermux_ops::Page::Index if offer.http => {}
-            infermux_ops::Page::Models if offer.http => {
-                self.http_restrictions.check(Group::ModelRepository, request.headers())?;
+            Destination::Page(page) => {
+                Box::pin(seen(&self.ops, key, infermux_ops::Api::seen_by).http(page)).await
             }
-            _ => return Ok(not_found(offer)),
+            Destination::OpsGrpc => {
+                Box::pin(self.ops.grpc(request)).await.unwrap_or_else(|error| grpc::error_response(&error))
+            }
+            Destination::Nowhere(error) if grpc::is_grpc(request.headers()) => grpc::error_response(&error),
+            Destination::Nowhere(error) => error_response(StatusCode::NOT_FOUND, &error),
         }
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return Ok(error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed")));
-        }
-        Ok(Box::pin(self.ops.http(page)).await)
-    }
-
-    async fn grpc(&self, request: Request, offer: Offer) -> Result<Response> {
-        let path = request.uri().path();
-        if !offer.grpc {
-            return Err(Error::new(Code::Unimplemented, "gRPC is not served on this port"));
-        }
-        if self.kserve.claims(path) {
-            return Ok(self.kserve.grpc(request).await);
-        }
-        if self.tfserving.claims(path) {
-            let group = match path.rsplit('/').next() {
-                Some("GetModelMetadata" | "GetModelStatus") => Group::Metadata,
-                Some("HandleReloadConfigRequest") => Group::ModelRepository,
-                _ => Group::Inference,
-            };
-            self.grpc_restrictions.check(group, request.headers())?;
-            return Ok(Box::pin(self.tfserving.grpc(request)).await);
-        }
-        if path.starts_with(infermux_ops::HEALTH_SERVICE) {
-            self.grpc_restrictions.check(Group::Health, request.headers())?;
-        }
-        Box::pin(self.ops.grpc(request)).await
     }
 }
 
-fn not_found(offer: Offer) -> Response {
+/// A front end, over the server as `key` may know it.
+fn seen<'a, A: Clone>(api: &'a A, key: Option<&Key>, seen_by: fn(&A, &Key) -> A) -> Cow<'a, A> {
+    key.map_or(Cow::Borrowed(api), |key| Cow::Owned(seen_by(api, key)))
+}
+
+fn not_found(offer: Offer) -> Destination {
     let error = Error::new(Code::NotFound, "Not Found");
-    let error = if offer.http { error } else { error.with_hint("the HTTP APIs are not served on this port") };
-    error_response(StatusCode::NOT_FOUND, &error)
+    Destination::Nowhere(if offer.http {
+        error
+    } else {
+        error.with_hint("the HTTP APIs are not served on this port")
+    })
 }

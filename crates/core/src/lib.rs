@@ -3,6 +3,7 @@
 //! A front end asks the [`Server`] for a [`Model`], submits a [`Request`] and reads the [`Reply`].
 //! A [`Runtime`] loads versions and runs their batches. Everything between is here.
 
+pub mod access;
 mod cache;
 pub mod config;
 mod ensemble;

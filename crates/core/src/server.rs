@@ -6,20 +6,46 @@ use std::sync::atomic::Ordering;
 
 use infermux_tensor::Name;
 
+use crate::access::{Key, Operation};
 use crate::repository::Repository;
 use crate::{
-    Code, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Result, Runtime, ServerOptions,
-    Serving, VersionChoice, VersionStatus,
+    Code, Error, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Result, Runtime,
+    ServerOptions, Serving, VersionChoice, VersionStatus,
 };
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Server(pub(crate) Arc<Repository>);
+pub struct Server(pub(crate) Arc<Repository>, pub(crate) Option<Key>);
 
 impl Server {
     /// Loads nothing until [`Self::start`]. Must be called inside a tokio runtime.
     pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>) -> Self {
-        Self(Arc::new(Repository::new(options, runtimes, tokio::runtime::Handle::current())))
+        Self(Arc::new(Repository::new(options, runtimes, tokio::runtime::Handle::current())), None)
+    }
+
+    /// The server as `key` may know it: other models are refused by name, and left out of lists.
+    /// Models that call other models, as ensembles do, still reach them all.
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self(self.0.clone(), Some(key.clone()))
+    }
+
+    pub fn sees(&self, model: &str) -> bool {
+        self.1.as_ref().is_none_or(|key| key.covers(model))
+    }
+
+    /// Fails for a key that may not use `model`.
+    pub fn demand_model(&self, model: &str) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), |key| key.demand_model(model))
+    }
+
+    /// Fails for a key that is limited to some models.
+    pub fn demand_every_model(&self) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), Key::demand_every_model)
+    }
+
+    /// Admits one more message of a stream, under the key's present terms.
+    pub fn readmit(&self) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), |key| key.admit(Operation::Infer).map_err(|refusal| refusal.error))
     }
 
     /// Finds the models and begins to load them. Fails only if a target cannot be read.
@@ -48,7 +74,7 @@ impl Server {
         match self.ready_model(name, version) {
             Err(error) if error.code() == Code::NotFound && self.loads_on_demand() => {
                 // Boxed, so that every request's future does not carry room for this rare path.
-                Box::pin(self.0.demand(name, version)).await
+                Box::pin(self.0.demand(name, version)).await.map_err(|error| self.discreet(name, error))
             }
             found => found,
         }
@@ -56,12 +82,21 @@ impl Server {
 
     /// Never loads.
     pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
-        self.0.table.load().find(name, version)
+        self.demand_model(name)?;
+        self.0.table.load().find(name, version).map_err(|error| self.discreet(name, error))
+    }
+
+    /// The hint for an unknown name is another model's name.
+    #[cold]
+    fn discreet(&self, name: &str, error: Error) -> Error {
+        let is_secret = self.1.as_ref().is_some_and(Key::is_limited) && !self.0.table.load().has(name);
+        if is_secret { Error::new(error.code(), error.message()) } else { error }
     }
 
     /// By name, then by rising version.
     pub fn ready_models(&self) -> Vec<Arc<Model>> {
         let mut models: Vec<_> = self.0.table.load().models().cloned().collect();
+        models.retain(|model| self.sees(model.name()));
         models.sort_by(|a, b| (a.name(), a.version()).cmp(&(b.name(), b.version())));
         models
     }
@@ -96,7 +131,12 @@ impl Server {
 
     /// Every version handled so far, by name and then highest first. Errors hold no server path.
     pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
-        self.0.statuses(name)
+        self.seen(self.0.statuses(name))
+    }
+
+    fn seen(&self, mut statuses: Vec<VersionStatus>) -> Vec<VersionStatus> {
+        statuses.retain(|status| self.sees(&status.name));
+        statuses
     }
 
     /// The statuses with their errors whole, for the operator's eyes only.
@@ -106,11 +146,16 @@ impl Server {
 
     /// The models and versions whose present files do not load, whether or not older ones serve.
     pub fn faults(&self) -> Vec<VersionStatus> {
-        self.0.faults()
+        self.seen(self.0.faults())
     }
 
     /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.
     pub async fn load(&self, name: &str, overrides: Overrides) -> Result<()> {
+        self.demand_model(name)?;
+        // A configuration or files of the caller's own could call any other model.
+        if overrides.config.is_some() || !overrides.files.is_empty() {
+            self.demand_every_model()?;
+        }
         self.0.load(name, overrides).await
     }
 
@@ -122,6 +167,7 @@ impl Server {
     /// Takes a model out of service; running requests finish. With `dependents`, the members that
     /// were loaded only for it leave too. An unknown name is no error.
     pub async fn unload(&self, name: &str, dependents: bool) -> Result<()> {
+        self.demand_model(name)?;
         self.0.unload(name, dependents)
     }
 

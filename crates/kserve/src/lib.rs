@@ -3,7 +3,6 @@
 //! `http` and `grpc` know only their own spelling. What a request means is decided once, for both,
 //! in the modules beside them.
 
-mod access;
 mod classification;
 mod control;
 mod grpc;
@@ -19,8 +18,8 @@ mod trace;
 
 use std::sync::Arc;
 
-pub use access::{Group, Restrictions};
 use infermux_core::Server;
+use infermux_core::access::{Key, Operation};
 use infermux_web::{Request, Response};
 pub use logging::{LogControl, LogSettings};
 pub use options::{HeaderPattern, Options, ProtocolOptions};
@@ -30,18 +29,33 @@ pub use trace::TraceSettings;
 #[derive(Clone)]
 pub struct Api(Arc<State>);
 
+#[derive(Clone)]
 struct State {
     server: Server,
-    options: Options,
-    regions: shared_memory::Regions,
-    tracer: trace::Tracer,
+    options: Arc<Options>,
+    regions: Arc<shared_memory::Regions>,
+    tracer: Arc<trace::Tracer>,
 }
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
         let regions = shared_memory::Regions::new(options.allow_shared_memory);
         let tracer = trace::Tracer::new(options.trace.clone());
-        Self(Arc::new(State { server, options, regions, tracer }))
+        Self(Arc::new(State {
+            server,
+            options: options.into(),
+            regions: regions.into(),
+            tracer: tracer.into(),
+        }))
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self(Arc::new(State { server: self.0.server.seen_by(key), ..State::clone(&self.0) }))
+    }
+
+    /// What an HTTP request asks for.
+    pub fn operation(request: &Request) -> Operation {
+        http::operation(request)
     }
 
     /// Whether `path`, of an HTTP request or of a gRPC call, is this front end's.

@@ -7,7 +7,7 @@ use infermux_core::{Error, Result};
 use infermux_web::DEFAULT_BODY_LIMIT;
 use regex::{Regex, RegexBuilder};
 
-use crate::{LogControl, Restrictions, TraceSettings};
+use crate::{LogControl, TraceSettings};
 
 #[derive(Clone)]
 pub struct Options {
@@ -47,12 +47,11 @@ pub struct ProtocolOptions {
     pub max_request_bytes: usize,
     /// Headers whose names match reach the model as parameters.
     pub forwarded_headers: Option<HeaderPattern>,
-    pub restrictions: Restrictions,
 }
 
 impl Default for ProtocolOptions {
     fn default() -> Self {
-        Self { max_request_bytes: DEFAULT_BODY_LIMIT, forwarded_headers: None, restrictions: <_>::default() }
+        Self { max_request_bytes: DEFAULT_BODY_LIMIT, forwarded_headers: None }
     }
 }
 

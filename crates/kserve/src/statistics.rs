@@ -13,6 +13,7 @@ pub(crate) fn collect(state: &State, name: &str, version: &str) -> Result<Vec<Mo
     let wanted = metadata::version(version)?;
     let mut models = state.server.ready_models();
     if !name.is_empty() {
+        state.server.demand_model(name)?;
         let is_wanted = |number| wanted == VersionChoice::Latest || wanted == VersionChoice::Number(number);
         models.retain(|model| model.name() == name && is_wanted(model.version()));
         if models.is_empty() {

@@ -5,14 +5,17 @@ mod metrics;
 mod performance;
 mod reflection;
 
+use std::sync::Arc;
+
 use http::{HeaderValue, StatusCode};
+use infermux_core::access::{Key, Operation};
 use infermux_core::{Code, Error, Result, Server, VersionChoice, VersionStatus};
 use infermux_web::{Request, Response, empty, json, respond};
 use serde_json::{Value, json};
 use tonic::codegen::Service;
 use tonic_health::pb::health_server::HealthServer;
 
-pub const HEALTH_SERVICE: &str = "/grpc.health.v1.Health/";
+const HEALTH_SERVICE: &str = "/grpc.health.v1.Health/";
 const PREFIX: &str = "/_infermux";
 
 #[derive(Debug, Clone)]
@@ -39,14 +42,31 @@ pub enum Page {
     Ready,
 }
 
+impl Page {
+    pub fn operation(self) -> Operation {
+        match self {
+            Self::Index => Operation::Static,
+            Self::Metrics => Operation::Metrics,
+            Self::Models => Operation::Index,
+            Self::Performance => Operation::Statistics,
+            Self::Live | Self::Ready => Operation::Health,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Api {
     server: Server,
-    metrics: metrics::Metrics,
+    metrics: Arc<metrics::Metrics>,
 }
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        Self { server, metrics: metrics::Metrics::new(options) }
+        Self { server, metrics: metrics::Metrics::new(options).into() }
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self { server: self.server.seen_by(key), ..self.clone() }
     }
 
     /// Every page answers under `/_infermux/`, where no service's own routes can hide it.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::header::LOCATION;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
+use infermux_core::access::{Key, Operation};
 use infermux_core::{Model, Server, VersionChoice};
 use infermux_tensor::Name;
 use infermux_web::{Request, Response, decode_path};
@@ -35,10 +36,34 @@ impl Default for Options {
     }
 }
 
+#[derive(Clone)]
 pub struct Api {
     server: Server,
-    slots: Vec<Slot>,
+    slots: Arc<[Slot]>,
     body_limit: usize,
+}
+
+/// Where a request leads, if a loaded service has its route. It is looked up once, so that the
+/// route which is admitted is the one which answers.
+pub struct Target(Option<(Arc<Model>, Arc<Service>, Route)>);
+
+impl Target {
+    pub fn operation(&self, request: &Request) -> Operation {
+        let is_probe = |path: &str| ["/healthz", "/livez", "/readyz"].iter().any(|end| path.ends_with(end));
+        match &self.0 {
+            Some((_, service, route)) => service.operation(*route, request.method(), request.headers()),
+            None if is_probe(request.uri().path()) => Operation::Health,
+            None => Operation::Unknown,
+        }
+    }
+
+    /// The metrics page is of every service, and lists those that its reader may see.
+    pub fn model(&self) -> Option<&str> {
+        self.0
+            .as_ref()
+            .filter(|(.., route)| *route != Route::Metrics)
+            .map(|(model, ..)| model.name().as_str())
+    }
 }
 
 /// A service by name. Its tasks outlive a reload.
@@ -82,6 +107,10 @@ impl Api {
         }
     }
 
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self { server: self.server.seen_by(key), slots: self.slots.clone(), body_limit: self.body_limit }
+    }
+
     /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
     pub fn overrides(&self, path: &str) -> bool {
         let declares =
@@ -101,15 +130,19 @@ impl Api {
         !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
     }
 
-    pub async fn http(&self, request: Request, client: Client) -> Response {
+    pub fn target(&self, request: &Request) -> Target {
+        let path = decode_path(request.uri().path());
+        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        Target(services.find_map(|(model, service)| {
+            service.routes.find(&path, request.method()).map(|route| (model, service, route))
+        }))
+    }
+
+    pub async fn http(&self, target: Target, request: Request, client: Client) -> Response {
         let (parts, body) = request.into_parts();
         let request = Incoming { parts, client, id: fastrand::u64(..) };
-        let path = decode_path(request.parts.uri.path());
-        let found =
-            self.slots.iter().filter_map(|slot| slot.service(&self.server)).find_map(|(model, service)| {
-                service.routes.find(&path, &request.parts.method).map(|route| (model, service, route))
-            });
-        let Some((model, service, route)) = found else {
+        let Some((model, service, route)) = target.0 else {
+            let path = decode_path(request.parts.uri.path());
             infermux_web::read_body(&request.parts.headers, body, self.body_limit).await.ok();
             return self.redirect(&path, &request.parts).unwrap_or_else(|| not_loaded(&path));
         };

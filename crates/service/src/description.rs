@@ -1,6 +1,7 @@
 //! What a service's worker says of it: `infermux._service.worker` writes this.
 
 use infermux_core::Model;
+use infermux_web::cors::CorsSettings;
 use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
@@ -55,17 +56,6 @@ pub struct Application {
 pub struct Hooks {
     pub signature: usize,
     pub questions: Vec<String>,
-}
-
-#[derive(Debug, Default, Clone, Deserialize)]
-pub struct CorsSettings {
-    pub origins: Vec<String>,
-    pub origin_pattern: Option<String>,
-    pub methods: Vec<String>,
-    pub headers: Vec<String>,
-    pub exposed: Vec<String>,
-    pub credentials: bool,
-    pub max_age: u64,
 }
 
 #[derive(Debug, Clone, Deserialize)]

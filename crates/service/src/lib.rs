@@ -4,7 +4,6 @@
 //! requests that need the service's own code, as opaque messages.
 
 mod api;
-mod cors;
 mod description;
 mod errors;
 mod message;
@@ -13,6 +12,6 @@ mod routes;
 mod service;
 mod tasks;
 
-pub use api::{Api, Options};
+pub use api::{Api, Options, Target};
 pub use description::listen_address;
 pub use message::Client;

@@ -7,13 +7,14 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{ORIGIN, SERVER};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use infermux_core::access::Operation;
 use infermux_core::{Error, Message, Model, Payload, Reply, Request, Result};
+use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::cors::Cors;
 use crate::description::Description;
 use crate::errors;
 use crate::message::{Answer, Head, Incoming, JSON, as_task};
@@ -66,12 +67,30 @@ impl Service {
         }
     }
 
+    pub fn operation(&self, route: Route, method: &Method, headers: &HeaderMap) -> Operation {
+        match route {
+            _ if self.cors.as_ref().is_some_and(|cors| cors.preflight(method, headers).is_some()) => {
+                Operation::Static
+            }
+            Route::Api(_) | Route::Task(..) | Route::Mount(_) => Operation::Infer,
+            Route::Live | Route::Ready => Operation::Health,
+            Route::Metrics => Operation::Metrics,
+            Route::Schema | Route::OpenApi => Operation::Metadata,
+        }
+    }
+
     /// An answer that needs no look at the body.
     pub fn early_answer(&self, route: Route, request: &Parts, admitted: Option<&Admitted>) -> Option<Answer> {
         if let Some(answer) =
             self.cors.as_ref().and_then(|cors| cors.preflight(&request.method, &request.headers))
         {
-            return Some(answer);
+            let (head, text) = answer.into_parts();
+            return Some(Answer {
+                status: head.status,
+                headers: head.headers,
+                body: text.into(),
+                reached: false,
+            });
         }
         if admitted.is_some_and(|admitted| admitted.is_over_limit) {
             return Some(errors::too_many_requests());

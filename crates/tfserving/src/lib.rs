@@ -10,8 +10,10 @@ mod rest;
 mod status;
 mod target;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_core::access::Key;
 use infermux_core::{Code, Server};
 use infermux_wire::tensorflow::error::Code as WireCode;
 
@@ -60,16 +62,25 @@ impl Default for Options {
     }
 }
 
+#[derive(Clone)]
 pub struct Api {
     server: Server,
-    options: Options,
-    metrics: Option<Metrics>,
+    options: Arc<Options>,
+    metrics: Option<Arc<Metrics>>,
 }
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        let metrics = options.monitoring_path.as_ref().map(|_| Metrics::default());
-        Self { server, options, metrics }
+        let metrics = options.monitoring_path.as_ref().map(|_| Arc::default());
+        Self { server, options: options.into(), metrics }
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self {
+            server: self.server.seen_by(key),
+            options: self.options.clone(),
+            metrics: self.metrics.clone(),
+        }
     }
 
     /// Whether `path` is one of this API's, in REST or gRPC.

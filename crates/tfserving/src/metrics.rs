@@ -93,7 +93,7 @@ impl Metrics {
         let mut page = Page::default();
         let models = self.0.lock().clone();
         let mut queuing = Histogram::default();
-        for (name, model) in &models {
+        for (name, model) in models.iter().filter(|(name, _)| server.sees(name)) {
             for &(status, count) in &model.requests {
                 page.counter("serving:request_count", &[("model_name", name), ("status", status)], count);
             }

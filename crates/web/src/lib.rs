@@ -4,6 +4,7 @@
 
 mod body;
 pub mod compression;
+pub mod cors;
 pub mod grpc;
 mod offload;
 mod read;
@@ -11,7 +12,7 @@ mod respond;
 
 pub use body::Body;
 pub use offload::offload;
-pub use read::{DEFAULT_BODY_LIMIT, read_body, read_encoded_body, to_utf8};
+pub use read::{DEFAULT_BODY_LIMIT, discard_body, read_body, read_encoded_body, to_utf8};
 pub use respond::{empty, error_response, http_status, json, respond};
 
 pub type Request = http::Request<hyper::body::Incoming>;

@@ -63,6 +63,13 @@ where
     Ok(buffer.finish())
 }
 
+/// Reads and drops the body of a request that is refused, so that its client sees the answer.
+pub async fn discard_body(mut request: crate::Request) {
+    if !request.headers().contains_key(EXPECT) {
+        drain(request.body_mut()).await;
+    }
+}
+
 /// Text as UTF-8 with no byte order mark. Only a mark makes it be read as UTF-16.
 pub fn to_utf8(mut text: Bytes) -> Bytes {
     match encoding_rs::Encoding::for_bom(&text) {

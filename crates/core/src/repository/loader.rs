@@ -167,7 +167,7 @@ impl Repository {
             path: choice.path,
             config,
             options,
-            server: Server(self.clone()),
+            server: Server(self.clone(), None),
         };
         tracing::debug!(model = %name, version = number, "loading");
         let loaded = catch_unwind(AssertUnwindSafe(|| Model::load(choice.runtime, &source, &self.serving)))

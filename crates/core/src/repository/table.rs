@@ -22,6 +22,10 @@ impl Table {
         self.0.values().flat_map(|entry| &entry.versions)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub fn find(&self, name: &str, choice: &VersionChoice) -> Result<Arc<Model>> {
         let Some(entry) = self.0.get(name) else { return Err(self.unknown(name, choice)) };
         let number = match choice {

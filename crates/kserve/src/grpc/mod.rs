@@ -18,14 +18,14 @@ use infermux_web::{Body, Request, Response, offload};
 
 use crate::inference::{Origin, Running};
 use crate::trace::Transport;
-use crate::{Group, State, metadata};
+use crate::{State, metadata};
 
 pub(crate) const SERVICE: &str = "/inference.GRPCInferenceService/";
 
 pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
-    let result = match open(state, method, &head.headers, body) {
+    let result = match Messages::new(&head.headers, body, state.options.grpc.max_request_bytes) {
         Err(error) => Err(error),
         Ok(messages) if method == "ModelInfer" => infer(state, &head.headers, messages).await,
         Ok(messages) if method == "ModelStreamInfer" => {
@@ -34,27 +34,6 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Response {
         Ok(messages) => Box::pin(admin::answer(state, method, messages)).await,
     };
     result.unwrap_or_else(|error| grpc::error_response(&error))
-}
-
-fn open(state: &State, method: &str, headers: &HeaderMap, body: Incoming) -> Result<Messages<Incoming>> {
-    let group = match method {
-        "ModelInfer" | "ModelStreamInfer" => Group::Inference,
-        "ServerLive" | "ServerReady" | "ModelReady" => Group::Health,
-        "ServerMetadata" | "ModelMetadata" => Group::Metadata,
-        "ModelConfig" => Group::ModelConfig,
-        "ModelStatistics" => Group::Statistics,
-        "TraceSetting" => Group::Trace,
-        "LogSettings" => Group::Logging,
-        _ if method.starts_with("Repository") => Group::ModelRepository,
-        _ if method.contains("SharedMemory") => Group::SharedMemory,
-        _ => return Err(unknown_method(method)),
-    };
-    let protocol = &state.options.grpc;
-    // Triton's clients expect UNAVAILABLE here.
-    protocol.restrictions.check(group, headers).map_err(|error| {
-        Error::new(Code::Unavailable, error.message().replace("This API", "This protocol"))
-    })?;
-    Messages::new(headers, body, protocol.max_request_bytes)
 }
 
 fn unknown_method(method: &str) -> Error {

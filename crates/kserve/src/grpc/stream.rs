@@ -16,7 +16,7 @@ use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http::HeaderMap;
 use hyper::body::Incoming;
-use infermux_core::{Error, Payload, Reply, Result};
+use infermux_core::{Code, Error, Payload, Reply, Result};
 use infermux_tensor::Name;
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
@@ -126,7 +126,12 @@ impl Intake {
             trace,
             streams: true,
         };
+        let admitted = match state.server.readmit() {
+            Err(revoked) if revoked.code() == Code::Unauthenticated => return Err(revoked),
+            admitted => admitted,
+        };
         let running = async {
+            admitted?;
             let model = metadata::find(state, &model, &version).await?;
             inference?.submit(state, model, origin).await
         };

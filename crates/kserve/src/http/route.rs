@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use http::Method;
+use infermux_core::access::Operation;
 use infermux_core::{Model, Result};
 use infermux_web::decode_path;
 use smallvec::SmallVec;
 
-use crate::{Group, State, metadata};
+use crate::{State, metadata};
 
 #[derive(Clone, Copy)]
 pub(super) struct ModelPath<'a> {
@@ -112,17 +114,23 @@ impl<'a> Route<'a> {
         }
     }
 
-    pub fn group(&self) -> Group {
-        let Self::Admin(route) = self else { return Group::Inference };
+    pub fn takes(&self, method: &Method) -> bool {
+        let methods = self.methods();
+        methods == *method || methods.split(", ").any(|taken| taken == *method)
+    }
+
+    pub fn operation(&self) -> Operation {
+        let Self::Admin(route) = self else { return Operation::Infer };
         match route {
-            Admin::Live | Admin::Ready | Admin::ModelReady(_) => Group::Health,
-            Admin::Server | Admin::Metadata(_) => Group::Metadata,
-            Admin::Config(_) => Group::ModelConfig,
-            Admin::Statistics(_) => Group::Statistics,
-            Admin::Trace(_) => Group::Trace,
-            Admin::Logging => Group::Logging,
-            Admin::Index | Admin::Load(_) | Admin::Unload(_) => Group::ModelRepository,
-            Admin::Regions { .. } => Group::SharedMemory,
+            Admin::Live | Admin::Ready | Admin::ModelReady(_) => Operation::Health,
+            Admin::Server | Admin::Metadata(_) => Operation::Metadata,
+            Admin::Config(_) => Operation::ModelConfig,
+            Admin::Statistics(_) => Operation::Statistics,
+            Admin::Trace(_) => Operation::Trace,
+            Admin::Logging => Operation::Logging,
+            Admin::Index => Operation::Index,
+            Admin::Load(_) | Admin::Unload(_) => Operation::Control,
+            Admin::Regions { .. } => Operation::SharedMemory,
         }
     }
 }

@@ -142,11 +142,11 @@ pub(crate) fn find_signature(model: &Model, name: &str) -> Result<usize> {
     })
 }
 
-/// A header never acts on the server, and the key to a restricted API never reaches a model.
+/// A header never acts on the server. Those that hold keys were taken out at admission.
 fn forward_headers(origin: &Origin<'_>, request: &mut Request) {
     let Some(pattern) = &origin.protocol.forwarded_headers else { return };
     for (name, value) in origin.headers {
-        if pattern.0.is_match(name.as_str()) && !origin.protocol.restrictions.is_secret(name) {
+        if pattern.0.is_match(name.as_str()) {
             let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
             request.parameters.retain(|(key, _)| key != name.as_str());
             request.parameters.push((Name::new(name), Parameter::Text(value)));

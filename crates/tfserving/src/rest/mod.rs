@@ -16,6 +16,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
+use infermux_core::access::Operation;
 use infermux_core::{Code, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
@@ -30,6 +31,16 @@ const MAX_INFLATED_BYTES: usize = 100 << 20;
 const BINARY_HINT: &str = r#"if the model takes binary data, send each value as {"b64": "BASE64"}"#;
 
 impl Api {
+    /// What an HTTP request asks for. Only inference takes POST.
+    pub fn operation(&self, request: &Request) -> Operation {
+        match *request.method() {
+            _ if self.options.monitoring_path.as_deref() == Some(request.uri().path()) => Operation::Metrics,
+            http::Method::OPTIONS => Operation::Static,
+            http::Method::POST => Operation::Infer,
+            _ => Operation::Metadata,
+        }
+    }
+
     pub async fn http(&self, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let mut response = match &self.metrics {

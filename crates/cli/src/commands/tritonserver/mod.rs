@@ -5,10 +5,11 @@ mod inert;
 
 use std::time::Duration;
 
+use infermux_core::access::Restrictions;
 use infermux_core::{
     Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target,
 };
-use infermux_kserve::{LogSettings, Restrictions, TraceSettings};
+use infermux_kserve::{LogSettings, TraceSettings};
 
 pub use self::flags::Flags;
 use super::shared::ControlMode;
@@ -107,7 +108,7 @@ impl Flags {
 
     fn front_ends(&self, warnings: &mut Vec<String>) -> Result<FrontEnds> {
         let mut front_ends = FrontEnds::default();
-        let FrontEnds { kserve, tfserving, ops, .. } = &mut front_ends;
+        let FrontEnds { kserve, tfserving, ops, guard, .. } = &mut front_ends;
         kserve.server_name.clone_from(&self.id);
         kserve.widen_floats = true;
         kserve.allow_shared_memory = self.allow_client_shm;
@@ -115,8 +116,9 @@ impl Flags {
             !self.grpc_infer_response_compression_level.eq_ignore_ascii_case("none");
         kserve.trace =
             TraceSettings::from_flags(&self.trace_settings()).map_err(|e| e.prefixed("--trace-config: "))?;
-        kserve.http.restrictions = Restrictions::http(&self.http_restricted_api)?;
-        kserve.grpc.restrictions = Restrictions::grpc(&self.grpc_restricted_protocol)?;
+        guard.http_restrictions = Restrictions::parse(&self.http_restricted_api, "")?;
+        guard.grpc_restrictions =
+            Restrictions::parse(&self.grpc_restricted_protocol, "triton-grpc-protocol-")?;
         kserve.http.forwarded_headers.clone_from(&self.http_header_forward_pattern);
         kserve.grpc.forwarded_headers.clone_from(&self.grpc_header_forward_pattern);
         // Triton's gRPC messages are bounded only by protobuf's own limit.

@@ -3,12 +3,21 @@
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use regex::Regex;
-
-use crate::description::CorsSettings;
-use crate::message::Answer;
+use serde::Deserialize;
 
 const ALL_METHODS: &str = "DELETE, GET, HEAD, OPTIONS, PATCH, POST, PUT";
 const SAFE_HEADERS: [&str; 4] = ["Accept", "Accept-Language", "Content-Language", "Content-Type"];
+
+#[derive(Debug, Default, Clone, Deserialize)]
+pub struct CorsSettings {
+    pub origins: Vec<String>,
+    pub origin_pattern: Option<String>,
+    pub methods: Vec<String>,
+    pub headers: Vec<String>,
+    pub exposed: Vec<String>,
+    pub credentials: bool,
+    pub max_age: u64,
+}
 
 pub struct Cors {
     settings: CorsSettings,
@@ -38,13 +47,13 @@ impl Cors {
         Self { settings, pattern }
     }
 
-    fn allows(&self, origin: &str) -> bool {
+    pub fn allows(&self, origin: &str) -> bool {
         has(&self.settings.origins, origin)
             || self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(origin))
     }
 
     /// The answer to a preflight request, if this is one.
-    pub fn preflight(&self, method: &Method, request: &HeaderMap) -> Option<Answer> {
+    pub fn preflight(&self, method: &Method, request: &HeaderMap) -> Option<http::Response<String>> {
         let text = |name| request.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
         let origin = text(header::ORIGIN).filter(|_| method == Method::OPTIONS)?;
         let wanted_method = text(header::ACCESS_CONTROL_REQUEST_METHOD)?;
@@ -58,13 +67,16 @@ impl Cors {
         ];
         let refused: Vec<_> =
             checks.iter().filter(|(_, is_allowed)| !is_allowed).map(|(what, _)| *what).collect();
-        let mut answer = match refused[..] {
-            [] => Answer::text(StatusCode::OK, "OK"),
-            _ => Answer::text(StatusCode::BAD_REQUEST, format!("Disallowed CORS {}", refused.join(", "))),
+        let (status, text) = match refused[..] {
+            [] => (StatusCode::OK, "OK".to_owned()),
+            _ => (StatusCode::BAD_REQUEST, format!("Disallowed CORS {}", refused.join(", "))),
         };
+        let mut answer = http::Response::new(text);
+        *answer.status_mut() = status;
         let listed =
             |list: &[String], all: &str| if has(list, "*") { all.to_owned() } else { list.join(", ") };
-        let headers = &mut answer.headers;
+        let headers = answer.headers_mut();
+        put(headers, header::CONTENT_TYPE, "text/plain; charset=utf-8");
         put(headers, header::ACCESS_CONTROL_ALLOW_METHODS, &listed(&settings.methods, ALL_METHODS));
         put(headers, header::ACCESS_CONTROL_ALLOW_HEADERS, &listed(&settings.headers, wanted_headers));
         put(headers, header::ACCESS_CONTROL_MAX_AGE, &settings.max_age.to_string());

@@ -1,0 +1,176 @@
+//! Where requests meet the core's access rules: how HTTP and gRPC spell credentials and refusals.
+
+pub mod methods;
+mod origin;
+
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use infermux_core::access::{Key, Keys, Operation, Refusal, Restrictions, Scope};
+use infermux_core::{Code, Error};
+use infermux_service::Client;
+use infermux_web::cors::{Cors, CorsSettings};
+use infermux_web::{Request, Response, grpc};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+const EXPOSED_HEADERS: [&str; 3] = ["Inference-Header-Content-Length", "Retry-After", "X-Request-Id"];
+
+#[derive(Default)]
+pub struct Guard {
+    /// Without them, no request needs a key.
+    pub keys: Option<Keys>,
+    pub http_restrictions: Restrictions,
+    pub grpc_restrictions: Restrictions,
+    cors: Option<Cors>,
+    /// Those whose pages may use admin routes. `*` is never among them.
+    trusted_origins: Vec<String>,
+}
+
+/// What a request asks for, as far as its head tells.
+pub struct Asked<'a> {
+    pub operation: Operation,
+    /// A service's name. Other routes have their model checked as they look it up.
+    pub model: Option<&'a str>,
+    pub is_grpc: bool,
+    pub is_kserve: bool,
+}
+
+impl Guard {
+    pub fn allow_origins(&mut self, origins: &[String]) {
+        self.trusted_origins = origins.iter().filter(|origin| *origin != "*").cloned().collect();
+        self.cors = (!origins.is_empty()).then(|| {
+            Cors::new(CorsSettings {
+                origins: origins.to_vec(),
+                methods: vec!["*".into()],
+                headers: vec!["*".into()],
+                exposed: EXPOSED_HEADERS.map(String::from).into(),
+                max_age: 600,
+                ..CorsSettings::default()
+            })
+        });
+    }
+
+    /// False for every request to a server with no keys, unless a browser sent it.
+    pub fn has_a_say(&self, headers: &HeaderMap) -> bool {
+        self.keys.is_some()
+            || !(self.http_restrictions.is_empty() && self.grpc_restrictions.is_empty())
+            || headers.contains_key(ORIGIN)
+    }
+
+    /// The key that a request shows. Its header is taken out, so that no model sees the secret.
+    pub fn identify(&self, headers: &mut HeaderMap) -> Option<Key> {
+        let keys = self.keys.as_ref()?;
+        let mut found = None;
+        for name in [API_KEY, AUTHORIZATION] {
+            let shown = headers.get(&name).map(HeaderValue::as_bytes);
+            let secret = if name == AUTHORIZATION { shown.and_then(bearer) } else { shown };
+            if let Some(key) = secret.and_then(|secret| keys.find(secret)) {
+                // A restriction may demand the same header, and takes it out in its turn.
+                if !self.restricted_names().any(|restricted| restricted == name) {
+                    headers.remove(name);
+                }
+                found = found.or(Some(key));
+            }
+        }
+        found
+    }
+
+    pub fn admit(
+        &self,
+        request: &mut Request,
+        asked: &Asked<'_>,
+        key: Option<&Key>,
+        client: Client,
+    ) -> Result<(), Refusal> {
+        self.check_restrictions(request.headers_mut(), asked)?;
+        match (asked.operation.scope(), key) {
+            (Scope::Open, _) => Ok(()),
+            (_, Some(key)) => {
+                asked.model.map_or(Ok(()), |model| key.demand_model(model))?;
+                key.admit(asked.operation)
+            }
+            (_, None) if self.keys.is_some() => Err(unauthenticated(request.headers()).into()),
+            // With keys this is needless, since no browser adds one by itself.
+            (Scope::Admin, None) => Ok(self.check_origin(request, client)?),
+            (_, None) => Ok(()),
+        }
+    }
+
+    fn restricted_names(&self) -> impl Iterator<Item = &str> {
+        self.http_restrictions.names().chain(self.grpc_restrictions.names())
+    }
+
+    fn check_restrictions(&self, headers: &mut HeaderMap, asked: &Asked<'_>) -> Result<(), Error> {
+        let restrictions = if asked.is_grpc { &self.grpc_restrictions } else { &self.http_restrictions };
+        if let Some(name) = restrictions.unmet(asked.operation, |name| Some(headers.get(name)?.as_bytes())) {
+            // Triton's gRPC clients expect UNAVAILABLE.
+            let (code, what) = match asked.is_grpc && asked.is_kserve {
+                true => (Code::Unavailable, "protocol"),
+                false => (Code::PermissionDenied, "API"),
+            };
+            return Err(Error::new(code, format!("This {what} is restricted, expecting header '{name}'")));
+        }
+        self.restricted_names().for_each(|name| drop(headers.remove(name)));
+        Ok(())
+    }
+
+    fn check_origin(&self, request: &Request, client: Client) -> Result<(), Error> {
+        let Some(origin) = request.headers().get(ORIGIN) else { return Ok(()) };
+        let origin = origin.to_str().unwrap_or_default();
+        if self.trusted_origins.iter().any(|trusted| trusted.eq_ignore_ascii_case(origin))
+            || origin::is_own(origin, request.uri(), request.headers(), client)
+        {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::PermissionDenied,
+            format!("a page from '{origin:.256}' may not use an admin route"),
+        )
+        .with_hint("if the page is yours, name its origin in --cors-origin"))
+    }
+
+    /// The request's origin, if its pages may read answers.
+    pub fn allowed_origin(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        let cors = self.cors.as_ref()?;
+        headers.get(ORIGIN).filter(|origin| origin.to_str().is_ok_and(|origin| cors.allows(origin))).cloned()
+    }
+
+    pub fn preflight(&self, request: &Request) -> Option<Response> {
+        Some(self.cors.as_ref()?.preflight(request.method(), request.headers())?.map(Into::into))
+    }
+
+    /// Leaves alone an answer to which a service has applied a policy of its own.
+    pub fn permit(&self, origin: &HeaderValue, response: &mut HeaderMap) {
+        if let Some(cors) = self.cors.as_ref().filter(|_| !response.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN))
+        {
+            cors.permit(origin, response);
+        }
+    }
+}
+
+fn bearer(value: &[u8]) -> Option<&[u8]> {
+    let (scheme, secret) = value.split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| secret.trim_ascii())
+}
+
+fn unauthenticated(headers: &HeaderMap) -> Error {
+    let shows_one = headers.contains_key(API_KEY) || headers.contains_key(AUTHORIZATION);
+    let message = if shows_one { "the API key is not valid" } else { "this server demands an API key" };
+    Error::new(Code::Unauthenticated, message)
+        .with_hint("send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'")
+}
+
+pub async fn refuse(request: Request, Refusal { error, retry_after }: Refusal) -> Response {
+    let mut response = if grpc::is_grpc(request.headers()) {
+        grpc::error_response(&error)
+    } else {
+        infermux_web::discard_body(request).await;
+        infermux_web::error_response(infermux_web::http_status(error.code()), &error)
+    };
+    if let Some(wait) = retry_after {
+        response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
+    }
+    if error.code() == Code::Unauthenticated {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
