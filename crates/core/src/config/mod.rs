@@ -18,6 +18,7 @@ mod support;
 mod tests;
 
 use std::fmt::Display;
+use std::path::{Component, Path};
 
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::text;
@@ -53,6 +54,11 @@ pub fn validate(config: &ModelConfig) -> Result<Vec<String>> {
 /// Checks a configuration that the model has completed, where nothing more can be filled in.
 pub fn ensure_complete(config: &ModelConfig) -> Result<()> {
     Ok(rules::check(config, Stage::Completed)?)
+}
+
+/// Whether a path, taken from a model's folder, stays in it. Clients can supply such paths.
+pub(crate) fn stays_inside(path: impl AsRef<Path>) -> bool {
+    path.as_ref().components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// Some published descriptions of the format name fields that Triton never had.

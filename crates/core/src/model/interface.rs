@@ -3,13 +3,13 @@
 //! What the configuration declares is checked against the model, and what it leaves out is taken
 //! from the model. The result is the signature that clients see.
 
-use std::path::{Component, Path};
+use std::path::Path;
 use std::sync::Arc;
 
 use infermux_wire::inference::{ModelConfig, ModelInput, ModelOutput, ModelTensorReshape};
 
 use super::contract::{names, spell};
-use crate::config::{config_datatype, datatype};
+use crate::config::{config_datatype, datatype, stays_inside};
 use crate::run::sequence_config;
 use crate::{Error, Result, Signature, TensorSpec};
 
@@ -177,7 +177,7 @@ pub(crate) fn are_compatible(a: &[i64], b: &[i64]) -> bool {
 pub(crate) fn read_model_file(model_dir: &Path, folder: &str, name: &str) -> Result<Vec<u8>> {
     let relative = Path::new(folder).join(name);
     let shown = relative.display();
-    if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+    if !stays_inside(&relative) {
         return Err(
             Error::invalid(format!("'{shown}' is outside the model's folder")).with_hint("move it inside")
         );

@@ -1,6 +1,5 @@
 //! A configuration and files that a client sends with a load, in place of the repository's.
 
-use std::path::{Component, Path};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -65,8 +64,7 @@ impl Overrides {
 }
 
 fn check_inside(path: &str) -> Result<()> {
-    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    if !path.is_empty() && Path::new(path).components().all(is_plain) {
+    if !path.is_empty() && config::stays_inside(path) {
         return Ok(());
     }
     Err(Error::invalid(format!("the path '{path:.256}' leaves the model's folder"))

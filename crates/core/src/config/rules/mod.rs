@@ -8,7 +8,6 @@ mod warmup;
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::path::{Component, Path};
 
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::inference::model_config::SchedulingChoice;
@@ -91,9 +90,11 @@ impl At {
 
     /// A configuration can come from a client, so the files that it names stay inside the model.
     fn require_inside_model(&self, file: &str) -> Verdict {
-        let inside =
-            Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         let message = format_args!("is {file:?}, which leaves the model's folder");
-        self.require_or(inside, message, "use a relative path without `..`, or a symbolic link")
+        self.require_or(
+            super::stays_inside(file),
+            message,
+            "use a relative path without `..`, or a symbolic link",
+        )
     }
 }
