@@ -8,6 +8,7 @@ from typing import Any
 
 from .._context import Exchange, current_exchange
 from .._worker import Job
+from .._worker.resume import resume
 from .answers import answer, answer_async, failed
 from .batches import Arguments, Plan
 from .endpoint import Endpoint
@@ -72,16 +73,10 @@ def cancellable(coroutine: Coroutine[Any, Any, Any], job: Job) -> Generator[Any,
     """Awaits a coroutine, and cancels it if the caller leaves. Free unless it suspends."""
     try:
         awaited = coroutine.send(None)
-        _cancel_task_with(job)
-        while True:
-            step: Callable[[Any], Any]
-            try:
-                step, value = coroutine.send, (yield awaited)
-            except BaseException as error:
-                step, value = coroutine.throw, error
-            awaited = step(value)
     except StopIteration as stop:
         return stop.value
+    _cancel_task_with(job)
+    return (yield from resume(coroutine, awaited))
 
 
 def _cancel_task_with(job: Job) -> None:

@@ -8,17 +8,16 @@ the rest. A handler therefore sees one `current_task()` throughout, and always h
 from __future__ import annotations
 
 import asyncio
-import types
 from collections import deque
-from collections.abc import Coroutine, Generator
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from threading import get_ident
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
 from .dispatch import GATHER_SECONDS, Handler
 from .errors import Code
 from .job import Job, Outlet
+from .resume import resume
 
 
 class Coroutines:
@@ -57,7 +56,7 @@ class Coroutines:
             context = copy_context()
             try:
                 coroutine = handler(jobs)
-                suspended = _resume(coroutine, context, context.run(coroutine.send, None))
+                suspended = resume(coroutine, context.run(coroutine.send, None), context)
             except StopIteration:
                 pass
             except BaseException as error:
@@ -79,21 +78,6 @@ class Coroutines:
                 job.fail("the request was cancelled", Code.CANCELLED)
         except BaseException as error:
             self._fail(jobs, error)
-
-
-@types.coroutine
-def _resume(coroutine: Coroutine[Any, Any, Any], context: Context, awaited: Any) -> Generator[Any, Any, None]:
-    """Stands between a task and a coroutine that has already yielded `awaited`."""
-    while True:
-        step: Callable[[Any], Any]
-        try:
-            step, value = coroutine.send, (yield awaited)
-        except BaseException as error:
-            step, value = coroutine.throw, error
-        try:
-            awaited = context.run(step, value)
-        except StopIteration:
-            return
 
 
 def serve(loop: asyncio.AbstractEventLoop, outlet: Outlet, step: Callable[[], bool]) -> None:
