@@ -11,7 +11,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// More I/O threads than this only take cores from the models.
 const MAX_IO_THREADS: usize = 32;
-const MAX_OPEN_FILES: u64 = 1 << 20;
+/// macOS reports no hard limit, and yet refuses a soft one above its `OPEN_MAX`.
+const MAX_OPEN_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
 /// Huge pages would round each thread's few small allocations up to 2 MB, and keep much of what an
 /// unloaded model freed. They are asked for at the first allocation, which comes before `main`; the

@@ -19,8 +19,8 @@ use self::handle::{Api, Failure, Handle};
 pub const WHEEL: environment::Library = environment::Library {
     variable: "INFERMUX_ONNXRUNTIME_LIBRARY",
     wheel_folder: "onnxruntime/capi",
-    wheel_file: "libonnxruntime.so",
-    system_names: &["libonnxruntime.so.1", "libonnxruntime.so"],
+    wheel_file: if cfg!(target_os = "macos") { "libonnxruntime.1" } else { "libonnxruntime.so" },
+    system_names: &["libonnxruntime.so.1", "libonnxruntime.so", "libonnxruntime.dylib"],
 };
 
 /// Turns off ONNX Runtime's telemetry, and the backtrace that the embedded engine would capture for

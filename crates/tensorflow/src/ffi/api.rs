@@ -12,8 +12,8 @@ use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 const WANTED: Wanted = Wanted {
     variable: "INFERMUX_TENSORFLOW_LIBRARY",
     wheel_folder: "tensorflow",
-    wheel_file: "libtensorflow_cc.so",
-    system_names: &["libtensorflow.so.2", "libtensorflow.so", "libtensorflow_cc.so.2"],
+    wheel_file: if cfg!(target_os = "macos") { "libtensorflow_cc.2" } else { "libtensorflow_cc.so" },
+    system_names: &["libtensorflow.so.2", "libtensorflow.so", "libtensorflow_cc.so.2", "libtensorflow.dylib"],
 };
 
 /// A pointer to one of TensorFlow's opaque types.
