@@ -29,6 +29,8 @@ pub struct Launch {
     pub network_once_loaded: Option<LateNetwork>,
     /// Opens the ports before the first loads have ended.
     pub open_at_once: bool,
+    /// How long the targets may take to appear.
+    pub wait_for_models: Option<Duration>,
     pub on_failure: OnFailure,
     pub shutdown: Shutdown,
     pub log: LogOptions,
@@ -76,6 +78,12 @@ impl Launch {
         let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends)));
 
         let starting = async {
+            if let Some(patience) = self.wait_for_models {
+                if self.open_at_once {
+                    ports.open(routes)?;
+                }
+                server.wait_for_targets(patience).await;
+            }
             server.start().await?;
             self.tasks.into_iter().for_each(|task| drop(tokio::spawn(task(server.clone()))));
             if self.open_at_once {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use infermux_tensor::Name;
 
 use crate::access::{Key, Operation};
 use crate::repository::Repository;
 use crate::{
-    Code, Error, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Result, Runtime,
+    Code, Error, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Request, Result, Runtime,
     ServerOptions, Serving, VersionChoice, VersionStatus,
 };
 
@@ -48,6 +49,11 @@ impl Server {
         self.1.as_ref().map_or(Ok(()), |key| key.admit(Operation::Infer).map_err(|refusal| refusal.error))
     }
 
+    /// Waits until every target has files, or for `patience`. It comes before [`Self::start`].
+    pub async fn wait_for_targets(&self, patience: Duration) {
+        self.0.wait_for_targets(patience).await;
+    }
+
     /// Finds the models and begins to load them. Fails only if a target cannot be read.
     pub async fn start(&self) -> Result<()> {
         self.0.start().await
@@ -61,6 +67,16 @@ impl Server {
     /// Makes the server unready for good. It goes on answering.
     pub fn drain(&self) {
         self.0.is_draining.store(true, Ordering::Relaxed);
+    }
+
+    /// Refuses the start of any further sequence. Those that are live go on.
+    pub fn refuse_new_sequences(&self) {
+        self.0.serving.sequences.close();
+    }
+
+    /// How many sequences wait for their clients' further steps.
+    pub fn unfinished_sequences(&self) -> usize {
+        self.0.serving.sequences.unfinished()
     }
 
     /// Unloads every model, each after its last request.
@@ -78,6 +94,29 @@ impl Server {
             }
             found => found,
         }
+    }
+
+    /// As [`Self::model`], for a request that may continue a sequence on a version that has retired.
+    pub async fn model_for(
+        &self,
+        name: &str,
+        version: &VersionChoice,
+        request: &Request,
+    ) -> Result<Arc<Model>> {
+        match self.model(name, version).await {
+            Ok(model) => Ok(model.for_request(request, *version != VersionChoice::Latest)),
+            Err(error) => (self.retired_model(name, version).map(|model| model.for_request(request, true)))
+                .filter(|model| model.continues(request))
+                .ok_or(error),
+        }
+    }
+
+    /// A version that [`Self::model`] no longer finds, while sequences are still live on it. It is
+    /// only for the requests that it [`Model::continues`].
+    #[cold]
+    pub fn retired_model(&self, name: &str, version: &VersionChoice) -> Option<Arc<Model>> {
+        let VersionChoice::Number(number) = version else { return None };
+        self.0.serving.sequences.version(name, *number)
     }
 
     /// Never loads.
@@ -101,9 +140,10 @@ impl Server {
         models
     }
 
-    /// True even while draining: a restart then would cut off the requests being finished.
+    /// False only while a native run is stuck. Draining does not count: a restart then would cut
+    /// off the requests being finished.
     pub fn is_live(&self) -> bool {
-        true
+        !self.0.serving.watchdog.has_stuck_run(Instant::now())
     }
 
     pub fn is_ready(&self) -> bool {
@@ -114,7 +154,7 @@ impl Server {
             Readiness::EveryModel => answering.all(|is_ready| is_ready),
             Readiness::Always => true,
         };
-        has_workers && self.0.is_ready.load(Ordering::Relaxed) && !self.is_draining()
+        has_workers && self.0.is_ready.load(Ordering::Relaxed) && !self.is_draining() && self.is_live()
     }
 
     pub fn is_draining(&self) -> bool {

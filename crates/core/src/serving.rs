@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 use crate::ServingOptions;
 use crate::cache::Cache;
 use crate::schedule::{Limiter, LiveSequences, Timer};
+use crate::watchdog::Watchdog;
 
 pub struct Serving {
     pub(crate) runtime: Handle,
@@ -15,6 +16,7 @@ pub struct Serving {
     pub(crate) cache: Option<Cache>,
     pub(crate) limiter: Option<Limiter>,
     pub(crate) sequences: LiveSequences,
+    pub(crate) watchdog: Watchdog,
 }
 
 impl Serving {
@@ -26,6 +28,7 @@ impl Serving {
             cache: (options.cache_bytes > 0).then(|| Cache::new(options.cache_bytes)),
             limiter: options.rate_limit.map(Limiter::new),
             sequences: LiveSequences::default(),
+            watchdog: Watchdog::default(),
         })
     }
 }

@@ -40,6 +40,23 @@ pub(crate) async fn find(state: &State, name: &str, version_text: &str) -> Resul
     state.server.model(name, &version(version_text)?).await
 }
 
+/// As [`find`], but also finds a retired version that sequences are still live on. That comes with
+/// the error for every request that does not continue one of them.
+pub(crate) async fn find_for_inference(
+    state: &State,
+    name: &str,
+    version_text: &str,
+) -> Result<(Arc<Model>, Option<Error>)> {
+    let version = version(version_text)?;
+    match state.server.model(name, &version).await {
+        Ok(model) => Ok((model, None)),
+        Err(error) => match state.server.retired_model(name, &version) {
+            Some(model) => Ok((model, Some(error))),
+            None => Err(error),
+        },
+    }
+}
+
 pub(crate) fn is_ready(state: &State, name: &str, version_text: &str) -> bool {
     let model = version(version_text).and_then(|version| state.server.ready_model(name, &version));
     model.is_ok_and(|model| model.is_ready())

@@ -12,13 +12,19 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Health(pub Server);
 
-/// `service` is empty or a gRPC service's name for the whole server, or else a model's name.
+/// What a liveness probe asks for, since the whole server's status is its readiness.
+const LIVENESS: &str = "liveness";
+
+/// `service` is empty or a gRPC service's name for the whole server, a model's name, or [`LIVENESS`].
 fn status(server: &Server, service: &str) -> ServingStatus {
     let is_serving = if service.is_empty() {
         server.is_ready()
     } else if !server.statuses(Some(service)).is_empty() {
         server.ready_model(service, &VersionChoice::Latest).is_ok_and(|model| model.is_ready())
             && !server.is_draining()
+            && server.is_live()
+    } else if service == LIVENESS {
+        server.is_live()
     } else if infermux_wire::descriptors()
         .services()
         .any(|ours| [ours.full_name(), ours.name()].contains(&service))

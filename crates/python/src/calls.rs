@@ -177,8 +177,7 @@ impl Call {
         let mut request = Request { callers: self.callers, ..inference.request.into_request(payload) };
         let name = inference.model;
         let version = version_choice(&inference.version);
-        let model = self.server.model(&name, &version).await?;
-        let model = model.for_request(&request, version != VersionChoice::Latest);
+        let model = self.server.model_for(&name, &version, &request).await?;
         if let Some(wanted) = inference.signature {
             request.signature = (model.signatures().iter().position(|signature| signature.name == wanted))
                 .ok_or_else(|| {

@@ -144,7 +144,9 @@ impl Api {
         let Some((model, service, route)) = target.0 else {
             let path = decode_path(request.parts.uri.path());
             infermux_web::read_body(&request.parts.headers, body, self.body_limit).await.ok();
-            return self.redirect(&path, &request.parts).unwrap_or_else(|| not_loaded(&path));
+            return self
+                .redirect(&path, &request.parts)
+                .unwrap_or_else(|| not_loaded(&path, self.server.is_live()));
         };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
         // A refused request's body is read too, or its client might see a reset and no answer.
@@ -184,6 +186,7 @@ impl Api {
     ) -> Begun {
         let answer = match route {
             Route::Task(api, action) => return service.task(model, api, action, request, body).await,
+            Route::Live if !self.server.is_live() => return (stuck(), None),
             // With no worker up there is no middleware to ask, and restarting the server would not help.
             Route::Live if !model.is_ready() => return (Answer::text(StatusCode::OK, "\n"), None),
             Route::Ready if !self.is_ready() => {
@@ -237,8 +240,12 @@ fn health(verdict: Option<infermux_core::Result<Bytes>>, refusal: &'static str) 
     }
 }
 
-fn not_loaded(path: &str) -> Response {
-    if path.ends_with("/healthz") || path.ends_with("/livez") {
+fn stuck() -> Answer {
+    Answer::text(StatusCode::SERVICE_UNAVAILABLE, "Service is dead because a model's run is stuck.")
+}
+
+fn not_loaded(path: &str, is_live: bool) -> Response {
+    if is_live && (path.ends_with("/healthz") || path.ends_with("/livez")) {
         return infermux_web::respond(
             StatusCode::OK,
             HeaderValue::from_static("text/plain; charset=utf-8"),

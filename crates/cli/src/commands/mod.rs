@@ -3,7 +3,9 @@
 pub mod bench;
 pub mod bentoml;
 pub mod check;
+mod golden;
 pub mod infer;
+mod lifecycle;
 mod remote;
 pub mod serve;
 mod settings;

@@ -277,6 +277,6 @@ impl Flags {
             let watch = move |server| settings::watch(server, path, defaults, first, control.poll_secs);
             launch.tasks.push(Box::new(|server| Box::pin(watch(server))));
         }
-        Ok(Launch { server, ..launch })
+        Ok(running.shared.lifecycle.apply(Launch { server, ..launch }))
     }
 }

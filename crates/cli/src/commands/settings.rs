@@ -10,6 +10,7 @@ use infermux_core::{
 use infermux_tensor::Name;
 use serde::Deserialize;
 
+use super::golden::GoldenEntry;
 use crate::units;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -35,6 +36,9 @@ struct Entry {
     latency_target: Option<String>,
     padding: Option<PaddingEntry>,
     batching: Option<BatchingEntry>,
+    #[serde(default)]
+    golden: Vec<GoldenEntry>,
+    stuck_run_secs: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -84,21 +88,25 @@ struct TrimmedOutput {
 
 pub fn read(path: &Path, defaults: &ModelOptions) -> Result<Settings> {
     let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
-    if std::fs::metadata(path).is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
-        return Err(wrong(format!(" is larger than {MAX_FILE_BYTES} bytes")));
-    }
-    let text = std::fs::read_to_string(path).map_err(|cause| wrong(format!(": {cause}")))?;
-    parse(&text, defaults).map_err(wrong)
+    parse(&read_file(path).map_err(wrong)?, path.parent().unwrap_or(path), defaults).map_err(wrong)
 }
 
 /// Errors read well after the file's name.
-fn parse(text: &str, defaults: &ModelOptions) -> Result<Settings, String> {
+pub(super) fn read_file(path: &Path) -> Result<String, String> {
+    if std::fs::metadata(path).is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
+        return Err(format!(" is larger than {MAX_FILE_BYTES} bytes"));
+    }
+    std::fs::read_to_string(path).map_err(|cause| format!(": {cause}"))
+}
+
+/// The files that it names are found from `folder`. Errors read well after the file's name.
+fn parse(text: &str, folder: &Path, defaults: &ModelOptions) -> Result<Settings, String> {
     let text = text.trim_start_matches('\u{feff}');
     let file: File = toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!(":{}: {}", before.matches('\n').count() + 1, error.message())
     })?;
-    let settings = file.models.into_iter().map(|(name, entry)| match entry.settings(defaults) {
+    let settings = file.models.into_iter().map(|(name, entry)| match entry.settings(folder, defaults) {
         Ok(settings) => Ok((name.into(), settings)),
         Err(cause) => Err(format!(": in models.{name}, {cause}")),
     });
@@ -106,7 +114,7 @@ fn parse(text: &str, defaults: &ModelOptions) -> Result<Settings, String> {
 }
 
 impl Entry {
-    fn settings(self, defaults: &ModelOptions) -> Result<ModelSettings, String> {
+    fn settings(self, folder: &Path, defaults: &ModelOptions) -> Result<ModelSettings, String> {
         let batching = match self.batching {
             None => defaults.batching.clone(),
             Some(BatchingEntry::Auto) => Batching::Automatic,
@@ -136,6 +144,7 @@ impl Entry {
         if padding.as_ref().is_some_and(|padding| padding.inputs.is_empty()) {
             return Err("`padding.inputs` must name an input".into());
         }
+        let golden = self.golden.into_iter().enumerate().map(|(index, entry)| entry.golden(index, folder));
         Ok(ModelSettings {
             versions: self.versions.map(|versions| match versions {
                 Versions::All => VersionPolicy::All,
@@ -147,6 +156,8 @@ impl Entry {
             options: ModelOptions { batching, latency_target, padding, ..defaults.clone() },
             instances: self.instances.map(Into::into),
             memory: self.memory.as_deref().map(units::bytes).transpose()?,
+            golden: golden.collect::<Result<_, _>>()?,
+            run_limit: self.stuck_run_secs.map(|seconds| units::seconds(&seconds.to_string())).transpose()?,
         })
     }
 }
@@ -185,7 +196,7 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> Result<Settings, String> {
-        parse(text, &ModelOptions::default())
+        parse(text, Path::new(""), &ModelOptions::default())
     }
 
     #[test]
@@ -200,6 +211,7 @@ mod tests {
             options: ModelOptions { batching: Batching::Off, ..ModelOptions::default() },
             instances: Some(3),
             memory: Some(2_000_000),
+            ..ModelSettings::default()
         };
         assert_eq!(settings["a"], expected);
         assert!(matches!(&settings["b"].options.batching, Batching::Fixed(fixed) if fixed.pad));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use infermux_core::{Error, Loading, Result};
 
+use super::lifecycle::LifecycleFlags;
 use crate::units;
 
 #[derive(clap::Args, Debug)]
@@ -15,6 +16,9 @@ pub struct SharedFlags {
     /// How long to go on taking requests after SIGTERM, while unready
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = units::seconds)]
     pub drain_delay_secs: Duration,
+
+    #[command(flatten)]
+    pub lifecycle: LifecycleFlags,
 }
 
 #[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]

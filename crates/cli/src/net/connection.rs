@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use super::authority::Mended;
 use super::bulk::Bulk;
 use super::socket::Listening;
-use super::{Listener, Network, Role};
+use super::{Listener, Network, Role, Stage, told_to_close};
 use crate::routes::{Offer, Routes};
 
 /// How long a new connection may take over its TLS handshake, and then over its first headers.
@@ -74,13 +74,13 @@ impl Door {
         Self { builder, listener, routes, offer, is_draining, max_age }
     }
 
-    pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<()>) {
+    pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<Stage>) {
         let mut was_failing = false;
         loop {
             let for_connection = closing.clone();
             let accepted = tokio::select! {
                 accepted = self.accept_one(&socket, for_connection) => accepted,
-                _ = closing.changed() => return drop(socket),
+                () = told_to_close(&mut closing, || false) => return drop(socket),
             };
             // Out of file descriptors, most likely, which passes as connections end.
             if let Err(error) = &accepted
@@ -95,7 +95,11 @@ impl Door {
         }
     }
 
-    async fn accept_one(&'static self, socket: &Listening, closing: watch::Receiver<()>) -> io::Result<()> {
+    async fn accept_one(
+        &'static self,
+        socket: &Listening,
+        closing: watch::Receiver<Stage>,
+    ) -> io::Result<()> {
         match socket {
             Listening::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
@@ -114,7 +118,7 @@ impl Door {
         &'static self,
         stream: impl Stream,
         address: Option<SocketAddr>,
-        mut closing: watch::Receiver<()>,
+        mut closing: watch::Receiver<Stage>,
     ) {
         let client = Client { address, uses_tls: self.listener.tls.is_some() };
         let Some(tls) = &self.listener.tls else {
@@ -123,7 +127,7 @@ impl Door {
         tokio::spawn(async move {
             let handshake = tokio::select! {
                 handshake = timeout(FIRST_REQUEST_TIMEOUT, tls.acceptor().accept(stream)) => handshake,
-                _ = closing.changed() => return,
+                () = told_to_close(&mut closing, || false) => return,
             };
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(stream) => self.serve(stream, client, closing).await,
@@ -132,10 +136,11 @@ impl Door {
         });
     }
 
-    async fn serve(&'static self, stream: impl Stream, client: Client, mut closing: watch::Receiver<()>) {
-        let is_used = AtomicBool::new(false);
-        let service = service_fn(|request| {
+    async fn serve(&'static self, stream: impl Stream, client: Client, mut closing: watch::Receiver<Stage>) {
+        let (is_used, is_http2) = (AtomicBool::new(false), AtomicBool::new(false));
+        let service = service_fn(|request: Request| {
             is_used.store(true, Ordering::Relaxed);
+            is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
             self.answer(request, client)
         });
         let mut connection = pin!(self.builder.serve_connection(TokioIo::new(Bulk::new(stream)), service));
@@ -150,7 +155,7 @@ impl Door {
         let grace = tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            _ = closing.changed() => None,
+            () = told_to_close(&mut closing, || is_http2.load(Ordering::Relaxed)) => None,
             () = expired => self.max_age.and_then(|(_, grace)| grace),
         };
         connection.as_mut().graceful_shutdown();

@@ -140,7 +140,25 @@ pub struct Bound {
     unopened: Vec<(Socket, Listener, Offer)>,
     is_draining: Arc<AtomicBool>,
     /// Every accept loop and connection holds a receiver, so their ends can be waited for.
-    closing: watch::Sender<()>,
+    closing: watch::Sender<Stage>,
+}
+
+/// How far the listeners have come in stopping.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Open,
+    /// HTTP/2 connections are to leave. To close an idle HTTP/1 one could cross with a request.
+    Leaving,
+    Closed,
+}
+
+/// Returns at [`Stage::Closed`], or at [`Stage::Leaving`] if `leaves_early` says so then.
+async fn told_to_close(closing: &mut watch::Receiver<Stage>, leaves_early: impl Fn() -> bool) {
+    // With the sender gone, the server is too.
+    let _ = closing
+        .wait_for(|&stage| stage == Stage::Closed || (stage == Stage::Leaving && leaves_early()))
+        .await;
 }
 
 impl Bound {
@@ -168,7 +186,7 @@ impl Bound {
             unopened.push((socket, listener.clone(), offer));
         }
         network.listeners = listeners;
-        Ok(Self { network, unopened, is_draining: Arc::default(), closing: watch::Sender::new(()) })
+        Ok(Self { network, unopened, is_draining: Arc::default(), closing: watch::Sender::default() })
     }
 
     /// With the ports that the system chose.
@@ -186,14 +204,17 @@ impl Bound {
         Ok(())
     }
 
-    /// From now on, each HTTP/1 answer tells its client to take its next request elsewhere.
-    pub fn drain(&self) {
-        self.is_draining.store(true, Ordering::Relaxed);
+    /// Says whether clients should take their next requests elsewhere. HTTP/1 answers then carry
+    /// `Connection: close`, and the HTTP/2 connections that are in use get GOAWAY.
+    pub fn ask_to_leave(&self, should_leave: bool) {
+        self.is_draining.store(should_leave, Ordering::Relaxed);
+        self.closing.send_replace(if should_leave { Stage::Leaving } else { Stage::Open });
     }
 
     /// Takes no more connections, and returns when those that are open have finished their requests.
     pub async fn close(self) {
-        self.closing.send_replace(());
+        self.is_draining.store(true, Ordering::Relaxed);
+        self.closing.send_replace(Stage::Closed);
         self.closing.closed().await;
     }
 }

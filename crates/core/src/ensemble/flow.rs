@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use super::graph::{Graph, Step};
 use crate::responder::cancelled;
-use crate::{Error, Job, Payload, Reply, Request, Response, Result, VersionChoice};
+use crate::{Error, Job, Payload, Reply, Request, Response, Result};
 
 type Values = Vec<Option<Tensor>>;
 type Flags = SmallVec<[bool; 32]>;
@@ -134,8 +134,8 @@ impl<'a> Flow<'a> {
     }
 
     async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {
-        let member = self.graph.server.model(&step.model, &step.version).await?;
-        let reply = member.for_request(&request, step.version != VersionChoice::Latest).submit(request);
+        let member = self.graph.server.model_for(&step.model, &step.version, &request).await?;
+        let reply = member.submit(request);
         if step.streams { Ok(Outcome::Streaming(reply)) } else { reply.single().await.map(Outcome::Answered) }
     }
 

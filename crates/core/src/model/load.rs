@@ -68,6 +68,7 @@ impl Model {
             is_cached: is_cached(&config, &signatures, serving),
             claims: claims(&config, serving)?,
             load_time: OnceLock::new(),
+            run_limit: OnceLock::new(),
             backlog: Default::default(),
             recorder: Default::default(),
             serving: Arc::clone(serving),

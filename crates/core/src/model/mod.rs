@@ -16,7 +16,7 @@ pub(crate) use contract::{Contract, Measure, RowRule, names, spell};
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
 pub(crate) use interface::{are_compatible, read_model_file};
-pub(crate) use samples::{check_size, generate};
+pub(crate) use samples::{check_size, floats, generate};
 
 use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
@@ -38,6 +38,8 @@ pub struct Model {
     batching_summary: String,
     load_time: std::sync::OnceLock<Duration>,
     is_cached: bool,
+    /// Past this a native run is stuck. Unset until the version takes traffic, and if there is no limit.
+    pub(crate) run_limit: std::sync::OnceLock<Duration>,
     pub(crate) instances: usize,
     /// One for each signature.
     pub(crate) entries: Vec<Entry>,
@@ -165,6 +167,12 @@ impl Model {
         self.serving.sequences.host(&self.name, &step.id).filter(takes_over).unwrap_or(self)
     }
 
+    /// Whether `request` is a further step of a sequence that is live on this version.
+    pub fn continues(&self, request: &Request) -> bool {
+        let step = request.sequence.as_ref().filter(|step| !step.start);
+        step.is_some_and(|step| self.entries[0].scheduler.continues(&step.id))
+    }
+
     /// Checks a request, and answers it from the cache, runs it or queues it.
     pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
         self.admit(request).unwrap_or_else(|error| Reply::ready(Err(error)))
@@ -205,6 +213,7 @@ impl Model {
             self.recorder.cache_miss(now.elapsed());
         }
         if request.callers.is_empty() {
+            request.sequence.as_ref().map_or(Ok(()), |step| self.serving.sequences.admit(step))?;
             let admitted = self.backlog.check(&self.name, measure.bytes);
             admitted.inspect_err(|error| self.recorder.failure(error, false, Duration::ZERO))?;
         }

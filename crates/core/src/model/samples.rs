@@ -45,7 +45,7 @@ fn push(data: &mut Vec<u8>, datatype: DataType, value: f64) -> Result<(), Tensor
 
 /// The elements of a tensor of real floating-point numbers, and how closely two computations of
 /// them can be expected to agree, relative to their scale.
-pub(super) fn floats(tensor: &Tensor) -> Option<(Vec<f64>, f64)> {
+pub(crate) fn floats(tensor: &Tensor) -> Option<(Vec<f64>, f64)> {
     Some(match tensor.datatype() {
         DataType::F16 => (tensor.values::<f16>()?.iter().map(|value| value.to_f64()).collect(), 4e-3),
         DataType::Bf16 => (tensor.values::<bf16>()?.iter().map(|value| value.to_f64()).collect(), 2e-2),

@@ -22,6 +22,15 @@ const LEAST_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_WAITERS: usize = 4096;
 
+/// What one copy of a version holds in memory.
+pub(super) fn estimate(backend: &str, file_bytes: u64) -> u64 {
+    match backend {
+        "" => 0,
+        "python" | "pytorch" | "service" => file_bytes.saturating_add(WORKER_BYTES),
+        _ => file_bytes.max(LEAST_BYTES),
+    }
+}
+
 /// Keeps models from being evicted between their load and the request that asked for it.
 struct Waiter<'a> {
     repository: &'a Arc<Repository>,
@@ -102,12 +111,7 @@ impl Repository {
         file_bytes: u64,
     ) -> Result<u64> {
         let Loading::OnDemand { budget } = self.options.loading else { return Ok(0) };
-        let estimate = match format.backend {
-            "" => 0,
-            "python" | "pytorch" | "service" => file_bytes.saturating_add(WORKER_BYTES),
-            _ => file_bytes.max(LEAST_BYTES),
-        };
-        let bytes = settings.memory.unwrap_or(estimate);
+        let bytes = settings.memory.unwrap_or_else(|| estimate(format.backend, file_bytes));
         let no_room = |why: &str| {
             Error::new(Code::ResourceExhausted, format!("it needs {bytes} bytes, {why} of {budget}"))
                 .with_hint("raise --memory-budget")

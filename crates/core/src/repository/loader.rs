@@ -12,8 +12,9 @@ use super::catalog::Location;
 use super::fingerprint::Fingerprint;
 use super::listing::Listing;
 use super::state::{Blocked, Live, State, Tracked, Want};
+use super::swap::NoRoom;
 use super::{ModelSettings, Repository};
-use crate::{Code, Error, Model, ModelSource, Result, Server};
+use crate::{Code, Error, Model, ModelSource, Result, Server, gate};
 
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
@@ -33,6 +34,7 @@ struct Job {
 enum Outcome {
     Loaded(Live),
     Failed(Error, Fingerprint),
+    Refused(NoRoom, Fingerprint),
     /// The files changed under the load, so neither success nor failure means anything.
     Changing,
 }
@@ -114,6 +116,10 @@ impl Repository {
                     return Outcome::Changing;
                 }
             }
+            let _promise = match self.promise_room(&job.name, &job.settings, before.bytes) {
+                Ok(promise) => promise,
+                Err(no_room) => return Outcome::Refused(no_room, before),
+            };
             let loaded = self.load_once(job, before);
             let after = fingerprint().unwrap_or_default();
             match loaded {
@@ -174,7 +180,8 @@ impl Repository {
             .unwrap_or_else(|_| {
                 Err(Error::internal("the runtime crashed on this model; the log says where"))
             });
-        let model = loaded.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
+        let admitted = loaded.and_then(|model| self.admit(model, settings));
+        let model = admitted.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
         Ok(Live {
             model,
             listing: listing.clone(),
@@ -183,6 +190,19 @@ impl Repository {
             bytes,
             since: Instant::now(),
         })
+    }
+
+    /// Clears a version for traffic. Until then a run that hangs fails the version, not the server.
+    fn admit(self: &Arc<Self>, model: Arc<Model>, settings: &ModelSettings) -> Result<Arc<Model>> {
+        if let Err(error) = gate::pass(&model, &settings.golden) {
+            self.discard(model);
+            return Err(error);
+        }
+        let limit = settings.run_limit.unwrap_or(self.options.run_limit);
+        if !limit.is_zero() {
+            model.run_limit.get_or_init(|| limit);
+        }
+        Ok(model)
     }
 
     fn finish(self: &Arc<Self>, state: &mut State, job: Job, outcome: Outcome) {
@@ -195,7 +215,7 @@ impl Repository {
         let model = state.edit(&name);
         let is_outdated = model.epoch != epoch;
         let version = model.versions.entry(number).or_default();
-        version.loading = false;
+        (version.loading, version.lacked_bytes) = (false, None);
         let (error, fingerprint, retry_in) = match outcome {
             Outcome::Loaded(live) => {
                 let (engine, ms) = (live.model.engine(), live.model.load_time().as_millis() as u64);
@@ -208,6 +228,11 @@ impl Repository {
             Outcome::Changing => {
                 let error = Error::new(Code::Unavailable, "its files are still being written");
                 (error, Fingerprint::default(), Some(QUIET * 2))
+            }
+            Outcome::Refused(NoRoom { error, needed }, fingerprint) => {
+                tracing::error!(model = %name, version = number, %error, "refused a swap");
+                version.lacked_bytes = Some(needed);
+                (error, fingerprint, None)
             }
             Outcome::Failed(error, fingerprint) => {
                 tracing::error!(model = %name, version = number, %error, "failed to load");

@@ -4,6 +4,7 @@
 //! changed in `state`; `policy` decides; `loader` and `teardown` act. Requests read only `table`,
 //! so no load, scan or unload can delay one.
 
+mod arrival;
 mod catalog;
 mod control;
 mod demand;
@@ -17,6 +18,7 @@ mod policy;
 mod scan;
 mod state;
 mod status;
+mod swap;
 mod system_heap;
 mod table;
 mod teardown;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use infermux_tensor::Name;
 
 use super::VersionPolicy;
-use crate::{ModelOptions, ServingOptions};
+use crate::{Golden, ModelOptions, ServingOptions};
 
 /// Somewhere to find models.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,8 +38,12 @@ pub struct ModelSettings {
     pub labels: Vec<(Name, i64)>,
     pub options: ModelOptions,
     pub instances: Option<u16>,
-    /// What one version counts against the memory budget, in place of an estimate.
+    /// What one version counts against the memory budget and limit, in place of an estimate.
     pub memory: Option<u64>,
+    /// What a version must answer before it takes traffic.
+    pub golden: Vec<Golden>,
+    /// In place of [`ServerOptions::run_limit`].
+    pub run_limit: Option<Duration>,
 }
 
 /// Which of the targets' models are loaded, and when.
@@ -92,6 +96,10 @@ pub struct ServerOptions {
     /// Further tries at a failed load. A version whose files change is always tried again.
     pub retries: u32,
     pub retry_interval: Duration,
+    /// What the server and its workers may hold during a swap. The cgroup's limit applies as well.
+    pub memory_limit: Option<u64>,
+    /// How long a native run may last before liveness fails; zero is for ever.
+    pub run_limit: Duration,
     /// Lets a version's own folder have a say in how it is served.
     pub adjust_options: Option<AdjustOptions>,
     /// Asks the program's allocator to return freed memory to the system.

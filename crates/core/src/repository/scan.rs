@@ -88,6 +88,8 @@ impl Repository {
             let started = Instant::now();
             let mut catalog = self.catalog.lock();
             self.refresh(catalog.search(&self.formats), |_| true);
+            drop(catalog);
+            self.retry_swaps();
             pause = (started.elapsed() * POLL_DUTY).clamp(interval, interval.saturating_mul(2));
         }
     }
@@ -182,8 +184,12 @@ impl State {
         model.problem = problem;
 
         let (old, new) = (model.origin.as_ref().map(|origin| &origin.settings), &origin.settings);
-        let mut is_outdated =
-            old.is_some_and(|old| old.options != new.options || old.instances != new.instances);
+        let mut is_outdated = old.is_some_and(|old| {
+            (&old.options, old.instances, old.run_limit) != (&new.options, new.instances, new.run_limit)
+        });
+        if old.is_some_and(|old| old.golden != new.golden || old.memory != new.memory) {
+            model.forgive();
+        }
         model.origin = Some(origin);
         // A listing that failed says nothing about the versions, so those that serve carry on.
         if let Ok(listing) = listing {

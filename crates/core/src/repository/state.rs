@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub(super) unloading: usize,
     /// What versions that are loading, live or unloading count against the memory budget.
     pub(super) used_bytes: u64,
+    /// What the swaps under way are expected to need.
+    pub(super) promised_bytes: u64,
     pub(super) is_scanned: bool,
     pub(super) is_stopping: bool,
 }
@@ -75,6 +77,8 @@ pub(super) struct Version {
     /// Set while the last failure stands in the way of another try.
     pub blocked: Option<Blocked>,
     pub failures: u32,
+    /// What it needed, if its last try was refused for want of memory.
+    pub lacked_bytes: Option<u64>,
 }
 
 pub(super) struct Live {
@@ -121,6 +125,12 @@ impl Tracked {
     pub fn outdate(&mut self) {
         self.epoch += 1;
         self.versions.values_mut().for_each(Version::outdate);
+    }
+
+    /// Tries the failed versions again, and leaves alone those that serve.
+    pub fn forgive(&mut self) {
+        self.epoch += 1;
+        self.versions.values_mut().for_each(|version| (version.blocked, version.failures) = (None, 0));
     }
 
     fn move_labels(&mut self) {

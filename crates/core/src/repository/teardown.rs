@@ -5,12 +5,33 @@ use std::time::Duration;
 
 use super::state::Live;
 use super::{Repository, system_heap};
+use crate::Model;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const DISCARD_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Repository {
     pub(super) async fn tear_down(self: Arc<Self>, live: Live) {
-        let Live { mut model, listing, bytes, .. } = live;
+        let Live { model, listing, bytes, .. } = live;
+        let (name, number) = (model.name().clone(), model.version());
+        self.unload_when_unused(model, listing).await;
+        self.update(|state| {
+            state.unloading -= 1;
+            state.used_bytes -= bytes;
+            state.edit(&name).versions.entry(number).and_modify(|version| version.unloading -= 1);
+        });
+    }
+
+    /// Unloads a version that never served. It blocks, so that the next load finds the memory free.
+    pub(super) fn discard(self: &Arc<Self>, model: Arc<Model>) {
+        let repository = self.clone();
+        let unload = self.tokio.spawn(async move { repository.unload_when_unused(model, ()).await });
+        // One that is stuck in a run leaves when that ends.
+        self.tokio.block_on(tokio::time::timeout(DISCARD_PATIENCE, unload)).ok();
+    }
+
+    /// `files` is whatever must last for as long as the model does.
+    async fn unload_when_unused(self: &Arc<Self>, mut model: Arc<Model>, files: impl Send + 'static) {
         let (name, number) = (model.name().clone(), model.version());
         let mut pause = Duration::from_millis(1);
         let model = loop {
@@ -26,7 +47,7 @@ impl Repository {
             pause = LONGEST_PAUSE.min(pause * 2);
         };
         let unload = move |repository: &Arc<Self>| {
-            system_heap::shrinking(|| drop((model, listing)));
+            system_heap::shrinking(|| drop((model, files)));
             if !repository.state.lock().is_stopping {
                 repository.release_memory();
             }
@@ -36,11 +57,6 @@ impl Repository {
             Ok(()) => tracing::info!(model = %name, version = number, "unloaded"),
             Err(error) => tracing::error!(model = %name, version = number, %error, "failed to unload"),
         }
-        self.update(|state| {
-            state.unloading -= 1;
-            state.used_bytes -= bytes;
-            state.edit(&name).versions.entry(number).and_modify(|version| version.unloading -= 1);
-        });
     }
 
     /// Unloads every model, and returns when that is done. Loads under way are not waited for.

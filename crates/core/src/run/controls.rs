@@ -208,7 +208,7 @@ impl Controls {
         }
     }
 
-    fn own_id(&self, number: u64) -> SequenceId {
+    pub fn own_id(&self, number: u64) -> SequenceId {
         match self.correlation {
             Some((_, DataType::Bytes)) => SequenceId::Text(number.to_string().into()),
             _ => SequenceId::Number(number),

@@ -18,6 +18,7 @@ pub(crate) use padding::{Axes, Padder};
 
 use crate::reply::deadline_exceeded;
 use crate::responder::{RunMarks, cancelled};
+use crate::watchdog::Watched;
 use crate::{Executor, Job, NativeModel, Slot, WorkerModel};
 
 pub(crate) enum Engine {
@@ -57,6 +58,7 @@ pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
         let mut next = Some((slot, jobs));
         while let Some((slot, jobs)) = next {
             let _courtesy = Courtesy::during(slot.expected());
+            let _watched = Watched::run_of(&slot.model);
             next = execute(slot, jobs).and_then(Slot::exchange);
         }
     });

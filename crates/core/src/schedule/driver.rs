@@ -132,7 +132,7 @@ impl Scheduler {
                     drop(state);
                     return refuse(model, job, Refusal::SequenceNotStarted);
                 };
-                let live = || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &step.id) };
+                let live = || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &step) };
                 sequencer.push(&step, ticket(job, measure, now), live);
             }
         }

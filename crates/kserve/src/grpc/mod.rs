@@ -46,7 +46,7 @@ async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>)
     let message = messages.single().await?;
     let decoding = Instant::now();
     let decoded = decode::request(message).await?;
-    let model = metadata::find(state, &decoded.model, &decoded.version).await?;
+    let (model, retired) = metadata::find_for_inference(state, &decoded.model, &decoded.version).await?;
     model.record(Stage::Decode, decoding);
     let origin = Origin {
         headers,
@@ -55,6 +55,7 @@ async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>)
         trace,
         streams: false,
         names_version: !decoded.version.is_empty(),
+        retired,
     };
     let Running { reply, outputs, mut trace } = decoded.inference?.submit(state, model, origin).await?;
 

@@ -120,6 +120,7 @@ impl Intake {
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
         let origin = Origin {
             names_version: !version.is_empty(),
+            retired: None,
             headers: &self.headers,
             protocol: &state.options.grpc,
             deadline: self.deadline,
@@ -132,8 +133,8 @@ impl Intake {
         };
         let running = async {
             admitted?;
-            let model = metadata::find(state, &model, &version).await?;
-            inference?.submit(state, model, origin).await
+            let (model, retired) = metadata::find_for_inference(state, &model, &version).await?;
+            inference?.submit(state, model, Origin { retired, ..origin }).await
         };
         let Running { reply, outputs, trace } = match running.await {
             Ok(running) => running,

@@ -33,7 +33,7 @@ pub(super) async fn answer(
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let body = read_body(headers, body, protocol.max_request_bytes).await?;
-    let model = path.find(state).await?;
+    let (model, retired) = path.find_for_inference(state).await?;
     let (inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
     let origin = Origin {
@@ -43,6 +43,7 @@ pub(super) async fn answer(
         trace,
         streams: true,
         names_version: !path.version.is_empty(),
+        retired,
     };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
     let mut answers =

@@ -28,7 +28,7 @@ pub(super) async fn answer(
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let mut body = read_body(headers, body, protocol.max_request_bytes).await?;
-    let model = path.find(state).await?;
+    let (model, retired) = path.find_for_inference(state).await?;
 
     let decoding = Instant::now();
     let (mut inference, model) = match json_length(headers, body.len())? {
@@ -48,6 +48,7 @@ pub(super) async fn answer(
         trace,
         streams: false,
         names_version: !path.version.is_empty(),
+        retired,
     };
     let Running { reply, outputs, mut trace } = inference.submit(state, model, origin).await?;
 

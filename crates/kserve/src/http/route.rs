@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use infermux_core::access::Operation;
-use infermux_core::{Model, Result};
+use infermux_core::{Error, Model, Result};
 use infermux_web::decode_path;
 use smallvec::SmallVec;
 
@@ -51,6 +51,10 @@ pub(super) enum RegionAction {
 impl ModelPath<'_> {
     pub async fn find(self, state: &State) -> Result<Arc<Model>> {
         metadata::find(state, &decode_path(self.name), self.version).await
+    }
+
+    pub async fn find_for_inference(self, state: &State) -> Result<(Arc<Model>, Option<Error>)> {
+        metadata::find_for_inference(state, &decode_path(self.name), self.version).await
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Origin<'a> {
     /// Whether the route can carry more than one answer.
     pub streams: bool,
     pub names_version: bool,
+    /// Set if the version has retired, and takes only the further steps of its sequences.
+    pub retired: Option<Error>,
 }
 
 /// A request that the core has taken.
@@ -93,6 +95,9 @@ impl Inference {
         request.sequence = self.parameters.take_sequence();
         request.deadline = origin.deadline;
         let model = model.for_request(&request, origin.names_version);
+        if let Some(error) = origin.retired.as_ref().filter(|_| !model.continues(&request)) {
+            return Err(error.clone());
+        }
         request.signature = take_signature(&model, &mut request)?;
         if model.signatures()[request.signature].streams && !origin.streams {
             let message = "this route doesn't support models with decoupled transaction policy";

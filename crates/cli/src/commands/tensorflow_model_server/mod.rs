@@ -48,7 +48,7 @@ impl Flags {
                 .tasks
                 .push(Box::new(move |server| Box::pin(files::follow(server, path, reloader, interval))));
         }
-        Ok(launch)
+        Ok(self.shared.lifecycle.apply(launch))
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -35,7 +35,7 @@ impl Flags {
             verbose_level: self.log_verbose,
             iso8601: self.log_format == "ISO8601",
         };
-        Ok(Launch {
+        let launch = Launch {
             server: self.server(&mut warnings)?,
             front_ends: self.front_ends(&mut warnings)?,
             network: self.network()?,
@@ -45,7 +45,8 @@ impl Flags {
             runtimes: self.runtimes.into(),
             warnings,
             ..Launch::default()
-        })
+        };
+        Ok(self.shared.lifecycle.apply(launch))
     }
 
     fn server(&self, warnings: &mut Vec<String>) -> Result<ServerOptions> {

@@ -1,0 +1,40 @@
+//! Flags that guard a server's start, swaps and runs, for `serve` and the drop-in commands.
+
+use std::time::Duration;
+
+use crate::launch::Launch;
+use crate::units;
+
+/// KServe sets this to `async` when a sidecar links the models in after the server has started.
+const KSERVE_LATE_MODELS: &str = "MODEL_INIT_MODE";
+const KSERVE_PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args, Debug, Clone, Copy)]
+pub struct LifecycleFlags {
+    /// Refuse a swap of versions that would take the server and its workers past this. The cgroup's
+    /// limit always applies
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    memory_limit: Option<u64>,
+
+    /// Fail liveness while a run of a native model has lasted longer than this; 0 is never
+    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = units::seconds)]
+    stuck_run_secs: Duration,
+
+    /// At start, wait this long for a model folder that is absent or empty [default: 0, or 600 if
+    /// MODEL_INIT_MODE is async]
+    #[arg(long, value_name = "SECONDS", value_parser = units::seconds)]
+    wait_for_models_secs: Option<Duration>,
+}
+
+impl LifecycleFlags {
+    pub fn apply(self, mut launch: Launch) -> Launch {
+        if self.memory_limit.is_some() && !cfg!(target_os = "linux") {
+            launch.warnings.push("--memory-limit has no effect: memory is measured only on Linux".into());
+        }
+        launch.server.memory_limit = self.memory_limit;
+        launch.server.run_limit = self.stuck_run_secs;
+        let is_late = std::env::var_os(KSERVE_LATE_MODELS).is_some_and(|mode| mode == "async");
+        launch.wait_for_models = self.wait_for_models_secs.or(is_late.then_some(KSERVE_PATIENCE));
+        launch
+    }
+}

@@ -1,0 +1,46 @@
+//! Waits for model folders that something else, such as a sidecar, puts in place after the start.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::fingerprint::Fingerprint;
+use super::{Loading, Repository, Target};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// The first scan may be the only one, so it must not meet a copy that is half done.
+const QUIET: Duration = Duration::from_secs(1);
+
+impl Repository {
+    /// Returns once every target has files, or `patience` is over. What is absent then is the
+    /// first scan's to report.
+    pub async fn wait_for_targets(self: &Arc<Self>, patience: Duration) {
+        let give_up = Instant::now() + patience;
+        let mut was_late = false;
+        while Instant::now() < give_up {
+            let look = self.blocking(move |repository| {
+                let late = repository.target_paths().find(|path| !repository.has_arrived(path, was_late));
+                Ok(late.map(Path::to_owned))
+            });
+            let Ok(Some(late)) = look.await else { return };
+            if !std::mem::replace(&mut was_late, true) {
+                tracing::info!(path = %late.display(), seconds = patience.as_secs_f64(), "waiting for models");
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    fn target_paths(&self) -> impl Iterator<Item = &Path> {
+        self.options.targets.iter().filter_map(|target| match target {
+            Target::Repository(path) | Target::Path(path) => Some(path.as_path()),
+            Target::Service { .. } => None,
+        })
+    }
+
+    fn has_arrived(&self, path: &Path, was_late: bool) -> bool {
+        if matches!(&self.options.loading, Loading::Explicit(names) if names.is_empty()) {
+            return path.exists();
+        }
+        Fingerprint::of(path).is_ok_and(|files| files.bytes > 0 && (!was_late || files.age() >= QUIET))
+    }
+}

@@ -1,0 +1,111 @@
+//! Refuses a swap that would not fit in memory, where both versions have to be for a while.
+//!
+//! The kernel's answer would be to kill the server, and every model with it. What is free is
+//! measured; what the new version needs is an estimate, unless the operator gave a figure.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use infermux_tensor::Name;
+
+use super::demand::estimate;
+use super::{ModelSettings, Repository};
+use crate::run::Engine;
+use crate::{Code, Error, Model, memory};
+
+/// How long a swap waits for other swaps and unloads to leave it room.
+const PATIENCE: Duration = Duration::from_secs(10);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// Memory promised to a load under way, which measurements may not show yet.
+pub(super) struct Promise<'a> {
+    repository: &'a Repository,
+    bytes: u64,
+}
+
+impl Drop for Promise<'_> {
+    fn drop(&mut self) {
+        self.repository.state.lock().promised_bytes -= self.bytes;
+    }
+}
+
+pub(super) struct NoRoom {
+    pub error: Error,
+    pub needed: u64,
+}
+
+impl Repository {
+    /// `None` for a load that replaces nothing, or has no limit to keep to.
+    pub(super) fn promise_room(
+        &self,
+        name: &Name,
+        settings: &ModelSettings,
+        file_bytes: u64,
+    ) -> Result<Option<Promise<'_>>, NoRoom> {
+        let needed = {
+            let state = self.state.lock();
+            let outgoing = state.models.get(name).and_then(|model| model.live().next_back());
+            match outgoing.filter(|_| self.is_ready.load(Ordering::Relaxed)) {
+                Some(live) => settings.memory.unwrap_or_else(|| peak(&live.model, settings, file_bytes)),
+                None => return Ok(None),
+            }
+        };
+        let give_up = Instant::now() + PATIENCE;
+        loop {
+            let Some(room) = memory::room(self.options.memory_limit) else { return Ok(None) };
+            let mut state = self.state.lock();
+            let free = room.free.saturating_sub(state.promised_bytes);
+            if needed <= free {
+                state.promised_bytes += needed;
+                return Ok(Some(Promise { repository: self, bytes: needed }));
+            }
+            if (state.promised_bytes == 0 && state.unloading == 0) || Instant::now() >= give_up {
+                let message = format!(
+                    "it needs about {} MiB beside the version that serves, and {} MiB are free of the {} MiB \
+                     that {} allows",
+                    needed.div_ceil(1 << 20),
+                    free >> 20,
+                    room.limit >> 20,
+                    room.source,
+                );
+                let hint =
+                    "raise the limit, restart the server, or give the true need as `memory` in --config";
+                return Err(NoRoom {
+                    error: Error::new(Code::ResourceExhausted, message).with_hint(hint),
+                    needed,
+                });
+            }
+            self.changed.wait_for(&mut state, LOOK_AGAIN);
+        }
+    }
+
+    /// Tries again the refused swaps that now fit.
+    pub(super) fn retry_swaps(self: &Arc<Self>) {
+        let mut refused = Vec::new();
+        for (name, model) in &self.state.lock().models {
+            let blocked = model.versions.iter().filter(|(_, version)| version.blocked.is_some());
+            refused
+                .extend(blocked.filter_map(|(&number, it)| Some((name.clone(), number, it.lacked_bytes?))));
+        }
+        if refused.is_empty() {
+            return;
+        }
+        let free = memory::room(self.options.memory_limit).map_or(u64::MAX, |room| room.free);
+        for (name, number, _) in refused.into_iter().filter(|(.., needed)| *needed <= free) {
+            self.update(|state| {
+                state.edit(&name).versions.entry(number).and_modify(|version| version.blocked = None);
+            });
+        }
+    }
+}
+
+/// The most that a load holds at once, supposing that it is of the same kind as `outgoing`.
+fn peak(outgoing: &Model, settings: &ModelSettings, file_bytes: u64) -> u64 {
+    let copies = match outgoing.engine {
+        // The files as they were read, and the weights made from them.
+        Engine::Native(_) => 2,
+        Engine::Worker(_) => settings.instances.map_or(outgoing.instances as u64, u64::from),
+    };
+    estimate(&outgoing.config().backend, file_bytes).saturating_mul(copies)
+}
