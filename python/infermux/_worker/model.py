@@ -33,6 +33,12 @@ class Source:
     arguments: dict[str, Any]
     #: The operator's limit on a hang, in seconds. 0 means none.
     worker_timeout: float | None = None
+    #: Where this worker is to run: `CPU`, `GPU`, or `MODEL` to leave that to the model's code.
+    instance_kind: str = "CPU"
+    #: CUDA's number for its GPU if that is `GPU`. Workers inherit the server's `CUDA_VISIBLE_DEVICES`.
+    device_id: int = 0
+    #: CUDA's numbers for all the GPUs that the server may use.
+    gpus: Sequence[int] = ()
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -42,12 +48,19 @@ class Source:
         }
 
 
+def group_size(group: dict[str, Any]) -> int:
+    """How many instances a completed group has. Its `count` is for each of its GPUs."""
+    return int(group["count"]) * max(len(group["gpus"]), 1)
+
+
 def is_one_plain_queue(config: dict[str, Any]) -> bool:
     """Whether a completed configuration has requests wait for one instance, in the order they came."""
     groups = config["instance_group"]
     is_scheduled = "dynamic_batching" in config or "sequence_batching" in config
     return (
-        not is_scheduled and [group["count"] for group in groups] == [1] and "rate_limiter" not in groups[0]
+        not is_scheduled
+        and [group_size(group) for group in groups] == [1]
+        and "rate_limiter" not in groups[0]
     )
 
 
@@ -101,6 +114,9 @@ class Description:
     engine: str = ""
     #: Any JSON. Front ends find it as the model's description.
     extra: Any = None
+    #: Why it was given a GPU and loaded on the CPU, such as `torch was built without CUDA`. The
+    #: server then fails a `KIND_GPU` load, and moves all of a `KIND_AUTO` group to the CPU.
+    gpu_obstacle: str = ""
     #: The configuration, if loading changed it.
     config: dict[str, Any] | None = field(default=None, repr=False)
 
