@@ -1,5 +1,7 @@
 //! NumPy's file of one array. Arrays of objects are pickles, and are never opened.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use infermux_tensor::{DataType, Tensor, element_count};
 use regex::Regex;
@@ -8,8 +10,12 @@ use crate::error::{Context, fail, printable};
 use crate::{Result, number};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
-const HEADER: &str =
-    r"'descr':\s*'([<>|=])(\w)(\d*)',\s*'fortran_order':\s*(True|False),\s*'shape':\s*\(([\d,\s]*)\)";
+/// Compiled once, as an archive may hold thousands of arrays.
+static HEADER: LazyLock<std::result::Result<Regex, regex::Error>> = LazyLock::new(|| {
+    Regex::new(
+        r"'descr':\s*'([<>|=])(\w)(\d*)',\s*'fortran_order':\s*(True|False),\s*'shape':\s*\(([\d,\s]*)\)",
+    )
+});
 const CODES: [(&str, DataType); 12] = [
     ("b1", DataType::Bool),
     ("u1", DataType::U8),
@@ -34,7 +40,7 @@ pub fn read(file: Bytes) -> Result<Tensor> {
     let Some(header) = file.get(start..start + length).map(String::from_utf8_lossy) else {
         fail!("it is cut short");
     };
-    let Some(fields) = Regex::new(HEADER).context("a pattern")?.captures(&header) else {
+    let Some(fields) = HEADER.as_ref().context("a pattern")?.captures(&header) else {
         fail!(
             "it is not a plain array: {}\nhint: save an array of numbers or strings",
             printable(&header, 200)

@@ -40,7 +40,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub(crate) fn new(name: &str, datatype: &str, shape: &[i64]) -> Result<Self> {
+    pub fn new(name: &str, datatype: &str, shape: &[i64]) -> Result<Self> {
         let shape = shape.iter().map(|&length| length.try_into().ok()).collect();
         Ok(Self { name: name.to_owned(), datatype: self::datatype(datatype)?, shape })
     }
