@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 from bench.peers import install
 
@@ -26,3 +27,30 @@ def from_debian(program, *packages):
         install.run(*apt, "update")
         install.run(*apt, "install", "--yes", "--no-install-recommends", *(packages or [program]))
     return shutil.which(program, path=search)
+
+
+def unpacked_from_debian(program, *packages):
+    """The path of `program`, from the first of `packages` that Debian has.
+
+    For a daemon, which an installed package would start on every address of the machine.
+    """
+
+    def build(folder):
+        folder.mkdir()
+        apt = install.tool("apt-get", f"{program} comes from Debian")
+        # Lists of its own, so that it needs no root.
+        (folder / "lists" / "partial").mkdir(parents=True)
+        own = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]
+        install.run(apt, *own, "update")
+        for package in packages:
+            if not subprocess.run(
+                [apt, *own, "download", package], cwd=folder, capture_output=True, check=False
+            ).returncode:
+                break
+        archive = next(folder.glob("*.deb"), None)
+        assert archive, f"none of {packages} could be downloaded"
+        install.run("dpkg-deb", "--extract", archive, folder / "root")
+        archive.unlink()
+        shutil.rmtree(folder / "lists")
+
+    return install.cached(f"{program}-debian", build) / "root" / "usr" / "bin" / program

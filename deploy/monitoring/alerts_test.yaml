@@ -1,0 +1,66 @@
+# For `promtool test rules`. Beside each fault is something well, or briefly unwell, that must stay quiet.
+rule_files: [alerts.yaml]
+tests:
+  - name: replicas
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j", instance="dead"}', values: 1 0+0x20}
+      - {series: 'infermux_build_info{job="j", instance="dead"}', values: 1 stale}
+      - {series: 'up{job="other", instance="not-ours"}', values: 0+0x20}
+      - {series: 'infermux_ready{job="j", instance="stuck"}', values: 0+0x20}
+      - {series: 'infermux_ready{job="j", instance="starting"}', values: 0+0x8 1+0x12}
+    promql_expr_test:
+      - expr: sum by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="InfermuxDown", instance="dead"}', value: 1}
+          - {labels: '{alertname="InfermuxNotReady", instance="stuck"}', value: 1}
+
+  - name: models
+    interval: 1m
+    input_series:
+      - {series: 'infermux_model_ready{job="j", model="dying"}', values: 0+0x20}
+      - {series: 'infermux_model_ready{job="j", model="restarted"}', values: 1+0x13 0 1+0x5}
+      - {series: 'infermux_model_load_failed{job="j", instance="a", model="bad", version="2"}', values: 1+0x20}
+      - {series: 'infermux_model_load_failed{job="j", instance="b", model="bad", version="2"}', values: 1+0x20}
+      - {series: 'nv_inference_pending_request_count{job="j", model="stuck"}', values: 3+0x20}
+      - {series: 'nv_inference_exec_count{job="j", model="stuck"}', values: 7+0x20}
+      - {series: 'nv_inference_pending_request_count{job="j", model="busy"}', values: 3+0x20}
+      - {series: 'nv_inference_exec_count{job="j", model="busy"}', values: 7+1x20}
+    promql_expr_test:
+      - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="InfermuxModelNotReady", model="dying"}', value: 1}
+          - {labels: '{alertname="InfermuxModelLoadFailed", model="bad"}', value: 1}
+          - {labels: '{alertname="InfermuxModelStalled", model="stuck"}', value: 1}
+
+  - name: traffic
+    interval: 1m
+    input_series:
+      - {series: 'nv_inference_request_success{job="j", model="failing"}', values: 0+90x20}
+      - {series: 'nv_inference_request_failure{job="j", model="failing", reason="BACKEND"}', values: 0+10x20}
+      - {series: 'nv_inference_request_success{job="j", model="full"}', values: 0+98x20}
+      - {series: 'nv_inference_request_failure{job="j", model="full", reason="REJECTED"}', values: 0+2x20}
+      - {series: 'infermux_stage_seconds_total{job="j", model="full", stage="queue"}', values: 0+49x20}
+      - {series: 'nv_inference_request_success{job="j", model="well"}', values: 0+100x20}
+      - {series: 'nv_inference_request_failure{job="j", model="well", reason="BACKEND"}', values: 0+1x20}
+      - {series: 'nv_inference_request_failure{job="j", model="well", reason="CANCELED"}', values: 0+50x20}
+      - {series: 'infermux_stage_seconds_total{job="j", model="well", stage="queue"}', values: 0+1x20}
+      - {series: 'nv_inference_request_success{job="j", model="idle"}', values: 5+0x20}
+      - {series: 'nv_inference_request_failure{job="j", model="idle", reason="BACKEND"}', values: 5+0x20}
+    promql_expr_test:
+      - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="InfermuxRequestsFailing", model="failing"}', value: 1}
+          - {labels: '{alertname="InfermuxRequestsShed", model="full"}', value: 1}
+          - {labels: '{alertname="InfermuxQueueSlow", model="full"}', value: 1}
+    alert_rule_test:
+      - alertname: InfermuxRequestsFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: j, model: failing, severity: critical}
+            exp_annotations:
+              summary: 10% of requests to failing fail
+              description: Run with --request-log-errors to see each failure and its cause.
