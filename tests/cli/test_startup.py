@@ -130,7 +130,7 @@ def test_a_link_named_tritonserver_takes_tritons_flags_and_names_those_that_do_n
     [
         *(f"{flag}=true" for flag in documented_flags("refused")),
         "--cache-config=redis,host=localhost",
-        "--trace-config=mode=opentelemetry",
+        "--trace-config=mode=zipkin",
         "--load-model=m",
         "--grpc-use-ssl=true",
         "--no-such-flag=1",

@@ -39,7 +39,7 @@ def failure(folder, *words):
 
 
 def test_a_bentofile_names_the_service_and_the_alias_is_the_default(serve, project):
-    source = where("logging={'access': {}}", "bentoml.use_arguments().colour")
+    source = where("runner_probe={'period': 5}", "bentoml.use_arguments().colour")
     folder = project(app__py=source, bentofile__yaml='\ufeffservice: "app.py:Where"  # entry\r\n')
     server = serve("auto", ".", "--arg", "colour=red", "--api-workers=2", folder=folder)
     with ThreadPoolExecutor() as pool:
@@ -48,7 +48,7 @@ def test_a_bentofile_names_the_service_and_the_alias_is_the_default(serve, proje
         )
     assert (first["installed"], first["heavy"], first["value"]) == (False, [], "red")
     assert first["pid"] != second["pid"]
-    assert "`logging` has no effect" in server.log
+    assert "`runner_probe` has no effect" in server.log
     assert sorted(path.name for path in folder.iterdir()) == ["app.py", "bentofile.yaml"]
 
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_core::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
+use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
 
 use crate::logging::{self, LogOptions};
@@ -34,6 +35,7 @@ pub struct Launch {
     pub on_failure: OnFailure,
     pub shutdown: Shutdown,
     pub log: LogOptions,
+    pub telemetry: TelemetryFlags,
     /// Logged at start: one for each flag that was given and does nothing.
     pub warnings: Vec<String>,
     /// Logged once the first loads have ended and the ports are open.
@@ -73,9 +75,12 @@ impl Launch {
         // Bound before any load, so that a port in use is reported at once.
         let mut ports =
             if self.network_once_loaded.is_some() { Bound::default() } else { Bound::bind(self.network)? };
+        let triton = self.front_ends.kserve.trace.opentelemetry();
+        let triton = triton.map(|it| Tracing::from_triton(it.share, it.count, it.settings)).transpose()?;
+        let telemetry = Telemetry::start(self.telemetry, triton.unwrap_or_default())?;
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
-        let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends)));
+        let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends, telemetry)));
 
         let starting = async {
             if let Some(patience) = self.wait_for_models {
@@ -91,6 +96,7 @@ impl Launch {
             }
             let failure = self.on_failure.verdict(&server).await;
             if failure.is_none() {
+                routes.telemetry.adopt_service_settings(&server)?;
                 if let Some(network) = self.network_once_loaded {
                     ports = Bound::bind(network(&server))?;
                 }

@@ -7,6 +7,7 @@ use infermux_core::access::{Key, KeyName, Operation, Refusal};
 use infermux_core::{Code, Error, Server};
 use infermux_ops::Page;
 use infermux_service::Client;
+use infermux_telemetry::Telemetry;
 use infermux_web::{Request, Response, error_response, grpc};
 
 use crate::guard::{self, Asked, Guard};
@@ -42,6 +43,7 @@ pub struct Routes {
     service: infermux_service::Api,
     ops: infermux_ops::Api,
     guard: Guard,
+    pub telemetry: Telemetry,
 }
 
 /// Who answers a request.
@@ -57,8 +59,9 @@ enum Destination {
 }
 
 impl Routes {
-    pub fn new(server: &Server, options: FrontEnds) -> Self {
+    pub fn new(server: &Server, options: FrontEnds, telemetry: Telemetry) -> Self {
         Self {
+            telemetry,
             guard: options.guard,
             kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
             tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
@@ -70,10 +73,15 @@ impl Routes {
     /// Called once, after the last request.
     pub fn close(&self) {
         self.kserve.flush_traces();
+        self.telemetry.close();
+    }
+
+    pub fn answer(&self, request: Request, offer: Offer, client: Client) -> impl Future<Output = Response> {
+        self.telemetry.watch(request, client.address, move |request| self.route(request, offer, client))
     }
 
     /// An answer to a request that showed a key has a [`KeyName`] among its extensions.
-    pub async fn answer(&self, request: Request, offer: Offer, client: Client) -> Response {
+    async fn route(&self, request: Request, offer: Offer, client: Client) -> Response {
         let destination = self.destination(&request, offer);
         if self.guard.has_a_say(request.headers()) {
             return Box::pin(self.guarded(destination, request, client)).await;

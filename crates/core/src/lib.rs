@@ -24,6 +24,7 @@ mod server;
 mod serving;
 mod signature;
 mod statistics;
+mod trace;
 pub mod units;
 mod watchdog;
 
@@ -48,3 +49,4 @@ pub use server::Server;
 pub use serving::Serving;
 pub use signature::{Signature, TensorSpec};
 pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Stage, Statistics, Tally};
+pub use trace::{Observer, Outcome, Passage, Trace};

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use infermux_tensor::{Name, NamedTensor};
 
+use crate::Trace;
+
 /// Which version of a model is meant.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum VersionChoice {
@@ -38,6 +40,8 @@ pub struct Request {
     /// The models that are waiting for this request, outermost first. It was admitted with them,
     /// so no queue refuses it, and a call back into one of them is refused as a cycle.
     pub callers: Vec<Name>,
+    /// Set by the core if the client's request is observed, and passed on by models that call others.
+    pub trace: Option<Trace>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

@@ -10,7 +10,9 @@ use infermux_tensor::Name;
 
 use crate::model::Measure;
 use crate::reply::{Senders, abandoned};
-use crate::{Code, Error, Job, Model, Reply, Request, Response, Result, SequenceId, Timing};
+use crate::{
+    Code, Error, Job, Model, Outcome, Passage, Reply, Request, Response, Result, SequenceId, Timing,
+};
 
 /// Dropped unfinished, it fails the request.
 pub struct Responder(pub(crate) Option<Box<Pending>>);
@@ -28,6 +30,7 @@ pub(crate) struct Pending {
     pub turn: Option<u64>,
     /// The sequence whose next step waits for this one.
     pub running_step: Option<SequenceId>,
+    pub passage: Option<Box<Passage>>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +64,7 @@ impl Responder {
             cache_key: None,
             turn: None,
             running_step: None,
+            passage: None,
         };
         (Self(Some(Box::new(pending))), reply)
     }
@@ -164,6 +168,9 @@ impl Pending {
         }
         if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), &timing) {
             self.model.recorder.batch(rows, timing);
+        }
+        if let Some(passage) = &self.passage {
+            passage.end(&self.model, Outcome::Ended { timing: timing.as_ref(), error: last.as_ref().err() });
         }
         self.model.backlog.release(self.measure.bytes);
         drop(self.senders.parts);

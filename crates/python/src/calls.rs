@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use infermux_core::{
-    Code, Error, Overrides, Payload, Request, Response, Result, Server, VersionChoice, config,
+    Code, Error, Overrides, Payload, Request, Response, Result, Server, Trace, VersionChoice, config,
 };
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -51,6 +51,9 @@ struct Inference {
     stream: bool,
     jobs: Vec<u64>,
     reentrant: bool,
+    /// The job whose trace the call belongs to, and the span in it, if not the job's own.
+    part_of: Option<u64>,
+    span: Option<u64>,
     request: RequestMeta,
 }
 
@@ -87,16 +90,19 @@ impl Calls {
 
     pub fn start(&mut self, frame: Frame, ledger: &Ledger) {
         let order = description::parse::<Order>(&frame.meta);
-        let mut callers = Vec::new();
+        let (mut callers, mut trace) = (Vec::new(), None);
         if let Ok(Order::Infer(inference)) = &order {
             callers = ledger.callers_of(&inference.jobs);
             callers.retain(|name| *name != self.model);
             callers.extend((!inference.reentrant).then(|| self.model.clone()));
+            let parent = inference.part_of.and_then(|job| ledger.trace_of(job));
+            trace =
+                parent.map(|parent| inference.span.map_or_else(|| parent.clone(), |span| parent.under(span)));
         }
         let (acknowledged, credit) = watch::channel(0);
         let (id, events) = (frame.header.id, self.events.clone());
         let (server, own_name, instances) = (self.server.clone(), self.model.clone(), self.instances);
-        let call = Call { id, server, own_name, instances, events: events.clone(), credit, callers };
+        let call = Call { id, server, own_name, instances, events: events.clone(), credit, callers, trace };
         let task = tokio::spawn(async move {
             let answer = async { call.carry_out(order?, frame).await }.await;
             events.send(Event::Answer(id, answer.unwrap_or_else(|error| Answer::Last(Err(error))))).ok();
@@ -136,6 +142,7 @@ struct Call {
     events: UnboundedSender<Event>,
     credit: watch::Receiver<usize>,
     callers: Vec<Name>,
+    trace: Option<Trace>,
 }
 
 impl Call {
@@ -174,7 +181,8 @@ impl Call {
     }
 
     async fn infer(mut self, inference: Inference, payload: Payload) -> Result<Answer> {
-        let mut request = Request { callers: self.callers, ..inference.request.into_request(payload) };
+        let mut request =
+            Request { callers: self.callers, trace: self.trace, ..inference.request.into_request(payload) };
         let name = inference.model;
         let version = version_choice(&inference.version);
         let model = self.server.model_for(&name, &version, &request).await?;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use infermux_core::{Code, Error, Job, Request, Responder, Response, Result, SequenceId, Slot};
+use infermux_core::{Code, Error, Job, Request, Responder, Response, Result, SequenceId, Slot, Trace};
 use infermux_tensor::Name;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -185,6 +185,10 @@ impl Ledger {
             }
         }
         callers
+    }
+
+    pub fn trace_of(&self, id: u64) -> Option<&Trace> {
+        self.held.get(&id)?.request.trace.as_ref()
     }
 
     /// Fails the jobs up to `last_begun`, and returns the rest, in their batches and their order.

@@ -1,5 +1,6 @@
 //! Requests and responses as frames. `python/infermux/_worker/arrays.py` describes the layout of tensors.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
@@ -40,6 +41,9 @@ pub struct RequestMeta {
     timeout_us: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sequence: Option<Step>,
+    /// Only on the way to a worker.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    origin: BTreeMap<String, String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -67,6 +71,11 @@ impl RequestMeta {
             priority: Some(request.priority).filter(|&level| level != 0),
             timeout_us: request.queue_timeout.map(|time| time.as_micros() as u64),
             sequence: request.sequence.as_ref().map(step),
+            origin: request
+                .trace
+                .as_ref()
+                .map(|trace| trace.carrier().into_iter().collect())
+                .unwrap_or_default(),
         }
     }
 

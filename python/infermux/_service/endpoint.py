@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from .._context import Exchange
+from .._context import Exchange, current_exchange
 from .._http import Response
 from .._optional import is_instance
 from .._worker import Host
@@ -74,7 +74,8 @@ class Endpoint:
             return
         vars(error)["_infermux_logged"] = True
         if self.status(error) >= 500:
-            Host.current.log_exception(f"the API '{self.name}' failed", error)
+            job = getattr(current_exchange.get(None), "job", None)
+            Host.current.log_exception(f"the API '{self.name}' failed", error, [job] if job else [])
         else:
             Host.current.log("debug", f"the API '{self.name}' refused a request: {str(error)[:1000]!r}")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._worker import LoadError, Source
+from . import observing
 from .instance import services_of
 
 DEFAULT_TIMEOUT = 60.0
@@ -20,6 +21,8 @@ _KNOWN = {
     "traffic": ("timeout", "max_concurrency", "concurrency", "external_queue"),
     "http": ("cors", "host", "port"),
     "metrics": ("enabled", "namespace", "duration"),
+    "tracing": ("exporter_type", "sample_rate", "timeout", "excluded_urls", "otlp"),
+    "logging": ("access",),
 }
 _CONFIG_VARIABLES = ("BENTOML_CONFIG", "BENTOML_CONFIG_OPTIONS", "BENTOML_CONFIG_OVERRIDES")
 _DEFAULT_BUCKETS = [
@@ -107,6 +110,7 @@ def warnings(service: Any, is_installed: bool) -> Iterator[str]:
         if name not in _KNOWN and not (name == "monitoring" and is_installed):
             ignored = [name]
         yield from (f"the service's setting `{each}` has no effect" for each in ignored)
+    yield from observing.warnings(service)
     for dependency in services_of(service)[:-1]:
         for what in _ignored_in_dependency(dependency):
             yield (

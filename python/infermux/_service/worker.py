@@ -12,7 +12,8 @@ from .._context import server_context
 from .._definition import set_current_service
 from .._http import with_charset
 from .._worker import Description, Host, Job, LoadError, Model, Signature, Source
-from . import installed, metrics, watchdog
+from .._worker.tracing import nested
+from . import installed, metrics, observing, watchdog
 from .asgi import Application
 from .callee import Callee
 from .documents import client_document, openapi_document
@@ -164,6 +165,8 @@ class ServiceModel(Model):
             extra["hooks"] = {"signature": added(signature), "questions": list(self._hooks)}
         if not signatures:
             raise LoadError(f"the service '{entry.service.name}' has no API; mark a method with `@api`")
+        for signature in signatures:
+            signature.handler = nested(signature.handler, observing.callers_context)
         # A task may take any time, and others wait behind it.
         has_tasks = any(endpoint.is_task for endpoint in entry.endpoints)
         return Description(
@@ -171,7 +174,7 @@ class ServiceModel(Model):
             instances=settings.workers,
             timeout=None if has_tasks else settings.timeout + HANG_GRACE_SECONDS,
             engine="installed bentoml" if self._is_installed else "service",
-            extra={"service": extra},
+            extra={"service": extra, "telemetry": observing.for_server(entry.service)},
         )
 
     def _documents(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infermux._worker import Answer, Call, Job
+from infermux._worker.tracing import context_of
 
 from .errors import TritonModelException, text
 from .response import InferenceResponse, InferenceResponseSender, checked_parameters, from_answer
@@ -32,10 +33,13 @@ class PreferredMemory:
 
 
 class InferenceTrace:
-    """As Triton's, for a request that is not traced."""
+    def __init__(self, job: Job | None = None) -> None:
+        self._job = job
 
     def get_context(self) -> str | None:
-        return None
+        """W3C's fields as JSON, or `None` if the request is not traced."""
+        fields = self._job and context_of(self._job)
+        return json.dumps(fields) if fields else None
 
 
 class ResponseIterator:
@@ -62,6 +66,7 @@ class ResponseIterator:
 
 class InferenceRequest:
     _sender: InferenceResponseSender | None = None
+    _traced_job: Job | None = None
     _release_flags = RELEASE_ALL
     _model_name = ""
     _model_version = ""
@@ -84,6 +89,7 @@ class InferenceRequest:
         for tensor in self._inputs:
             if not isinstance(tensor, Tensor):
                 raise TritonModelException(f"inputs must hold Tensors, not {type(tensor).__name__}")
+        self._traced_job = getattr(trace, "_job", None)
         self._model_name = text(model_name)
         self._model_version = text(model_version)
         self._fields: dict[str, Any] = {
@@ -126,7 +132,7 @@ class InferenceRequest:
         return set(self._meta().get("outputs", ()))
 
     def trace(self) -> InferenceTrace:
-        return InferenceTrace()
+        return InferenceTrace(self._traced_job)
 
     def is_cancelled(self) -> bool:
         return False
@@ -164,6 +170,7 @@ class InferenceRequest:
             version=self._model_version,
             stream=decoupled,
             on_behalf_of=current_jobs.get(),
+            part_of=self._traced_job,
             **meta,
         )
 
@@ -178,6 +185,9 @@ class ReceivedRequest(InferenceRequest):
 
     def _meta(self) -> dict[str, Any]:
         return self._job.meta
+
+    def trace(self) -> InferenceTrace:
+        return InferenceTrace(self._job)
 
     def requested_output_names(self) -> set[str]:
         return super().requested_output_names() or set(self._declared_outputs)

@@ -174,7 +174,7 @@ class _PythonModel(Model):
         request._job.reschedule()
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
-        self._host.log_exception("execute failed", error)
+        self._host.log_exception("execute failed", error, jobs)
         cause = summary(error).replace(os.path.join(self._source.model_dir, ""), "")
         for job in jobs:
             job.fail(f"Failed to process the request(s) for model '{self._source.name}', message: {cause}")

@@ -102,7 +102,7 @@ class Dispatcher:
     def _fail(self, jobs: list[Job], error: BaseException) -> None:
         if isinstance(error, Restart):
             self._host.restart(error)
-        self._host.log_exception("a request failed", error)
+        self._host.log_exception("a request failed", error, jobs)
         for job in jobs:
             job.fail(summary(error))
 

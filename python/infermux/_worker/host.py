@@ -14,6 +14,7 @@ from .calls import Answer, Call, Inbox
 from .errors import Restart
 from .frames import CALL, LOG, MESSAGE, RESTART, TENSORS, Buffer, Channel, to_json
 from .job import Job
+from .tracing import current_span
 
 if TYPE_CHECKING:
     import asyncio
@@ -68,8 +69,9 @@ class Host:
     def log(self, level: Literal["debug", "info", "warn", "error"], message: str) -> None:
         self._control.send(LOG, meta=to_json({"level": level, "message": message}))
 
-    def log_exception(self, heading: str, error: BaseException) -> None:
-        """Logs a traceback as one entry."""
+    def log_exception(self, heading: str, error: BaseException, jobs: Iterable[Job] = ()) -> None:
+        """Logs a traceback as one entry, with the ids that the request log knows `jobs` by."""
+        heading += "".join(f" request_id={job.origin['request_id']}" for job in jobs if job.origin)
         lines = traceback.format_exception(type(error), error, error.__traceback__)
         self.log("error", f"{heading}\n{''.join(lines).rstrip()}")
 
@@ -81,7 +83,8 @@ class Host:
         version: int | str | None = None,
         signature: str | None = None,
         stream: bool = False,
-        on_behalf_of: Iterable[Job] = (),
+        on_behalf_of: Sequence[Job] = (),
+        part_of: Job | None = None,
         reentrant: bool = False,
         **meta: Any,
     ) -> Call:
@@ -89,8 +92,8 @@ class Host:
 
         `version` is a number or a label. Without `stream`, there is exactly one answer.
         `on_behalf_of` names the jobs that wait for it, so that a cycle is refused; `reentrant`
-        allows a call to this very model, which must then have room to run it. `meta` takes the
-        keys of `Job.meta`.
+        allows a call to this very model, which must then have room to run it. The call is traced as
+        `part_of` a job, by default the only one that waits. `meta` takes the keys of `Job.meta`.
         """
         body: Sequence[Buffer]
         if isinstance(payload, tuple):
@@ -99,6 +102,8 @@ class Host:
             from .arrays import encode
 
             flags, (head, body, _) = TENSORS, encode(payload.items())
+        if part_of is None and len(on_behalf_of) == 1:
+            part_of = on_behalf_of[0]
         order = {
             "op": "infer",
             "model": model,
@@ -107,6 +112,8 @@ class Host:
             "stream": stream,
             "jobs": [job.number for job in on_behalf_of],
             "reentrant": reentrant,
+            "part_of": part_of and part_of.number,
+            "span": part_of and current_span(part_of),
             "request": meta,
         }
         return self._start(order, flags, head, body)

@@ -122,12 +122,17 @@ class Job:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """Whichever the request has of `id`, `outputs`, `parameters`, `priority`, `timeout_us` and
-        `sequence` (with `id`, `start` and `end`)."""
+        """Whichever the request has of `id`, `outputs`, `parameters`, `priority`, `timeout_us`,
+        `sequence` (with `id`, `start` and `end`) and `origin`."""
         if isinstance(self._meta, bytes):
             self._meta = json.loads(self._meta) if self._meta else {}
         meta: dict[str, Any] = self._meta
         return meta
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """Of a request that is logged or traced: its `request_id`, and W3C's fields if it is traced."""
+        return self.meta.get("origin", {}) if self._meta else {}
 
     def is_cancelled(self) -> bool:
         """Whether the caller has left or run out of time. The job must still be ended."""

@@ -31,6 +31,8 @@ pub struct Flags {
     running: RunningFlags,
     #[command(flatten)]
     runtimes: RuntimeFlags,
+    #[command(flatten)]
+    telemetry: infermux_telemetry::TelemetryFlags,
 }
 
 /// What `check` takes too.
@@ -221,7 +223,7 @@ impl NetworkFlags {
 
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
-        let Self { models, control, network, running, runtimes } = self;
+        let Self { models, control, network, running, runtimes, telemetry } = self;
         let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget)
         {
             (loading, None) => loading,
@@ -260,6 +262,7 @@ impl Flags {
 
         let mut launch = Launch {
             runtimes: runtimes.into(),
+            telemetry,
             front_ends,
             network: network.network()?,
             open_at_once: true,

@@ -22,7 +22,8 @@ use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::Recorder;
 use crate::{
-    CostCurve, Error, Job, Reply, Request, Responder, Result, Serving, Signature, Stage, Statistics,
+    CostCurve, Error, Job, Outcome, Passage, Reply, Request, Responder, Result, Serving, Signature, Stage,
+    Statistics,
 };
 
 /// Holding an `Arc` of it pins the version; dropping the last one unloads it.
@@ -174,11 +175,17 @@ impl Model {
     }
 
     /// Checks a request, and answers it from the cache, runs it or queues it.
-    pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
-        self.admit(request).unwrap_or_else(|error| Reply::ready(Err(error)))
+    pub fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
+        let mut passage = Passage::begin(self, &mut request);
+        let admitted = self.admit(request, &mut passage);
+        if let Some(passage) = passage {
+            passage.end(self, admitted.as_ref().map_or_else(Outcome::Refused, |_| Outcome::Cached));
+        }
+        admitted.unwrap_or_else(|error| Reply::ready(Err(error)))
     }
 
-    fn admit(self: &Arc<Self>, mut request: Request) -> Result<Reply> {
+    /// Takes `passage` if the request goes on to a scheduler.
+    fn admit(self: &Arc<Self>, mut request: Request, passage: &mut Option<Box<Passage>>) -> Result<Reply> {
         let (Some(entry), Some(signature)) =
             (self.entries.get(request.signature), self.signatures.get(request.signature))
         else {
@@ -221,7 +228,7 @@ impl Model {
         entry.contract.reshape_inputs(&mut request.payload)?;
         let (mut responder, reply) = Responder::new(self, &request, measure, now);
         if let Some(pending) = &mut responder.0 {
-            pending.cache_key = cache_key;
+            (pending.cache_key, pending.passage) = (cache_key, passage.take());
         }
         entry.scheduler.submit(self, Job { request, responder }, measure, now);
         Ok(reply)

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use infermux_core::{Error, Model, Request, Result};
+use infermux_core::{Code, Error, Model, Request, Result};
 use parking_lot::Mutex;
 pub(crate) use record::{Trace, Transport};
 pub use settings::TraceSettings;
@@ -109,6 +109,12 @@ impl Tracer {
 
     /// Makes all of `changes` or none. No name means the whole server.
     fn update(&self, model: &str, changes: &[Change]) -> Result<Listing> {
+        if self.at_start.opentelemetry.is_some() && !changes.is_empty() {
+            let message = "trace settings cannot change while the server runs with mode=opentelemetry";
+            return Err(
+                Error::new(Code::Unimplemented, message).with_hint("start it with another --trace-config")
+            );
+        }
         let mut current = self.layers.lock();
         let mut layers = current.clone();
         let recount = changes.iter().any(|(key, _)| key == "trace_count");

@@ -19,6 +19,16 @@ pub struct TraceSettings {
     /// Each numbered file holds this many traces; at 0 there is one file.
     pub(super) log_frequency: u64,
     pub(super) file: String,
+    /// Under `mode=opentelemetry`, each `opentelemetry,KEY=VALUE`. Those traces are taken at the edge.
+    pub(super) opentelemetry: Option<Vec<(String, String)>>,
+}
+
+/// What `--trace-config` says under `mode=opentelemetry`.
+pub struct OpenTelemetry<'a> {
+    /// Of the requests that come with no context of their own.
+    pub share: f64,
+    pub count: Option<u64>,
+    pub settings: &'a [(String, String)],
 }
 
 impl Default for TraceSettings {
@@ -30,6 +40,7 @@ impl Default for TraceSettings {
             count: None,
             log_frequency: 0,
             file: String::new(),
+            opentelemetry: None,
         }
     }
 }
@@ -38,36 +49,46 @@ impl TraceSettings {
     /// From each `--trace-config=[MODE,]KEY=VALUE`.
     pub fn from_flags(flags: &[impl AsRef<str>]) -> Result<Self> {
         let mut settings = Self::default();
-        let mut levels = Vec::new();
+        let (mut levels, mut exporter) = (Vec::new(), Vec::new());
+        let mode = flags.iter().rev().find_map(|flag| flag.as_ref().strip_prefix("mode="));
+        let is_opentelemetry = mode == Some("opentelemetry");
         for flag in flags.iter().map(AsRef::as_ref) {
             match flag.split_once('=') {
                 Some(("level", level)) => levels.push(level.to_owned()),
+                Some(("rate", "0")) if is_opentelemetry => settings.rate = 0,
                 Some(("rate", rate)) => settings.set("trace_rate", &[rate])?,
                 Some(("count", count)) => settings.set("trace_count", &[count])?,
                 Some(("triton,log-frequency", count)) => settings.set("log_frequency", &[count])?,
                 Some(("triton,file", file)) => file.clone_into(&mut settings.file),
-                Some(("mode", "triton")) => {}
-                _ if flag.contains("opentelemetry") => {
-                    return Err(Error::new(
-                        Code::Unimplemented,
-                        format!("'{flag}': OpenTelemetry is not supported"),
-                    )
-                    .with_hint("trace to a file with mode=triton and triton,file=PATH"));
+                Some(("mode", "triton" | "opentelemetry")) => {}
+                Some((key, value)) if let Some(key) = key.strip_prefix("opentelemetry,") => {
+                    exporter.push((key.to_owned(), value.to_owned()));
                 }
                 _ => {
                     return Err(Error::invalid(format!("unknown trace setting '{flag}'")).with_hint(
-                        "the keys are level, rate, count, mode, triton,file and triton,log-frequency",
+                        "the keys are level, rate, count, mode, triton,file, triton,log-frequency and opentelemetry,KEY",
                     ));
                 }
             }
         }
+        if !is_opentelemetry && let Some((key, _)) = exporter.first() {
+            return Err(Error::invalid(format!("'opentelemetry,{key}' needs mode=opentelemetry")));
+        }
+        settings.opentelemetry = is_opentelemetry.then_some(exporter);
         settings.set("trace_level", &levels)?;
         settings.check()?;
         Ok(settings)
     }
 
+    pub fn opentelemetry(&self) -> Option<OpenTelemetry<'_>> {
+        let is_sampling = (self.timestamps || self.tensors) && self.rate > 0;
+        let share = if is_sampling { 1.0 / self.rate as f64 } else { 0.0 };
+        Some(OpenTelemetry { share, count: self.count, settings: self.opentelemetry.as_deref()? })
+    }
+
+    /// Whether traces go to the file.
     pub(super) fn is_on(&self) -> bool {
-        (self.timestamps || self.tensors) && self.count != Some(0)
+        (self.timestamps || self.tensors) && self.count != Some(0) && self.opentelemetry.is_none()
     }
 
     /// Changes one setting, under its name in the protocol.
@@ -120,7 +141,10 @@ impl TraceSettings {
             ("trace_count", vec![self.count.map_or("-1".to_owned(), |count| count.to_string())]),
             ("log_frequency", vec![self.log_frequency.to_string()]),
             ("trace_file", vec![file_name(&self.file)]),
-            ("trace_mode", vec!["triton".to_owned()]),
+            (
+                "trace_mode",
+                vec![if self.opentelemetry.is_some() { "opentelemetry" } else { "triton" }.to_owned()],
+            ),
         ]
     }
 }

@@ -105,6 +105,9 @@ pub struct Flags {
 
     #[command(flatten)]
     runtimes: RuntimeFlags,
+
+    #[command(flatten)]
+    telemetry: infermux_telemetry::TelemetryFlags,
 }
 
 #[derive(clap::Args, Debug)]
@@ -205,6 +208,7 @@ impl Command {
             on_failure: OnFailure::ExitIfAll,
             shutdown: Shutdown { delay: flags.drain_delay_secs, timeout: flags.timeout_graceful_shutdown },
             log: LogOptions::up_to(level),
+            telemetry: flags.telemetry,
             warnings,
             ..Launch::default()
         };

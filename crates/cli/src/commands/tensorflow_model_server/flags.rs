@@ -145,6 +145,8 @@ pub struct Flags {
     pub stray: Vec<PathBuf>,
     #[command(flatten)]
     pub runtimes: RuntimeFlags,
+    #[command(flatten)]
+    pub telemetry: infermux_telemetry::TelemetryFlags,
 }
 
 /// Makes a switch take `--name`, `--name=false` and `--name false` alike.

@@ -30,6 +30,7 @@ impl Flags {
         let mut launch = Launch {
             runtimes: std::mem::take(&mut self.runtimes).into(),
             warnings: self.warnings(),
+            telemetry: self.telemetry.clone(),
             on_failure: OnFailure::WaitForOne,
             shutdown: Shutdown { delay: self.shared.drain_delay_secs, timeout: self.exit_timeout_secs },
             network: self.network()?,

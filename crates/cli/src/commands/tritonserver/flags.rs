@@ -191,6 +191,8 @@ pub struct Flags {
     pub inert: InertFlags,
     #[command(flatten)]
     pub runtimes: RuntimeFlags,
+    #[command(flatten)]
+    pub telemetry: infermux_telemetry::TelemetryFlags,
 }
 
 /// Triton's switches are given a value, as in `--allow-http=false`. Here a bare one means true.

@@ -43,6 +43,7 @@ impl Flags {
             shutdown: Shutdown { delay: self.shared.drain_delay_secs, timeout: self.exit_timeout_secs },
             log: LogOptions { json: self.log_format == "json", file: self.log_file, levels },
             runtimes: self.runtimes.into(),
+            telemetry: self.telemetry,
             warnings,
             ..Launch::default()
         };
@@ -226,7 +227,7 @@ mod tests {
             documented.extend(flags.map(|flag| (flag.to_owned(), cells[2])));
         }
 
-        let ours = [names::<SharedFlags>(), names::<RuntimeFlags>()].concat();
+        let ours = [names::<SharedFlags>(), names::<RuntimeFlags>(), names::<infermux_telemetry::TelemetryFlags>()].concat();
         let state = |name: &str| match name {
             _ if inert::IGNORED.iter().any(|(ignored, _)| *ignored == name) => "warns",
             _ if inert::REFUSED.iter().any(|(refused, _)| *refused == name) => "refused",

@@ -1,0 +1,81 @@
+//! One line for a request, written when its answer has ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+use http_body::Body;
+use infermux_web::Request;
+
+use crate::visit::{Ending, Visit, excerpt};
+
+#[derive(Debug, Default)]
+pub struct RequestLog {
+    pub rate: f64,
+    /// Failures are kept whatever the rate, and so are requests as slow as `slow`.
+    pub errors: bool,
+    pub slow: Option<Duration>,
+    /// By how they begin.
+    pub skip_paths: Vec<String>,
+    /// The names of the fields about content to leave out.
+    pub omitted: Vec<String>,
+}
+
+/// A line that may come to be written.
+#[derive(Debug)]
+pub struct Entry {
+    log: Arc<RequestLog>,
+    is_sampled: bool,
+    content_type: Option<String>,
+    bytes: Option<u64>,
+}
+
+impl RequestLog {
+    pub fn entry(self: &Arc<Self>, request: &Request) -> Option<Entry> {
+        let is_sampled = fastrand::f64() < self.rate;
+        let is_skipped = || self.skip_paths.iter().any(|start| request.uri().path().starts_with(start));
+        ((is_sampled || self.errors || self.slow.is_some()) && !is_skipped()).then(|| Entry {
+            log: Arc::clone(self),
+            is_sampled,
+            content_type: request.headers().get(CONTENT_TYPE).and_then(text).map(str::to_owned),
+            bytes: request.body().size_hint().exact(),
+        })
+    }
+}
+
+impl Entry {
+    /// Texts are fields, which the log quotes and escapes.
+    pub fn write(&self, visit: &Visit, ending: &Ending) {
+        let (log, time) = (&self.log, ending.at - visit.began);
+        let has_failed = ending.is_cut_short || ending.status >= if visit.is_grpc { 1 } else { 400 };
+        if !(self.is_sampled || (has_failed && log.errors) || log.slow.is_some_and(|slow| time >= slow)) {
+            return;
+        }
+        let shows = |field| !log.omitted.iter().any(|name| name == field);
+        let model = visit.model.get();
+        tracing::info!(
+            request_id = visit.id.as_str(),
+            client = visit.client.map(tracing::field::display),
+            key_name = ending.key_name.as_deref(),
+            method = excerpt(visit.method.as_str()),
+            path = visit.path,
+            status = (!visit.is_grpc).then_some(ending.status),
+            grpc_status = visit.is_grpc.then_some(ending.status),
+            ms = time.as_micros() as f64 / 1000.0,
+            model = model.map(|(name, _)| name.as_str()),
+            version = model.map(|(_, version)| version),
+            request_type = self.content_type.as_deref().filter(|_| shows("request_type")),
+            request_bytes = self.bytes.filter(|_| shows("request_bytes")),
+            response_type = ending.content_type.as_ref().and_then(text).filter(|_| shows("response_type")),
+            response_bytes = shows("response_bytes").then_some(ending.bytes),
+            trace_id = visit.spans.as_ref().map(|spans| format!("{:032x}", spans.trace)),
+            error = visit.error(),
+            "request"
+        );
+    }
+}
+
+fn text(value: &HeaderValue) -> Option<&str> {
+    value.to_str().ok().map(excerpt)
+}
