@@ -151,5 +151,5 @@ def test_without_a_figure_the_need_follows_from_the_files(start, repository):
     with open(upload / "weights", "wb") as weights:
         weights.truncate(1 << 30)
     upload.rename(upload.with_name("2"))
-    assert "needs about 2049 MiB" in wait_for_state(server, "m", 2, "failed")["error"]
+    assert "needs about 3073 MiB" in wait_for_state(server, "m", 2, "failed")["error"]
     assert rows(server, "m")[1]["state"] == "ready"

@@ -103,7 +103,8 @@ impl Repository {
 /// The most that a load holds at once, supposing that it is of the same kind as `outgoing`.
 fn peak(outgoing: &Model, settings: &ModelSettings, file_bytes: u64) -> u64 {
     let copies = match outgoing.engine {
-        // The files as they were read, and the weights made from them.
+        // The file's bytes, the graph parsed from them, and the weights made from that.
+        Engine::Native(_) if outgoing.config().backend == "onnxruntime" => 3,
         Engine::Native(_) => 2,
         Engine::Worker(_) => settings.instances.map_or(outgoing.instances as u64, u64::from),
     };
