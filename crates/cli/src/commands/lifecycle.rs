@@ -31,6 +31,11 @@ impl LifecycleFlags {
         if self.memory_limit.is_some() && !cfg!(target_os = "linux") {
             launch.warnings.push("--memory-limit has no effect: memory is measured only on Linux".into());
         }
+        if self.wait_for_models_secs.is_some() && launch.server.targets.is_empty() {
+            launch
+                .warnings
+                .push("--wait-for-models-secs has no effect: base paths are waited for without end".into());
+        }
         launch.server.memory_limit = self.memory_limit;
         launch.server.run_limit = self.stuck_run_secs;
         let is_late = std::env::var_os(KSERVE_LATE_MODELS).is_some_and(|mode| mode == "async");
