@@ -1,0 +1,16 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "infermux.metadata" . | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "infermux.selector" . | nindent 6 }}
+      app.kubernetes.io/component: metrics
+  endpoints:
+    - {port: metrics, path: /metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+{{- end }}
