@@ -106,7 +106,7 @@ def test_it_is_off_unless_allowed(start, kserve_models, connect, memory):
 
 
 def test_cuda_regions_are_refused_and_none_is_listed(client, as_json):
-    with refused("400" if not as_json else "INVALID_ARGUMENT", "GPU support"):
+    with refused("400" if not as_json else "INVALID_ARGUMENT", "CUDA shared memory"):
         client.register_cuda_shared_memory("r", b"AAAA" if as_json else "AAAA", 0, 16)
     assert not client.get_cuda_shared_memory_status(**as_json)
     client.unregister_cuda_shared_memory()

@@ -6,6 +6,7 @@
 pub mod access;
 mod cache;
 pub mod config;
+mod device;
 mod ensemble;
 pub mod environment;
 mod error;
@@ -28,6 +29,7 @@ mod trace;
 pub mod units;
 mod watchdog;
 
+pub use device::DeviceOutputs;
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};
 pub use gate::{Golden, Tolerance, Values};

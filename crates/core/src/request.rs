@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use infermux_tensor::{Name, NamedTensor};
 
-use crate::Trace;
+use crate::{DeviceOutputs, Trace};
 
 /// Which version of a model is meant.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub struct Request {
     pub payload: Payload,
     /// The outputs wanted; none means all.
     pub outputs: Vec<Name>,
+    pub device_outputs: DeviceOutputs,
     /// Those that reach the model. The ones that the server acts on have fields of their own.
     pub parameters: Parameters,
     /// A Triton priority level; 0 means the model's default.
@@ -78,7 +79,7 @@ impl Payload {
     pub fn byte_size(&self) -> usize {
         match self {
             Self::Opaque(message) => message.head.len() + message.body.len(),
-            _ => self.tensors().iter().map(|named| named.tensor.data().len()).sum(),
+            _ => self.tensors().iter().map(|named| named.tensor.byte_size()).sum(),
         }
     }
 }

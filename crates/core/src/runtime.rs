@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use infermux_tensor::{Name, NamedTensor};
+use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_wire::inference::ModelConfig;
 
 use crate::{ModelOptions, Request, Responder, Result, Server, Signature, Slot};
@@ -94,14 +94,33 @@ pub trait NativeModel: Send + Sync {
     fn is_fatal(&self, _error: &crate::Error) -> bool {
         false
     }
+
+    /// How many instances it has if any is on a GPU, and otherwise 0.
+    fn gpu_instances(&self) -> usize {
+        0
+    }
+
+    /// Whether inputs may be on a GPU, and outputs be left there.
+    fn takes_device_tensors(&self) -> bool {
+        false
+    }
+
+    /// Joins one input's rows where `instance` will read them. Asked only if it takes device tensors.
+    fn gather(&self, _instance: usize, _parts: &[&Tensor]) -> Result<Tensor> {
+        Err(crate::Error::internal("the model takes no tensors on a GPU"))
+    }
 }
 
+#[derive(Default)]
 pub struct Call<'a> {
+    pub instance: usize,
     pub signature: usize,
     /// Of the right names and datatypes, in no particular order. Buffers may be unaligned.
     pub inputs: Vec<NamedTensor>,
     /// Never empty.
     pub outputs: &'a [Name],
+    /// Those of the outputs that may be left on a GPU.
+    pub device_outputs: &'a [Name],
     pub deadline: Option<Instant>,
 }
 

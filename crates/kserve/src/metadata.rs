@@ -63,10 +63,11 @@ pub(crate) fn is_ready(state: &State, name: &str, version_text: &str) -> bool {
 }
 
 pub(crate) fn server(state: &State) -> ServerMetadataResponse {
+    let cuda = infermux_gpu::gpus().is_ok().then_some("cuda_shared_memory");
     ServerMetadataResponse {
         name: state.options.server_name.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        extensions: EXTENSIONS.map(String::from).into(),
+        extensions: EXTENSIONS.into_iter().chain(cuda).map(String::from).collect(),
     }
 }
 

@@ -9,6 +9,7 @@ mod embedded;
 mod graph;
 #[allow(unsafe_code)]
 mod library;
+mod providers;
 mod settings;
 
 use std::path::PathBuf;
@@ -16,8 +17,9 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use infermux_core::{
-    Code, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, config, environment,
+    Code, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, Signature, environment,
 };
+use infermux_gpu::{Auto, Placement};
 
 use crate::embedded::Embedded;
 use crate::graph::Graph;
@@ -99,6 +101,9 @@ impl Runtime for Onnx {
 
     fn load(&self, source: &ModelSource) -> Result<Loaded> {
         let library = self.library()?;
+        let usable_gpus = || library.map_or_else(no_gpus_when_embedded, Library::usable_gpus);
+        let placement = Placement::new(&source.config, Auto::Gpus(1), usable_gpus)?;
+        placement.report();
         let (settings, mut warnings) = Settings::read(&source.config, library.is_some())?;
         // A model with external data may be a folder, which holds the graph under the default name.
         let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
@@ -106,20 +111,31 @@ impl Runtime for Onnx {
         for warning in warnings {
             tracing::warn!(model = %source.name, "{warning}");
         }
-        let signatures = vec![graph.signature.clone()];
+        let signatures =
+            vec![Signature { concurrency: placement.batches_in_flight(), ..graph.signature.clone() }];
         let (engine, model) = match library {
+            Some(library) if placement.uses_gpus() => {
+                let provider = if settings.providers.tensorrt.is_some() { "TensorRT" } else { "CUDA" };
+                let engine = format!("onnxruntime {} on {provider}", library.version());
+                (engine, library.load_on_gpus(graph, &settings, &placement)?)
+            }
             Some(library) => (format!("onnxruntime {}", library.version()), library.load(graph, &settings)?),
             None => ("embedded".into(), self.embedded.get_or_init(Embedded::new).load(graph)?),
         };
         Ok(Loaded {
             engine,
             signatures,
-            instances: config::instance_count(&source.config).unwrap_or_else(environment::cores),
+            instances: placement.instances().unwrap_or_else(environment::cores),
             executor: Executor::Native(model),
-            config: None,
+            config: Some(placement.config),
             description: None,
         })
     }
+}
+
+fn no_gpus_when_embedded() -> Result<Vec<usize>> {
+    infermux_gpu::gpus()?;
+    Err(Error::invalid("the embedded ONNX engine does not use CUDA").with_hint(library::GPU_WHEEL))
 }
 
 /// A graph that loaded is a function of its inputs, so a failed run is put down to them.

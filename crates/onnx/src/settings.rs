@@ -3,6 +3,8 @@
 use infermux_core::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 
+use crate::providers::{CUDA_PARAMETERS, Providers};
+
 /// Above any machine's cores, and below what would exhaust its threads.
 const MOST_THREADS: u16 = 1024;
 
@@ -28,12 +30,15 @@ pub struct Settings {
     pub shrink_arenas: Option<String>,
     /// ONNX Runtime's own `session.*` keys, which are passed on as they are.
     pub session_entries: Vec<(String, String)>,
+    /// For instances on a GPU.
+    pub providers: Providers,
 }
 
 impl Settings {
     /// Also returns a warning for each setting that will have no effect.
     pub fn read(config: &ModelConfig, has_onnx_runtime: bool) -> Result<(Self, Vec<String>)> {
         let (mut settings, mut warnings, mut understood) = (Self::default(), Vec::new(), Vec::new());
+        settings.providers = Providers::read(config, &mut warnings)?;
         let mut parameters: Vec<_> = config.parameters.iter().collect();
         parameters.sort_by_key(|(key, _)| *key);
         for (key, parameter) in parameters {
@@ -91,7 +96,7 @@ impl Settings {
             | "session.use_device_allocator_for_initializers" => {
                 self.session_entries.push((key.into(), u8::from(switch()?).to_string()));
             }
-            _ => return Ok(false),
+            _ => return Ok(CUDA_PARAMETERS.contains(&key)),
         }
         Ok(true)
     }

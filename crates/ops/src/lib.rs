@@ -22,13 +22,15 @@ const PREFIX: &str = "/_infermux";
 pub struct Options {
     /// The `nv_cpu_*` gauges.
     pub machine_metrics: bool,
+    /// The `nv_gpu_*` gauges.
+    pub gpu_metrics: bool,
     /// The `nv_inference_*_duration_us` counters.
     pub duration_counters: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { machine_metrics: true, duration_counters: true }
+        Self { machine_metrics: true, gpu_metrics: true, duration_counters: true }
     }
 }
 

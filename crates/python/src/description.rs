@@ -18,6 +18,7 @@ pub struct Description {
     pub engine: String,
     pub extra: Value,
     pub config: Option<Value>,
+    pub gpu_obstacle: String,
     pub checks_readiness: bool,
     pub runs_ahead: bool,
     pub has_metrics: bool,

@@ -25,6 +25,7 @@ mod stream;
 mod worker;
 
 use infermux_core::{Format, Loaded, ModelSource, Result, Runtime};
+use infermux_gpu::Auto;
 
 pub use options::PythonOptions;
 
@@ -57,6 +58,15 @@ fn kind_of(format: Format) -> &'static str {
         "service" => "infermux._service.worker",
         "pytorch" => "infermux._pytorch.worker",
         _ => "infermux._triton.worker",
+    }
+}
+
+/// Where such a model runs if its configuration does not say, with `count` workers on each GPU.
+fn default_place(format: Format, count: usize) -> Auto {
+    match format.backend {
+        "python" | "pytorch" => Auto::Gpus(count),
+        "tensorrt" => Auto::OnlyGpus(count),
+        _ => Auto::Cpu,
     }
 }
 

@@ -9,7 +9,9 @@ use futures_util::future::join_all;
 use infermux_core::{
     Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config, environment,
 };
+use infermux_gpu::{Device, Placement};
 use infermux_tensor::Name;
+use infermux_wire::inference::ModelConfig;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
@@ -20,7 +22,7 @@ use crate::ledger::Batch;
 use crate::options::{MAX_WORKERS, PythonOptions};
 use crate::reload::Watcher;
 use crate::worker::Restart;
-use crate::{kind_of, metrics};
+use crate::{default_place, kind_of, metrics};
 
 /// All that it takes to start a worker for one model.
 pub struct Plan {
@@ -29,11 +31,17 @@ pub struct Plan {
     pub options: PythonOptions,
     pub interpreter: Interpreter,
     order: Value,
+    placement: Mutex<Placement>,
     arguments: Mutex<Map<String, Value>>,
 }
 
 impl Plan {
-    fn new(source: &ModelSource, options: PythonOptions, interpreter: Interpreter) -> Self {
+    fn new(
+        source: &ModelSource,
+        options: PythonOptions,
+        interpreter: Interpreter,
+        placement: Placement,
+    ) -> Self {
         let absolute = |path| std::path::absolute(path).unwrap_or_else(|_| std::path::PathBuf::from(path));
         let path = if source.format == crate::SERVICE { source.path.clone() } else { absolute(&source.path) };
         let order = json!({
@@ -43,23 +51,45 @@ impl Plan {
                 "version": source.version,
                 "path": path.to_string_lossy(),
                 "model_dir": absolute(&source.model_dir).to_string_lossy(),
-                "config": config::to_json(&source.config),
+                "gpus": infermux_gpu::visible().unwrap_or_default(),
                 "auto_complete": !source.options.no_auto_complete,
                 "cores": environment::cores(),
                 "worker_timeout": options.worker_timeout.map(|limit| limit.as_secs_f64()),
             },
         });
         let (name, server) = (source.name.clone(), source.server.clone());
-        Self { name, server, options, interpreter, order, arguments: Mutex::default() }
+        Self {
+            name,
+            server,
+            options,
+            interpreter,
+            order,
+            placement: Mutex::new(placement),
+            arguments: Mutex::default(),
+        }
     }
 
     /// What a worker is told to load: its kind, and `Source` in `python/infermux/_worker/model.py`.
     pub fn order(&self, instance: usize, first: bool) -> Value {
         let mut order = self.order.clone();
+        let placement = self.placement.lock();
+        let (kind, device_id) = match placement.device(instance) {
+            Device::Cpu => ("CPU", 0),
+            Device::Gpu(id) => ("GPU", id),
+            Device::Model => ("MODEL", 0),
+        };
+        order["source"]["config"] = config::to_json(&placement.config);
+        order["source"]["instance_kind"] = kind.into();
+        order["source"]["device_id"] = device_id.into();
         order["source"]["instance"] = instance.into();
         order["source"]["first"] = first.into();
         order["source"]["arguments"] = self.arguments.lock().clone().into();
         order
+    }
+
+    /// Workers still get the rest of the configuration as it was written, and complete it themselves.
+    fn place(&self, placement: &Placement) {
+        self.placement.lock().config.instance_group.clone_from(&placement.config.instance_group);
     }
 
     pub fn adopt(&self, restart: &Restart) {
@@ -76,7 +106,9 @@ struct PythonModel {
 }
 
 pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpreter) -> Result<Loaded> {
-    let plan = Arc::new(Plan::new(source, options, interpreter));
+    let auto = default_place(source.format, options.workers.unwrap_or(1));
+    let placement = Placement::new(&source.config, auto, infermux_gpu::visible)?;
+    let plan = Arc::new(Plan::new(source, options, interpreter, placement.clone()));
     let watcher = plan.options.reload.then(|| Watcher::start(source));
     // Declared before the senders, so that on an error it is dropped after them and its wait ends.
     let mut model;
@@ -101,9 +133,16 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
     let description = start(0..1)?.swap_remove(0);
     let changed =
         description.config.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
-    let count = config::instance_count(changed.as_ref().unwrap_or(&source.config))
-        .or(plan.options.workers)
-        .unwrap_or(description.instances);
+    let placement = Placement::new(&as_asked(source, &placement, changed), auto, || {
+        let gpus = infermux_gpu::visible()?;
+        match description.gpu_obstacle.as_str() {
+            "" => Ok(gpus),
+            obstacle => Err(Error::invalid(obstacle)),
+        }
+    })?;
+    placement.report();
+    plan.place(&placement);
+    let count = placement.instances().or(plan.options.workers).unwrap_or(description.instances);
     if !(1..=MAX_WORKERS).contains(&count) {
         return Err(Error::invalid(format!("a model may have 1 to {MAX_WORKERS} workers, not {count}")));
     }
@@ -117,11 +156,21 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         engine: description.engine,
         instances: count,
         executor: Executor::Worker(Arc::new(model)),
-        config: changed,
+        config: Some(placement.config),
         description: Some(description.extra)
             .filter(|extra| !extra.is_null())
             .map(|extra| Box::new(extra) as Box<dyn Any + Send + Sync>),
     })
+}
+
+/// The configuration as the first worker left it, with the instance groups that the user or the
+/// model asked for, and not those that it was `given`.
+fn as_asked(source: &ModelSource, given: &Placement, changed: Option<ModelConfig>) -> ModelConfig {
+    let mut config = changed.unwrap_or_else(|| given.config.clone());
+    if config.instance_group == given.config.instance_group {
+        config.instance_group.clone_from(&source.config.instance_group);
+    }
+    config
 }
 
 impl WorkerModel for PythonModel {

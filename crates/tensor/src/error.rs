@@ -22,4 +22,6 @@ pub enum TensorError {
     Rows { expected: usize, shape: Vec<usize> },
     #[error("tensors cannot be joined unless they agree in datatype and in every dimension but the first")]
     NotJoinable,
+    #[error("it cannot be had from the GPU: {0}")]
+    Device(String),
 }

@@ -7,6 +7,7 @@
 compile_error!("tensor buffers are little-endian, and are handed to runtimes as they are");
 
 mod datatype;
+mod device;
 mod error;
 pub mod json;
 pub mod rows;
@@ -14,6 +15,7 @@ pub mod strings;
 mod tensor;
 
 pub use datatype::{DataType, Element};
+pub use device::{DeviceMemory, DeviceSlice};
 pub use error::TensorError;
 pub use tensor::{MAX_RANK, NamedTensor, Shape, Tensor, element_count};
 

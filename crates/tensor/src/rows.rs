@@ -1,12 +1,22 @@
 //! Joins tensors along their first dimension, and cuts them apart again.
 
 use crate::strings::Strings;
-use crate::{Shape, Tensor, TensorError, element_count};
+use crate::tensor::Buffer;
+use crate::{DeviceSlice, Shape, Tensor, TensorError, element_count};
 
 /// One tensor holding the rows of all `parts`, in order.
 pub fn join(parts: &[&Tensor]) -> Result<Tensor, TensorError> {
+    if let [only] = parts {
+        return Ok((*only).clone());
+    }
+    let shape = joined_shape(parts)?;
+    let buffers: Vec<&[u8]> = parts.iter().map(|part| &part.data()[..]).collect();
+    Ok(Tensor { datatype: parts[0].datatype, shape, data: Buffer::Host(buffers.concat().into()) })
+}
+
+/// The shape that [`join`] gives, if `parts` can be joined.
+pub fn joined_shape(parts: &[&Tensor]) -> Result<Shape, TensorError> {
     let (first, row) = match parts {
-        [only] => return Ok((*only).clone()),
         [first, ..] if !first.shape.is_empty() => (first, &first.shape[1..]),
         _ => return Err(TensorError::NotJoinable),
     };
@@ -19,8 +29,7 @@ pub fn join(parts: &[&Tensor]) -> Result<Tensor, TensorError> {
         shape[0] = shape[0].saturating_add(part.shape[0]);
     }
     element_count(&shape)?;
-    let buffers: Vec<&[u8]> = parts.iter().map(|part| &part.data[..]).collect();
-    Ok(Tensor { datatype: first.datatype, shape, data: buffers.concat().into() })
+    Ok(shape)
 }
 
 /// Cuts `tensor` into pieces of the given row counts, without copying.
@@ -30,15 +39,25 @@ pub fn split(tensor: &Tensor, counts: &[usize]) -> Result<Vec<Tensor>, TensorErr
         return Err(TensorError::Rows { expected, shape: tensor.shape.to_vec() });
     }
     let per_row: usize = tensor.shape[1..].iter().product();
-    let mut rest = tensor.data.clone();
+    let mut end = 0;
     let pieces = counts.iter().map(|&count| {
-        let length = match tensor.datatype.size() {
+        let start = end;
+        end += match tensor.datatype.size() {
             Some(size) => count * per_row * size,
-            None => Strings(&rest).take(count * per_row).map(|element| 4 + element.len()).sum(),
+            None => {
+                Strings(&tensor.data()[start..]).take(count * per_row).map(|element| 4 + element.len()).sum()
+            }
         };
         let mut shape = tensor.shape.clone();
         shape[0] = count;
-        Tensor { datatype: tensor.datatype, shape, data: rest.split_to(length) }
+        let data = match &tensor.data {
+            Buffer::Host(bytes) => Buffer::Host(bytes.slice(start..end)),
+            Buffer::Device(slice) => {
+                let base = slice.range.start;
+                DeviceSlice::buffer(slice.memory.clone(), base + start..base + end)
+            }
+        };
+        Tensor { datatype: tensor.datatype, shape, data }
     });
     Ok(pieces.collect())
 }
@@ -53,7 +72,7 @@ pub fn pad(tensor: &Tensor, shape: &[usize], filler: &[u8]) -> Result<Tensor, Te
         return Ok(tensor.clone());
     }
     let mut padded = Vec::with_capacity(element_count(shape)?.saturating_mul(filler.len()));
-    let mut rest = &tensor.data[..];
+    let mut rest = &tensor.data()[..];
     pad_into(&mut padded, &mut rest, tensor.datatype.size(), &tensor.shape, shape, filler);
     Tensor::new(tensor.datatype, shape, padded)
 }
@@ -85,7 +104,7 @@ pub fn crop(tensor: &Tensor, axis: usize, length: usize) -> Result<Tensor, Tenso
     let spare = tensor.shape.get(axis).and_then(|full| full.checked_sub(length)).ok_or_else(too_short)?;
     let mut shape = tensor.shape.clone();
     shape[axis] = length;
-    if spare == 0 || tensor.data.is_empty() {
+    if spare == 0 || tensor.byte_size() == 0 {
         return Ok(Tensor { shape, ..tensor.clone() });
     }
     let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product::<usize>());

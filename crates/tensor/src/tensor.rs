@@ -1,12 +1,14 @@
 //! A typed, shaped view of a reference-counted buffer.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::strings::{self, Strings};
-use crate::{DataType, Element, Name, TensorError};
+use crate::{DataType, DeviceSlice, Element, Name, TensorError};
 
 pub const MAX_RANK: usize = 32;
 
@@ -27,12 +29,42 @@ pub fn element_count(shape: &[usize]) -> Result<usize, TensorError> {
     Ok(if shape.contains(&0) { 0 } else { product })
 }
 
-/// Row-major, little-endian data in host memory. The buffer may be unaligned.
+/// Row-major, little-endian data, in host memory unless a GPU model made it. The buffer may be unaligned.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Tensor {
     pub(crate) datatype: DataType,
     pub(crate) shape: Shape,
-    pub(crate) data: Bytes,
+    pub(crate) data: Buffer,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Buffer {
+    Host(Bytes),
+    Device(Arc<DeviceSlice>),
+}
+
+impl Buffer {
+    #[inline]
+    fn on_host(&self) -> &Bytes {
+        match self {
+            Self::Host(bytes) => bytes,
+            Self::Device(slice) => slice.host_copy_or_nothing(),
+        }
+    }
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Self) -> bool {
+        self.on_host() == other.on_host()
+    }
+}
+
+impl Eq for Buffer {}
+
+impl Hash for Buffer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.on_host().hash(state);
+    }
 }
 
 impl Tensor {
@@ -54,7 +86,7 @@ impl Tensor {
         {
             return Err(TensorError::NotBool(byte));
         }
-        Ok(Self { datatype, shape: Shape::from_slice(shape), data })
+        Ok(Self { datatype, shape: Shape::from_slice(shape), data: Buffer::Host(data) })
     }
 
     pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self, TensorError> {
@@ -90,25 +122,39 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// Always host memory. A tensor on a device is copied, and gives nothing if that fails, so code
+    /// that can meet one calls [`Self::move_to_host`] first.
+    #[inline]
     pub fn data(&self) -> &Bytes {
-        &self.data
+        self.data.on_host()
+    }
+
+    #[inline]
+    pub fn byte_size(&self) -> usize {
+        match &self.data {
+            Buffer::Host(bytes) => bytes.len(),
+            Buffer::Device(slice) => slice.range.len(),
+        }
     }
 
     pub fn into_data(self) -> Bytes {
-        self.data
+        match self.data {
+            Buffer::Host(bytes) => bytes,
+            device => device.on_host().clone(),
+        }
     }
 
     /// The elements, if they are of type `T`. They are copied only if the buffer is unaligned.
     pub fn values<T: Element>(&self) -> Option<Cow<'_, [T]>> {
-        (self.datatype == T::DATATYPE).then(|| match bytemuck::try_cast_slice(&self.data) {
+        (self.datatype == T::DATATYPE).then(|| match bytemuck::try_cast_slice(self.data()) {
             Ok(values) => Cow::Borrowed(values),
-            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(&self.data)),
+            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(self.data())),
         })
     }
 
     /// The elements of a BYTES tensor; none for any other.
     pub fn strings(&self) -> Strings<'_> {
-        Strings(if self.datatype == DataType::Bytes { &self.data } else { &[] })
+        Strings(if self.datatype == DataType::Bytes { self.data() } else { &[] })
     }
 
     /// The same elements under another shape.

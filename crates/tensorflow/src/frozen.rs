@@ -9,15 +9,20 @@ use infermux_wire::inference::ModelConfig;
 use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, Description, GraphDef};
 use prost::Message;
 
-use crate::Options;
 use crate::ffi::{Api, Session};
 use crate::model::{Binding, Entry, Model, known_ops};
 use crate::reach::{Graph, node_name};
+use crate::{Options, pin};
 
 /// No protobuf message is longer.
 const MAX_GRAPH_BYTES: u64 = i32::MAX as u64;
 
-pub fn load(api: &'static Api, source: &ModelSource, options: &Options) -> Result<(Model, Description)> {
+pub fn load(
+    api: &'static Api,
+    source: &ModelSource,
+    options: &Options,
+    gpu: Option<usize>,
+) -> Result<(Model, Description)> {
     let unreadable = |error| Error::new(Code::NotFound, format!("cannot read the frozen graph: {error}"));
     if fs::metadata(&source.path).map_err(unreadable)?.len() > MAX_GRAPH_BYTES {
         return Err(
@@ -29,6 +34,10 @@ pub fn load(api: &'static Api, source: &ModelSource, options: &Options) -> Resul
         GraphDef::decode(&bytes[..]).ok().filter(|graph| !graph.node.is_empty()).ok_or_else(|| {
             Error::invalid("the file is not a binary GraphDef").with_hint("for a SavedModel, name its folder")
         })?;
+    let bytes = match gpu {
+        Some(gpu) => pin::graph_def(&bytes, gpu)?,
+        None => bytes,
+    };
     let session = Session::from_graph_def(api, &bytes, &options.session)?;
 
     let feeds = input_names(&source.config, &graph_def);
@@ -40,7 +49,10 @@ pub fn load(api: &'static Api, source: &ModelSource, options: &Options) -> Resul
         |names: &[&str]| names.iter().map(|name| Binding::new(&session, name, name)).collect::<Result<_>>();
     let traits = Graph::new(&graph_def, &known_ops(api)?).traits(&feeds, &fetches);
     let entry = Entry::new(DEFAULT_SIGNATURE, bind(&feeds)?, bind(&fetches)?, traits);
-    Ok((Model { session, entries: vec![entry], path: source.path.clone() }, Description::default()))
+    Ok((
+        Model { session, entries: vec![entry], path: source.path.clone(), _pinned: None },
+        Description::default(),
+    ))
 }
 
 fn input_names<'a>(config: &'a ModelConfig, graph: &'a GraphDef) -> Vec<&'a str> {

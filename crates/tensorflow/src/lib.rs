@@ -8,16 +8,24 @@ mod ffi;
 mod frozen;
 mod model;
 mod options;
+mod pin;
 mod reach;
+mod replicas;
 mod saved_model;
 mod warmup;
 
 use std::path::Path;
 
-use infermux_core::{Error, Executor, Format, Loaded, ModelSource, Result, Runtime, config, environment};
+use infermux_core::{
+    Error, Executor, Format, Loaded, ModelSource, NativeModel, Result, Runtime, environment,
+};
+use infermux_gpu::{Auto, Device, Placement};
+use infermux_wire::tensorflow::Description;
 
-use crate::ffi::Api;
+use crate::ffi::{Api, Session};
+use crate::model::Model;
 pub use crate::options::Options;
+use crate::replicas::Replicas;
 
 const SAVED_MODEL: Format = Format {
     backend: "tensorflow",
@@ -47,25 +55,66 @@ impl TensorFlow {
 
     fn open(&self, source: &ModelSource) -> Result<Loaded> {
         let options = self.options.for_model(&source.config)?;
-        let is_frozen = source.format == FROZEN_GRAPH && !source.path.is_dir();
         let api = Api::get(options.library.as_deref())?;
         options.op_libraries.iter().try_for_each(|path| api.load_ops(path))?;
-        let (model, mut description) = match is_frozen {
-            true => frozen::load(api, source, &options)?,
-            false => saved_model::load(api, &source.path, &options)?,
-        };
-        if !is_frozen {
-            description.warmup = warmup::replay(&model, &source.path, options.warmup_iterations)?;
+        let place = |auto| Placement::new(&source.config, auto, || usable_gpus(api, &options));
+        let mut placement = place(if options.graph_places_itself { Auto::Model } else { Auto::Gpus(1) })?;
+        placement.report();
+        let load = |device| load_on(device, api, source, &options);
+        let (model, description) = load(placement.device(0))?;
+        // Copies of a model that keeps state would drift apart.
+        if placement.uses_gpus() && !(0..model.entries.len()).all(|index| model.is_stateless(index)) {
+            placement = place(Auto::Model)?;
         }
+        let instances = placement.instances().unwrap_or_else(environment::cores);
+        let mut signatures = model.signatures();
+        signatures.iter_mut().for_each(|signature| signature.concurrency = placement.batches_in_flight());
+        let may_use_gpus = placement.device(0) == Device::Model && usable_gpus(api, &options).is_ok();
+        let model: Box<dyn NativeModel> = match placement.uses_gpus() || may_use_gpus {
+            true => Box::new(Replicas::load(model, &placement, instances, |device| Ok(load(device)?.0))?),
+            false => Box::new(model),
+        };
         Ok(Loaded {
             engine: format!("tensorflow {}", api.version()),
-            signatures: model.signatures(),
-            instances: config::instance_count(&source.config).unwrap_or_else(environment::cores),
-            executor: Executor::Native(Box::new(model)),
-            config: None,
+            signatures,
+            instances,
+            executor: Executor::Native(model),
+            config: Some(placement.config),
             description: Some(Box::new(description)),
         })
     }
+}
+
+/// The GPUs that TensorFlow can use, or why there are none.
+fn usable_gpus(api: &'static Api, options: &Options) -> Result<Vec<usize>> {
+    let mut gpus = infermux_gpu::visible()?;
+    let count = Session::from_graph_def(api, &[], &options.session)?.gpu_count()?;
+    gpus.retain(|&gpu| gpu < count);
+    if gpus.is_empty() {
+        return Err(Error::invalid(format!("TensorFlow {} finds no GPU through CUDA", api.version()))
+            .with_hint("`pip install 'tensorflow[and-cuda]'` in place of tensorflow-cpu"));
+    }
+    Ok(gpus)
+}
+
+fn load_on(
+    device: Device,
+    api: &'static Api,
+    source: &ModelSource,
+    options: &Options,
+) -> Result<(Model, Description)> {
+    let mut options = options.clone();
+    if device == Device::Cpu && infermux_gpu::gpus().is_ok() {
+        options.session.device_count.insert("GPU".into(), 0);
+    }
+    // A graph goes to GPU 0 by itself.
+    let gpu = if let Device::Gpu(gpu @ 1..) = device { Some(gpu) } else { None };
+    if source.format == FROZEN_GRAPH && !source.path.is_dir() {
+        return frozen::load(api, source, &options, gpu);
+    }
+    let (model, mut description) = saved_model::load(api, &source.path, &options, gpu)?;
+    description.warmup = warmup::replay(&model, &source.path, options.warmup_iterations)?;
+    Ok((model, description))
 }
 
 impl Runtime for TensorFlow {

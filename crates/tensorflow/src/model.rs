@@ -8,6 +8,7 @@ use infermux_core::{Call, Code, Error, NativeModel, Result, Signature, TensorSpe
 use infermux_tensor::{NamedTensor, Tensor};
 use infermux_wire::tensorflow::{OpList, RunOptions};
 use prost::Message;
+use tempfile::TempDir;
 
 use crate::ffi::{Api, Port, Session};
 use crate::reach::Traits;
@@ -78,6 +79,8 @@ pub struct Model {
     pub entries: Vec<Entry>,
     /// Kept out of error messages.
     pub path: PathBuf,
+    /// What it was loaded from if it was assigned to a GPU, where it may go on reading its assets.
+    pub _pinned: Option<TempDir>,
 }
 
 impl Model {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use infermux_core::{Error, Result, environment};
 use infermux_wire::inference::ModelConfig;
-use infermux_wire::tensorflow::{ConfigProto, DEFAULT_SIGNATURE};
+use infermux_wire::tensorflow::{ConfigProto, DEFAULT_SIGNATURE, GpuOptions};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -19,6 +19,8 @@ pub struct Options {
     pub session: ConfigProto,
     /// How many times each warm-up record is replayed; 0 leaves the file unread.
     pub warmup_iterations: usize,
+    /// `KIND_AUTO` gets one session, which TensorFlow places, and not one on each GPU.
+    pub graph_places_itself: bool,
 }
 
 impl Default for Options {
@@ -30,6 +32,7 @@ impl Default for Options {
             default_signature: DEFAULT_SIGNATURE.into(),
             session: ConfigProto::default(),
             warmup_iterations: 1,
+            graph_places_itself: false,
         }
     }
 }
@@ -71,6 +74,8 @@ impl Options {
         }
         // A graph exported on a GPU machine still loads on one without.
         session.allow_soft_placement = true;
+        // Left alone, TensorFlow takes nearly all of every GPU's memory, and other runtimes get none.
+        session.gpu_options.get_or_insert_with(|| GpuOptions { allow_growth: true, ..GpuOptions::default() });
         let own_ops = config.model_operations.iter().flat_map(|operations| &operations.op_library_filename);
         options.op_libraries.extend(own_ops.map(PathBuf::from));
         Ok(options)

@@ -11,15 +11,22 @@ use prost::Message;
 use crate::ffi::{Api, Session};
 use crate::model::{Binding, Entry, Model, known_ops};
 use crate::reach::Graph;
-use crate::{Options, warmup};
+use crate::{Options, pin, warmup};
 
 /// These name ops for the loader and for training, and have no tensors.
 const NOT_ENTRY_POINTS: [&str; 2] = ["__saved_model_init_op", "__saved_model_train_op"];
 const COPY_WHOLE: &str = "copy the whole SavedModel; the version is loaded once its files are all there";
 
-pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Model, Description)> {
-    let (session, meta_graph) = Session::from_saved_model(api, folder, &options.tags, &options.session)
-        .map_err(|error| explain_load(error, folder))?;
+pub fn load(
+    api: &'static Api,
+    folder: &Path,
+    options: &Options,
+    gpu: Option<usize>,
+) -> Result<(Model, Description)> {
+    let pinned = gpu.map(|gpu| pin::saved_model(folder, gpu)).transpose()?;
+    let loaded = pinned.as_ref().map_or(folder, |copy| copy.path());
+    let (session, meta_graph) = Session::from_saved_model(api, loaded, &options.tags, &options.session)
+        .map_err(|error| crate::explain(explain_load(error, folder), loaded))?;
     let meta_graph = MetaGraphDef::decode(&meta_graph[..]).map_err(|error| {
         Error::new(Code::DataLoss, format!("cannot read the SavedModel's graph: {error}"))
     })?;
@@ -51,7 +58,7 @@ pub fn load(api: &'static Api, folder: &Path, options: &Options) -> Result<(Mode
     }
     entries.sort_by_key(|entry| entry.name != options.default_signature);
     check_default(&entries, &options.default_signature, &description.uncallable)?;
-    Ok((Model { session, entries, path: folder.to_owned() }, description))
+    Ok((Model { session, entries, path: loaded.to_owned(), _pinned: pinned }, description))
 }
 
 /// TensorFlow's words for a half-copied model often name neither the file nor the cause.

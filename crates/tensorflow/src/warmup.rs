@@ -122,7 +122,7 @@ fn call(model: &Model, spec: &Option<ModelSpec>, inputs: Vec<NamedTensor>, filte
         [] => signature.outputs.iter().map(|output| output.name.clone()).collect(),
         _ => filter.iter().map(Name::from).collect(),
     };
-    model.run(Call { signature: index, inputs, outputs: &outputs, deadline: None }).map(drop)
+    model.run(Call { signature: index, inputs, outputs: &outputs, ..Call::default() }).map(drop)
 }
 
 #[cfg(test)]

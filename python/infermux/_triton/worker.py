@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
 from infermux._worker.errors import summary
-from infermux._worker.model import is_one_plain_queue
+from infermux._worker.model import group_size, is_one_plain_queue
 
 from . import metrics, server
 from . import response as responding
@@ -63,17 +63,22 @@ def _auto_complete(model_class: Any, source: Source) -> dict[str, Any] | None:
 
 def _arguments(source: Source, config: dict[str, Any]) -> dict[str, str]:
     groups = [group for group in config["instance_group"] if not group["passive"]] or config["instance_group"]
-    places = [(group, index) for group in groups for index in range(group["count"])]
+    places = [(group, n // max(len(group["gpus"]), 1)) for group in groups for n in range(group_size(group))]
     group, index = places[source.instance] if source.instance < len(places) else (groups[0], source.instance)
-    prefix = group["name"] if source.config["instance_group"] else f"{source.name}_0"
+    # The group that a model without any gets is named after it.
+    is_default = not source.config["instance_group"] or (group["kind"], group["name"]) == (
+        "KIND_GPU",
+        source.name,
+    )
+    prefix = f"{source.name}_0" if is_default else group["name"]
     return {
         "model_config": json.dumps(config),
         "model_name": source.name,
         "model_version": str(source.version),
         "model_repository": source.model_dir,
         "model_instance_name": f"{prefix}_{index}",
-        "model_instance_kind": group["kind"].removeprefix("KIND_"),
-        "model_instance_device_id": "0",
+        "model_instance_kind": source.instance_kind,
+        "model_instance_device_id": str(source.device_id),
     }
 
 

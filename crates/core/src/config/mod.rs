@@ -4,7 +4,7 @@
 //! in three steps:
 //!
 //! - [`validate`] applies the rules that hold for any configuration, on any machine.
-//! - [`ensure_supported`] refuses what this server cannot honour, such as a GPU. Only a load asks.
+//! - [`ensure_supported`] refuses what this server cannot honour. Only a load asks.
 //! - [`ensure_complete`] applies the rules that had to wait for the model to fill the gaps.
 //!
 //! Nothing here looks at a model's files, or at the members of an ensemble.
@@ -25,7 +25,7 @@ use infermux_wire::text;
 
 pub use self::datatypes::{config_datatype, datatype};
 pub use self::json::{from_json, to_json};
-pub use self::normalise::{instance_count, normalise};
+pub use self::normalise::{group_size, instance_count, normalise};
 use self::rules::Stage;
 pub use self::support::ensure_supported;
 use crate::{Error, Result};

@@ -15,9 +15,15 @@ pub fn instance_count(config: &ModelConfig) -> Option<usize> {
         [] | [ModelInstanceGroup { count: ..=0, .. }] => None,
         groups => {
             let working = groups.iter().filter(|group| !group.passive);
-            Some(working.map(|group| group.count.max(1) as usize).sum::<usize>().max(1))
+            Some(working.map(group_size).sum::<usize>().max(1))
         }
     }
+}
+
+/// How many instances a group has. The `count` of a GPU group is for each of its GPUs.
+pub fn group_size(group: &ModelInstanceGroup) -> usize {
+    let gpus = if group.kind() == Kind::Gpu { group.gpus.len() } else { 1 };
+    group.count.max(1) as usize * gpus.max(1)
 }
 
 /// `instances` is how many the runtime made, and shows where [`instance_count`] is `None`.

@@ -2,15 +2,12 @@
 //! the load; the rest draw a warning. `docs/compatibility.md` lists both.
 
 use infermux_wire::inference::model_config::SchedulingChoice;
-use infermux_wire::inference::model_instance_group::Kind;
 use infermux_wire::inference::{ModelConfig, ModelInstanceGroup};
 
 use crate::{Error, Result};
 
-const NO_GPU: &str = "models run on the CPU";
-
-/// Fails if loading the model would mean ignoring a field that matters to its answers or to where it
-/// runs. That is a fact about this server and not a fault in the file, so [`super::validate`] only warns.
+/// Fails if loading the model would mean ignoring a field that matters to its answers.
+/// That is a fact about this server and not a fault in the file, so [`super::validate`] only warns.
 pub fn ensure_supported(config: &ModelConfig) -> Result<()> {
     refusals(config).next().map_or(Ok(()), Err)
 }
@@ -24,11 +21,6 @@ pub(super) fn warnings(config: &ModelConfig) -> Vec<String> {
 fn refusals(config: &ModelConfig) -> impl Iterator<Item = Error> {
     let agents = config.model_repository_agents.as_ref();
     [
-        (
-            config.instance_group.iter().any(|group| group.kind() == Kind::Gpu),
-            "`instance_group.kind` is KIND_GPU, but this server runs no model on a GPU",
-            "use KIND_CPU, or KIND_MODEL for Python code that picks its own device",
-        ),
         (
             config.input.iter().any(|input| input.is_non_linear_format_io),
             "`input.is_non_linear_format_io` is not supported",
@@ -56,7 +48,7 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     let mut note = |set: bool, field, why| found.extend(set.then_some((field, why)));
 
     note(!config.runtime.is_empty(), "runtime", "each backend has one runtime here");
-    note(!config.cc_model_filenames.is_empty(), "cc_model_filenames", NO_GPU);
+    note(!config.cc_model_filenames.is_empty(), "cc_model_filenames", "every GPU loads the same file");
     let metrics = config.model_metrics.as_ref();
     let controls = metrics.is_some_and(|metrics| !metrics.metric_control.is_empty());
     note(controls, "model_metrics", "histograms have the same buckets for every model");
@@ -69,8 +61,11 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     );
 
     let any_group = |test: fn(&ModelInstanceGroup) -> bool| config.instance_group.iter().any(test);
-    note(any_group(|group| !group.gpus.is_empty()), "instance_group.gpus", NO_GPU);
-    note(any_group(|group| !group.secondary_devices.is_empty()), "instance_group.secondary_devices", NO_GPU);
+    note(
+        any_group(|group| !group.secondary_devices.is_empty()),
+        "instance_group.secondary_devices",
+        "no NVDLA is used",
+    );
     note(any_group(|group| !group.profile.is_empty()), "instance_group.profile", "it is TensorRT's");
     note(
         any_group(|group| !group.host_policy.is_empty()),
@@ -84,18 +79,30 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     );
 
     if let Some(policy) = &config.optimization {
-        note(policy.priority != 0, "optimization.priority", NO_GPU);
-        note(policy.cuda.is_some(), "optimization.cuda", NO_GPU);
-        note(policy.input_pinned_memory.is_some(), "optimization.input_pinned_memory", NO_GPU);
-        note(policy.output_pinned_memory.is_some(), "optimization.output_pinned_memory", NO_GPU);
+        note(policy.priority != 0, "optimization.priority", "all CUDA streams have one priority");
+        note(policy.cuda.is_some(), "optimization.cuda", "no CUDA graphs are captured");
         note(
             policy.gather_kernel_buffer_threshold != 0,
             "optimization.gather_kernel_buffer_threshold",
-            NO_GPU,
+            "batches are gathered by copies",
         );
-        note(policy.eager_batching, "optimization.eager_batching", NO_GPU);
-        let accelerators = policy.execution_accelerators.is_some();
-        note(accelerators, "optimization.execution_accelerators", "each runtime uses its own CPU kernels");
+        note(
+            policy.eager_batching,
+            "optimization.eager_batching",
+            "a GPU's next batch is always formed early",
+        );
+        let accelerators = policy.execution_accelerators.as_ref();
+        note(
+            accelerators.is_some_and(|it| !it.cpu_execution_accelerator.is_empty()),
+            "optimization.execution_accelerators.cpu_execution_accelerator",
+            "each runtime uses its own CPU kernels",
+        );
+        note(
+            accelerators.is_some_and(|it| !it.gpu_execution_accelerator.is_empty())
+                && !may_be(config, "onnxruntime"),
+            "optimization.execution_accelerators.gpu_execution_accelerator",
+            "it applies to ONNX models only",
+        );
         let graph = policy.graph.is_some() && !may_be(config, "onnxruntime");
         note(graph, "optimization.graph", "it applies to ONNX models only");
     }

@@ -86,11 +86,11 @@ fn what_the_model_may_fill_in_is_demanded_only_afterwards() {
 }
 
 #[test]
-fn a_gpu_is_valid_but_does_not_load() {
-    let config = config("instance_group { kind: KIND_GPU } optimization { cuda { graphs: true } }");
+fn what_cannot_be_honoured_is_valid_but_does_not_load() {
+    let config = config("model_repository_agents { agents {} } optimization { cuda { graphs: true } }");
     let warnings = validate(&config).unwrap();
-    assert!(warnings[0].contains("KIND_GPU") && warnings[1].contains("`optimization.cuda` is ignored"));
-    assert!(ensure_supported(&config).unwrap_err().message().contains("KIND_GPU"));
+    assert!(warnings[0].contains("agents") && warnings[1].contains("`optimization.cuda` is ignored"));
+    assert!(ensure_supported(&config).unwrap_err().message().contains("agents"));
 }
 
 #[test]
@@ -98,6 +98,7 @@ fn counts_working_instances() {
     let count = |text| instance_count(&config(text));
     assert_eq!((count(""), count("instance_group { kind: KIND_CPU }")), (None, None));
     assert_eq!(count("instance_group [{ count: 2 }, {}, { count: 5 passive: true }]"), Some(3));
+    assert_eq!(count("instance_group { kind: KIND_GPU count: 2 gpus: [0, 1, 2] }"), Some(6));
 }
 
 #[test]

@@ -129,8 +129,19 @@ impl<'a> Flow<'a> {
             }
         }
         let outputs = step.outputs.iter().filter(|(_, tensor)| self.needed_tensors[*tensor]);
+        let may_stay =
+            |&(_, tensor): &(_, usize)| step.takes_device_tensors && self.may_stay_on_device(tensor);
+        let device_outputs = outputs.clone().map(may_stay).collect();
         let outputs = outputs.map(|(name, _)| name.clone()).collect();
-        Some(Request { payload: Payload::Tensors(inputs), outputs, ..self.template.clone() })
+        Some(Request { payload: Payload::Tensors(inputs), outputs, device_outputs, ..self.template.clone() })
+    }
+
+    /// Whether all that read `tensor`, the caller included, can do so on a GPU.
+    fn may_stay_on_device(&self, tensor: usize) -> bool {
+        let reads = |step: &Step| step.inputs.iter().any(|&(_, input, _)| input == tensor);
+        let mut steps = self.graph.steps.iter().zip(&self.needed_steps);
+        (!self.wanted.contains(&tensor) || self.template.may_stay_on_device(&self.graph.tensors[tensor]))
+            && steps.all(|(step, &is_needed)| step.takes_device_tensors || !(is_needed && reads(step)))
     }
 
     async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {

@@ -32,6 +32,8 @@ pub(super) struct Step {
     /// The steps that make its inputs.
     pub feeders: Vec<usize>,
     pub streams: bool,
+    /// As its member was at load. A later version that differs costs only a copy.
+    pub takes_device_tensors: bool,
     /// The streaming step for each of whose responses this one runs, if any.
     pub scope: Option<usize>,
 }
@@ -192,6 +194,7 @@ impl Builder<'_> {
             outputs: Vec::new(),
             feeders: Vec::new(),
             streams: signature.streams,
+            takes_device_tensors: member.takes_device_tensors(),
             scope: None,
         };
         for spec in &signature.inputs {

@@ -16,6 +16,8 @@ use crate::{Batching, FixedBatching, ModelSource, NativeModel, Result, Serving, 
 
 /// The ceiling on batches that nobody configured. Measured costs set the size beneath it.
 const AUTOMATIC_ROWS: usize = 64;
+/// A GPU's rows go on getting cheaper for longer.
+const AUTOMATIC_GPU_ROWS: usize = 128;
 
 pub(super) struct Plan {
     pub max_batch_size: usize,
@@ -33,12 +35,6 @@ impl Plan {
     /// Each request runs alone.
     fn off(max_batch_size: usize, reason: &str) -> Self {
         Self::new(max_batch_size, strict(max_batch_size), BatchRules::default(), format!("off: {reason}"))
-    }
-
-    fn learned(max_batch_size: usize, rows: RowRule, runs: Vec<(Measure, Duration)>) -> Self {
-        let mut rules = BatchRules::up_to(max_batch_size);
-        (rules.learns, rules.first_runs) = (true, runs);
-        Self::new(max_batch_size, rows, rules, format!("automatic, up to {max_batch_size} rows"))
     }
 
     fn fixed(fixed: &FixedBatching) -> Self {
@@ -72,7 +68,10 @@ impl Planner<'_> {
             (_, None) => Plan::off(0, "the model does not ask for it"),
             (Batching::Fixed(fixed), _) => self.try_once(index, real).map(|()| Plan::fixed(fixed))?,
             (Batching::Automatic, _) => match self.judge(index, real)? {
-                Verdict::Independent(runs) => Plan::learned(AUTOMATIC_ROWS, RowRule::Lenient, runs),
+                Verdict::Independent(runs) => {
+                    let rows = if self.is_on_gpu() { AUTOMATIC_GPU_ROWS } else { AUTOMATIC_ROWS };
+                    self.learned(rows, RowRule::Lenient, runs)
+                }
                 Verdict::Unproven(reason) => Plan::off(0, &reason),
             },
             _ => self.try_once(index, real).map(|()| Plan::off(0, "not enabled"))?,
@@ -95,7 +94,7 @@ impl Planner<'_> {
         } else if is_silent && !is_sequence {
             let mut plan = self.plan(0, real)?;
             if plan.rules.learns {
-                config.max_batch_size = AUTOMATIC_ROWS as i32;
+                config.max_batch_size = plan.max_batch_size as i32;
             }
             if let Some(SchedulingChoice::DynamicBatching(batching)) = &config.scheduling_choice {
                 let rules = self.dynamic(batching, plan.max_batch_size);
@@ -127,7 +126,7 @@ impl Planner<'_> {
             None if may_batch => match self.judge(0, real)? {
                 Verdict::Independent(runs) => {
                     config.scheduling_choice = Some(SchedulingChoice::DynamicBatching(Default::default()));
-                    Plan::learned(rows, strict(rows), runs)
+                    self.learned(rows, strict(rows), runs)
                 }
                 Verdict::Unproven(reason) => Plan::off(rows, &reason),
             },
@@ -165,6 +164,18 @@ impl Planner<'_> {
         tracing::warn!(model = %self.source.name, "`padding` is off: {obstacle}");
         plan.summary += ", not padded";
         Ok(plan)
+    }
+
+    fn is_on_gpu(&self) -> bool {
+        self.native.is_some_and(|native| native.gpu_instances() > 0)
+    }
+
+    /// A GPU's first run of each size tunes its kernels, and says nothing of what the size costs.
+    fn learned(&self, max_batch_size: usize, rows: RowRule, runs: Vec<(Measure, Duration)>) -> Plan {
+        let mut rules = BatchRules::up_to(max_batch_size);
+        (rules.learns, rules.larger_is_cheaper) = (true, self.is_on_gpu());
+        rules.first_runs = if self.is_on_gpu() { Vec::new() } else { runs };
+        Plan::new(max_batch_size, rows, rules, format!("automatic, up to {max_batch_size} rows"))
     }
 
     fn dynamic(&self, batching: &ModelDynamicBatching, max_rows: usize) -> BatchRules {

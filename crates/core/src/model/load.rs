@@ -61,11 +61,18 @@ impl Model {
             native.configure(&config, &signatures, &source.options);
         }
 
+        let is_cached = is_cached(&config, &signatures, serving);
+        let passes_device_tensors = match &engine {
+            Engine::Native(native) => entries.iter().all(|it| native.passes_device_tensors(&it.contract)),
+            Engine::Worker(_) => source.format.platform == "ensemble",
+        };
+
         let model = Arc::new(Self {
             name: source.name.clone(),
             version: source.version,
             generation: GENERATION.fetch_add(1, Relaxed),
-            is_cached: is_cached(&config, &signatures, serving),
+            is_cached,
+            takes_device_tensors: passes_device_tensors && controls.is_none() && !is_cached,
             claims: claims(&config, serving)?,
             load_time: OnceLock::new(),
             run_limit: OnceLock::new(),
@@ -162,6 +169,7 @@ fn claims(config: &ModelConfig, serving: &Serving) -> Result<Vec<Option<Arc<Clai
         );
         return Ok(Vec::new());
     };
-    let instances = groups().flat_map(|group| (0..group.count.max(1)).map(move |_| &group.rate_limiter));
+    let instances =
+        groups().flat_map(|group| (0..config::group_size(group)).map(move |_| &group.rate_limiter));
     instances.map(|limits| limits.as_ref().map(|limits| limiter.register(limits)).transpose()).collect()
 }

@@ -41,6 +41,7 @@ pub struct Model {
     is_cached: bool,
     /// Past this a native run is stuck. Unset until the version takes traffic, and if there is no limit.
     pub(crate) run_limit: std::sync::OnceLock<Duration>,
+    takes_device_tensors: bool,
     pub(crate) instances: usize,
     /// One for each signature.
     pub(crate) entries: Vec<Entry>,
@@ -104,6 +105,12 @@ impl Model {
     /// Warm-up included.
     pub fn load_time(&self) -> Duration {
         self.load_time.get().copied().unwrap_or_default()
+    }
+
+    /// Whether it reads inputs that are on a GPU where they lie. For any other model, they are copied
+    /// to the host by the thread that submits them.
+    pub fn takes_device_tensors(&self) -> bool {
+        self.takes_device_tensors
     }
 
     pub fn is_ready(&self) -> bool {
@@ -201,6 +208,9 @@ impl Model {
                 self.name
             ))
             .with_hint("a model cannot be called from a request that it is serving"));
+        }
+        if !self.takes_device_tensors {
+            request.keep_to_host()?;
         }
         let measure = entry.contract.check(&self.name, signature, &request)?;
         if let Some(controls) = &self.controls {

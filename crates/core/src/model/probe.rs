@@ -17,6 +17,10 @@ use crate::run::{Padder, call_guarded};
 use crate::{Call, NativeModel, Result, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// TensorRT builds its engines during the first runs.
+const GPU_TIME_LIMIT: Duration = Duration::from_secs(900);
+/// A GPU multiplies FP32 with ten bits of mantissa, in an order that depends on the batch's size.
+const GPU_TOLERANCE: f64 = 5e-3;
 
 /// The magnitude of each row's floats.
 const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
@@ -53,8 +57,9 @@ pub(super) fn probe(
     let (sender, receiver) = mpsc::channel();
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
     tokio::task::spawn_blocking(move || sender.send(trial.judge(&question)));
-    let late = |_| Ok(Verdict::Unproven(format!("the probe took over {TIME_LIMIT:?}")));
-    receiver.recv_timeout(TIME_LIMIT).unwrap_or_else(late)
+    let limit = if model.gpu_instances() > 0 { GPU_TIME_LIMIT } else { TIME_LIMIT };
+    let late = |_| Ok(Verdict::Unproven(format!("the probe took over {limit:?}")));
+    receiver.recv_timeout(limit).unwrap_or_else(late)
 }
 
 struct Trial {
@@ -76,7 +81,7 @@ impl Trial {
                     .map(|_| Verdict::Independent(Vec::new())),
             };
             match attempt {
-                Ok(verdict) => return Ok(verdict),
+                Ok(verdict) => return self.try_other_gpus(recipe).map(|()| verdict),
                 Err(error) if self.model.is_fatal(&error) => {
                     return Err(error.prefixed("the model cannot run: "));
                 }
@@ -88,6 +93,13 @@ impl Trial {
         Ok(Verdict::Unproven(format!("it refused the probe's input ({refusal})")))
     }
 
+    /// Each GPU instance starts its own kernels, which no client should wait for.
+    fn try_other_gpus(&self, recipe: &Recipe) -> Result<()> {
+        let run = |instance| self.run_on(instance, self.row(recipe, 0, &Padder::None)?);
+        let mut errors = (1..self.model.gpu_instances()).filter_map(|instance| run(instance).err());
+        errors.find(|error| self.model.is_fatal(error)).map_or(Ok(()), Err)
+    }
+
     fn compare(&self, recipe: &Recipe, padder: &Padder) -> Result<Verdict> {
         let inputs =
             (0..SCALES.len()).map(|row| self.row(recipe, row, padder)).collect::<Result<Vec<_>>>()?;
@@ -96,6 +108,8 @@ impl Trial {
         let Some(together) = join(&inputs, padder).and_then(|joined| self.run(joined).ok()) else {
             return unproven("it runs single rows but not a batch of them");
         };
+        let least = if self.model.gpu_instances() > 0 { GPU_TOLERANCE } else { 0.0 };
+        let agree = |a: &Tensor, b: &Tensor| agree(a, b, least);
         for (row, expected) in alone.iter().enumerate() {
             let Some(mut answer) = take_row(&together, row) else {
                 return unproven("its outputs do not have one row for each row of input");
@@ -148,11 +162,15 @@ impl Trial {
     }
 
     fn run(&self, inputs: Vec<NamedTensor>) -> Result<Vec<NamedTensor>> {
+        self.run_on(0, inputs)
+    }
+
+    fn run_on(&self, instance: usize, inputs: Vec<NamedTensor>) -> Result<Vec<NamedTensor>> {
         let outputs: Vec<Name> = self.signature.outputs.iter().map(|spec| spec.name.clone()).collect();
         let rows = inputs.first().and_then(|input| input.tensor.shape().first()).copied().unwrap_or(1);
         let bytes = inputs.iter().map(|input| input.tensor.data().len()).sum();
         let started = Instant::now();
-        let call = Call { signature: self.index, inputs, outputs: &outputs, deadline: None };
+        let call = Call { instance, signature: self.index, inputs, outputs: &outputs, ..Call::default() };
         let mut outputs = call_guarded(&*self.model, call)?;
         self.runs.borrow_mut().push((Measure { shape: 0, rows, bytes }, started.elapsed()));
         outputs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -176,8 +194,9 @@ fn take_row(outputs: &[NamedTensor], row: usize) -> Option<Vec<NamedTensor>> {
 }
 
 /// Floats may differ by the rounding that a kernel for another batch size brings.
-fn agree(a: &Tensor, b: &Tensor) -> bool {
+fn agree(a: &Tensor, b: &Tensor, least_tolerance: f64) -> bool {
     let (Some((left, tolerance)), Some((right, _))) = (floats(a), floats(b)) else { return a == b };
+    let tolerance = tolerance.max(least_tolerance);
     let scale = left.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
     let is_close =
         |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * scale;

@@ -75,7 +75,7 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
     }
     match &slot.model.engine {
         Engine::Native(native) => {
-            if !native.run(&slot.model, slot.signature, jobs, now) {
+            if !native.run(&slot, jobs, now) {
                 slot.started = None;
             }
             Some(slot)

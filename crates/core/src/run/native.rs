@@ -13,8 +13,8 @@ use super::{Padder, mark, sequence_config};
 use crate::model::{Contract, RowRule};
 use crate::responder::RunMarks;
 use crate::{
-    Batching, Call, Code, Error, FixedBatching, Job, Model, ModelOptions, NativeModel, Payload, Result,
-    Signature,
+    Batching, Call, Code, Error, FixedBatching, Job, ModelOptions, NativeModel, Payload, Result, Signature,
+    Slot,
 };
 
 /// The most extra runs spent on finding the requests that make a batch fail.
@@ -33,6 +33,8 @@ pub(crate) struct Native {
 struct Run<'a> {
     native: &'a Native,
     name: &'a str,
+    instance: usize,
+    on_device: bool,
     signature: usize,
     contract: &'a Contract,
     dispatched: Instant,
@@ -68,11 +70,21 @@ impl Native {
     }
 
     /// Answers every job. True if that took one successful run.
-    pub fn run(&self, model: &Model, signature: usize, jobs: Vec<Job>, dispatched: Instant) -> bool {
+    pub fn run(&self, slot: &Slot, jobs: Vec<Job>, dispatched: Instant) -> bool {
+        let (model, signature, instance) = (&slot.model, slot.signature, slot.instance());
         let may_retry = model.controls.is_none() && self.model.is_stateless(signature);
         let retries = if may_retry { BISECT_BUDGET } else { 0 };
         let contract = &model.entries[signature].contract;
-        Run { native: self, name: model.name(), signature, contract, dispatched, retries }.answer(jobs)
+        let (name, on_device) = (model.name(), model.takes_device_tensors());
+        Run { native: self, name, instance, on_device, signature, contract, dispatched, retries }.answer(jobs)
+    }
+
+    /// Whether the core leaves a batch's elements alone, so that they may be on a GPU.
+    pub fn passes_device_tensors(&self, contract: &Contract) -> bool {
+        self.model.takes_device_tensors()
+            && matches!(contract.padder, Padder::None)
+            && (contract.ragged.is_empty() && contract.shape_tensors.is_empty())
+            && (self.ragged.is_empty() && self.fixed.is_none())
     }
 
     fn with_state<'a>(&'a self, outputs: impl Iterator<Item = &'a Name>) -> Vec<Name> {
@@ -96,13 +108,14 @@ impl Run<'_> {
         match outputs.and_then(|outputs| self.split(outputs, &jobs)) {
             Ok(answers) => {
                 mark(&mut jobs, marks);
-                for (job, outputs) in jobs.into_iter().zip(answers) {
-                    job.responder.finish(Ok(Payload::Tensors(outputs).into()));
+                for (job, mut outputs) in jobs.into_iter().zip(answers) {
+                    let received = if self.on_device { job.request.receive(&mut outputs) } else { Ok(()) };
+                    job.responder.finish(received.map(|()| Payload::Tensors(outputs).into()));
                 }
                 return true;
             }
             // One bad request must not fail its batch mates.
-            Err(error) if jobs.len() > 1 && self.retries >= 2 && may_be_one_request(&error) => {
+            Err(error) if jobs.len() > 1 && self.retries >= 2 && self.may_be_one_request(&error) => {
                 self.retries -= 2;
                 let second = jobs.split_off(jobs.len() / 2);
                 self.answer(jobs);
@@ -133,6 +146,8 @@ impl Run<'_> {
             } else if self.contract.ragged.contains(name) {
                 Ragged::join_flat(&parts)
                     .map_err(|error| Error::invalid(format!("input '{name}': {error}")))?
+            } else if self.on_device {
+                self.native.model.gather(self.instance, &parts)?
             } else {
                 self.contract.padder.join(name, &parts)?
             };
@@ -149,10 +164,14 @@ impl Run<'_> {
         // A batch is worth finishing for as long as any of its callers waits.
         let deadline =
             jobs.iter().try_fold(self.dispatched, |latest, job| Some(latest.max(job.request.deadline?)));
+        let is_kept = |name: &&Name| jobs.iter().any(|job| job.request.may_stay_on_device(name));
+        let kept =
+            if self.on_device { outputs.iter().filter(is_kept).cloned().collect() } else { Vec::new() };
+        let (instance, signature) = (self.instance, self.signature);
         let call = |inputs| {
             call_guarded(
                 &*self.native.model,
-                Call { signature: self.signature, inputs, outputs: &outputs, deadline },
+                Call { instance, signature, inputs, outputs: &outputs, device_outputs: &kept, deadline },
             )
         };
         match &self.native.fixed {
@@ -201,11 +220,15 @@ impl Run<'_> {
         }
         Ok(answers)
     }
-}
 
-/// A crash, a timeout or exhausted memory would only happen again.
-fn may_be_one_request(error: &Error) -> bool {
-    !matches!(error.code(), Code::Aborted | Code::DeadlineExceeded | Code::ResourceExhausted)
+    /// A crash, a timeout or exhausted memory would only happen again, but a GPU may hold half.
+    fn may_be_one_request(&self, error: &Error) -> bool {
+        match error.code() {
+            Code::Aborted | Code::DeadlineExceeded => false,
+            Code::ResourceExhausted => self.native.model.gpu_instances() > 0,
+            _ => true,
+        }
+    }
 }
 
 /// Every job's input called `name`.

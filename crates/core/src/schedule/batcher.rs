@@ -216,7 +216,7 @@ impl<T> Batcher<T> {
         if !self.rules.learns {
             return max_rows;
         }
-        let limit = self.costs.limit(request, max_rows);
+        let limit = if self.rules.larger_is_cheaper { max_rows } else { self.costs.limit(request, max_rows) };
         // A request waits for the batch that is running, and then for its own.
         self.rules.latency_target.map_or(limit, |target| self.shrink(request, limit, with_margin(target) / 2))
     }

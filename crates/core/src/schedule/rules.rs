@@ -17,6 +17,8 @@ pub(crate) struct BatchRules {
     pub size: SizeRules,
     /// Whether measured costs may hold batches below the largest size.
     pub learns: bool,
+    /// Taken as known on a GPU, where only a deadline or a latency target then holds a batch back.
+    pub larger_is_cheaper: bool,
     /// What was measured while the model loaded.
     pub first_runs: Vec<(Measure, Duration)>,
     pub latency_target: Option<Duration>,

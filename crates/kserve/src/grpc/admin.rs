@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::decode::malformed;
 use super::{encode, unknown_method};
-use crate::{State, control, logging, metadata, shared_memory, statistics, trace};
+use crate::{State, control, logging, metadata, statistics, trace};
 
 pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incoming>) -> Result<Response> {
     let message = messages.single().await?;
@@ -66,10 +66,16 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
             send(&())
         }
         "CudaSharedMemoryStatus" => {
-            send(&shared_memory::cuda_status(&read::<CudaSharedMemoryStatusRequest>(message)?.name)?)
+            let CudaSharedMemoryStatusRequest { name } = read(message)?;
+            let regions =
+                state.regions.cuda_status(&name)?.into_iter().map(|region| (region.name.clone(), region));
+            send(&CudaSharedMemoryStatusResponse { regions: regions.collect() })
         }
-        "CudaSharedMemoryRegister" => Err(shared_memory::cuda_refusal()),
-        "CudaSharedMemoryUnregister" => send(&()),
+        "CudaSharedMemoryRegister" => send(&state.regions.register_cuda(read(message)).await?),
+        "CudaSharedMemoryUnregister" => {
+            let CudaSharedMemoryUnregisterRequest { name } = read(message)?;
+            send(&state.regions.unregister_cuda(&name).await?)
+        }
         "TraceSetting" => send(&trace_settings(state, read(message)?)?),
         "LogSettings" => send(&log_settings(state, read(message)?)?),
         _ => Err(unknown_method(method)),

@@ -8,6 +8,7 @@ use hyper::body::Incoming;
 use infermux_core::{Error, Parameter, Result, config};
 use infermux_tensor::json::{Dialect, Kind, Reader};
 use infermux_web::{Response, decode_path, empty, offload, read_body, to_utf8};
+use infermux_wire::inference::CudaSharedMemoryRegisterRequest;
 use infermux_wire::inference::model_metadata_response::TensorMetadata;
 use infermux_wire::inference::model_repository_parameter::ParameterChoice;
 use infermux_wire::inference::system_shared_memory_status_response::RegionStatus;
@@ -18,7 +19,7 @@ use super::fields::{at, each_field, each_item, missing, parameter, skip, string}
 use super::route::{Admin, RegionAction};
 use crate::inference::SIGNATURE_NAME;
 use crate::parameters::{check_count, flag, unsigned};
-use crate::{State, control, logging, metadata, shared_memory, statistics, trace};
+use crate::{State, control, logging, metadata, statistics, trace};
 
 pub(super) async fn answer(
     state: &State,
@@ -77,11 +78,9 @@ pub(super) async fn answer(
             control::unload(state, &decode_path(name), control_parameters(&body)?).await?.into()
         }
         Admin::Regions { cuda: false, name, action } => regions(state, &decode_path(name), action, &body)?,
-        Admin::Regions { cuda: true, name, action } => match action {
-            RegionAction::Status => shared_memory::cuda_status(&decode_path(name)).map(|()| json!([]))?,
-            RegionAction::Register => return Err(shared_memory::cuda_refusal()),
-            RegionAction::Unregister => Value::Null,
-        },
+        Admin::Regions { cuda: true, name, action } => {
+            cuda_regions(state, &decode_path(name), action, &body).await?
+        }
     };
     Ok(if answer.is_null() {
         empty(StatusCode::OK)
@@ -133,6 +132,40 @@ fn regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Resu
         }
     }
     Ok(Value::Null)
+}
+
+async fn cuda_regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Result<Value> {
+    Ok(match action {
+        RegionAction::Status => (state.regions.cuda_status(name)?.into_iter())
+            .map(|it| json!({"name": it.name, "device_id": it.device_id, "byte_size": it.byte_size}))
+            .collect(),
+        RegionAction::Register => state.regions.register_cuda(cuda_region(name, body)).await?.into(),
+        RegionAction::Unregister => state.regions.unregister_cuda(name).await?.into(),
+    })
+}
+
+fn cuda_region(name: &str, body: &[u8]) -> Result<CudaSharedMemoryRegisterRequest> {
+    let (mut handle, mut device_id, mut byte_size) = (None, None, None);
+    each_key(body, |field, reader| match field {
+        "raw_handle" => each_field(reader, field, |key, reader| match key {
+            b"b64" => {
+                string(reader, "b64").map(|text| handle = Some(STANDARD_PAD_INDIFFERENT.decode(&*text)))
+            }
+            _ => skip(reader),
+        }),
+        "device_id" => unsigned(field, &parameter(reader, field)?).map(|number| device_id = Some(number)),
+        "byte_size" => unsigned(field, &parameter(reader, field)?).map(|number| byte_size = Some(number)),
+        _ => skip(reader),
+    })?;
+    let handle = handle.ok_or_else(|| missing("raw_handle.b64"))?;
+    Ok(CudaSharedMemoryRegisterRequest {
+        name: name.to_owned(),
+        raw_handle: handle
+            .map_err(|cause| Error::invalid(format!("'raw_handle' is not base64: {cause}")))?
+            .into(),
+        device_id: device_id.ok_or_else(|| missing("device_id"))?.try_into().unwrap_or(i64::MAX),
+        byte_size: byte_size.ok_or_else(|| missing("byte_size"))?,
+    })
 }
 
 fn trace_settings(state: &State, model: &str, body: &[u8]) -> Result<Value> {

@@ -7,7 +7,7 @@ use infermux_web::offload;
 
 use super::{Inference, about};
 use crate::parameters::check_count;
-use crate::shared_memory::{COPY_SPEEDUP, Place, Regions};
+use crate::shared_memory::{Place, Regions};
 
 /// The most that one request's inputs may take from shared memory.
 const MAX_SHARED_BYTES: u64 = 2 << 30;
@@ -70,24 +70,35 @@ impl Inference {
     }
 }
 
-pub(super) async fn read_shared(regions: &Regions, inputs: Vec<SharedInput>) -> Result<Vec<NamedTensor>> {
-    let mut total = 0u64;
-    let mut windows = Vec::with_capacity(inputs.len());
+/// With `in_place`, what is on a GPU is left there.
+pub(super) async fn read_shared(
+    regions: &Regions,
+    inputs: Vec<SharedInput>,
+    in_place: bool,
+) -> Result<Vec<NamedTensor>> {
+    let (mut total, mut cost) = (0u64, 0usize);
+    let (mut tensors, mut windows) = (Vec::new(), Vec::new());
     for SharedInput(input, place) in inputs {
         total = total.saturating_add(place.bytes);
-        windows.push((regions.window(&place).map_err(|error| about("input", &input.name, error))?, input));
+        let window = regions.window(&place).map_err(|error| about("input", &input.name, error))?;
+        if in_place && let Some(tensor) = window.in_place(input.datatype, &input.shape) {
+            tensors.push(input.with_tensor(tensor)?);
+        } else {
+            cost = cost.saturating_add(window.cost(place.bytes as usize));
+            windows.push((window, input));
+        }
     }
     if total > MAX_SHARED_BYTES {
         let message =
             format!("the inputs take {total} bytes of shared memory; the limit is {MAX_SHARED_BYTES}");
         return Err(Error::new(infermux_core::Code::TooLarge, message));
     }
-    offload(total as usize / COPY_SPEEDUP, move || {
-        let tensors = windows.into_iter().map(|(window, input)| match window.read() {
+    offload(cost, move || {
+        let read = windows.into_iter().map(|(window, input)| match window.read() {
             Ok(bytes) => input.with_bytes(bytes),
             Err(error) => Err(about("input", &input.name, error)),
         });
-        tensors.collect()
+        tensors.into_iter().map(Ok).chain(read).collect()
     })
     .await
 }

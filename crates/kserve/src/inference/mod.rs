@@ -83,7 +83,8 @@ impl Inference {
     pub async fn submit(mut self, state: &State, model: Arc<Model>, origin: Origin<'_>) -> Result<Running> {
         if !self.shared_inputs.is_empty() {
             let shared = std::mem::take(&mut self.shared_inputs);
-            self.tensors.extend(Box::pin(inputs::read_shared(&state.regions, shared)).await?);
+            let read = Box::pin(inputs::read_shared(&state.regions, shared, model.takes_device_tensors()));
+            self.tensors.extend(read.await?);
         }
         for delivery in &mut self.deliveries {
             let window = delivery.place.as_ref().map(|place| state.regions.window(place)).transpose();
@@ -91,6 +92,9 @@ impl Inference {
         }
 
         let mut request = self.request;
+        if model.takes_device_tensors() {
+            request.device_outputs = outputs::bound_for_gpus(&request.outputs, &self.deliveries);
+        }
         request.payload = Payload::Tensors(self.tensors);
         request.sequence = self.parameters.take_sequence();
         request.deadline = origin.deadline;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use infermux_core::{Error, Model, Payload, Result, Stage};
+use infermux_core::{DeviceOutputs, Error, Model, Payload, Result, Stage};
 use infermux_tensor::{Name, NamedTensor};
 
 use super::about;
 use crate::classification::classify;
-use crate::shared_memory::{COPY_SPEEDUP, Place, Window};
+use crate::shared_memory::{Place, Window};
 
 pub(crate) struct Delivery {
     pub name: Name,
@@ -18,6 +18,12 @@ pub(crate) struct Delivery {
     pub place: Option<Place>,
     /// Keeps the region open, even if it is unregistered while the model runs.
     pub window: Option<Window>,
+}
+
+/// Those of `outputs` that go to a CUDA region.
+pub(super) fn bound_for_gpus(outputs: &[Name], deliveries: &[Delivery]) -> DeviceOutputs {
+    let window = |name: &Name| deliveries.iter().find(|delivery| delivery.name == *name)?.window.as_ref();
+    outputs.iter().map(|name| window(name).is_some_and(Window::is_on_gpu)).collect()
 }
 
 /// What is needed to write a request's answers.
@@ -50,10 +56,10 @@ impl Outputs {
     /// About how many bytes of JSON could be parsed in the time that `payload` takes to send.
     pub fn cost(&self, payload: &Payload, as_json: bool) -> usize {
         let costs = payload.tensors().iter().map(|NamedTensor { name, tensor }| {
-            let bytes = tensor.data().len();
+            let bytes = tensor.byte_size();
             match self.delivery(name) {
                 Some(Delivery { classes: 1.., .. }) => bytes,
-                Some(Delivery { place: Some(_), .. }) => bytes / COPY_SPEEDUP,
+                Some(Delivery { window: Some(window), .. }) => window.cost(bytes),
                 _ if as_json && !self.is_binary(name) => bytes * 3,
                 _ => 0,
             }
@@ -73,7 +79,7 @@ impl Outputs {
         for NamedTensor { name, tensor } in &mut tensors {
             let blame = |error| about("output", name, error);
             match self.delivery(name) {
-                Some(Delivery { window: Some(window), .. }) => window.write(tensor.data()).map_err(blame)?,
+                Some(Delivery { window: Some(window), .. }) => window.write(tensor).map_err(blame)?,
                 Some(&Delivery { classes: classes @ 1.., .. }) => {
                     let signature = &self.model.signatures()[self.signature];
                     let labels = signature.output(name).map_or(&[][..], |spec| &spec.labels);

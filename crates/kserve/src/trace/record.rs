@@ -92,7 +92,9 @@ impl Trace {
 
     fn note_tensors(&mut self, activity: &'static str, tensors: &[NamedTensor]) {
         if self.record.settings.tensors && self.record.tensors.len() < MAX_NOTES {
-            self.record.tensors.extend(tensors.iter().map(|tensor| (activity, tensor.clone())));
+            // A client may write to its CUDA region again before the record is written.
+            let copy = |mut named: NamedTensor| named.tensor.move_to_host().ok().map(|()| (activity, named));
+            self.record.tensors.extend(tensors.iter().cloned().filter_map(copy));
         }
     }
 }

@@ -3,17 +3,21 @@
 //! The `ort` crate supplies only the declarations: its own sessions run one call at a time, where
 //! the library lets all of a model's instances share one session and one copy of the weights.
 
+mod cuda;
+mod gpu;
 mod handle;
 mod session;
 mod value;
 
 use std::ffi::{CStr, c_char, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
+use std::sync::OnceLock;
 
 use infermux_core::{Code, Error, Result, environment};
 use ort::sys::{self, OrtAllocator, OrtApi, OrtApiBase, OrtEnv, OrtLoggingLevel, OrtMemoryInfo};
 
+pub use self::cuda::GPU_WHEEL;
 use self::handle::{Api, Failure, Handle};
 
 pub const WHEEL: environment::Library = environment::Library {
@@ -38,6 +42,9 @@ pub fn quieten_engines() {
 pub struct Library {
     api: Api,
     version: String,
+    path: PathBuf,
+    /// Whether its CUDA provider starts, once a model has asked for a GPU.
+    cuda: OnceLock<Result<()>>,
     environment: Handle<OrtEnv>,
     host_memory: Handle<OrtMemoryInfo>,
     allocator: Handle<OrtAllocator>,
@@ -85,11 +92,11 @@ impl Library {
         };
         let too_old =
             || format!("it is version {version}, and 1.{} or later is needed", sys::ORT_API_VERSION);
-        Self::start(Api(api.ok_or_else(too_old)?), version).map_err(|failure| failure.message)
+        Self::start(Api(api.ok_or_else(too_old)?), version, path).map_err(|failure| failure.message)
     }
 
     /// Starts the one thread pool that models share. It sleeps when idle.
-    fn start(api: Api, version: String) -> Result<Self, Failure> {
+    fn start(api: Api, version: String, path: &Path) -> Result<Self, Failure> {
         // SAFETY: each call gets handles that were just made and are still held, and static strings.
         unsafe {
             let threads = api.create(api.ReleaseThreadingOptions, |out| (api.CreateThreadingOptions)(out))?;
@@ -107,7 +114,15 @@ impl Library {
                 (api.CreateCpuMemoryInfo)(kind, sys::OrtMemType::OrtMemTypeDefault, out)
             })?;
             let allocator = api.create(keep, |out| (api.GetAllocatorWithDefaultOptions)(out))?;
-            Ok(Self { api, version, environment, host_memory, allocator })
+            Ok(Self {
+                api,
+                version,
+                path: path.into(),
+                cuda: OnceLock::new(),
+                environment,
+                host_memory,
+                allocator,
+            })
         }
     }
 }

@@ -20,37 +20,37 @@ use crate::{cost, run_error};
 
 type Few<T> = SmallVec<[T; 4]>;
 
-struct Port {
-    name: Name,
-    terminated_name: CString,
-    datatype: DataType,
+#[derive(Clone)]
+pub(super) struct Port {
+    pub name: Name,
+    pub terminated_name: CString,
+    pub datatype: DataType,
     /// An output that no node computes may lie in the memory of an input or of the session.
-    is_computed: bool,
+    pub is_computed: bool,
 }
 
-struct Session {
-    library: &'static Library,
-    session: Handle<OrtSession>,
-    run_options: Handle<OrtRunOptions>,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+pub(super) struct Session {
+    pub library: &'static Library,
+    pub session: Handle<OrtSession>,
+    pub run_options: Handle<OrtRunOptions>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
     fixed_cost: bool,
     coupling: Option<String>,
 }
 
 impl Library {
     pub fn load(&'static self, graph: Graph, settings: &Settings) -> Result<Box<dyn NativeModel>> {
-        let folder = graph.path.parent().map(|path| format!("{}/", path.display())).unwrap_or_default();
-        match self.session(graph, settings) {
-            Ok(session) => Ok(Box::new(session)),
-            Err(Failure { message }) => {
-                let cause = if folder.len() > 2 { message.replace(&folder, "") } else { message };
-                Err(Error::invalid(format!("ONNX Runtime cannot load this model: {cause}")))
-            }
-        }
+        let path = graph.path.clone();
+        Ok(Box::new(self.session(graph, settings, None).map_err(|failure| load_error(failure, &path))?))
     }
 
-    fn session(&'static self, graph: Graph, settings: &Settings) -> Result<Session, Failure> {
+    pub(super) fn session(
+        &'static self,
+        graph: Graph,
+        settings: &Settings,
+        gpu: Option<usize>,
+    ) -> Result<Session, Failure> {
         let Graph { path, body, signature, .. } = graph;
         let port = |spec: &TensorSpec| {
             let is_computed = body.node.iter().any(|node| node.output.iter().any(|name| *name == spec.name));
@@ -63,12 +63,18 @@ impl Library {
         let fixed_cost = !settings.parallel && cost::is_fixed(&body, &signature);
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
-        let (session, run_options) = (self.open_session(&path, settings)?, self.run_options(settings)?);
+        let (session, run_options) = (self.open_session(&path, settings, gpu)?, self.run_options(settings)?);
         Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost, coupling })
     }
 
-    fn open_session(&self, path: &Path, settings: &Settings) -> Result<Handle<OrtSession>, Failure> {
+    fn open_session(
+        &self,
+        path: &Path,
+        settings: &Settings,
+        gpu: Option<usize>,
+    ) -> Result<Handle<OrtSession>, Failure> {
         let (api, options) = (self.api, self.session_options(settings)?);
+        gpu.map_or(Ok(()), |gpu| self.add_providers(&options, &settings.providers, gpu))?;
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: the environment, path and options are held for the call.
         unsafe {
@@ -135,7 +141,25 @@ impl Library {
     }
 }
 
+pub(super) fn load_error(Failure { message }: Failure, path: &Path) -> Error {
+    let folder = path.parent().map(|path| format!("{}/", path.display())).unwrap_or_default();
+    let cause = if folder.len() > 2 { message.replace(&folder, "") } else { message };
+    Error::invalid(format!("ONNX Runtime cannot load this model: {cause}"))
+}
+
 impl Session {
+    /// Another session of the same model.
+    pub fn again(&self, path: &Path, settings: &Settings, gpu: Option<usize>) -> Result<Self, Failure> {
+        Ok(Self {
+            session: self.library.open_session(path, settings, gpu)?,
+            run_options: self.library.run_options(settings)?,
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            coupling: self.coupling.clone(),
+            ..*self
+        })
+    }
+
     fn evaluate(&self, call: &Call<'_>) -> Result<Vec<NamedTensor>, Failure> {
         let api = self.library.api;
         let (mut names, mut inputs) = (Few::<*const c_char>::new(), Few::new());

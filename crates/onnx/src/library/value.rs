@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use bytes::Bytes;
 use infermux_tensor::{DataType, MAX_RANK, Shape, Tensor, element_count};
-use ort::sys::{ONNXTensorElementDataType, OrtValue};
+use ort::sys::{ONNXTensorElementDataType, OrtMemoryInfo, OrtValue};
 use smallvec::SmallVec;
 
 use super::Library;
@@ -39,48 +39,60 @@ impl AsRef<[u8]> for Output {
     }
 }
 
+fn describe(tensor: &Tensor) -> (SmallVec<[i64; 4]>, ONNXTensorElementDataType) {
+    // SAFETY: the C enum is an `i32` with ONNX's numbering, and has every number up to 16.
+    let kind: ONNXTensorElementDataType = unsafe { std::mem::transmute(element_type(tensor.datatype())) };
+    (tensor.shape().iter().map(|&dim| dim as i64).collect(), kind)
+}
+
 impl Library {
     pub(super) fn input<'a>(&self, tensor: &'a Tensor) -> Result<Input<'a>, Failure> {
-        let api = self.api;
-        let shape: SmallVec<[i64; 4]> = tensor.shape().iter().map(|&dim| dim as i64).collect();
-        // SAFETY: the C enum is an `i32` with ONNX's numbering, and has every number up to 16.
-        let kind: ONNXTensorElementDataType = unsafe { std::mem::transmute(element_type(tensor.datatype())) };
         let Some(size) = tensor.datatype().size() else {
-            return Ok(Input { value: self.strings_in(tensor, &shape, kind)?, _memory: Cow::Borrowed(&[]) });
+            return Ok(Input { value: self.strings_in(tensor)?, _memory: Cow::Borrowed(&[]) });
         };
         let data = tensor.data();
+        if data.len() != tensor.byte_size() {
+            return Err(Failure { message: "an input cannot be had from the GPU".into() });
+        }
         let (start, memory): (*const c_void, Cow<'a, [u64]>) = if data.as_ptr().addr().is_multiple_of(size) {
             (data.as_ptr().cast(), Cow::Borrowed(&[]))
         } else {
             let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(data);
             (aligned.as_ptr().cast(), Cow::Owned(aligned))
         };
-        // SAFETY: `start` is aligned, and has `data.len()` bytes for as long as the `Input` lasts.
-        let value = unsafe {
+        // SAFETY: `start` is aligned, and has the tensor's bytes for as long as the `Input` lasts.
+        Ok(Input { value: unsafe { self.lend(&self.host_memory, start, tensor)? }, _memory: memory })
+    }
+
+    /// # Safety
+    /// The elements of `tensor` are at `start` in `memory`, aligned, for as long as the value is used.
+    pub(super) unsafe fn lend(
+        &self,
+        memory: &Handle<OrtMemoryInfo>,
+        start: *const c_void,
+        tensor: &Tensor,
+    ) -> Result<Handle<OrtValue>, Failure> {
+        let (api, (shape, kind)) = (self.api, describe(tensor));
+        // SAFETY: as the caller promised. The library copies the shape, and never writes to an input.
+        unsafe {
             api.create(api.ReleaseValue, |out| {
                 let create = api.CreateTensorWithDataAsOrtValue;
                 create(
-                    self.host_memory.get(),
+                    memory.get(),
                     start.cast_mut(),
-                    data.len(),
+                    tensor.byte_size(),
                     shape.as_ptr(),
                     shape.len(),
                     kind,
                     out,
                 )
-            })?
-        };
-        Ok(Input { value, _memory: memory })
+            })
+        }
     }
 
     /// Fills each element through its own buffer, since the call that fills all stops at a zero byte.
-    fn strings_in(
-        &self,
-        tensor: &Tensor,
-        shape: &[i64],
-        kind: ONNXTensorElementDataType,
-    ) -> Result<Handle<OrtValue>, Failure> {
-        let api = self.api;
+    fn strings_in(&self, tensor: &Tensor) -> Result<Handle<OrtValue>, Failure> {
+        let (api, (shape, kind)) = (self.api, describe(tensor));
         // SAFETY: the value is new and has as many elements as the tensor; each buffer was just
         // given the length that is copied into it.
         unsafe {
@@ -126,7 +138,7 @@ impl Library {
     }
 
     /// Also checks the datatype, on which the buffer's length depends.
-    fn shape_of(&self, value: &Handle<OrtValue>, datatype: DataType) -> Result<Shape, Failure> {
+    pub(super) fn shape_of(&self, value: &Handle<OrtValue>, datatype: DataType) -> Result<Shape, Failure> {
         let (api, mut kind, mut rank, mut dims) = (self.api, 0i32, 0, [0i64; MAX_RANK]);
         // SAFETY: the value is held, the type is an `i32`, and no more than `dims` holds is asked for.
         unsafe {

@@ -1,5 +1,6 @@
 //! The Prometheus page. It is worked out at each scrape, so requests pay nothing for it.
 
+mod gpus;
 mod machine;
 mod models;
 mod own;
@@ -40,8 +41,11 @@ impl Metrics {
             self.machine.write(&mut page);
         }
         // A thousand models make megabytes of text, which must not stall the requests on this thread.
-        let with_durations = self.options.duration_counters;
+        let (with_durations, with_gpus) = (self.options.duration_counters, self.options.gpu_metrics);
         let finish = tokio::task::spawn_blocking(move || {
+            if with_gpus {
+                gpus::write(&mut page);
+            }
             models::write(&mut page, &models, with_durations);
             own::append(&mut page.0, &own);
             page.0

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::number::Literal;
 use super::{Dialect, JsonError, Problem, Reader};
+use crate::tensor::Buffer;
 use crate::{DataType, Element, MAX_RANK, Shape, Tensor, TensorError, strings};
 
 type Result<T> = std::result::Result<T, JsonError>;
@@ -51,7 +52,11 @@ impl Builder {
         if expected != self.count {
             return Err(TensorError::ElementCount { shape: shape.to_vec(), expected, actual: self.count });
         }
-        Ok(Tensor { datatype: self.datatype, shape: Shape::from_slice(shape), data: self.data.into() })
+        Ok(Tensor {
+            datatype: self.datatype,
+            shape: Shape::from_slice(shape),
+            data: Buffer::Host(self.data.into()),
+        })
     }
 
     fn read(&mut self, reader: &mut Reader<'_>, nesting: Option<&mut Nesting>) -> Result<()> {

@@ -57,7 +57,7 @@ pub struct Elements<'a> {
 
 impl<'a> Elements<'a> {
     pub fn new(tensor: &'a Tensor, style: Style) -> Self {
-        Self { datatype: tensor.datatype, rest: &tensor.data, style }
+        Self { datatype: tensor.datatype, rest: tensor.data(), style }
     }
 
     /// Writes the next elements as lists of `shape`; one bare value if that is empty.

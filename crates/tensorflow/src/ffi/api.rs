@@ -101,6 +101,10 @@ functions! {
         Handle, *const Buffer, *const Output, *const Handle, c_int, *const Output, *mut Handle, c_int,
         *const Handle, c_int, *mut Buffer, Handle
     );
+    TF_SessionListDevices(Handle, Handle) -> Handle;
+    TF_DeviceListCount(Handle) -> c_int;
+    TF_DeviceListType(Handle, c_int, Handle) -> *const c_char;
+    TF_DeleteDeviceList(Handle);
     TF_CloseSession(Handle, Handle);
     TF_DeleteSession(Handle, Handle);
     TF_AllocateTensor(c_int, *const i64, c_int, usize) -> Handle;

@@ -1,6 +1,6 @@
 //! A graph and the session that runs it.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -97,6 +97,19 @@ impl Session {
             (api.TF_DeleteSessionOptions)(options);
             created.map(|()| self)
         }
+    }
+
+    pub fn gpu_count(&self) -> Result<usize> {
+        let api = self.api;
+        // SAFETY: the session is live. The list is ours even after a failure, and owns its strings.
+        api.checked(|status| unsafe {
+            let list = (api.TF_SessionListDevices)(self.session, status);
+            let kinds =
+                (0..(api.TF_DeviceListCount)(list)).map(|at| (api.TF_DeviceListType)(list, at, status));
+            let count = kinds.filter(|&kind| !kind.is_null() && CStr::from_ptr(kind) == c"GPU").count();
+            (api.TF_DeleteDeviceList)(list);
+            count
+        })
     }
 
     /// Finds the tensor called `node` or `node:index`.

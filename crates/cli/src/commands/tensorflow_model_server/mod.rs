@@ -36,6 +36,7 @@ impl Flags {
             network: self.network()?,
             ..Launch::default()
         };
+        launch.runtimes.tensorflow.graph_places_itself = true;
         let batching = self.sessions(&mut launch.runtimes.tensorflow, &mut launch.warnings)?;
         let reloader = Reloader::new(ModelOptions { batching, ..ModelOptions::default() });
         launch.server = self.server(self.first_models(&reloader)?);

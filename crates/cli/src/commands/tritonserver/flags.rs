@@ -124,6 +124,13 @@ pub struct Flags {
     #[arg(long, value_name = "MS", default_value = "0")]
     pub grpc_max_connection_age_grace: u32,
 
+    /// The most host memory that is pinned, for copies to and from GPUs
+    #[arg(long, value_name = "BYTES", default_value_t = infermux_gpu::Options::default().pinned_bytes)]
+    pub pinned_memory_pool_byte_size: usize,
+    /// Put no model on a GPU whose CUDA compute capability is below this, such as 7.5
+    #[arg(long, value_name = "VERSION", default_value = "0")]
+    pub min_supported_compute_capability: f64,
+
     /// Serve Prometheus metrics
     #[arg(long, default_value = "true")]
     pub allow_metrics: bool,
@@ -135,6 +142,9 @@ pub struct Flags {
     /// Report the machine's processor and memory use
     #[arg(long, default_value = "true")]
     pub allow_cpu_metrics: bool,
+    /// Report each GPU's use, memory and power
+    #[arg(long, default_value = "true")]
+    pub allow_gpu_metrics: bool,
     /// Only counter_latencies has an effect. Repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     pub metrics_config: Vec<String>,

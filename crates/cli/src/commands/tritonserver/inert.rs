@@ -4,20 +4,19 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use infermux_core::{Code, Error, Result};
 
-const NO_GPU: &str = "models run on the CPU";
+const DEVICE_MEMORY: &str = "device memory is taken as it is needed";
 const POOLS: &str = "threads and buffers are sized from the cores that the process has";
 const PINGS: &str = "clients may ping as often as they like";
 const BUILT_IN: &str = "backends and the cache are built in";
 const SIDE_FRONT_END: &str = "the SageMaker and Vertex AI front ends are not supported";
 
-pub const IGNORED: [(&str, &str); 31] = [
-    ("allow-gpu-metrics", NO_GPU),
+pub const IGNORED: [(&str, &str); 28] = [
     ("backend-directory", BUILT_IN),
     ("buffer-manager-thread-count", POOLS),
     ("cache-directory", BUILT_IN),
-    ("cuda-memory-pool-byte-size", NO_GPU),
-    ("cuda-virtual-address-size", NO_GPU),
-    ("enable-peer-access", NO_GPU),
+    ("cuda-memory-pool-byte-size", DEVICE_MEMORY),
+    ("cuda-virtual-address-size", DEVICE_MEMORY),
+    ("enable-peer-access", "the driver chooses how to copy between GPUs"),
     ("grpc-http2-max-ping-strikes", PINGS),
     ("grpc-http2-max-pings-without-data", PINGS),
     ("grpc-http2-min-recv-ping-interval-without-data", PINGS),
@@ -28,10 +27,8 @@ pub const IGNORED: [(&str, &str); 31] = [
     ("host-policy", "pin the whole process, with taskset or numactl"),
     ("http-thread-count", POOLS),
     ("metrics-interval-ms", "metrics are read when they are scraped"),
-    ("min-supported-compute-capability", NO_GPU),
-    ("model-load-gpu-limit", NO_GPU),
+    ("model-load-gpu-limit", "a load that does not fit on its GPU fails alone"),
     ("model-namespacing", "a name that two repositories share is refused"),
-    ("pinned-memory-pool-byte-size", NO_GPU),
     ("repoagent-directory", "repository agents are not run"),
     ("sagemaker-address", SIDE_FRONT_END),
     ("sagemaker-max-input-size", SIDE_FRONT_END),

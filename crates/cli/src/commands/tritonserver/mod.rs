@@ -130,7 +130,7 @@ impl Flags {
         }
         tfserving.monitoring_path = None;
 
-        ops.machine_metrics = self.allow_cpu_metrics;
+        (ops.machine_metrics, ops.gpu_metrics) = (self.allow_cpu_metrics, self.allow_gpu_metrics);
         for setting in &self.metrics_config {
             match setting.to_ascii_lowercase().split_once('=') {
                 Some(("counter_latencies", value)) => {
@@ -162,6 +162,10 @@ impl Flags {
     fn network(&self) -> Result<Network> {
         let millis = |ms: u32| Duration::from_millis(ms.into());
         let unless_zero = |ms| (ms > 0).then(|| millis(ms));
+        infermux_gpu::configure(infermux_gpu::Options {
+            pinned_bytes: self.pinned_memory_pool_byte_size,
+            min_compute_capability: self.min_supported_compute_capability,
+        });
         let metrics_host = self.metrics_address.as_ref().unwrap_or(&self.http_address);
         let http = Listener::tcp(Role::Http, &self.http_address, self.http_port);
         let grpc = Listener::tcp(Role::Grpc, &self.grpc_address, self.grpc_port);

@@ -1,0 +1,215 @@
+"""Measures infermux on one GPU, against ONNX Runtime called directly. Exits with 1 on a miss."""
+
+import argparse
+import contextlib
+import http.client
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto, helper
+
+from bench import generator
+from bench.figures import Figure
+from bench.models import Arrays, Model
+from bench.peers import install
+from bench.process import BenchError, Server
+from bench.rig import Rig
+
+PROVIDER = "CUDAExecutionProvider"
+TOKENS = 128
+ROW_FLOATS = 256
+
+
+def _exported(name: str, network: Callable[[], torch.nn.Module], inputs: Arrays) -> Path:
+    """With seeded random weights, which cost what trained ones do."""
+
+    def export(folder: Path) -> None:
+        folder.mkdir()
+        torch.manual_seed(0)
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                network().eval(),
+                tuple(map(torch.from_numpy, inputs.values())),
+                folder / "model.onnx",
+                input_names=list(inputs),
+                output_names=["logits"],
+                dynamic_axes={tensor: {0: "n"} for tensor in [*inputs, "logits"]},
+                opset_version=17,
+                dynamo=False,
+            )
+
+    return install.cached(f"{name}-random-opset17", export) / "model.onnx"
+
+
+def resnet() -> Model:
+    from torchvision.models import resnet50
+
+    def inputs(rows: int) -> Arrays:
+        return {"image": np.random.default_rng(0).random((rows, 3, 224, 224), np.float32)}
+
+    return Model("resnet-50", _exported("resnet-50", resnet50, inputs(2)), inputs, ["--samples=8"], "")
+
+
+def bert() -> Model:
+    from transformers import BertConfig, BertForSequenceClassification
+
+    def inputs(rows: int) -> Arrays:
+        return {"input_ids": np.random.default_rng(0).integers(1000, 20_000, (rows, TOKENS))}
+
+    def network() -> torch.nn.Module:
+        settings: dict[str, Any] = {"num_labels": 16, "attn_implementation": "eager"}
+        classifier: Any = BertForSequenceClassification
+        built: torch.nn.Module = classifier(BertConfig(**settings))
+        return built
+
+    path = _exported("bert-base", network, inputs(2))
+    return Model("bert-base", path, inputs, ["--values=input_ids=1000..20000"], "")
+
+
+def direct_rates(model: Model, batches: Sequence[int], seconds: float) -> dict[int, float]:
+    """Rows a second at each batch size, from host memory to host memory as the server's are."""
+    session = onnxruntime.InferenceSession(model.path, providers=[PROVIDER])
+    if PROVIDER not in session.get_providers():
+        raise BenchError(f"ONNX Runtime did not start its {PROVIDER}")
+    rates = {}
+    for rows in batches:
+        inputs = model.inputs(rows)
+        for _ in range(2):
+            session.run(None, inputs)
+        done, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            done += len(session.run(None, inputs)[0])
+        rates[rows] = done / elapsed
+        print(
+            f"    directly, {rows} rows: {1e3 * rows / rates[rows]:.2f} ms a batch, {rates[rows]:,.0f} rows/s"
+        )
+    return rates
+
+
+def serve_on_gpu(rig: Rig, name: str, *flags: str) -> Server:
+    server = rig.infermux("serve", rig.folder / "models", *flags)
+    if json.loads(server.call(f"/v2/models/{name}/config"))["instance_group"][0]["kind"] != "KIND_GPU":
+        raise BenchError(f"{name} is not on the GPU: {server.describe()}")
+    return server
+
+
+def throughput(rig: Rig, model: Model, options: argparse.Namespace) -> Figure:
+    rates = direct_rates(model, options.batches, rig.seconds)
+    best = max(rates, key=lambda rows: rates[rows])
+    model.write(rig.folder / "models")
+    server = serve_on_gpu(rig, model.name)
+    threads = max(1, min(8, len(os.sched_getaffinity(0)) // 3))
+    load = [f"--connections={options.clients}", f"--threads={threads}", f"--duration={rig.seconds}"]
+    flags = ["--protocol=binary", *load, *model.flags]
+    # The first run tunes the kernels of each batch size that it meets.
+    reports = [generator.run(rig, server, model.name, *flags) for _ in range(1 + rig.repeats)][1:]
+    served = statistics.median(report["answered_per_second"] for report in reports)
+    (totals,) = json.loads(server.call(f"/v2/models/{model.name}/stats"))["model_stats"]
+    mean_rows, latency = totals["inference_count"] / totals["execution_count"], reports[-1]["latency_ms"]
+    print(f"    served: {mean_rows:.1f} rows a batch; latency in ms {latency}")
+    against = f"ONNX Runtime in batches of {best}"
+    return Figure(
+        f"{model.name}, {options.clients} clients", "rows/s", served, rates[best], against, at_least=0.9
+    )
+
+
+def median_microseconds(server: Server, request: dict[str, Any], data: bytes, seconds: float) -> float:
+    head, times = json.dumps(request).encode(), []
+    headers = {"Inference-Header-Content-Length": str(len(head))}
+    with contextlib.closing(http.client.HTTPConnection(server.address)) as connection:
+        end = time.perf_counter() + seconds
+        while (started := time.perf_counter()) < end:
+            connection.request("POST", "/v2/models/negate/infer", head + data, headers)
+            response = connection.getresponse()
+            if (answer := response.read()) and response.status != 200:
+                raise BenchError(f"negate gave {response.status}: {answer[:500]!r}")
+            times.append(time.perf_counter() - started)
+    return 1e6 * statistics.median(times)
+
+
+def shared_memory(rig: Rig) -> Figure:
+    """A row so small that sending it costs nothing, so the difference is what the regions cost."""
+    from tritonclient.utils import cuda_shared_memory as cuda
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", ROW_FLOATS]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "negate", [x], [y])
+    negate = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    (rig.folder / "models/negate/1").mkdir(parents=True)
+    (rig.folder / "models/negate/1/model.onnx").write_bytes(negate.SerializeToString())
+    server = serve_on_gpu(rig, "negate", "--allow-client-shm")
+
+    row = np.arange(ROW_FLOATS, dtype=np.float32)
+    regions = {name: cuda.create_shared_memory_region(name, row.nbytes, 0) for name in "xy"}
+    cuda.set_shared_memory_region(regions["x"], [row])
+    for name, region in regions.items():
+        handle = {"b64": cuda.get_raw_handle(region).decode()}
+        body = json.dumps({"raw_handle": handle, "device_id": 0, "byte_size": row.nbytes})
+        server.call(f"/v2/cudasharedmemory/region/{name}/register", body.encode())
+
+    def request(source: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
+        tensor = {"name": "x", "datatype": "FP32", "shape": [1, ROW_FLOATS], "parameters": source}
+        return {"inputs": [tensor], "outputs": [{"name": "y", "parameters": target}]}
+
+    plain = request({"binary_data_size": row.nbytes}, {"binary_data": True})
+    shared = request(
+        *({"shared_memory_region": name, "shared_memory_byte_size": row.nbytes} for name in "xy")
+    )
+    turns = [(plain, row.tobytes()), (shared, b"")]
+    rounds = [[median_microseconds(server, *turn, rig.seconds) for turn in turns] for _ in range(rig.repeats)]
+    if not np.array_equal(cuda.get_contents_as_numpy(regions["y"], np.float32, [ROW_FLOATS]), -row):
+        raise BenchError("wrong answer in the CUDA region")
+    server.call("/v2/cudasharedmemory/unregister", b"")
+    in_body, in_regions = map(statistics.median, zip(*rounds, strict=True))
+    print(f"    {in_body:.0f} µs a request with tensors in the body, and {in_regions:.0f} µs in regions")
+    return Figure("Time that CUDA shared memory adds", "µs", in_regions - in_body, at_most=100)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
+    parser.add_argument(
+        "--binary", type=Path, default=os.environ.get("INFERMUX_BIN", "target/release/infermux")
+    )
+    parser.add_argument("--seconds", type=int, default=5, help="the length of one run")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--clients", type=int, default=512, help="enough to fill every batch")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 16, 32, 64, 128, 256])
+    options = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    if not torch.cuda.is_available():
+        parser.error("no GPU was found")
+    print(f"{torch.cuda.get_device_name(0)}, ONNX Runtime {onnxruntime.__version__}, {os.cpu_count()} cores")
+
+    rows: list[Callable[[Rig], Figure]] = [
+        lambda rig: throughput(rig, resnet(), options),
+        lambda rig: throughput(rig, bert(), options),
+        shared_memory,
+    ]
+    verdicts = []
+    for row in rows:
+        with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+            rig = Rig(
+                options.binary.resolve(), Path(), Path(folder), options.seconds, options.repeats, [], []
+            )
+            try:
+                with rig.servers:
+                    print(figure := row(rig), flush=True)
+                verdicts.append(figure.met)
+            except BenchError as error:
+                print(f"FAILED: {error}", flush=True)
+                verdicts.append(False)
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

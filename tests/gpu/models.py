@@ -1,0 +1,68 @@
+"""The models that the GPU tests share."""
+
+import numpy as np
+
+from harness import graphs
+from harness.graphs import node, value
+
+FREE = ("n", "m")
+WHERE = """
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def initialize(self, args):
+        print("placed", *(args[f"model_instance_{key}"] for key in ("name", "kind", "device_id")))
+
+    def execute(self, requests):
+        inputs = [pb_utils.get_input_tensor_by_name(request, "x").as_numpy() for request in requests]
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("y", x * 2)]) for x in inputs]
+"""
+TENSORS = """
+max_batch_size: 8
+input { name: "x" data_type: TYPE_FP32 dims: -1 }
+output { name: "y" data_type: TYPE_FP32 dims: -1 }
+"""
+
+
+def on(gpus):
+    return f"instance_group {{ kind: KIND_GPU gpus: {gpus} }}"
+
+
+def add(amount):
+    return graphs.add_constant(amount, shape=FREE)
+
+
+def chain(*members):
+    """An ensemble that passes x through each member in turn."""
+    names = ["x", *(f"t{n}" for n in range(1, len(members))), "y"]
+    steps = "".join(
+        f'step {{ model_name: "{member}" model_version: -1 input_map {{ key: "x" value: "{before}" }}'
+        f' output_map {{ key: "y" value: "{after}" }} }}'
+        for member, before, after in zip(members, names, names[1:], strict=False)
+    )
+    return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{ {steps} }}'
+
+
+def write(repository):
+    """What needs only GPU 0."""
+    repository.add("add", add(1), on([0]))
+    repository.add("add_ten", add(10), on([0]))
+    repository.add("add_on_cpu", add(100), "instance_group { kind: KIND_CPU }")
+    repository.add("double", WHERE, TENSORS + "instance_group { kind: KIND_CPU }")
+    repository.add("add_sub", graphs.add_sub(shape=FREE), on([0]))
+    repository.add("strings", graphs.identity(object, FREE), on([0]))
+    repository.add("negate", graphs.unary("Not", bool, FREE), on([0]))
+    passed = graphs.model(
+        [node("Neg", ["x"], ["y"])], [value("x", shape=FREE)], [value(name, shape=FREE) for name in "xy"]
+    )
+    repository.add("passes_on", passed, on([0]))
+    repository.add("cached", add(1), on([0]) + "response_cache { enable: true }")
+    repository.add("on_device", None, chain("add", "add_ten", "add"))
+    repository.add("nested", None, chain("add", "on_device"))
+    repository.add("mixed", None, chain("add", "double", "add_ten", "add_on_cpu", "cached"))
+    return repository
+
+
+def rows(count, width=4):
+    return np.arange(count * width, dtype=np.float32).reshape(count, width)
