@@ -61,6 +61,7 @@ impl Launch {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.server.release_memory = Some(process::release_memory);
         self.front_ends.service.services = self.server.targets.iter().filter_map(service_name).collect();
+        self.front_ends.ops.services.clone_from(&self.front_ends.service.services);
         process::allow_many_connections();
         let runtimes = std::mem::take(&mut self.runtimes).build();
         let tokio = process::tokio_runtime()?;

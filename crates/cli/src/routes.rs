@@ -116,7 +116,7 @@ impl Routes {
             Operation::Health => offer.http || offer.metrics,
             _ => offer.http,
         };
-        self.ops.page(path).filter(is_offered).map_or_else(|| not_found(offer), Destination::Page)
+        Page::at(path).filter(is_offered).map_or_else(|| not_found(offer), Destination::Page)
     }
 
     async fn guarded(&self, destination: Destination, mut request: Request, client: Client) -> Response {
@@ -165,6 +165,8 @@ impl Routes {
         Ok(key.filter(|key| match operation {
             Operation::Health => false,
             Operation::InferStream => true,
+            // They say whether the key may load models.
+            Operation::Index | Operation::Catalogue => true,
             _ => key.is_limited(),
         }))
     }
@@ -194,7 +196,7 @@ impl Routes {
                 error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed"))
             }
             Destination::Page(page) => {
-                Box::pin(seen(&self.ops, key, infermux_ops::Api::seen_by).http(page)).await
+                Box::pin(seen(&self.ops, key, infermux_ops::Api::seen_by).http(page, request)).await
             }
             Destination::OpsGrpc => {
                 Box::pin(self.ops.grpc(request)).await.unwrap_or_else(|error| grpc::error_response(&error))

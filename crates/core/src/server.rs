@@ -165,6 +165,11 @@ impl Server {
         matches!(self.0.options.loading, Loading::OnDemand { .. })
     }
 
+    /// Whether clients may load and unload models, and the key, if there is one, is an admin's.
+    pub fn may_control(&self) -> bool {
+        matches!(self.0.options.loading, Loading::Explicit(_)) && self.1.as_ref().is_none_or(Key::is_admin)
+    }
+
     pub fn serving(&self) -> &Arc<Serving> {
         &self.0.serving
     }

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use infermux_tensor::{DataType, Name};
 
+/// The side that image models most often expect. Their convolutions fail on a side of 1.
+const IMAGE_SIDE: usize = 224;
+
 /// One entry point of a model: a TensorFlow signature, a service's API, or all there is of it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Signature {
@@ -34,6 +37,22 @@ pub struct TensorSpec {
 impl TensorSpec {
     pub fn new(name: impl Into<Name>, datatype: DataType, dims: Option<Vec<i64>>) -> Self {
         Self { name: name.into(), datatype, dims, optional: false, labels: Arc::default() }
+    }
+
+    /// A shape for made-up input, if the rank is known.
+    pub fn example_shape(&self) -> Option<Vec<usize>> {
+        let dims = self.dims.as_ref()?;
+        let free = |axis| match axis {
+            _ if dims.len() != 4 || axis == 0 => 1,
+            1 if dims[1..].iter().all(|dim| *dim < 0) => 3,
+            _ => IMAGE_SIDE,
+        };
+        Some(
+            dims.iter()
+                .enumerate()
+                .map(|(axis, &dim)| dim.try_into().unwrap_or_else(|_| free(axis)))
+                .collect(),
+        )
     }
 
     pub fn accepts(&self, shape: &[usize]) -> bool {

@@ -1,22 +1,32 @@
-//! What operators and their tools ask of the server: metrics, health, statuses and reflection.
+//! What operators and their tools ask of the server: the console, OpenAPI, metrics, health and statuses.
 
+mod console;
+mod describe;
 mod health;
 mod metrics;
+mod openapi;
+mod overview;
+mod page;
 mod performance;
 mod reflection;
+mod traffic;
 
 use std::sync::Arc;
 
+use http::header::VARY;
 use http::{HeaderValue, StatusCode};
-use infermux_core::access::{Key, Operation};
-use infermux_core::{Code, Error, Result, Server, VersionChoice, VersionStatus};
-use infermux_web::{Request, Response, empty, json, respond};
+use infermux_core::access::Key;
+use infermux_core::{Code, Error, Model, Result, Server, VersionChoice};
+use infermux_tensor::Name;
+use infermux_web::{Request, Response, empty, error_response, http_status, json, respond};
+pub use page::Page;
+use page::{PREFIX, Place};
 use serde_json::{Value, json};
 use tonic::codegen::Service;
 use tonic_health::pb::health_server::HealthServer;
+use url::form_urlencoded;
 
 const HEALTH_SERVICE: &str = "/grpc.health.v1.Health/";
-const PREFIX: &str = "/_infermux";
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -26,67 +36,34 @@ pub struct Options {
     pub gpu_metrics: bool,
     /// The `nv_inference_*_duration_us` counters.
     pub duration_counters: bool,
+    /// The models that are services. Where two have a route, the earlier gets it.
+    pub services: Vec<Name>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { machine_metrics: true, gpu_metrics: true, duration_counters: true }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Page {
-    Index,
-    Metrics,
-    Models,
-    Performance,
-    Live,
-    Ready,
-}
-
-impl Page {
-    pub fn operation(self) -> Operation {
-        match self {
-            Self::Index => Operation::Static,
-            Self::Metrics => Operation::Metrics,
-            Self::Models => Operation::Index,
-            Self::Performance => Operation::Statistics,
-            Self::Live | Self::Ready => Operation::Health,
-        }
+        Self { machine_metrics: true, gpu_metrics: true, duration_counters: true, services: Vec::new() }
     }
 }
 
 #[derive(Clone)]
 pub struct Api {
     server: Server,
+    services: Arc<[Name]>,
     metrics: Arc<metrics::Metrics>,
 }
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        Self { server, metrics: metrics::Metrics::new(options).into() }
+        Self { server, services: options.services[..].into(), metrics: metrics::Metrics::new(options).into() }
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
         Self { server: self.server.seen_by(key), ..self.clone() }
     }
 
-    /// Every page answers under `/_infermux/`, where no service's own routes can hide it.
-    pub fn page(&self, path: &str) -> Option<Page> {
-        match path.strip_prefix(PREFIX).map_or((false, path), |rest| (true, rest)) {
-            (_, "/") | (true, "") => Some(Page::Index),
-            (_, "/metrics") => Some(Page::Metrics),
-            (true, "/models") => Some(Page::Models),
-            (true, "/performance") => Some(Page::Performance),
-            (true, "/live") => Some(Page::Live),
-            (true, "/ready") => Some(Page::Ready),
-            _ => None,
-        }
-    }
-
-    pub async fn http(&self, page: Page) -> Response {
+    pub async fn http(&self, page: Page, request: Request) -> Response {
         let verdict = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
-        let document = |value: Value| json(StatusCode::OK, format!("{value:#}\n"));
         match page {
             Page::Live => verdict(self.server.is_live()),
             Page::Ready => verdict(self.server.is_ready()),
@@ -94,20 +71,68 @@ impl Api {
                 let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
                 respond(StatusCode::OK, kind, self.metrics.render(&self.server).await)
             }
-            Page::Models => {
-                document(self.server.statuses(None).iter().map(|row| self.describe(row)).collect())
+            Page::Asset(asset) => asset.response(),
+            Page::Docs(place) => console::page("reference.js", place),
+            Page::Index(place) => {
+                let is_browser = console::is_wanted(request.headers());
+                let mut response = if is_browser { console::page("console.js", place) } else { index() };
+                response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
+                response
             }
-            Page::Performance => {
-                let models = self.server.ready_models();
-                let describe = move || models.iter().map(|model| performance::describe(model)).collect();
-                document(tokio::task::spawn_blocking(describe).await.unwrap_or_default())
+            // With a thousand models these take a while, which must not stall the requests on this thread.
+            _ => {
+                let (api, query) = (self.clone(), request.uri().query().unwrap_or_default().to_owned());
+                let text = tokio::task::spawn_blocking(move || api.document(page, &query)).await;
+                match text.unwrap_or_else(|_| Err(Error::internal("the page could not be made"))) {
+                    Ok(text) => json(StatusCode::OK, text),
+                    Err(error) => error_response(http_status(error.code()), &error),
+                }
             }
-            Page::Index => document(json!({
-                "name": "infermux",
-                "version": env!("CARGO_PKG_VERSION"),
-                "routes": (["models", "performance", "metrics", "live", "ready"].map(|page| format!("{PREFIX}/{page}"))),
-            })),
         }
+    }
+
+    fn document(&self, page: Page, query: &str) -> Result<String> {
+        let server = &self.server;
+        let parameter =
+            |name| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let models = || {
+            let (mut models, wanted) = (server.ready_models(), parameter("model"));
+            models.retain(|model| wanted.as_ref().is_none_or(|name| model.name() == &**name));
+            models
+        };
+        let model = || self.model(parameter("model").as_deref(), parameter("version").as_deref());
+        Ok(match page {
+            Page::OpenApi(place) => openapi::document(server, models(), &self.services, place)?,
+            Page::Example => {
+                let (api, signature) = (parameter("api"), parameter("signature"));
+                openapi::example(
+                    server,
+                    &*model()?,
+                    &api.unwrap_or_default(),
+                    &signature.unwrap_or_default(),
+                )?
+            }
+            Page::Details => describe::details(server, &*model()?).to_string(),
+            Page::Overview => overview::models(server).to_string(),
+            Page::Traffic => traffic::of_server(&models()).to_string(),
+            Page::Performance => pretty(&models().iter().map(|model| performance::describe(model)).collect()),
+            _ => pretty(&overview::versions(server)),
+        })
+    }
+
+    /// Looking at a model never loads it.
+    fn model(&self, name: Option<&str>, version: Option<&str>) -> Result<Arc<Model>> {
+        let name = name.ok_or_else(|| Error::invalid("no model is named").with_hint("add ?model=NAME"))?;
+        let version = match version.map(str::parse) {
+            None => VersionChoice::Latest,
+            Some(Ok(number)) => VersionChoice::Number(number),
+            Some(Err(_)) => {
+                return Err(
+                    Error::invalid("the version is not a number").with_hint("leave it out for the latest")
+                );
+            }
+        };
+        self.server.ready_model(name, &version)
     }
 
     pub async fn grpc(&self, request: Request) -> Result<Response> {
@@ -121,17 +146,17 @@ impl Api {
         };
         Ok(response.map(Into::into))
     }
+}
 
-    fn describe(&self, status: &VersionStatus) -> Value {
-        let version = status.version.map(VersionChoice::Number);
-        let model = version.and_then(|version| self.server.ready_model(&status.name, &version).ok());
-        json!({
-            "name": &*status.name,
-            "version": status.version,
-            "state": status.state.name(),
-            "engine": model.as_ref().map(|model| model.engine()),
-            "batching": model.as_ref().map(|model| model.batching_summary()),
-            "error": status.error.as_ref().map(Error::to_string),
-        })
-    }
+fn index() -> Response {
+    let pages = ["models", "performance", "metrics", "live", "ready", "openapi.json", "docs"];
+    let routes = pages.map(|page| format!("{PREFIX}/{page}"));
+    json(
+        StatusCode::OK,
+        pretty(&json!({ "name": "infermux", "version": env!("CARGO_PKG_VERSION"), "routes": routes })),
+    )
+}
+
+fn pretty(value: &Value) -> String {
+    format!("{value:#}\n")
 }

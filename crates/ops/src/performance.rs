@@ -1,7 +1,9 @@
 //! Where a model's time goes, and why its batches are the size that they are.
 
 use infermux_core::{CostCurve, Model, Statistics, Tally};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+
+use crate::traffic::Traffic;
 
 /// The stages of a request, in order, each with the time of all requests so far.
 pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
@@ -17,23 +19,30 @@ pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
 }
 
 pub fn describe(model: &Model) -> Value {
-    let statistics = model.statistics();
-    let stage = |(name, tally): (&str, Tally)| {
-        (name.to_owned(), json!({ "count": tally.count, "seconds": tally.ns as f64 / 1e9 }))
-    };
-    let batch = |(rows, batches): (&usize, &infermux_core::ComputeTallies)| json!({ "rows": rows, "count": batches.infer.count, "seconds": batches.infer.ns as f64 / 1e9 });
-    let curves = model.cost_curves(0);
-    json!({
+    let (statistics, curves) = (model.statistics(), model.cost_curves(0));
+    let mut traffic = Traffic::default();
+    traffic.add(&statistics);
+    let mut description = json!({
         "name": model.name().as_str(),
         "version": model.version(),
         "instances": model.instances(),
         "batching": model.batching_summary(),
-        "why": why(model.batching_summary(), &statistics, &curves),
-        "requests": { "succeeded": statistics.success.count, "failed": statistics.fail.count, "waiting": statistics.pending },
-        "stages": stages(&statistics).into_iter().map(stage).collect::<Map<_, _>>(),
-        "batches": statistics.batches.iter().map(batch).collect::<Vec<_>>(),
-        "cost_curves": curves.iter().map(curve).collect::<Vec<_>>(),
-    })
+        "why": why(&batching(model), &statistics, &curves),
+    });
+    traffic.describe_in(&mut description);
+    description["cost_curves"] = curves.iter().map(curve).collect();
+    description
+}
+
+/// As the model's own summary, which however knows nothing of a service's batchable APIs.
+pub fn batching(model: &Model) -> String {
+    let signatures = model.signatures().iter().filter(|it| it.max_batch_size > 0);
+    let apis: Vec<_> =
+        signatures.map(|it| format!("up to {} rows for {}", it.max_batch_size, it.name)).collect();
+    match model.config().backend == "service" && !apis.is_empty() {
+        true => apis.join(", "),
+        false => model.batching_summary().to_owned(),
+    }
 }
 
 fn curve(curve: &CostCurve) -> Value {

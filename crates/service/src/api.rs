@@ -125,7 +125,7 @@ impl Api {
                 let path = decode_path(path);
                 service.routes.find(&path, &Method::POST).is_some() || service.routes.is_off_by_a_slash(&path)
             }
-            None => !matches!(path, "/" | "/docs" | "/metrics"),
+            None => !matches!(path, "/" | "/docs" | "/openapi.json" | "/metrics"),
         };
         !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
     }

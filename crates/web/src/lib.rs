@@ -18,6 +18,13 @@ pub use respond::{empty, error_response, http_status, json, respond};
 pub type Request = http::Request<hyper::body::Incoming>;
 pub type Response = http::Response<Body>;
 
+/// Spells a name as one part of a path.
+pub fn encode_segment(name: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    percent_encoding::utf8_percent_encode(name, ESCAPED).to_string()
+}
+
 /// Undoes the percent-encoding of a path or a part of one. Bytes that are not UTF-8 become U+FFFD.
 pub fn decode_path(path: &str) -> std::borrow::Cow<'_, str> {
     percent_encoding::percent_decode_str(path).decode_utf8_lossy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..io import JSON, NumpyNdarray, Text
 from ..io._base import is_plain
 from .batches import Arguments
 from .callee import Callee
-from .endpoint import Endpoint
+from .endpoint import JSON_TYPE, Endpoint
 from .schemas import Schema, client_schema
 
 _UNEXPECTED = (
@@ -92,6 +93,22 @@ class DescriptorEndpoint(Endpoint):
             return {key: plain(each) for key, each in schema.items()} if isinstance(schema, dict) else schema
 
         return [plain(each.openapi_schema()) or {} for each in (self._input, self._output)]
+
+    def example_schema(self) -> Schema:
+        descriptor = self._input
+        kind, sample = type(descriptor).__name__, getattr(descriptor, "sample", None)
+        if kind.startswith("Pandas") and self.input_type != JSON_TYPE:
+            return {"type": "file"}
+        if kind.startswith("Pandas") and sample is not None:
+            return {"examples": [json.loads(sample.to_json(orient=descriptor._orient))]}
+        if kind in ("JSON", "NumpyNdarray", "Text") and sample is not None:
+            return {"examples": [sample]}
+        if kind == "NumpyNdarray":
+            return {"type": "tensor", "shape": descriptor._shape}
+        if kind == "PandasDataFrame" and descriptor._orient in ("records", "columns"):
+            columns = descriptor._columns or [str(index) for index in range((descriptor._shape or [2])[-1])]
+            return {"type": "dataframe", "orient": descriptor._orient, "columns": columns}
+        return client_schema(self.openapi_schemas()[0])
 
     def error_body(self, status: int, error: BaseException) -> Any:
         if not isinstance(error, InfermuxException) and not is_instance(

@@ -56,6 +56,10 @@ class Endpoint:
         """Of the input and the output."""
         raise NotImplementedError
 
+    def example_schema(self) -> Schema:
+        """What a body is made up from, in the dialect of `input_schema`."""
+        return self.input_schema
+
     def error_body(self, status: int, error: BaseException) -> Any:
         raise NotImplementedError
 

@@ -99,13 +99,18 @@ def takes_tensors(endpoint: Endpoint) -> bool:
     )
 
 
+def input_ports(endpoint: Endpoint) -> list[Port]:
+    given = endpoint.input_schema
+    return [Port.of(*item) for item in given.get("properties", {"input": given}).items()]
+
+
 class TensorEndpoint:
     def __init__(self, endpoint: Endpoint, refusal: Callable[[str], int | None]) -> None:
         """`refusal` gives the status with which the service's middleware turns a route's request away."""
         self._endpoint, self._refusal = endpoint, refusal
         given, result = endpoint.input_schema, endpoint.output_schema
         self._is_one_value = "properties" not in given
-        self._inputs = [Port.of(*item) for item in given.get("properties", {"input": given}).items()]
+        self._inputs = input_ports(endpoint)
         # A field that may be missing cannot be an output, so such a result stays whole.
         fields = result.get("properties", {})
         self._has_fields = bool(fields) and fields.keys() == set(result.get("required", ()))

@@ -18,6 +18,7 @@ from .asgi import Application
 from .callee import Callee
 from .documents import client_document, openapi_document
 from .endpoint import Endpoint
+from .examples import examples
 from .handlers import async_handler, batch_handler, plain_handler
 from .instance import Instance, deploy, has_async_code, local_dependencies, services_of
 from .loader import load_service, option
@@ -132,11 +133,13 @@ class ServiceModel(Model):
 
         apis = [
             {
+                "name": endpoint.name,
                 "route": endpoint.route,
                 "signature": added(self._http_signature(endpoint)),
                 "content_type": with_charset(endpoint.output_type),
                 "is_task": endpoint.is_task,
                 "max_latency_ms": endpoint.max_latency_ms,
+                **examples(endpoint),
             }
             for endpoint in entry.endpoints
         ]

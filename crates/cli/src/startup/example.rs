@@ -1,19 +1,15 @@
 //! Writes a `curl` command that works when pasted into a shell.
 
-use infermux_core::{Model, Server, TensorSpec, VersionState};
+use infermux_core::{Model, Server, VersionState};
 use infermux_tensor::DataType;
 use infermux_wire::inference::model_config::SchedulingChoice;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use crate::net::Address;
 
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// Longer lists of values are left for the shell to write.
 const MAX_SPELLED: usize = 16;
 const MAX_ELEMENTS: usize = 4 << 20;
-/// The side that image models most often expect. Their convolutions fail on a side of 1.
-const IMAGE_SIDE: i64 = 224;
 
 enum Piece {
     Text(String),
@@ -23,7 +19,7 @@ enum Piece {
 /// An inference for a model whose inputs can be made up, and otherwise a request for metadata.
 pub fn command(server: &Server, address: &Address) -> Option<String> {
     let curl = |model: &str, action: &str| {
-        let path = format!("/v2/models/{}{action}", utf8_percent_encode(model, IN_PATH));
+        let path = format!("/v2/models/{}{action}", infermux_web::encode_segment(model));
         match address {
             Address::Unix(socket) => {
                 format!("curl --unix-socket {} http://localhost{path}", quote(&socket.to_string_lossy()))
@@ -67,8 +63,8 @@ fn body(model: &Model) -> Option<Vec<Piece>> {
     }
     let (mut pieces, mut text) = (Vec::new(), String::from(r#"{"inputs":["#));
     for (index, input) in inputs.into_iter().enumerate() {
-        let shape = shape(input)?;
-        let count = shape.iter().try_fold(1usize, |count, &length| count.checked_mul(length as usize));
+        let shape = input.example_shape()?;
+        let count = shape.iter().try_fold(1usize, |count, &length| count.checked_mul(length));
         let count = count.filter(|count| *count <= MAX_ELEMENTS)?;
         let value = match input.datatype {
             DataType::Bool => "true",
@@ -87,16 +83,6 @@ fn body(model: &Model) -> Option<Vec<Piece>> {
     }
     pieces.push(Piece::Text(text + "]}"));
     Some(pieces)
-}
-
-fn shape(input: &TensorSpec) -> Option<Vec<i64>> {
-    let dims = input.dims.as_ref()?;
-    let free = |axis| match axis {
-        _ if dims.len() != 4 || axis == 0 => 1,
-        1 if dims[1..].iter().all(|dim| *dim < 0) => 3,
-        _ => IMAGE_SIDE,
-    };
-    Some(dims.iter().enumerate().map(|(axis, &dim)| if dim < 0 { free(axis) } else { dim }).collect())
 }
 
 fn quote(word: &str) -> String {

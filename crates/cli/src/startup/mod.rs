@@ -33,7 +33,10 @@ pub fn print_summary(server: &Server, ports: Option<&Bound>) {
             Role::Grpc => ["gRPC".into(), listener.address.to_string()],
             Role::Metrics => ["Metrics".into(), url(listener) + "/metrics"],
         });
-        text += &columns(&rows.collect::<Vec<_>>());
+        let web =
+            listeners.iter().find(|it| it.role == Role::Http && !matches!(it.address, Address::Unix(_)));
+        let console = web.map(|listener| ["Console".into(), url(listener) + "/_infermux/"]);
+        text += &columns(&rows.chain(console).collect::<Vec<_>>());
         let plain = listeners.iter().find(|listener| listener.role == Role::Http && listener.tls.is_none());
         if let Some(command) = plain.and_then(|listener| example::command(server, &listener.address)) {
             let _ = write!(text, "Try it:\n  {command}\n\n");

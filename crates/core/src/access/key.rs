@@ -110,6 +110,10 @@ impl Key {
         })
     }
 
+    pub(crate) fn is_admin(&self) -> bool {
+        self.0.grant.load().as_ref().is_some_and(|grant| grant.terms.scopes.contains(&Scope::Admin))
+    }
+
     /// Whether there are models that it may not use.
     pub fn is_limited(&self) -> bool {
         self.0.grant.load().as_ref().is_none_or(|grant| grant.terms.models.is_some())

@@ -45,6 +45,8 @@ pub enum Operation {
     InferStream,
     /// A list of models and their states.
     Index,
+    /// The models and how to call each: the OpenAPI document, and what the console makes its forms from.
+    Catalogue,
     Statistics,
     Metrics,
     /// Loads or unloads one model.
@@ -65,6 +67,7 @@ impl Operation {
             Self::ModelConfig => (Scope::Any, Some(Group::ModelConfig)),
             Self::Infer | Self::InferStream => (Scope::Infer, Some(Group::Inference)),
             Self::Index => (Scope::Read, Some(Group::ModelRepository)),
+            Self::Catalogue => (Scope::Read, Some(Group::Metadata)),
             Self::Statistics => (Scope::Read, Some(Group::Statistics)),
             Self::Metrics => (Scope::Read, None),
             Self::Control | Self::ReplaceModels => (Scope::Admin, Some(Group::ModelRepository)),

@@ -125,7 +125,7 @@ impl Model {
     }
 
     /// The most rows that a request to the default signature may have, if there is a limit.
-    pub(crate) fn row_limit(&self) -> Option<usize> {
+    pub fn row_limit(&self) -> Option<usize> {
         match self.entries.first()?.contract.rows {
             RowRule::AtMost(limit) => Some(limit),
             RowRule::None | RowRule::Lenient => None,

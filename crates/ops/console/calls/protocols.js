@@ -1,0 +1,65 @@
+// Spells the same tensors as a request of KServe V2 or of TensorFlow Serving's API.
+
+import { fromValue, nest, object, print, quoted } from "../shared/json.js";
+import { modelPath } from "../shared/server.js";
+import { tritonClientCode } from "./triton-client.js";
+
+/** @typedef {{model: string, version: string | undefined, signature: Signature}} Target */
+
+const JSON_BODY = { "Content-Type": "application/json" };
+
+/** @param {Target} target */
+const versionPath = ({ version }) => (version ? `/versions/${encodeURIComponent(version)}` : "");
+
+/** @param {Signature} signature */
+const parametersOf = ({ name, is_default, sequence }) => ({ ...(!is_default && { signature_name: name }), ...sequence });
+
+/** @type {(target: Target, tensors: Tensor[]) => Call} */
+export function kserveCall(target, tensors) {
+  const path = modelPath(target.model) + versionPath(target);
+  const parameters = parametersOf(target.signature);
+  const optional = Object.keys(parameters).length ? fromValue(parameters) : undefined;
+  if (target.signature.streams) {
+    if (tensors.some((it) => it.files)) throw new Error("A model that streams takes files only over gRPC.");
+    const fields = new Map(tensors.map((it) => [it.name, nest(it.values, it.shape)]));
+    const body = print(optional ? fields.set("parameters", optional) : fields);
+    return { method: "POST", path: `${path}/generate_stream`, headers: JSON_BODY, body, streams: true };
+  }
+
+  // JSON cannot hold a file's bytes, so they follow it, each after its length.
+  const binary = tensors.map(({ files = [] }) => new Blob(files.flatMap(({ bytes }) => [Uint32Array.of(bytes.length), bytes])));
+  const inputs = tensors.map(({ name, datatype, shape, values, files }, index) =>
+    object({
+      name: quoted(name),
+      datatype: quoted(datatype),
+      shape: shape.map(String),
+      ...(files ? { parameters: object({ binary_data_size: `${binary[index].size}` }) } : { data: values }),
+    }),
+  );
+  const json = print(object({ inputs, parameters: optional }));
+  const call = { method: "POST", path: `${path}/infer`, python: tritonClientCode(target, tensors, parameters) };
+  if (!tensors.some((it) => it.files)) return { ...call, headers: JSON_BODY, body: json };
+  const headers = { "Content-Type": "application/octet-stream", "Inference-Header-Content-Length": `${new Blob([json]).size}` };
+  return { ...call, headers, body: new Blob([json, ...binary]) };
+}
+
+/** @type {(target: Target, tensors: Tensor[]) => Call} */
+export function tensorFlowCall(target, tensors) {
+  const { name, is_default, inputs, outputs } = target.signature;
+  const wholes = tensors.map(({ files, values, shape }) => nest(files?.map(({ bytes }) => base64(bytes)) ?? values, shape));
+  /** @type {(values: Json[]) => Json} */
+  const named = (values) => (inputs.length === 1 && values.length ? values[0] : new Map(tensors.map((it, at) => [it.name, values[at]])));
+  const count = tensors[0]?.shape[0];
+  const areRows = count > 0 && [...inputs, ...outputs].every((it) => it.has_rows) && tensors.every((it) => it.shape[0] === count);
+  const row = (/** @type {number} */ at) => named(wholes.map((whole) => /** @type {Json[]} */ (whole)[at]));
+  const data = areRows ? { instances: Array.from({ length: count }, (_, at) => row(at)) } : { inputs: named(wholes) };
+  return {
+    method: "POST",
+    path: `/v1/models/${encodeURIComponent(target.model)}${versionPath(target)}:predict`,
+    headers: JSON_BODY,
+    body: print(object({ signature_name: is_default ? undefined : quoted(name), ...data })),
+  };
+}
+
+/** @param {Uint8Array} bytes */
+const base64 = (bytes) => object({ b64: quoted(btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))) });

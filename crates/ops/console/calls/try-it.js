@@ -1,0 +1,76 @@
+// The "Try it" card: picks an entry point and an API, and gives the panel a form for them.
+
+import { div, fill, h } from "../shared/dom.js";
+import { card, choices, messageOf, problem, select } from "../shared/parts.js";
+import { read } from "../shared/server.js";
+import { bodyForm } from "./body-form.js";
+import { callPanel } from "./panel.js";
+import { kserveCall, tensorFlowCall } from "./protocols.js";
+import { tensorForm } from "./tensor-form.js";
+
+const [SERVICE, KSERVE, TENSORFLOW] = ["BentoML", "KServe V2", "TensorFlow Serving"];
+
+/** @typedef {{name: string, path?: string, signature?: Signature}} Entry */
+
+/**
+ * @param {string} model
+ * @param {string | undefined} version
+ * @param {Serving} serving
+ * @param {AbortSignal} signal Ends whatever is being sent.
+ * @param {(signature: Signature | undefined) => void} showSignature
+ */
+export function createTryIt(model, version, { signatures, routes, backend }, signal, showSignature) {
+  /** @type {Entry[]} */
+  const entries = routes.length
+    ? routes.map((route) => ({ ...route, signature: signatures.find((it) => it.name === route.name) }))
+    : signatures.map((signature) => ({ name: signature.name, signature }));
+  const [apis, panel] = [div(""), div("")];
+  let shown = new AbortController();
+  signal.addEventListener("abort", () => shown.abort());
+
+  /** @param {Entry} entry */
+  function showEntry({ path, signature }) {
+    showSignature(signature);
+    // One form serves both APIs of tensors, so its values stay when the API changes.
+    const tensors = signature && tensorForm(signature);
+    const isPlain = signature && !signature.streams && !signature.sequence;
+    const offered = [path && SERVICE, signature && KSERVE, isPlain && signature.inputs.length && TENSORFLOW];
+    const names = offered.flatMap((name) => name || []);
+
+    /** @type {(api: string) => Promise<Form<Call>>} */
+    const formFor = async (api) => {
+      if (api === SERVICE || !tensors) return serviceForm(model, path ?? "");
+      const spell = api === KSERVE ? kserveCall : tensorFlowCall;
+      return { element: tensors.element, read: async () => spell({ model, version, signature }, await tensors.read()) };
+    };
+    const showApi = async (/** @type {string} */ api) => {
+      shown.abort();
+      const { signal } = (shown = new AbortController());
+      const form = await formFor(api).catch(messageOf);
+      if (signal.aborted) return;
+      const options = { outputs: signature?.outputs, mayRepeat: !signature?.sequence, signal };
+      fill(panel, typeof form === "string" ? problem("No form", form) : callPanel(form, options));
+    };
+    const first = backend === "tensorflow" && names.includes(TENSORFLOW) ? TENSORFLOW : names[0];
+    fill(apis, choices("API", names, first, showApi));
+    showApi(first);
+  }
+
+  if (!entries.length) return card("Try it", h("p", { class: "quiet" }, "Its routes are in the API reference."));
+  showEntry(entries[0]);
+  const menu = entries.length > 1 && select("Entry point", entries.map((it) => it.name), (at) => showEntry(entries[at]));
+  return card("Try it", div("actions", menu, apis), panel);
+}
+
+/** @type {(model: string, path: string) => Promise<Form<Call>>} */
+async function serviceForm(model, path) {
+  /** @type {OpenApi} */
+  const api = await read("openapi.json", { model });
+  const operation = api.paths[path]?.post;
+  if (!operation) throw new Error("The service could not describe this API; the server's log says why.");
+  const body = await bodyForm(api, operation, true);
+  return {
+    element: div("stack close", operation.description && h("p", { class: "quiet" }, operation.description), body.element),
+    read: async () => ({ method: "POST", path: encodeURI(path), ...(await body.read()) }),
+  };
+}

@@ -1,0 +1,63 @@
+// Talks to the server that served this page, wherever a proxy has put it.
+
+import { askForKey, storedKey } from "./key.js";
+
+/** This file is at `ROOT/_infermux/console/shared/`. */
+export const ROOT = new URL("../../..", import.meta.url).href.replace(/\/$/, "");
+
+/** @param {string} name */
+export const modelPath = (name) => `/v2/models/${encodeURIComponent(name)}`;
+
+/**
+ * @param {string} path
+ * @param {RequestInit} options
+ */
+export async function send(path, options = {}) {
+  const headers = new Headers(options.headers);
+  if (storedKey() && !headers.has("Authorization")) headers.set("Authorization", `Bearer ${storedKey()}`);
+  try {
+    return await fetch(ROOT + path, { ...options, headers, cache: "no-store" });
+  } catch (error) {
+    throw options.signal?.aborted ? error : new Error("The server cannot be reached.");
+  }
+}
+
+/**
+ * Asks for a key when the server wants one, and throws any other refusal.
+ * @param {string} path
+ * @param {RequestInit} options
+ * @returns {Promise<Response>}
+ */
+export async function request(path, options = {}) {
+  const key = storedKey();
+  const response = await send(path, options);
+  if (response.ok) return response;
+  if (response.status === 401 && (key !== storedKey() || (await askForKey(Boolean(key))))) {
+    return request(path, options);
+  }
+  const body = await response.json().catch(() => null);
+  throw new Error(typeof body?.error === "string" ? body.error : `The server answered ${response.status}.`);
+}
+
+/** @type {(page: string, query?: Record<string, string>, signal?: AbortSignal) => Promise<any>} */
+export async function read(page, query = {}, signal = undefined) {
+  const search = `${new URLSearchParams(query)}`;
+  return (await request(`/_infermux/${page}${search && "?"}${search}`, { signal })).json();
+}
+
+/**
+ * Runs `task` again and again, one run at a time, and never while nobody can see the page.
+ * @param {number} milliseconds
+ * @param {() => Promise<void>} task
+ * @param {AbortSignal} [signal]
+ */
+export async function poll(milliseconds, task, signal) {
+  while (!signal?.aborted) {
+    if (document.hidden) {
+      await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
+    } else {
+      await task();
+      await new Promise((wake) => setTimeout(wake, milliseconds));
+    }
+  }
+}

@@ -1,0 +1,167 @@
+// What the server sends, and what the modules pass each other. Only the type checker reads this.
+
+/** `/_infermux/overview` */
+interface Overview {
+  version: string;
+  ready: boolean;
+  may_control: boolean;
+  loads_on_demand: boolean;
+  models: ModelRow[];
+}
+
+interface ModelRow {
+  name: string;
+  state: string;
+  engine: string | null;
+  batching: string | null;
+  versions: { version: number; state: string; load_seconds: number | null }[];
+  failures: { version: number | null; error: string }[];
+}
+
+/** `/_infermux/traffic` */
+interface ServerTraffic extends Traffic {
+  by_model: Record<string, number>;
+}
+
+/** Counts since a version was loaded. */
+interface Traffic {
+  requests: { succeeded: number; failed: number; waiting: number };
+  latency: { seconds: number; bounds: number[]; counts: number[] };
+  stages: Record<string, { count: number; seconds: number }>;
+  batches: { rows: number; count: number }[];
+}
+
+/** An item of `/_infermux/performance`. */
+interface VersionPerformance extends Traffic {
+  version: number;
+  why: string;
+  cost_curves: CostCurve[];
+}
+
+interface CostCurve {
+  row_bytes: number;
+  best_rows: number;
+  points: { rows: number; seconds_per_row: number; samples: number }[];
+}
+
+/** `/_infermux/details` */
+interface Serving {
+  version: number;
+  engine: string;
+  platform: string;
+  backend: string;
+  instances: number;
+  load_seconds: number;
+  batching: string;
+  signatures: Signature[];
+  routes: { name: string; path: string }[];
+}
+
+interface Signature {
+  name: string;
+  is_default: boolean;
+  max_rows: number | null;
+  streams: boolean;
+  /** The parameters that make a request a whole sequence, if the model keeps state. */
+  sequence: Record<string, string | number | boolean> | null;
+  inputs: TensorSpec[];
+  outputs: TensorSpec[];
+}
+
+interface TensorSpec {
+  name: string;
+  datatype: string;
+  shape: number[] | null;
+  has_rows: boolean;
+  optional: boolean;
+  labels: string[];
+  /** `values` are JSON texts, and repeat to fill the shape. */
+  example: { shape: number[]; values: string[] } | null;
+}
+
+/** A step of an ensemble's configuration. The values of its maps are the ensemble's tensors. */
+interface Step {
+  model_name: string;
+  input_map: Record<string, string>;
+  output_map: Record<string, string>;
+}
+
+/** JSON whose numbers, strings and words are kept as written, so that no digit is lost. */
+type Json = string | Json[] | Map<string, Json>;
+
+/** Either `values`, as JSON texts, or `files`. */
+interface Tensor {
+  name: string;
+  datatype: string;
+  shape: number[];
+  values: string[];
+  files?: { name: string; bytes: Uint8Array<ArrayBuffer> }[];
+}
+
+/** One HTTP request. `path` is percent-encoded. */
+interface Call {
+  method: string;
+  path: string;
+  headers: Record<string, string>;
+  body?: string | Blob | [name: string, value: string | File][];
+  streams?: boolean;
+  /** The same call through the API's own Python client, if it has one that can make it. */
+  python?: string;
+}
+
+/** Controls from which a value is read. Reading throws what the user has to put right. */
+interface Form<T> {
+  element: HTMLElement;
+  read(): Promise<T>;
+}
+
+interface OpenApi {
+  info: { version: string; description: string };
+  tags: { name: string; description?: string; "x-displayName"?: string }[];
+  paths: Record<string, Record<string, Operation>>;
+  components: { schemas: Record<string, Schema> };
+}
+
+interface Operation {
+  tags?: string[];
+  summary?: string;
+  description?: string;
+  parameters?: Parameter[];
+  requestBody?: { content: Record<string, Media> };
+  responses?: Record<string, { description?: string; content?: Record<string, Media> }>;
+}
+
+interface Parameter {
+  name: string;
+  in: string;
+  required?: boolean;
+  description?: string;
+  example?: unknown;
+  schema?: Schema;
+}
+
+interface Media {
+  schema?: Schema;
+  examples?: Record<string, { value?: unknown; externalValue?: string }>;
+}
+
+interface Schema {
+  $ref?: string;
+  type?: string | string[];
+  format?: string;
+  title?: string;
+  description?: string;
+  const?: unknown;
+  default?: unknown;
+  enum?: unknown[];
+  properties?: Record<string, Schema>;
+  additionalProperties?: Schema | boolean;
+  required?: string[];
+  items?: Schema;
+  prefixItems?: Schema[];
+  minItems?: number;
+  maxItems?: number;
+  anyOf?: Schema[];
+  oneOf?: Schema[];
+  allOf?: Schema[];
+}
