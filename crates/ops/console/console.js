@@ -28,7 +28,10 @@ async function refresh() {
     if (traffic) shell.report();
     const rates = ratesOf(traffic);
     fill(shell.status, span("quiet", `v${data.version}`), pill(data.ready ? "ready" : "not ready"));
-    shell.sidebar.setLinks([{ href: linkTo(), label: "Overview" }, ...data.models.map((it) => link(it, rates))]);
+    shell.sidebar.setLinks([
+      { href: linkTo(), label: "Overview" },
+      ...data.models.map((it) => link(it, rates)),
+    ]);
     overview.update(data, traffic, rates);
     await modelView?.update(data);
   } catch (error) {
@@ -50,10 +53,14 @@ function link({ name, state, failures }, rates) {
  * @param {ServerTraffic | undefined} traffic
  */
 function ratesOf(traffic) {
-  const [last, now] = [before, { counts: new Map(Object.entries(traffic?.by_model ?? {})), at: performance.now() }];
+  const [last, now] = [
+    before,
+    { counts: new Map(Object.entries(traffic?.by_model ?? {})), at: performance.now() },
+  ];
   before = now;
   const seconds = (now.at - (last?.at ?? 0)) / 1e3;
-  const added = (/** @type {string} */ name, /** @type {number} */ count) => count - (last?.counts.get(name) ?? count);
+  const added = (/** @type {string} */ name, /** @type {number} */ count) =>
+    count - (last?.counts.get(name) ?? count);
   return new Map([...now.counts].map(([name, count]) => [name, Math.max(0, added(name, count)) / seconds]));
 }
 

@@ -25,10 +25,19 @@ function start(api) {
 
   function navigate() {
     const group = groups.find((it) => it.name === place()[0]) ?? groups.find((it) => it.note) ?? groups[0];
-    const views = routes.filter((it) => it.operation.tags?.includes(group.name)).map((it) => operationView(api, it));
+    const views = routes
+      .filter((it) => it.operation.tags?.includes(group.name))
+      .map((it) => operationView(api, it));
     if (group.note && views.length) views[0].open = true;
-    const title = div("", h("h1", { class: "name" }, group.label), h("p", { class: "quiet" }, group.description));
-    shell.show(group.label, div("stack", div("heading", title, button("Save openapi.json", save)), div("stack close", views)));
+    const title = div(
+      "",
+      h("h1", { class: "name" }, group.label),
+      h("p", { class: "quiet" }, group.description),
+    );
+    shell.show(
+      group.label,
+      div("stack", div("heading", title, button("Save openapi.json", save)), div("stack close", views)),
+    );
     shell.sidebar.setCurrent(group.href);
   }
 

@@ -94,7 +94,7 @@ impl Api {
     fn document(&self, page: Page, query: &str) -> Result<String> {
         let server = &self.server;
         let parameter =
-            |name| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+            |name: &str| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
         let models = || {
             let (mut models, wanted) = (server.ready_models(), parameter("model"));
             models.retain(|model| wanted.as_ref().is_none_or(|name| model.name() == &**name));

@@ -1,9 +1,9 @@
 //! The models and their states: a row for each version, or for the console a row for each model.
 
+use std::sync::Arc;
+
 use infermux_core::{Error, Model, Server, VersionChoice, VersionState, VersionStatus};
 use serde_json::{Value, json};
-
-use crate::performance;
 
 pub fn versions(server: &Server) -> Value {
     let row = |status: &VersionStatus| {
@@ -55,12 +55,12 @@ fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) 
         "name": &*main.name,
         "state": main.state.name(),
         "engine": serving.as_ref().map(|model| model.engine()),
-        "batching": serving.as_deref().map(performance::batching),
+        "batching": serving.as_ref().map(|model| model.batching_summary()),
         "versions": versions.iter().filter_map(version).collect::<Value>(),
         "failures": failures.into_iter().map(failure).collect::<Value>(),
     })
 }
 
-fn loaded(server: &Server, status: &VersionStatus) -> Option<std::sync::Arc<Model>> {
+fn loaded(server: &Server, status: &VersionStatus) -> Option<Arc<Model>> {
     server.ready_model(&status.name, &VersionChoice::Number(status.version?)).ok()
 }

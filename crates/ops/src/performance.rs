@@ -27,22 +27,11 @@ pub fn describe(model: &Model) -> Value {
         "version": model.version(),
         "instances": model.instances(),
         "batching": model.batching_summary(),
-        "why": why(&batching(model), &statistics, &curves),
+        "why": why(model.batching_summary(), &statistics, &curves),
     });
     traffic.describe_in(&mut description);
     description["cost_curves"] = curves.iter().map(curve).collect();
     description
-}
-
-/// As the model's own summary, which however knows nothing of a service's batchable APIs.
-pub fn batching(model: &Model) -> String {
-    let signatures = model.signatures().iter().filter(|it| it.max_batch_size > 0);
-    let apis: Vec<_> =
-        signatures.map(|it| format!("up to {} rows for {}", it.max_batch_size, it.name)).collect();
-    match model.config().backend == "service" && !apis.is_empty() {
-        true => apis.join(", "),
-        false => model.batching_summary().to_owned(),
-    }
 }
 
 fn curve(curve: &CostCurve) -> Value {

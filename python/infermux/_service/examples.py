@@ -33,7 +33,9 @@ def examples(endpoint: Endpoint) -> Schema:
     found: Schema = {}
     # Whatever a schema or a sample holds, the lack of an example must not fail the load.
     with contextlib.suppress(Exception):
-        found["example"] = json.dumps(made_up(endpoint.example_schema()), default=plain_value, allow_nan=False)
+        found["example"] = json.dumps(
+            made_up(endpoint.example_schema()), default=plain_value, allow_nan=False
+        )
         if takes_tensors(endpoint):
             value = json.loads(found["example"])
             values = value if "properties" in endpoint.input_schema else {"input": value}

@@ -22,7 +22,11 @@ export async function showAnswer(element, perform, outputs) {
   const response = await perform();
   const type = response.headers.get("Content-Type") ?? "";
   const isText = /^text\/|json|xml/.test(type);
-  const verdict = h("span", { class: "pill", "data-state": response.ok ? "ready" : "failed" }, `${response.status}`);
+  const verdict = h(
+    "span",
+    { class: "pill", "data-state": response.ok ? "ready" : "failed" },
+    `${response.status}`,
+  );
   const [facts, live] = [span("quiet"), code("")];
   const head = div("foot", div("actions", verdict, facts));
   fill(element, head, isText && live);
@@ -35,7 +39,10 @@ export async function showAnswer(element, perform, outputs) {
   }
   const body = new Blob(chunks);
   setText(facts, `${duration((performance.now() - started) / 1e3)} · ${size(body.size)}`);
-  if (body.size) head.append(button("Save", () => download(type.includes("json") ? "answer.json" : "answer", body), "small"));
+  if (body.size)
+    head.append(
+      button("Save", () => download(type.includes("json") ? "answer.json" : "answer", body), "small"),
+    );
 
   const json = type.includes("json") && body.size <= MAX_PARSED_BYTES ? tryParse(text) : undefined;
   if (json !== undefined) fill(element, head, jsonView(json, text, response.ok, outputs));
@@ -47,12 +54,22 @@ export async function showAnswer(element, perform, outputs) {
 function jsonView(json, text, isOk, specs) {
   const whole = () => code(cut(print(json)));
   const [error, tensors] = [member(json, "error"), member(json, "outputs")];
-  if (!isOk && error && json instanceof Map && json.size === 1) return [problem("The server refused it", textOf(error))];
-  if (isOk && member(json, "model_name") && Array.isArray(tensors) && tensors.every((it) => member(it, "data"))) {
+  if (!isOk && error && json instanceof Map && json.size === 1)
+    return [problem("The server refused it", textOf(error))];
+  if (
+    isOk &&
+    member(json, "model_name") &&
+    Array.isArray(tensors) &&
+    tensors.every((it) => member(it, "data"))
+  ) {
     return [...tensors.map((tensor) => tensorView(tensor, specs)), folded("As JSON", whole)];
   }
-  const decode = (/** @type {string} */ encoded) => new Blob([Uint8Array.from(atob(encoded), (it) => it.charCodeAt(0))]);
-  return [whole(), ...[...text.matchAll(ENCODED_PICTURE)].slice(0, 8).map((match) => picture(decode(match[1])))];
+  const decode = (/** @type {string} */ encoded) =>
+    new Blob([Uint8Array.from(atob(encoded), (it) => it.charCodeAt(0))]);
+  return [
+    whole(),
+    ...[...text.matchAll(ENCODED_PICTURE)].slice(0, 8).map((match) => picture(decode(match[1]))),
+  ];
 }
 
 /** @param {Blob} blob */
@@ -63,4 +80,5 @@ function picture(blob) {
 }
 
 /** @param {string} text */
-const cut = (text) => (text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS)}\n… Save it to see the rest.` : text);
+const cut = (text) =>
+  text.length > MAX_CHARACTERS ? `${text.slice(0, MAX_CHARACTERS)}\n… Save it to see the rest.` : text;

@@ -27,17 +27,28 @@ export async function bodyForm(api, operation, byField) {
   const textOfExample = async (/** @type {number} */ index) => {
     const { value, externalValue } = examples[index]?.[1] ?? {};
     if (externalValue) return (await request(`/_infermux/${externalValue}`)).text();
-    return value === undefined ? "" : type.includes("json") || type === FORM ? print(fromValue(value)) : `${value}`;
+    return value === undefined
+      ? ""
+      : type.includes("json") || type === FORM
+        ? print(fromValue(value))
+        : `${value}`;
   };
   const initial = await textOfExample(0);
-  if (schema.properties && (type === FORM || byField)) return fieldsForm(api, schema, type, tryParse(initial));
+  if (schema.properties && (type === FORM || byField))
+    return fieldsForm(api, schema, type, tryParse(initial));
 
   const text = textarea(initial);
   const choose = async (/** @type {number} */ index) => {
     text.value = await textOfExample(index).catch(messageOf);
     text.dispatchEvent(new Event("input", { bubbles: true }));
   };
-  const others = examples.length > 1 && select("Example", examples.map(([name]) => name), choose);
+  const others =
+    examples.length > 1 &&
+    select(
+      "Example",
+      examples.map(([name]) => name),
+      choose,
+    );
   return {
     element: div("stack close", others, field("Body", type, text)),
     read: async () => ({ headers: { "Content-Type": type }, body: text.value }),
@@ -46,7 +57,11 @@ export async function bodyForm(api, operation, byField) {
 
 /** @param {string} text */
 function textarea(text, placeholder = "") {
-  const element = h("textarea", { rows: Math.min(12, text.split("\n").length), spellcheck: "false", placeholder });
+  const element = h("textarea", {
+    rows: Math.min(12, text.split("\n").length),
+    spellcheck: "false",
+    placeholder,
+  });
   fill(element, text);
   return element;
 }
@@ -76,10 +91,18 @@ function fieldsForm(api, { properties = {}, required = [] }, type, example) {
       const body = parts.map(({ name, value }) => [name, value instanceof File ? value : textOf(value)]);
       return { headers: {}, body };
     }
-    const body = print(new Map(parts.flatMap(({ name, value }) => (value instanceof File ? [] : [[name, value]]))));
+    const body = print(
+      new Map(parts.flatMap(({ name, value }) => (value instanceof File ? [] : [[name, value]]))),
+    );
     return { headers: { "Content-Type": type }, body };
   };
-  return { element: div("stack close", fields.map((it) => it.element)), read };
+  return {
+    element: div(
+      "stack close",
+      fields.map((it) => it.element),
+    ),
+    read,
+  };
 }
 
 /**
@@ -88,7 +111,9 @@ function fieldsForm(api, { properties = {}, required = [] }, type, example) {
  */
 function fieldForm(api, name, given, isRequired, example) {
   const schema = resolve(api, given);
-  const about = [typeName(api, given), !isRequired && "optional", schema.description].filter(Boolean).join(" · ");
+  const about = [typeName(api, given), !isRequired && "optional", schema.description]
+    .filter(Boolean)
+    .join(" · ");
   if (resolve(api, schema.items ?? schema).format === "binary") {
     const picker = h("input", { type: "file", multiple: Boolean(schema.items) });
     const read = async () => {
@@ -100,7 +125,10 @@ function fieldForm(api, name, given, isRequired, example) {
   const options = (schema.enum ?? (schema.type === "boolean" ? [true, false] : [])).map(fromValue);
   if (options.length) {
     const menu = select(name, [...(isRequired ? [] : [""]), ...options.map(textOf)]);
-    return { element: field(name, about, menu), read: async () => options.filter((it) => textOf(it) === menu.value) };
+    return {
+      element: field(name, about, menu),
+      read: async () => options.filter((it) => textOf(it) === menu.value),
+    };
   }
   const isText = schema.type === "string";
   const initial = example === undefined ? "" : isText ? textOf(example) : print(example);

@@ -52,7 +52,8 @@ export function pixels(levels, { width, height, channels, isPlanar }, scaling) {
   return Array.from({ length: area * channels }, (_, index) => {
     const pixel = 4 * (isPlanar ? index % area : Math.floor(index / channels));
     const channel = isPlanar ? Math.floor(index / area) : index % channels;
-    const grey = () => Math.round(0.299 * levels[pixel] + 0.587 * levels[pixel + 1] + 0.114 * levels[pixel + 2]);
+    const grey = () =>
+      Math.round(0.299 * levels[pixel] + 0.587 * levels[pixel + 1] + 0.114 * levels[pixel + 2]);
     return `${Number(SCALINGS[scaling](channels === 1 ? grey() : levels[pixel + channel], channel).toFixed(5))}`;
   });
 }

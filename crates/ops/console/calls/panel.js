@@ -45,17 +45,27 @@ export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}
   /** @param {Call | undefined} call */
   function showSnippet(call) {
     const text = call ? LANGUAGES[language](call) : "# The call appears here once the form is complete.";
-    fill(snippet, text.split(/("(?:[^"\\\n]|\\.)*")/).map((part, at) => (at % 2 ? span("string", part) : part)));
+    fill(
+      snippet,
+      text.split(/("(?:[^"\\\n]|\\.)*")/).map((part, at) => (at % 2 ? span("string", part) : part)),
+    );
     setText(copy, "Copy");
-    const name = call && !(call.body instanceof File) && !(language === "Python" && call.python) && bodyFile(call);
+    const name =
+      call && !(call.body instanceof File) && !(language === "Python" && call.python) && bodyFile(call);
     const save = () => name && download(name, /** @type {string | Blob} */ (call.body));
-    fill(file, name && [span("quiet", "The body is read from a file."), button(`Save ${name}`, save, "small")]);
+    fill(
+      file,
+      name && [span("quiet", "The body is read from a file."), button(`Save ${name}`, save, "small")],
+    );
   }
 
   async function copySnippet() {
     getSelection()?.selectAllChildren(snippet);
     // Pages served over plain HTTP have no `navigator.clipboard`.
-    const copied = await navigator.clipboard?.writeText(snippet.textContent ?? "").then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(snippet.textContent ?? "").then(
+      () => true,
+      () => false,
+    );
     setText(copy, copied || document.execCommand("copy") ? "Copied" : "Selected");
   }
 
@@ -93,15 +103,27 @@ export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}
     language = /** @type {typeof language} */ (name);
     refresh();
   };
-  const keydown = (/** @type {KeyboardEvent} */ it) => it.key === "Enter" && (it.ctrlKey || it.metaKey) && once();
+  const keydown = (/** @type {KeyboardEvent} */ it) =>
+    it.key === "Enter" && (it.ctrlKey || it.metaKey) && once();
   refresh();
   return div(
     "stack close",
     h("div", { input: refresh, change: refresh, keydown }, form.element),
     mistake,
-    div("actions", button("Send", once, "primary"), mayRepeat && button(`Repeat for ${REPEAT_SECONDS} s`, repeatedly), stop, progress),
+    div(
+      "actions",
+      button("Send", once, "primary"),
+      mayRepeat && button(`Repeat for ${REPEAT_SECONDS} s`, repeatedly),
+      stop,
+      progress,
+    ),
     answer,
-    div("snippet", div("foot", choices("Language", Object.keys(LANGUAGES), language, chooseLanguage), copy), snippet, file),
+    div(
+      "snippet",
+      div("foot", choices("Language", Object.keys(LANGUAGES), language, chooseLanguage), copy),
+      snippet,
+      file,
+    ),
   );
 }
 

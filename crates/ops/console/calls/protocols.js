@@ -12,7 +12,10 @@ const JSON_BODY = { "Content-Type": "application/json" };
 const versionPath = ({ version }) => (version ? `/versions/${encodeURIComponent(version)}` : "");
 
 /** @param {Signature} signature */
-const parametersOf = ({ name, is_default, sequence }) => ({ ...(!is_default && { signature_name: name }), ...sequence });
+const parametersOf = ({ name, is_default, sequence }) => ({
+  ...(!is_default && { signature_name: name }),
+  ...sequence,
+});
 
 /** @type {(target: Target, tensors: Tensor[]) => Call} */
 export function kserveCall(target, tensors) {
@@ -27,7 +30,9 @@ export function kserveCall(target, tensors) {
   }
 
   // JSON cannot hold a file's bytes, so they follow it, each after its length.
-  const binary = tensors.map(({ files = [] }) => new Blob(files.flatMap(({ bytes }) => [Uint32Array.of(bytes.length), bytes])));
+  const binary = tensors.map(
+    ({ files = [] }) => new Blob(files.flatMap(({ bytes }) => [Uint32Array.of(bytes.length), bytes])),
+  );
   const inputs = tensors.map(({ name, datatype, shape, values, files }, index) =>
     object({
       name: quoted(name),
@@ -37,22 +42,39 @@ export function kserveCall(target, tensors) {
     }),
   );
   const json = print(object({ inputs, parameters: optional }));
-  const call = { method: "POST", path: `${path}/infer`, python: tritonClientCode(target, tensors, parameters) };
+  const call = {
+    method: "POST",
+    path: `${path}/infer`,
+    python: tritonClientCode(target, tensors, parameters),
+  };
   if (!tensors.some((it) => it.files)) return { ...call, headers: JSON_BODY, body: json };
-  const headers = { "Content-Type": "application/octet-stream", "Inference-Header-Content-Length": `${new Blob([json]).size}` };
+  const headers = {
+    "Content-Type": "application/octet-stream",
+    "Inference-Header-Content-Length": `${new Blob([json]).size}`,
+  };
   return { ...call, headers, body: new Blob([json, ...binary]) };
 }
 
 /** @type {(target: Target, tensors: Tensor[]) => Call} */
 export function tensorFlowCall(target, tensors) {
   const { name, is_default, inputs, outputs } = target.signature;
-  const wholes = tensors.map(({ files, values, shape }) => nest(files?.map(({ bytes }) => base64(bytes)) ?? values, shape));
+  const wholes = tensors.map(({ files, values, shape }) =>
+    nest(files?.map(({ bytes }) => base64(bytes)) ?? values, shape),
+  );
   /** @type {(values: Json[]) => Json} */
-  const named = (values) => (inputs.length === 1 && values.length ? values[0] : new Map(tensors.map((it, at) => [it.name, values[at]])));
+  const named = (values) =>
+    inputs.length === 1 && values.length
+      ? values[0]
+      : new Map(tensors.map((it, at) => [it.name, values[at]]));
   const count = tensors[0]?.shape[0];
-  const areRows = count > 0 && [...inputs, ...outputs].every((it) => it.has_rows) && tensors.every((it) => it.shape[0] === count);
+  const areRows =
+    count > 0 &&
+    [...inputs, ...outputs].every((it) => it.has_rows) &&
+    tensors.every((it) => it.shape[0] === count);
   const row = (/** @type {number} */ at) => named(wholes.map((whole) => /** @type {Json[]} */ (whole)[at]));
-  const data = areRows ? { instances: Array.from({ length: count }, (_, at) => row(at)) } : { inputs: named(wholes) };
+  const data = areRows
+    ? { instances: Array.from({ length: count }, (_, at) => row(at)) }
+    : { inputs: named(wholes) };
   return {
     method: "POST",
     path: `/v1/models/${encodeURIComponent(target.model)}${versionPath(target)}:predict`,
@@ -62,4 +84,5 @@ export function tensorFlowCall(target, tensors) {
 }
 
 /** @param {Uint8Array} bytes */
-const base64 = (bytes) => object({ b64: quoted(btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))) });
+const base64 = (bytes) =>
+  object({ b64: quoted(btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))) });

@@ -8,7 +8,11 @@ import { ROOT } from "../shared/server.js";
 /** A longer body is saved as a file, which the snippet reads. */
 export const MAX_INLINE = 4000;
 export const PYTHON_KEY = '"Bearer " + os.environ["INFERMUX_API_KEY"]';
-const PYTHON_WORDS = new Map([["true", "True"], ["false", "False"], ["null", "None"]]);
+const PYTHON_WORDS = new Map([
+  ["true", "True"],
+  ["false", "False"],
+  ["null", "None"],
+]);
 const NOT_FINITE = /^(NaN|-?Infinity)$/;
 
 /** @param {string} word */
@@ -38,7 +42,8 @@ export function curl(call) {
   if (storedKey()) lines.push('-H "Authorization: Bearer $INFERMUX_API_KEY"');
   for (const [name, value] of Object.entries(headers)) lines.push(`-H ${shellWord(`${name}: ${value}`)}`);
   if (file) lines.push(`--data-binary ${shellWord(`@${file}`)}`);
-  else if (typeof body === "string") lines.push(`${body.startsWith("@") ? "--data-raw" : "-d"} ${shellWord(body)}`);
+  else if (typeof body === "string")
+    lines.push(`${body.startsWith("@") ? "--data-raw" : "-d"} ${shellWord(body)}`);
   for (const [name, value] of Array.isArray(body) ? body : []) {
     if (typeof value === "string") lines.push(`--form-string ${shellWord(`${name}=${value}`)}`);
     else lines.push(`-F ${shellWord(`${name}=@${quoted(value.name)};type=${mediaType(value)}`)}`);
@@ -54,7 +59,12 @@ export function python(call) {
     .filter(([name]) => name !== "Content-Type" || !body?.startsWith("json="))
     .map(([name, value]) => `${quoted(name)}: ${quoted(value)}`);
   if (storedKey()) headers.push(`"Authorization": ${PYTHON_KEY}`);
-  const options = [quoted(ROOT + call.path), headers.length && `headers={${headers.join(", ")}}`, body, call.streams && "stream=True"];
+  const options = [
+    quoted(ROOT + call.path),
+    headers.length && `headers={${headers.join(", ")}}`,
+    body,
+    call.streams && "stream=True",
+  ];
   return [
     ...(storedKey() ? ["import os"] : []),
     "import requests",
@@ -75,7 +85,9 @@ function pythonBody(call) {
   if (file) return `data=${opened(file)}`;
   if (Array.isArray(body)) {
     const part = (/** @type {string | File} */ it) =>
-      typeof it === "string" ? `None, ${quoted(it)}` : `${quoted(it.name)}, ${opened(it.name)}, ${quoted(mediaType(it))}`;
+      typeof it === "string"
+        ? `None, ${quoted(it)}`
+        : `${quoted(it.name)}, ${opened(it.name)}, ${quoted(mediaType(it))}`;
     return `files=[${body.map(([name, value]) => `(${quoted(name)}, (${part(value)}))`).join(", ")}]`;
   }
   if (typeof body !== "string") return undefined;

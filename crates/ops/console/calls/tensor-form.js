@@ -18,7 +18,10 @@ const MAX_FILE_BYTES = 16 << 20;
 export function tensorForm({ inputs }) {
   const fields = inputs.map(tensorField);
   return {
-    element: div("stack close", fields.map((it) => it.element)),
+    element: div(
+      "stack close",
+      fields.map((it) => it.element),
+    ),
     read: async () => (await Promise.all(fields.map((it) => it.read()))).flatMap((tensor) => tensor ?? []),
   };
 }
@@ -31,14 +34,26 @@ function tensorField(spec) {
   const { name, datatype } = spec;
   const layout = imageLayout(spec);
   const initial = exampleText(spec);
-  const placeholder = datatype === "BYTES" ? "A string on each line, or choose files" : "Numbers, a row on each line";
-  const text = h("textarea", { rows: Math.min(6, initial.split("\n").length), spellcheck: "false", placeholder }, initial);
+  const placeholder =
+    datatype === "BYTES" ? "A string on each line, or choose files" : "Numbers, a row on each line";
+  const text = h(
+    "textarea",
+    { rows: Math.min(6, initial.split("\n").length), spellcheck: "false", placeholder },
+    initial,
+  );
   const picker = h("input", { type: "file", hidden: true, multiple: datatype === "BYTES" });
   const isFloat = /^(FP|BF)/.test(datatype);
   const scaling = select("Pixel values", isFloat ? Object.keys(SCALINGS) : ["0 to 255"]);
   const [chosen, note, preview] = [div("chosen"), span("quiet"), span("")];
   const pick = button(layout ? "Picture or file…" : "File…", () => picker.click(), "small");
-  const element = field(name, [`${datatype} `, shapeChips(spec), spec.optional && " optional"], text, chosen, div("foot", note, pick), picker);
+  const element = field(
+    name,
+    [`${datatype} `, shapeChips(spec), spec.optional && " optional"],
+    text,
+    chosen,
+    div("foot", note, pick),
+    picker,
+  );
 
   /** @param {File[]} files */
   function choose(files) {
@@ -58,10 +73,19 @@ function tensorField(spec) {
   /** @type {(files: File[]) => Promise<Reading>} */
   async function readFiles(files) {
     const [file] = files;
-    if (files.some((it) => it.size > MAX_FILE_BYTES)) throw new Error("For a file over 16 MiB, use `infermux infer`.");
+    if (files.some((it) => it.size > MAX_FILE_BYTES))
+      throw new Error("For a file over 16 MiB, use `infermux infer`.");
     if (datatype === "BYTES") {
-      const read = async (/** @type {File} */ it) => ({ name: it.name, bytes: new Uint8Array(await it.arrayBuffer()) });
-      return { shape: fit([files.length], spec), values: [], files: await Promise.all(files.map(read)), note: "" };
+      const read = async (/** @type {File} */ it) => ({
+        name: it.name,
+        bytes: new Uint8Array(await it.arrayBuffer()),
+      });
+      return {
+        shape: fit([files.length], spec),
+        values: [],
+        files: await Promise.all(files.map(read)),
+        note: "",
+      };
     }
     if (layout && file.type.startsWith("image/")) {
       const { canvas, levels } = await draw(file, layout);
@@ -81,7 +105,9 @@ function tensorField(spec) {
     text.ariaInvalid = null;
     if (spec.optional && !files.length && !text.value) return void setText(note, "Left out");
     try {
-      const { note: remark, ...tensor } = files.length ? await readFiles(files) : readTensor(text.value, spec);
+      const { note: remark, ...tensor } = files.length
+        ? await readFiles(files)
+        : readTensor(text.value, spec);
       const rows = spec.has_rows && counted(tensor.shape[0], "row");
       setText(note, [`Sent as ${spelled(tensor.shape)}`, rows, remark].filter(Boolean).join(" · "));
       return { name, datatype, ...tensor };

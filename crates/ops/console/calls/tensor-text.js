@@ -10,14 +10,16 @@ const JSON_NUMBER = /^(-?((0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|Infinity)|NaN)$/;
 /** @typedef {{shape: number[], values: string[]}} Values */
 
 /** @param {Values} example */
-const repeated = ({ shape, values }) => Array.from({ length: product(shape) }, (_, at) => values[at % values.length]);
+const repeated = ({ shape, values }) =>
+  Array.from({ length: product(shape) }, (_, at) => values[at % values.length]);
 
 /** @param {TensorSpec} spec */
 export function exampleText({ example, datatype, shape }) {
   if (!example || example.values[0]?.startsWith("{")) return "";
   const count = product(example.shape);
   if (count > MAX_SPELLED && example.values.length === 1 && datatype !== "BYTES") return example.values[0];
-  if (datatype === "BYTES" && count === 1 && (shape || example.shape.length === 1)) return JSON.parse(example.values[0]);
+  if (datatype === "BYTES" && count === 1 && (shape || example.shape.length === 1))
+    return JSON.parse(example.values[0]);
   return print(nest(repeated(example), example.shape));
 }
 
@@ -34,7 +36,8 @@ export function readTensor(text, spec) {
     return { shape, values: repeated({ shape, values: given.values }), note };
   }
   const shape = fit(given.shape, spec);
-  const isAdded = spec.has_rows && shape.length > given.shape.length && shape[0] === 1 && given.values.length > 1;
+  const isAdded =
+    spec.has_rows && shape.length > given.shape.length && shape[0] === 1 && given.values.length > 1;
   return { shape, values: given.values, note: isAdded ? "the batch dimension was added" : "" };
 }
 
@@ -58,7 +61,9 @@ export function fit(given, { shape: dims, has_rows, datatype }) {
     return dims.map((dim, axis) => (axis === free ? count / fixed : Math.abs(dim)));
   }
   const wanted = dims.map((dim, axis) => (has_rows && !axis ? "batch" : dim < 0 ? "any" : dim)).join(", ");
-  throw new Error(`The model takes [${wanted}], and this is ${counted(count, "value")} as ${spelled(given)}.`);
+  throw new Error(
+    `The model takes [${wanted}], and this is ${counted(count, "value")} as ${spelled(given)}.`,
+  );
 }
 
 /** @type {(text: string) => Values} */
@@ -66,7 +71,10 @@ function readStrings(text) {
   const json = tryParse(text);
   const isString = (/** @type {unknown} */ item) => typeof item === "string" && item.startsWith('"');
   if (Array.isArray(json) && /** @type {unknown[]} */ (json).flat(32).every(isString)) return flatten(json);
-  const values = text.replace(/\r?\n$/, "").split(/\r?\n/).map(quoted);
+  const values = text
+    .replace(/\r?\n$/, "")
+    .split(/\r?\n/)
+    .map(quoted);
   return { shape: [values.length], values };
 }
 
@@ -84,9 +92,16 @@ function readNumbers(text, datatype) {
  */
 function readTable(text) {
   const cells = (/** @type {string} */ line) =>
-    /[;\t]/.test(line) ? line.replaceAll(",", ".").split(/ *[;\t] */) : line.replace(/,$/, "").split(/ *, *| +/);
-  const lines = text.split(/[\r\n]+/).map((line) => line.trim()).filter(Boolean).map(cells);
-  const isWord = (/** @type {string} */ cell) => Number.isNaN(Number(cell)) && !/^(true|false|nan)$/i.test(cell);
+    /[;\t]/.test(line)
+      ? line.replaceAll(",", ".").split(/ *[;\t] */)
+      : line.replace(/,$/, "").split(/ *, *| +/);
+  const lines = text
+    .split(/[\r\n]+/)
+    .map((line) => line.trim())
+    .filter(Boolean)
+    .map(cells);
+  const isWord = (/** @type {string} */ cell) =>
+    Number.isNaN(Number(cell)) && !/^(true|false|nan)$/i.test(cell);
   if (lines.length > 1 && lines[0].every(isWord)) lines.shift();
   return lines.length === 1 ? lines[0] : lines;
 }
@@ -99,7 +114,8 @@ function flatten(json) {
   /** @type {(item: Json, axis: number) => void} */
   const visit = (item, axis) => {
     if (typeof item === "string" && axis === shape.length) values.push(item);
-    else if (Array.isArray(item) && item.length === shape[axis]) item.forEach((inner) => visit(inner, axis + 1));
+    else if (Array.isArray(item) && item.length === shape[axis])
+      item.forEach((inner) => visit(inner, axis + 1));
     else throw new Error("Its rows must be lists of one length.");
   };
   visit(json, 0);

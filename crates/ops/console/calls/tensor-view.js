@@ -18,12 +18,17 @@ export function tensorView(tensor, specs) {
 
   const scores = values.length > 1 && values.length === shape.at(-1) ? values.map(Number) : [];
   const areShares = scores.every((score) => score >= 0) && Math.abs(sum(scores) - 1) < 1e-3;
-  if (datatype.includes("FP") && scores.every(Number.isFinite) && (areShares || (scores.length && labels.length))) {
+  if (
+    datatype.includes("FP") &&
+    scores.every(Number.isFinite) &&
+    (areShares || (scores.length && labels.length))
+  ) {
     return div("field", heading, bars(scores, labels));
   }
   const shown = values.slice(0, MAX_VALUES);
   const rest = values.length > MAX_VALUES && `\n… and ${counted(values.length - MAX_VALUES, "more value")}`;
-  const text = datatype === "BYTES" ? shown.map(textOf).join("\n") : print(rest ? shown : nest(values, shape));
+  const text =
+    datatype === "BYTES" ? shown.map(textOf).join("\n") : print(rest ? shown : nest(values, shape));
   return div("field", heading, code([text, rest]));
 }
 
@@ -33,7 +38,11 @@ function bars(scores, labels) {
   const lines = highest.flatMap(([index, score]) => {
     const bar = span("bar");
     bar.style.width = `${Math.max(0, (100 * score) / Math.max(1, highest[0][1]))}%`;
-    return [span("name", labels[index] ?? `index ${index}`), span("track", bar), h("code", {}, score.toPrecision(3))];
+    return [
+      span("name", labels[index] ?? `index ${index}`),
+      span("track", bar),
+      h("code", {}, score.toPrecision(3)),
+    ];
   });
   return div("bars", lines);
 }

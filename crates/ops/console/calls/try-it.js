@@ -41,7 +41,10 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
     const formFor = async (api) => {
       if (api === SERVICE || !tensors) return serviceForm(model, path ?? "");
       const spell = api === KSERVE ? kserveCall : tensorFlowCall;
-      return { element: tensors.element, read: async () => spell({ model, version, signature }, await tensors.read()) };
+      return {
+        element: tensors.element,
+        read: async () => spell({ model, version, signature }, await tensors.read()),
+      };
     };
     const showApi = async (/** @type {string} */ api) => {
       shown.abort();
@@ -56,9 +59,16 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
     showApi(first);
   }
 
-  if (!entries.length) return card("Try it", h("p", { class: "quiet" }, "Its routes are in the API reference."));
+  if (!entries.length)
+    return card("Try it", h("p", { class: "quiet" }, "Its routes are in the API reference."));
   showEntry(entries[0]);
-  const menu = entries.length > 1 && select("Entry point", entries.map((it) => it.name), (at) => showEntry(entries[at]));
+  const menu =
+    entries.length > 1 &&
+    select(
+      "Entry point",
+      entries.map((it) => it.name),
+      (at) => showEntry(entries[at]),
+    );
   return card("Try it", div("actions", menu, apis), panel);
 }
 
@@ -70,7 +80,11 @@ async function serviceForm(model, path) {
   if (!operation) throw new Error("The service could not describe this API; the server's log says why.");
   const body = await bodyForm(api, operation, true);
   return {
-    element: div("stack close", operation.description && h("p", { class: "quiet" }, operation.description), body.element),
+    element: div(
+      "stack close",
+      operation.description && h("p", { class: "quiet" }, operation.description),
+      body.element,
+    ),
     read: async () => ({ method: "POST", path: encodeURI(path), ...(await body.read()) }),
   };
 }

@@ -1,9 +1,9 @@
 // Why batches are the size that they are: the server's sentence, its cost curve and the sizes so far.
 
 import { shellWord } from "../calls/snippets.js";
-import { div, fill, h, setText, svg } from "../shared/dom.js";
+import { div, fill, h, svg } from "../shared/dom.js";
 import { duration, size, sum } from "../shared/format.js";
-import { card, code } from "../shared/parts.js";
+import { card, code, setProse } from "../shared/parts.js";
 import { ROOT } from "../shared/server.js";
 
 const [WIDTH, TOP, BASE] = [240, 22, 92];
@@ -17,14 +17,18 @@ export function createBatching(name, { batching, backend, signatures }) {
   const canBench = backend !== "service" && !signatures[0]?.sequence && !signatures[0]?.streams;
   const advice = div(
     "stack close",
-    h("p", { class: "quiet" }, "Requests share a batch only if they overlap, so one client at a time never shows it."),
+    h(
+      "p",
+      { class: "quiet" },
+      "Requests share a batch only if they overlap, so one client at a time never shows it.",
+    ),
     canBench && code(`infermux bench --url ${shellWord(ROOT)} --connections 32 -- ${shellWord(name)}`),
   );
   advice.hidden = true;
   return {
     element: card("Batching", why, plots, advice, isOn && h("p", { class: "quiet" }, `Setting: ${batching}`)),
     update({ why: sentence, cost_curves, batches }) {
-      setText(why, sentence);
+      setProse(why, sentence);
       const weight = (/** @type {CostCurve} */ curve) => sum(curve.points.map((point) => point.samples));
       const [usual] = cost_curves.filter((it) => it.points.length).sort((a, b) => weight(b) - weight(a));
       fill(plots, isOn && [usual && costCurve(usual), batches.length > 0 && sizes(batches)]);
@@ -41,7 +45,7 @@ function costCurve({ points, best_rows, row_bytes }) {
   const marks = columns.flatMap(({ x, y, value }, index) => [
     svg("circle", { cx: x, cy: y, r: index === best ? 5 : 3, class: index === best ? "best" : "" }),
     (index === best || columns.length <= MAX_LABELS || (!index && best > 1)) &&
-      svg("text", { x, y: y - 9, class: "value" }, duration(value)),
+      svg("text", { x: x + 6, y: y - 10, class: "value" }, duration(value)),
   ]);
   const area = `M${columns[0].x} ${BASE}L${outline}V${BASE}Z`;
   const curve = [svg("path", { class: "area", d: area }), svg("path", { class: "line", d: `M${outline}` })];
@@ -52,8 +56,9 @@ function costCurve({ points, best_rows, row_bytes }) {
 /** @param {Traffic["batches"]} batches */
 function sizes(batches) {
   const step = (/** @type {number} */ rows) => Math.ceil(Math.log2(Math.max(rows, 1)));
-  const total = sum(batches.map((it) => it.count));
-  const share = (/** @type {number} */ at) => sum(batches.map((it) => (step(it.rows) === at ? it.count : 0))) / total;
+  const total = sum(batches.map((it) => it.rows * it.count)) || 1;
+  const share = (/** @type {number} */ at) =>
+    sum(batches.map((it) => (step(it.rows) === at ? it.rows * it.count : 0))) / total;
   const length = Math.max(3, ...batches.map((it) => step(it.rows))) + 1;
   const columns = layOut(Array.from({ length }, (_, at) => [2 ** at, share(at)]));
   const width = Math.min(28, WIDTH / length - 6);
@@ -62,14 +67,24 @@ function sizes(batches) {
     svg("rect", { x: x - width / 2, y, width, height: BASE - y, rx: 2 }),
     value >= 0.005 && svg("text", { x, y: y - 5, class: "value" }, percent(value)),
   ]);
-  return figure("Batches run, by size", columns, columns.map((it) => `${percent(it.value)} up to ${it.rows}`), bars);
+  return figure(
+    "Rows run, by batch size",
+    columns,
+    columns.map((it) => `${percent(it.value)} up to ${it.rows}`),
+    bars,
+  );
 }
 
 /** @param {number[][]} points Pairs of a batch size and a value. */
 function layOut(points) {
   const highest = Math.max(...points.map(([, value]) => value)) || 1;
   return points.map(([rows, value], index) => {
-    return { rows, value, x: ((index + 0.5) * WIDTH) / points.length, y: BASE - (value / highest) * (BASE - TOP) };
+    return {
+      rows,
+      value,
+      x: ((index + 0.5) * WIDTH) / points.length,
+      y: BASE - (value / highest) * (BASE - TOP),
+    };
   });
 }
 
@@ -78,5 +93,10 @@ function figure(title, columns, words, marks) {
   const ticks = columns.map(({ x, rows }) => svg("text", { x, y: BASE + 14 }, `${rows}`));
   const attributes = { viewBox: `0 0 ${WIDTH} ${BASE + 18}`, role: "img", "aria-label": words.join(", ") };
   const axis = svg("path", { class: "axis", d: `M0 ${BASE}H${WIDTH}` });
-  return h("figure", { class: "series-0" }, h("figcaption", {}, title), svg("svg", attributes, axis, marks, ticks));
+  return h(
+    "figure",
+    { class: "series-0" },
+    h("figcaption", {}, title),
+    svg("svg", attributes, axis, marks, ticks),
+  );
 }

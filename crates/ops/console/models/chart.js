@@ -46,10 +46,14 @@ export function createChart(title, series, format, { stacked = false } = {}) {
       const stretches = runs(heights).map((run) => {
         const upper = run.map(([index, it]) => `${x(index)} ${y(it[which])}`);
         const lower = run.map(([index, it]) => `${x(index)} ${y(stacked && which ? it[which - 1] : 0)}`);
-        return { line: `M${upper[0]}L${upper.join("L")}`, area: `M${[...upper, ...lower.reverse()].join("L")}Z` };
+        return {
+          line: `M${upper[0]}L${upper.join("L")}`,
+          area: `M${[...upper, ...lower.reverse()].join("L")}Z`,
+        };
       });
       if (which && !samples.some((it) => it?.[which])) return undefined;
-      const area = (stacked || !which) && svg("path", { class: "area", d: stretches.map((it) => it.area).join("") });
+      const area =
+        (stacked || !which) && svg("path", { class: "area", d: stretches.map((it) => it.area).join("") });
       const line = svg("path", { class: "line", d: stretches.map((it) => it.line).join("") });
       return svg("g", { class: `series-${which}` }, area, line);
     });

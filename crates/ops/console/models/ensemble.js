@@ -14,11 +14,15 @@ export function ensembleGraph(steps, signature) {
   const ends = signature.outputs.map(({ name }) => box(name, false, [name], []));
   const boxes = [
     ...signature.inputs.map(({ name }) => box(name, false, [], [name])),
-    ...steps.map((step) => box(step.model_name, true, Object.values(step.input_map), Object.values(step.output_map))),
+    ...steps.map((step) =>
+      box(step.model_name, true, Object.values(step.input_map), Object.values(step.output_map)),
+    ),
     ...ends,
   ];
   const edges = boxes
-    .flatMap((from) => boxes.map((to) => ({ from, to, names: from.outputs.filter((it) => to.inputs.includes(it)) })))
+    .flatMap((from) =>
+      boxes.map((to) => ({ from, to, names: from.outputs.filter((it) => to.inputs.includes(it)) })),
+    )
     .filter((edge) => edge.names.length);
 
   // The server refuses cycles, so as many passes as there are steps settle every column.
@@ -37,9 +41,16 @@ export function ensembleGraph(steps, signature) {
   }
 
   const tip = svg("path", { d: "M0 0L8 4L0 8z" });
-  const arrow = svg("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" }, tip);
+  const arrow = svg(
+    "marker",
+    { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
+    tip,
+  );
   const size = { width: last * ACROSS + WIDTH + 4, height: margin + (tallest - 1) * DOWN + HEIGHT };
-  return div("scrolls", svg("svg", { class: "graph", ...size }, arrow, edges.map(drawEdge), boxes.map(drawBox)));
+  return div(
+    "scrolls",
+    svg("svg", { class: "graph", ...size }, arrow, edges.map(drawEdge), boxes.map(drawBox)),
+  );
 }
 
 /** @param {{from: Box, to: Box, names: string[]}} edge */
@@ -47,14 +58,17 @@ function drawEdge({ from, to, names }) {
   const [start, end] = [from.x + WIDTH, to.x];
   const middle = (start + end) / 2;
   // An edge that skips a column bends over the boxes between.
-  const y = to.column - from.column > 1 ? Math.min(from.y, to.y) - ARC : (from.y + to.y) / 2;
+  const skips = to.column - from.column > 1;
+  const y = skips ? Math.min(from.y, to.y) - ARC : (from.y + to.y) / 2;
   const bend = (ACROSS - WIDTH) / 2;
-  const d =
-    to.column - from.column > 1
-      ? `M${start} ${from.y}c${bend} 0 ${bend} ${y - from.y} ${2 * bend} ${y - from.y}H${end - 2 * bend}` +
-        `c${bend} 0 ${bend} ${to.y - y} ${2 * bend} ${to.y - y}`
-      : `M${start} ${from.y}C${middle} ${from.y} ${middle} ${to.y} ${end} ${to.y}`;
-  const label = from.isStep && to.isStep && svg("text", { x: middle, y: y - 7 }, cut(names.join(", "), 16));
+  const d = skips
+    ? `M${start} ${from.y}c${bend} 0 ${bend} ${y - from.y} ${2 * bend} ${y - from.y}H${end - 2 * bend}` +
+      `c${bend} 0 ${bend} ${to.y - y} ${2 * bend} ${to.y - y}`
+    : `M${start} ${from.y}C${middle} ${from.y} ${middle} ${to.y} ${end} ${to.y}`;
+  const label =
+    from.isStep &&
+    to.isStep &&
+    svg("text", { x: middle, y: skips ? y - 7 : y + 16 }, cut(names.join(", "), 16));
   const path = svg("path", { d, "marker-end": "url(#arrow)" });
   return svg("g", { class: "edge" }, svg("title", {}, names.join(", ")), path, label);
 }

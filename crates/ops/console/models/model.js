@@ -20,7 +20,11 @@ import { createTraffic } from "./traffic.js";
 export function createModelView(name, version, refresh) {
   const [state, facts, actions] = [span(""), h("p", { class: "quiet facts" }), div("actions")];
   const [refusal, problems, body, versions] = [div(""), div("stack"), div("stack"), h("tbody")];
-  const heading = div("heading", div("", div("title", h("h1", { class: "name" }, name), state), facts), actions);
+  const heading = div(
+    "heading",
+    div("", div("title", h("h1", { class: "name" }, name), state), facts),
+    actions,
+  );
   const versionsCard = card("Versions", table(["Version", "State", "Load time"], versions));
   const changes = new Map();
   let watching = new AbortController();
@@ -35,14 +39,18 @@ export function createModelView(name, version, refresh) {
   /** @param {Overview} overview */
   async function update(overview) {
     const model = overview.models.find((it) => it.name === name);
-    const shown = model?.versions.find((it) => (version ? `${it.version}` === version : it.state === "ready"));
+    const shown = model?.versions.find((it) =>
+      version ? `${it.version}` === version : it.state === "ready",
+    );
     const isServing = shown?.state === "ready";
     if (hasChanged("model", model)) showStates(model, shown?.state);
-    if (hasChanged("actions", [overview.may_control, isServing, !model])) showActions(model && overview, isServing);
+    if (hasChanged("actions", [overview.may_control, isServing, !model]))
+      showActions(model && overview, isServing);
     // The time that a load took tells it from an earlier one of the same version.
     if (!hasChanged("load", isServing && shown)) return;
     const load = changes.get("load");
-    const serving = isServing && (await read("details", { model: name, version: `${shown.version}` }).catch(messageOf));
+    const serving =
+      isServing && (await read("details", { model: name, version: `${shown.version}` }).catch(messageOf));
     if (isClosed || load !== changes.get("load")) return;
     if (typeof serving !== "string") return showServing(serving || null);
     changes.delete("load");
@@ -52,11 +60,18 @@ export function createModelView(name, version, refresh) {
   /** @type {(model: ModelRow | undefined, shownState: string | undefined) => void} */
   function showStates(model, shownState) {
     fill(state, pill(shownState ?? (model && !version ? model.state : "not found")));
-    const title = (/** @type {number | null} */ it) => `${it === null ? "The model" : `Version ${it}`} failed to load`;
-    fill(problems, model?.failures.map((it) => problem(title(it.version), it.error)));
+    const title = (/** @type {number | null} */ it) =>
+      `${it === null ? "The model" : `Version ${it}`} failed to load`;
+    fill(
+      problems,
+      model?.failures.map((it) => problem(title(it.version), it.error)),
+    );
     const link = (/** @type {number} */ it) => h("a", { href: linkTo("models", name, it) }, `${it}`);
     const took = (/** @type {number | null} */ seconds) => seconds !== null && duration(seconds);
-    fill(versions, model?.versions.map((it) => row(link(it.version), pill(it.state), took(it.load_seconds))));
+    fill(
+      versions,
+      model?.versions.map((it) => row(link(it.version), pill(it.state), took(it.load_seconds))),
+    );
     versionsCard.hidden = !versions.childElementCount;
   }
 
@@ -65,7 +80,8 @@ export function createModelView(name, version, refresh) {
     const { may_control = false, loads_on_demand = false } = overview ?? {};
     const control = `/v2/repository/models/${encodeURIComponent(name)}`;
     const hadFocus = actions.contains(document.activeElement);
-    const unload = () => confirm(`Unload ${name}? Its requests will fail.`) && act("Unloading", `${control}/unload`);
+    const unload = () =>
+      confirm(`Unload ${name}? Its requests will fail.`) && act("Unloading", `${control}/unload`);
     fill(
       actions,
       may_control && button(isServing ? "Reload" : "Load", () => act("Loading", `${control}/load`)),
@@ -92,21 +108,34 @@ export function createModelView(name, version, refresh) {
     watching = new AbortController();
     if (!serving) {
       fill(facts);
-      return fill(body, h("p", { class: "quiet" }, "Its inputs, outputs and traffic show once it is loaded."), versionsCard);
+      return fill(
+        body,
+        h("p", { class: "quiet" }, "Its inputs, outputs and traffic show once it is loaded."),
+        versionsCard,
+      );
     }
     const { engine, instances } = serving;
     const about = [`Version ${serving.version}`, engine, counted(instances, "instance")];
-    fill(facts, about.map((fact) => span("", fact)));
+    fill(
+      facts,
+      about.map((fact) => span("", fact)),
+    );
 
     const [traffic, batching, tensors] = [createTraffic(), createBatching(name, serving), div("")];
     const { signal } = watching;
-    const tryIt = createTryIt(name, version, serving, signal, (it) => fill(tensors, it && signatureCard(it, serving)));
+    const tryIt = createTryIt(name, version, serving, signal, (it) =>
+      fill(tensors, it && signatureCard(it, serving)),
+    );
     const config = () => request(`${modelPath(name)}/versions/${serving.version}/config`);
-    const configuration = folded("Configuration in effect", async () => code(print(parse(await (await config()).text()))));
+    const configuration = folded("Configuration in effect", async () =>
+      code(print(parse(await (await config()).text()))),
+    );
     const graph = div("");
     if (serving.platform === "ensemble") {
       config()
-        .then(async (response) => ensembleGraph((await response.json()).ensemble_scheduling.step, serving.signatures[0]))
+        .then(async (response) =>
+          ensembleGraph((await response.json()).ensemble_scheduling.step, serving.signatures[0]),
+        )
         .catch((error) => problem("No graph", messageOf(error)))
         .then((content) => fill(graph, card("Ensemble", content)));
     }
@@ -114,16 +143,24 @@ export function createModelView(name, version, refresh) {
       body,
       traffic.element,
       graph,
-      div("columns", div("stack", tensors, batching.element, versionsCard, div("card", configuration)), tryIt),
+      div(
+        "columns",
+        div("stack", tensors, batching.element, versionsCard, div("card", configuration)),
+        tryIt,
+      ),
     );
-    poll(1000, async () => {
-      /** @type {VersionPerformance[]} A failure here is the overview's too, which reports it. */
-      const all = await read("performance", { model: name }, signal).catch(() => []);
-      const own = all.find((it) => it.version === serving.version);
-      if (!own) return;
-      traffic.add(own);
-      batching.update(own);
-    }, signal);
+    poll(
+      1000,
+      async () => {
+        /** @type {VersionPerformance[]} A failure here is the overview's too, which reports it. */
+        const all = await read("performance", { model: name }, signal).catch(() => []);
+        const own = all.find((it) => it.version === serving.version);
+        if (!own) return;
+        traffic.add(own);
+        batching.update(own);
+      },
+      signal,
+    );
   }
 
   return {

@@ -2,7 +2,7 @@
 
 import { div, fill, h, keyedRows, setText, span } from "../shared/dom.js";
 import { amount, counted } from "../shared/format.js";
-import { card, pill, row, table } from "../shared/parts.js";
+import { card, pill, row, setProse, table } from "../shared/parts.js";
 import { linkTo } from "../shared/shell.js";
 import { createTraffic } from "./traffic.js";
 
@@ -27,19 +27,34 @@ export function createOverview() {
     const [state, cells] = [span(""), HEADINGS.slice(2).map(() => span(""))];
     const update = (/** @type {ModelRow} */ model) => {
       if (state.textContent !== model.state) fill(state, pill(model.state));
-      const counts = model.state === "ready" ? [rates, totals].map((it) => amount(it.get(name) ?? 0)) : ["", ""];
-      const texts = [model.versions.map((it) => it.version).join(", "), model.engine, model.batching, ...counts];
-      cells.forEach((cell, index) => setText(cell, texts[index] ?? ""));
+      const counts =
+        model.state === "ready" ? [rates, totals].map((it) => amount(it.get(name) ?? 0)) : ["", ""];
+      const texts = [
+        model.versions.map((it) => it.version).join(", "),
+        model.engine,
+        model.batching,
+        ...counts,
+      ];
+      cells.forEach((cell, index) => setProse(cell, texts[index] ?? ""));
     };
     return { element: row(modelLink(name), state, ...cells), update };
   });
   const showFailures = keyedRows(failures, nameOf, ({ name }) => {
     const cause = h("pre");
-    return { element: div("problem", modelLink(name), cause), update: (model) => setText(cause, model.failures[0].error) };
+    return {
+      element: div("problem", modelLink(name), cause),
+      update: (model) => setText(cause, model.failures[0].error),
+    };
   });
 
   return {
-    element: div("stack", div("heading", div("", h("h1", {}, "Overview"), summary)), traffic.element, failuresCard, models),
+    element: div(
+      "stack",
+      div("heading", div("", h("h1", {}, "Overview"), summary)),
+      traffic.element,
+      failuresCard,
+      models,
+    ),
     /** @type {(data: Overview, counts: ServerTraffic | undefined, rates: Map<string, number>) => void} */
     update(data, counts, latestRates) {
       [rates, totals] = [latestRates, new Map(Object.entries(counts?.by_model ?? {}))];
@@ -49,7 +64,11 @@ export function createOverview() {
       setText(summary, `${ready.toLocaleString("en")} of ${counted(data.models.length, "model")} ready`);
       failuresCard.hidden = !failed.length;
       showFailures(failed.slice(0, MAX_ROWS));
-      const busiest = new Set(data.models.toSorted((a, b) => (totals.get(b.name) ?? 0) - (totals.get(a.name) ?? 0)).slice(0, MAX_ROWS));
+      const busiest = new Set(
+        data.models
+          .toSorted((a, b) => (totals.get(b.name) ?? 0) - (totals.get(a.name) ?? 0))
+          .slice(0, MAX_ROWS),
+      );
       showModels(data.models.filter((model) => busiest.has(model)));
       const cut = data.models.length > MAX_ROWS ? `The ${MAX_ROWS} busiest. Press / to find any other.` : "";
       setText(note, data.models.length ? cut : "There are no models, or none that this key may see.");

@@ -8,9 +8,18 @@ import { card, row, table } from "../shared/parts.js";
 export function signatureCard(signature, { backend }) {
   /** @type {(kind: string) => (spec: TensorSpec) => HTMLElement} */
   const line = (kind) => (spec) =>
-    row(span("quiet", kind), [span("name", spec.name), spec.optional && span("quiet", " optional")], spec.datatype, shape(spec));
+    row(
+      span("quiet", kind),
+      [span("name", spec.name), spec.optional && span("quiet", " optional")],
+      spec.datatype,
+      shape(spec),
+    );
   const body = h("tbody", {}, signature.inputs.map(line("in")), signature.outputs.map(line("out")));
-  const element = card("Inputs and outputs", table(["", "Name", "Type", "Shape"], body), explanation(signature, backend));
+  const element = card(
+    "Inputs and outputs",
+    table(["", "Name", "Type", "Shape"], body),
+    explanation(signature, backend),
+  );
   element.classList.add("tensors");
   return element;
 }
@@ -19,9 +28,16 @@ export function signatureCard(signature, { backend }) {
 export function shape({ shape: dims, has_rows }) {
   if (!dims?.length) return span("quiet", dims ? "scalar" : "any shape");
   const chips = dims.map((dim, axis) =>
-    has_rows && !axis ? span("dim batch", "batch") : dim < 0 ? span("dim free", "any") : span("dim", `${dim}`),
+    has_rows && !axis
+      ? span("dim batch", "batch")
+      : dim < 0
+        ? span("dim free", "any")
+        : span("dim", `${dim}`),
   );
-  return span("shape", chips.flatMap((chip, axis) => [axis > 0 && " × ", chip]));
+  return span(
+    "shape",
+    chips.flatMap((chip, axis) => [axis > 0 && " × ", chip]),
+  );
 }
 
 /** @type {(signature: Signature, backend: string) => HTMLElement | undefined} */
@@ -30,7 +46,9 @@ function explanation({ inputs, max_rows }, backend) {
   const input = inputs.find((it) => it.has_rows && it.example);
   if (!input?.example) {
     const isBatched = inputs.some((it) => it.has_rows);
-    const text = isBatched ? "The first dimension counts rows." : "There is no batch dimension: send these very shapes.";
+    const text = isBatched
+      ? "The first dimension counts rows."
+      : "There is no batch dimension: send these very shapes.";
     return h("p", { class: "quiet" }, text);
   }
   const [, ...one] = input.example.shape;

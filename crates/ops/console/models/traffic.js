@@ -33,7 +33,10 @@ export function createTraffic() {
       last = { counters: now, at };
       const change = before && difference(now, before.counters);
       const [recent, overall] = [change && averages(change, traffic), averages(now, traffic)];
-      rate.add(change?.requests.map((count) => (count * 1e3) / (at - (before?.at ?? 0))), [0, 0]);
+      rate.add(
+        change?.requests.map((count) => (count * 1e3) / (at - (before?.at ?? 0))),
+        [0, 0],
+      );
       latency.add(recent?.latency, overall?.latency);
       batch.add(recent?.batch, overall?.batch);
       stages.add(recent?.stages, overall?.stages);
@@ -51,7 +54,11 @@ function difference(now, before) {
   for (const key of /** @type {(keyof Counters)[]} */ (Object.keys(now))) {
     change[key] = now[key].map((value, index) => value - before[key][index]);
   }
-  return Object.values(change).flat().some((value) => value < 0) ? undefined : change;
+  return Object.values(change)
+    .flat()
+    .some((value) => value < 0)
+    ? undefined
+    : change;
 }
 
 /**

@@ -8,7 +8,8 @@ const OPEN_LEVELS = 3;
 const MAX_NESTING = 12;
 
 /** @param {Schema} schema */
-const alternatives = (schema) => (schema.anyOf ?? schema.oneOf ?? schema.allOf ?? []).filter((it) => it.type !== "null");
+const alternatives = (schema) =>
+  (schema.anyOf ?? schema.oneOf ?? schema.allOf ?? []).filter((it) => it.type !== "null");
 
 /**
  * Follows references, and looks through a choice between one thing and null.
@@ -29,13 +30,15 @@ export function resolve(api, schema = {}) {
 /** @type {(api: OpenApi, schema: Schema | undefined, depth?: number) => string} */
 export function typeName(api, given, depth = 0) {
   const schema = resolve(api, given);
-  const inner = (/** @type {Schema | undefined} */ it) => (depth < MAX_NESTING ? typeName(api, it, depth + 1) : "…");
+  const inner = (/** @type {Schema | undefined} */ it) =>
+    depth < MAX_NESTING ? typeName(api, it, depth + 1) : "…";
   const values = "const" in schema ? [schema.const] : schema.enum;
   if (values) return values.map((value) => JSON.stringify(value)).join(" | ");
   if (alternatives(schema).length) return [...new Set(alternatives(schema).map(inner))].join(" | ");
   if (schema.prefixItems) return `[${schema.prefixItems.map(inner).join(", ")}]`;
   if (schema.type === "array") {
-    const length = schema.minItems !== undefined && schema.minItems === schema.maxItems ? `${schema.minItems} × ` : "";
+    const length =
+      schema.minItems !== undefined && schema.minItems === schema.maxItems ? `${schema.minItems} × ` : "";
     return `[${length}${inner(schema.items)}${length ? "" : ", …"}]`;
   }
   return schema.format === "binary" ? "file" : [schema.type ?? "any"].flat().join(" | ");
@@ -60,7 +63,12 @@ export function schemaTree(api, schema, level = 0) {
       return h(
         "li",
         {},
-        div("label", span("name", name), h("code", {}, typeName(api, inner)), required.includes(name) && span("required", "required")),
+        div(
+          "label",
+          span("name", name),
+          h("code", {}, typeName(api, inner)),
+          required.includes(name) && span("required", "required"),
+        ),
         description && h("p", { class: "quiet" }, description),
         objectsIn(api, inner).length > 0 && (level + 1 < OPEN_LEVELS ? tree() : folded("Fields", tree)),
       );

@@ -21,7 +21,8 @@ export function fill(element, ...children) {
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
-    else if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : `${value}`);
+    else if (value !== undefined && value !== false)
+      element.setAttribute(name, value === true ? "" : `${value}`);
   }
   fill(element, ...children);
   return element;
@@ -33,7 +34,8 @@ function build(element, attributes, children) {
  * @param {Attributes} attributes
  * @param {(Child | Child[])[]} children
  */
-export const h = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+export const h = (tag, attributes = {}, ...children) =>
+  build(document.createElement(tag), attributes, children);
 
 /** @type {(tag: keyof SVGElementTagNameMap, attributes?: Attributes, ...children: (Child | Child[])[]) => SVGElement} */
 export const svg = (tag, attributes = {}, ...children) =>

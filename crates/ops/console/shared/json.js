@@ -1,7 +1,8 @@
 // Reads and prints JSON without turning its numbers into doubles. `JSON.parse` would round a
 // 64-bit integer, and refuses the `NaN` and `Infinity` that tensors hold.
 
-const TOKEN = /\s*("[^"\\]*(?:\\.[^"\\]*)*"|-?(?:\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|Infinity)|NaN|true|false|null|[[\]{}:,])/y;
+const TOKEN =
+  /\s*("[^"\\]*(?:\\.[^"\\]*)*"|-?(?:\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|Infinity)|NaN|true|false|null|[[\]{}:,])/y;
 const WIDTH = 72;
 
 /**
@@ -93,7 +94,8 @@ export const member = (json, key) => (json instanceof Map ? json.get(key) : unde
  * @param {Json} json
  * @returns {string}
  */
-export const textOf = (json) => (typeof json === "string" && json.startsWith('"') ? JSON.parse(json) : print(json));
+export const textOf = (json) =>
+  typeof json === "string" && json.startsWith('"') ? JSON.parse(json) : print(json);
 
 /**
  * Flat values as lists in lists.
@@ -105,5 +107,7 @@ export function nest(values, shape) {
   if (!shape.length) return values[0];
   const step = values.length / shape[0];
   const part = (/** @type {number} */ index) => values.slice(index * step, (index + 1) * step);
-  return shape.length === 1 ? values : Array.from({ length: shape[0] }, (_, at) => nest(part(at), shape.slice(1)));
+  return shape.length === 1
+    ? values
+    : Array.from({ length: shape[0] }, (_, at) => nest(part(at), shape.slice(1)));
 }

@@ -56,7 +56,15 @@ function showDialog(reason) {
     button("Cancel", () => dialog.close()),
   );
   const note = h("p", { class: "quiet" }, "It is kept in this tab until you close it.");
-  const form = h("form", { class: "stack", submit }, h("h2", {}, "API key"), h("p", {}, reason), input, note, actions);
+  const form = h(
+    "form",
+    { class: "stack", submit },
+    h("h2", {}, "API key"),
+    h("p", {}, reason),
+    input,
+    note,
+    actions,
+  );
   const dialog = h("dialog", { "aria-label": "API key" }, form);
   document.body.append(dialog);
   dialog.showModal();

@@ -8,17 +8,53 @@ export const card = (title, ...children) =>
   h("section", { class: "card", "aria-label": title }, h("h2", {}, title), ...children);
 
 /** @type {(label: string, click: () => unknown, classes?: string) => HTMLButtonElement} */
-export const button = (label, click, classes) => h("button", { type: "button", class: classes, click }, label);
+export const button = (label, click, classes) =>
+  h("button", { type: "button", class: classes, click }, label);
 
 /** @param {string} state */
 export const pill = (state) => h("span", { class: "pill", "data-state": state }, state);
 
 /** @type {(headings: string[], body: HTMLElement) => HTMLElement} */
 export const table = (headings, body) =>
-  div("scrolls", h("table", {}, h("thead", {}, h("tr", {}, headings.map((it) => h("th", {}, it)))), body));
+  div(
+    "scrolls",
+    h(
+      "table",
+      {},
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          headings.map((it) => h("th", {}, it)),
+        ),
+      ),
+      body,
+    ),
+  );
 
 /** @param {(Child | Child[])[]} cells */
-export const row = (...cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));
+export const row = (...cells) =>
+  h(
+    "tr",
+    {},
+    cells.map((cell) => h("td", {}, cell)),
+  );
+
+/**
+ * Shows a sentence of the server's, with what it has in backticks as code.
+ * @param {Element} element
+ * @param {string} text
+ */
+export function setProse(element, text) {
+  const parts = text.split("`");
+  if (element.textContent === parts.join("")) return;
+  fill(
+    element,
+    parts.map((part, index) => (index % 2 ? h("code", {}, part) : part)),
+  );
+}
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
@@ -43,13 +79,22 @@ export function problem(title, text) {
  */
 export function field(name, about, control, ...rest) {
   control.setAttribute("aria-label", name);
-  const heading = h("div", { class: "label", click: () => control.focus() }, span("name", name), span("quiet", about));
+  const heading = h(
+    "div",
+    { class: "label", click: () => control.focus() },
+    span("name", name),
+    span("quiet", about),
+  );
   return div("field", heading, control, rest);
 }
 
 /** @type {(label: string, options: string[], change?: (index: number) => void) => HTMLSelectElement} */
 export function select(label, options, change) {
-  const element = h("select", { "aria-label": label }, options.map((it) => h("option", { value: it }, it)));
+  const element = h(
+    "select",
+    { "aria-label": label },
+    options.map((it) => h("option", { value: it }, it)),
+  );
   element.addEventListener("change", () => change?.(element.selectedIndex));
   return element;
 }

@@ -30,7 +30,13 @@ export function createShell(page, filterLabel) {
     button("Key", changeKey, "plain"),
     button("Theme", switchTheme, "plain"),
   );
-  fill(document.body, button("Skip to the content", () => main.focus(), "skip"), header, sidebar.element, main);
+  fill(
+    document.body,
+    button("Skip to the content", () => main.focus(), "skip"),
+    header,
+    sidebar.element,
+    main,
+  );
 
   let shown = "";
   return {
@@ -54,7 +60,9 @@ export function createShell(page, filterLabel) {
 
 function switchTheme() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
   localStorage.setItem(THEME, dataset.theme);
 }

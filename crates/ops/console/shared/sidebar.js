@@ -11,22 +11,43 @@ export function createSidebar(filterLabel) {
   let current = "";
   const list = h("div", { class: "links", tabindex: -1 });
   const nothing = h("p", { class: "quiet", hidden: true }, "Nothing matches.");
-  const filter = h("input", { type: "search", "aria-label": filterLabel, placeholder: filterLabel, input: draw });
+  const filter = h("input", {
+    type: "search",
+    "aria-label": filterLabel,
+    placeholder: filterLabel,
+    input: draw,
+  });
   const search = h("div", { class: "search" }, filter, h("kbd", { "aria-hidden": "true" }, "/"));
-  const element = h("nav", { class: "sidebar", "aria-label": "Contents", keydown: move }, search, nothing, list);
+  const element = h(
+    "nav",
+    { class: "sidebar", "aria-label": "Contents", keydown: move },
+    search,
+    nothing,
+    list,
+  );
 
   let tabStop = "";
-  const showRows = keyedRows(list, (/** @type {Link} */ link) => link.href, (link) => {
-    const [dot, note] = [span("dot"), span("note")];
-    const anchor = h("a", { href: link.href, title: link.label }, link.state && dot, span("name", link.label), note);
-    const update = (/** @type {Link} */ { href, state, note: text = "" }) => {
-      if (dot.dataset.state !== state) dot.dataset.state = state;
-      anchor.tabIndex = href === tabStop ? 0 : -1;
-      anchor.ariaCurrent = href === current ? "page" : null;
-      setText(note, text);
-    };
-    return { element: anchor, update };
-  });
+  const showRows = keyedRows(
+    list,
+    (/** @type {Link} */ link) => link.href,
+    (link) => {
+      const [dot, note] = [span("dot"), span("note")];
+      const anchor = h(
+        "a",
+        { href: link.href, title: link.label },
+        link.state && dot,
+        span("name", link.label),
+        note,
+      );
+      const update = (/** @type {Link} */ { href, state, note: text = "" }) => {
+        if (dot.dataset.state !== state) dot.dataset.state = state;
+        anchor.tabIndex = href === tabStop ? 0 : -1;
+        anchor.ariaCurrent = href === current ? "page" : null;
+        setText(note, text);
+      };
+      return { element: anchor, update };
+    },
+  );
 
   function draw() {
     const wanted = filter.value.trim().toLowerCase();
@@ -47,14 +68,18 @@ export function createSidebar(filterLabel) {
       Home: first,
       End: list.lastElementChild,
     };
-    const to = /** @type {Record<string, Element | null>} */ (from === filter ? { ArrowDown: first } : within)[event.key];
+    const to = /** @type {Record<string, Element | null>} */ (
+      from === filter ? { ArrowDown: first } : within
+    )[event.key];
     if (!(to instanceof HTMLElement)) return;
     event.preventDefault();
     to.focus();
   }
 
   document.addEventListener("keydown", (event) => {
-    const isTyping = /** @type {Element} */ (event.target).matches("input:not([type=radio]), textarea, select");
+    const isTyping = /** @type {Element} */ (event.target).matches(
+      "input:not([type=radio]), textarea, select",
+    );
     if (event.key !== "/" || isTyping) return;
     event.preventDefault();
     filter.select();

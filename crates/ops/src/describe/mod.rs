@@ -15,8 +15,6 @@ use sample::Sample;
 use serde_json::{Map, Value, json};
 pub use service::Service;
 
-use crate::performance;
-
 /// Unlike 1, not an id that a client's live sequence is likely to have.
 const SEQUENCE_ID: u64 = 987_654_321;
 /// How deep in ensembles a model that keeps state is looked for.
@@ -119,7 +117,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
         "backend": model.config().backend,
         "instances": model.instances(),
         "load_seconds": model.load_time().as_secs_f64(),
-        "batching": performance::batching(model),
+        "batching": model.batching_summary(),
         "signatures": entries(server, model).iter().map(signature).collect::<Value>(),
         "routes": apis.map(|api| json!({ "name": api.name, "path": api.route })).collect::<Value>(),
     })

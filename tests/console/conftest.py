@@ -1,0 +1,40 @@
+import contextlib
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from console import browser, zoo
+from harness import Repository, Server
+
+
+@pytest.fixture(scope="package")
+def zoo_targets(tmp_path_factory):
+    """What to serve, from this folder."""
+    return [zoo.fill(Repository(tmp_path_factory.mktemp("zoo"))), "shop:Shop", "shop:sums"]
+
+
+@pytest.fixture(scope="package")
+def server(zoo_targets):
+    with Server("serve", *zoo_targets, cwd=Path(__file__).parent) as running:
+        yield running
+
+
+# Playwright runs an event loop in this thread, which must be gone before other tests start their own.
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a path under `root`, or the console's view of a model, in a page that is watched for faults."""
+    with contextlib.ExitStack() as pages:
+
+        def open_page(root, path="/", model=None, **options):
+            page = pages.enter_context(browser.watched(browser.new_page(chromium, **options), root + "/"))
+            page.goto(root + path + (f"#/models/{quote(model, safe='')}" if model else ""))
+            return page
+
+        yield open_page
