@@ -67,7 +67,7 @@ sums = infermux.Service("sums")
 
 @sums.api(input=NumpyNdarray(dtype="float32", shape=(-1, 3), enforce_shape=True), output=JSON())
 def rows(matrix):
-    return len(matrix)
+    return {"rows": len(matrix)}
 
 
 @sums.api(input=Text.from_sample("a sample"), output=Text())
