@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from harness import Repository, Server
+from harness.stores import SeaweedFS
 
 
 @pytest.fixture
@@ -13,6 +14,12 @@ def repository(tmp_path):
 @pytest.fixture(scope="module")
 def module_repository(tmp_path_factory):
     return Repository(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as store:
+        yield store
 
 
 def _starter():

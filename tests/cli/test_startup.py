@@ -67,7 +67,7 @@ def test_serve_exits_if_it_has_nothing_to_serve(repository, tmp_path):
 
     assert "no models were found" in complaint(repository)
     assert f"cannot read {tmp_path}/absent" in complaint(tmp_path / "absent")
-    assert "s3:// URLs are not supported" in complaint("s3://bucket/models")
+    assert "ftp:// URLs are not supported" in complaint("ftp://127.0.0.1/models")
     (tmp_path / "net.h5").write_bytes(b"x")
     assert "model.export" in complaint(tmp_path / "net.h5")
     (tmp_path / "settings.toml").write_text("[models.m]\nlables = {}")

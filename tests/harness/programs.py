@@ -54,3 +54,15 @@ def unpacked_from_debian(program, *packages):
         shutil.rmtree(folder / "lists")
 
     return install.cached(f"{program}-debian", build) / "root" / "usr" / "bin" / program
+
+
+def from_npm(package, version, program):
+    """The path of `program`, from an npm package that is kept in the cache."""
+
+    def build(folder):
+        npm = install.tool("npm", f"{program} comes from npm, so install Node.js")
+        install.run(
+            npm, "install", "--prefix", folder, "--ignore-scripts", "--no-audit", f"{package}@{version}"
+        )
+
+    return install.cached(f"{package}-{version}", build) / "node_modules" / ".bin" / program

@@ -65,11 +65,15 @@ class Server:
     """A running server: `Server("serve", repository)`, `Server("tritonserver", "--model-repository", r)`.
 
     It adds the command's own flags for host and ports. `wait` is "ready", "live" or None. `executable`
-    may be a link named after a drop-in command, which is then left off the command line.
+    may be a link named after a drop-in command, which is then left off the command line. `ports`
+    are those of an earlier server, to take its place.
     """
 
-    def __init__(self, command, *args, env=None, cwd=None, wait="ready", timeout=120, executable=None):
-        self.http_port, self.grpc_port, self.metrics_port = free_ports(3)
+    def __init__(
+        self, command, *args, env=None, cwd=None, wait="ready", timeout=120, executable=None, ports=None
+    ):
+        self.ports = ports or free_ports(3)
+        self.http_port, self.grpc_port, self.metrics_port = self.ports
         if command == "bentoml":
             self.grpc_port = self.metrics_port = self.http_port
         elif command == "tensorflow_model_server":

@@ -116,7 +116,7 @@ def test_check_runs_them_on_every_kind_of_model(repository, settings, tmp_path):
 @pytest.mark.parametrize(
     ("entry", "complaint"),
     [
-        ("inputs = 'absent.json'\noutputs.y = 0", "golden request '1': `inputs`: absent.json: No such file"),
+        ("inputs = 'absent.json'\noutputs.y = 0", "absent.json: No such file"),
         ("inputs = 'settings.toml'\noutputs.y = 0", "`inputs`: settings.toml: expected"),
         ("inputs.x = 0\noutputs = {}", "`outputs` must name an output"),
         ("inputs.x = 0\noutputs.y = 0\ntolerance = nan", "a tolerance must be a finite number"),

@@ -143,7 +143,7 @@ def test_a_link_named_after_the_peer_takes_a_real_command_line(start, models, tm
     [
         (["--model_base_path="], "--model_base_path or --model_config_file"),
         (["--model_base_path=models/a"], "absolute path"),
-        (["--model_base_path=s3://bucket/a"], "local folder"),
+        (["--model_base_path=hdfs://127.0.0.1/a"], "hdfs:// URLs are not supported"),
         (["--batching_parameters_file=/dev/null"], "--enable_batching"),
         (["--model_config_file=/no/such/file"], "cannot read /no/such/file"),
         (["--use_alts_credentials"], "--ssl_config_file"),

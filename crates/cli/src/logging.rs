@@ -15,8 +15,8 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, filter};
 
-/// Their events are about frames and sockets, and cost time on every request.
-const MUTED: [&str; 3] = ["h2", "hyper", "tonic"];
+/// Their events are about frames and sockets, and cost time on every request or quote signed URLs.
+const MUTED: [&str; 5] = ["h2", "hyper", "tonic", "object_store", "reqwest"];
 
 #[derive(Debug, Clone)]
 pub struct LogOptions {

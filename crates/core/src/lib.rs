@@ -25,6 +25,7 @@ mod server;
 mod serving;
 mod signature;
 mod statistics;
+pub mod storage;
 mod trace;
 pub mod units;
 mod watchdog;

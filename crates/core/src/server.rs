@@ -184,6 +184,11 @@ impl Server {
         statuses
     }
 
+    /// Brings [`Self::statuses`] up to date with the stores, where nothing polls them.
+    pub async fn search_stores(&self) {
+        self.0.search_stores().await;
+    }
+
     /// The statuses with their errors whole, for the operator's eyes only.
     pub fn report(&self) -> Vec<VersionStatus> {
         self.0.report(None)

@@ -11,7 +11,10 @@ pub(crate) const FILE_PREFIX: &str = "file:";
 
 pub(crate) type Parameters = Vec<(String, Option<ParameterChoice>)>;
 
-pub(crate) fn index(state: &State, only_ready: bool) -> Vec<ModelIndex> {
+pub(crate) async fn index(state: &State, only_ready: bool) -> Vec<ModelIndex> {
+    if !only_ready {
+        Box::pin(state.server.search_stores()).await;
+    }
     let mut statuses = state.server.statuses(None);
     statuses.retain(|status| !only_ready || status.state == VersionState::Ready);
     statuses.sort_by(|a, b| (&a.name, a.version).cmp(&(&b.name, b.version)));

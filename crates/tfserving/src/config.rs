@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_core::storage::{self, Asker};
 use infermux_core::{Error, FixedBatching, ModelOptions, ModelSpec, Result, Server, VersionPolicy};
 use infermux_wire::tensorflow::serving::file_system_storage_path_source_config::servable_version_policy::PolicyChoice;
 use infermux_wire::tensorflow::serving::model_server_config::Config;
@@ -27,8 +28,12 @@ impl Reloader {
         Self { options, current: Arc::default() }
     }
 
-    /// The models that `config` leaves in service, and the faults in its entries.
+    /// The models that the operator's `config` leaves in service, and the faults in its entries.
     pub fn read(&self, config: &ModelServerConfig) -> (Vec<ModelSpec>, Vec<Error>) {
+        self.read_for(Asker::Operator, config)
+    }
+
+    fn read_for(&self, asker: Asker, config: &ModelServerConfig) -> (Vec<ModelSpec>, Vec<Error>) {
         let mut current = self.current.lock();
         let Some(Config::ModelConfigList(list)) = &config.config else {
             return (current.clone(), Vec::new());
@@ -42,7 +47,7 @@ impl Reloader {
                 )));
                 continue;
             }
-            match self.spec(entry) {
+            match self.spec(entry, asker) {
                 Ok(spec) => specs.push(spec),
                 Err(fault) => {
                     faults.push(fault.prefixed(format_args!("model '{name}': ")));
@@ -54,16 +59,18 @@ impl Reloader {
         (specs, faults)
     }
 
-    /// Returns when each model serves or has failed.
+    /// Takes a client's list, and returns when each model serves or has failed.
     pub async fn apply(&self, server: &Server, config: &ModelServerConfig) -> Result<()> {
-        let (specs, mut faults) = self.read(config);
+        let (specs, mut faults) = self.read_for(Asker::Client, config);
         faults.extend(server.set_models(specs).await.err());
         let all: Vec<String> = faults.iter().map(Error::to_string).collect();
         faults.first().map_or(Ok(()), |first| Err(Error::new(first.code(), all.join("; "))))
     }
 
-    fn spec(&self, entry: &ModelConfig) -> Result<ModelSpec> {
-        check(entry)?;
+    fn spec(&self, entry: &ModelConfig, asker: Asker) -> Result<ModelSpec> {
+        let base_path = Path::new(entry.base_path.trim_start_matches("file://"));
+        storage::admit(base_path, asker)?;
+        check(entry, base_path)?;
         let versions =
             match entry.model_version_policy.as_ref().and_then(|policy| policy.policy_choice.as_ref()) {
                 None => VersionPolicy::default(),
@@ -75,7 +82,7 @@ impl Reloader {
             };
         Ok(ModelSpec {
             name: entry.name.as_str().into(),
-            base_path: entry.base_path.trim_start_matches("file://").into(),
+            base_path: base_path.into(),
             versions,
             labels: entry.version_labels.iter().map(|(label, &version)| (label.into(), version)).collect(),
             options: self.options.clone(),
@@ -83,16 +90,15 @@ impl Reloader {
     }
 }
 
-fn check(entry: &ModelConfig) -> Result<()> {
+fn check(entry: &ModelConfig, path: &Path) -> Result<()> {
     const PLATFORM: &str = "write model_platform: \"tensorflow\", whatever kind of model it is";
-    let path = entry.base_path.trim_start_matches("file://");
     let (message, hint) = match (&entry.model_platform[..], entry.model_type()) {
         _ if entry.name.is_empty() => ("the entry has no name".into(), "set `name`"),
-        _ if path.contains("://") => {
-            (format!("base_path {} is a URL", excerpt(path)), "mount or copy the models to a local folder")
-        }
-        _ if !Path::new(path).is_absolute() => (
-            format!("Expected model to have an absolute path or URI; got base_path()={}", excerpt(path)),
+        _ if !path.is_absolute() && !storage::is_url(path) => (
+            format!(
+                "Expected model to have an absolute path or URI; got base_path()={}",
+                excerpt(&entry.base_path)
+            ),
             "start the path with /",
         ),
         _ if entry.logging_config.is_some() => ("logging_config is not supported".into(), "remove it"),

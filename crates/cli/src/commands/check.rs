@@ -5,6 +5,7 @@ use std::path::Path;
 use infermux_core::{Error, Result, Server, ServerOptions, VersionState, config, read_config_file};
 
 use super::serve::ModelFlags;
+use super::stores::StoreFlags;
 use crate::logging::{self, Escaped, LogOptions};
 use crate::runtimes::{RuntimeFlags, Runtimes};
 use crate::shutdown::Shutdown;
@@ -19,6 +20,8 @@ pub struct Flags {
     models: ModelFlags,
     #[command(flatten)]
     runtimes: RuntimeFlags,
+    #[command(flatten)]
+    stores: StoreFlags,
 }
 
 impl Flags {
@@ -27,6 +30,7 @@ impl Flags {
         let mut log = LogOptions::up_to(tracing::Level::WARN);
         log.levels.error = false;
         logging::start(&log)?;
+        self.stores.install();
 
         let mut is_well = true;
         for path in self.models.targets.extract_if(.., |path| is_config(path)) {

@@ -53,7 +53,7 @@ impl GoldenEntry {
 fn tensors(given: &Value, key: &str, folder: &Path) -> Result<Vec<Values>, String> {
     match given {
         Value::String(file) => {
-            let text = read_file(&folder.join(file)).map_err(|cause| format!("{file}{cause}"))?;
+            let text = read_file(&folder.join(file)).map_err(|error| error.to_string())?;
             Values::parse(text.as_bytes(), key).map_err(|cause| format!("{file}: {cause}"))
         }
         Value::Table(_) => Values::parse(json(given).as_bytes(), key),

@@ -10,6 +10,7 @@ mod remote;
 pub mod serve;
 mod settings;
 mod shared;
+mod stores;
 mod targets;
 pub mod tensorflow_model_server;
 pub mod tritonserver;

@@ -38,7 +38,7 @@ pub struct Flags {
 /// What `check` takes too.
 #[derive(clap::Args, Debug)]
 pub struct ModelFlags {
-    /// A model repository, a folder of versions, a model file, a SavedModel, or module:Object
+    /// A model repository, a folder of versions, a model file, a SavedModel, the URL of one, or module:Object
     #[arg(required = true, value_name = "TARGET")]
     pub targets: Vec<PathBuf>,
 
@@ -224,6 +224,7 @@ impl NetworkFlags {
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
         let Self { models, control, network, running, runtimes, telemetry } = self;
+        running.shared.stores.install();
         let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget)
         {
             (loading, None) => loading,

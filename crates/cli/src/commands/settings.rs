@@ -88,15 +88,17 @@ struct TrimmedOutput {
 
 pub fn read(path: &Path, defaults: &ModelOptions) -> Result<Settings> {
     let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
-    parse(&read_file(path).map_err(wrong)?, path.parent().unwrap_or(path), defaults).map_err(wrong)
+    parse(&read_file(path)?, path.parent().unwrap_or(path), defaults).map_err(wrong)
 }
 
-/// Errors read well after the file's name.
-pub(super) fn read_file(path: &Path) -> Result<String, String> {
-    if std::fs::metadata(path).is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
-        return Err(format!(" is larger than {MAX_FILE_BYTES} bytes"));
+/// From a disk or a store. Errors name the file.
+pub(super) fn read_file(path: &Path) -> Result<String> {
+    let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
+    let bytes = infermux_core::storage::read(path, MAX_FILE_BYTES + 1)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(wrong(format!(" is larger than {MAX_FILE_BYTES} bytes")));
     }
-    std::fs::read_to_string(path).map_err(|cause| format!(": {cause}"))
+    String::from_utf8(bytes).map_err(|cause| wrong(format!(": {cause}")))
 }
 
 /// The files that it names are found from `folder`. Errors read well after the file's name.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use infermux_core::{Error, Loading, Result};
 
 use super::lifecycle::LifecycleFlags;
+use super::stores::StoreFlags;
 use crate::units;
 
 #[derive(clap::Args, Debug)]
@@ -19,6 +20,9 @@ pub struct SharedFlags {
 
     #[command(flatten)]
     pub lifecycle: LifecycleFlags,
+
+    #[command(flatten)]
+    pub stores: StoreFlags,
 }
 
 #[derive(clap::ValueEnum, Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use infermux_core::{Code, Error, Result, Target};
+use infermux_core::storage::{self, Asker};
+use infermux_core::{Error, Result, Target};
 
 pub fn target(argument: &Path) -> Result<Target> {
-    refuse_url(argument)?;
-    let service = argument.to_str().and_then(|text| Some((text, text.rsplit_once(':')?.1)));
+    storage::admit(argument, Asker::Operator)?;
+    let local = argument.to_str().filter(|_| !storage::is_url(argument));
+    let service = local.and_then(|text| Some((text, text.rsplit_once(':')?.1)));
     match service {
         Some((text, object)) if !argument.exists() && is_python_name(object) => {
             let folder = std::env::current_dir()
@@ -14,17 +16,6 @@ pub fn target(argument: &Path) -> Result<Target> {
             Ok(Target::Service { name: object.into(), target: text.into(), folder, parameters: Vec::new() })
         }
         _ => Ok(Target::Path(argument.into())),
-    }
-}
-
-pub fn refuse_url(argument: &Path) -> Result<()> {
-    match argument.to_str().and_then(|text| text.split_once("://")) {
-        // The rest of a URL may hold a credential.
-        Some((scheme, _)) => {
-            Err(Error::new(Code::Unimplemented, format!("{scheme}:// URLs are not supported"))
-                .with_hint("copy or mount the models, and give the folder"))
-        }
-        None => Ok(()),
     }
 }
 

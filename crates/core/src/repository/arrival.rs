@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::fingerprint::Fingerprint;
 use super::{Loading, Repository, Target};
+use crate::storage;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// The first scan may be the only one, so it must not meet a copy that is half done.
@@ -32,7 +33,7 @@ impl Repository {
 
     fn target_paths(&self) -> impl Iterator<Item = &Path> {
         self.options.targets.iter().filter_map(|target| match target {
-            Target::Repository(path) | Target::Path(path) => Some(path.as_path()),
+            Target::Repository(path) | Target::Path(path) => (!storage::is_url(path)).then_some(&**path),
             Target::Service { .. } => None,
         })
     }

@@ -1,16 +1,19 @@
 //! Finds which models the targets and the model list hold, and where.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
 use infermux_tensor::Name;
+use parking_lot::Mutex;
 
+use super::files;
 use super::fingerprint::is_ignored;
 use super::format::Formats;
 use super::listing::{CONFIG_FILE, version_number};
 use super::{ModelSettings, ModelSpec, ServerOptions, Target};
-use crate::{Code, Error, ModelOptions, Result};
+use crate::{Code, Error, ModelOptions, Result, storage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Location {
@@ -48,11 +51,15 @@ pub(super) struct Origin {
     pub settings: ModelSettings,
 }
 
+/// What the last search found, if it went to a store: for those who cannot wait for another.
+pub(super) type StoredNames = Arc<Mutex<Option<Vec<Name>>>>;
+
 pub(crate) struct Catalog {
     targets: Vec<Searched>,
     defaults: ModelOptions,
     pub(super) specs: Vec<ModelSpec>,
     pub(super) settings: BTreeMap<Name, ModelSettings>,
+    pub(super) stored_names: StoredNames,
 }
 
 struct Searched {
@@ -70,12 +77,18 @@ impl Catalog {
             defaults: options.model_options.clone(),
             specs: options.model_list.clone().unwrap_or_default(),
             settings: options.settings.clone(),
+            stored_names: Arc::default(),
         }
     }
 
-    /// Why a target could not be read at the last search.
-    pub(super) fn error(&self) -> Option<&Error> {
-        self.targets.iter().find_map(|searched| searched.error.as_ref())
+    /// Why a target, or a listed model's store, could not be read at the last search.
+    pub(super) fn error(&self) -> Option<Error> {
+        let unlisted = |spec: &ModelSpec| {
+            let (store, url) = storage::remote(&spec.base_path)?;
+            Some(store.fault(url)?.prefixed(format_args!("cannot read {url}: ")))
+        };
+        let of_target = self.targets.iter().find_map(|searched| searched.error.clone());
+        of_target.or_else(|| self.specs.iter().find_map(unlisted))
     }
 
     pub(super) fn settings_for(&self, name: &str) -> ModelSettings {
@@ -84,6 +97,11 @@ impl Catalog {
     }
 
     pub(super) fn search(&mut self, formats: &Formats) -> BTreeMap<Name, Origin> {
+        let paths = self.targets.iter().filter_map(|searched| match &searched.target {
+            Target::Repository(path) | Target::Path(path) => Some(&**path),
+            Target::Service { .. } => None,
+        });
+        let uses_store = storage::survey(paths.chain(self.specs.iter().map(|spec| &*spec.base_path)));
         for searched in &mut self.targets {
             match models_in(&searched.target, formats) {
                 Ok(models) => (searched.models, searched.error) = (models, None),
@@ -106,6 +124,7 @@ impl Catalog {
                     Location::Ambiguous(first.location.path().into(), origin.location.path().into());
             }
         }
+        *self.stored_names.lock() = uses_store.then(|| origins.keys().cloned().collect());
         origins
     }
 }
@@ -128,16 +147,28 @@ fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>
             let location = Location::Service { target, folder, parameters };
             return Ok(vec![(name.clone(), location)]);
         }
-        Target::Repository(path) => (path, absolute(path).and_then(|path| repository(&path, false))),
-        Target::Path(path) => (path, absolute(path).and_then(|path| detect(&path, formats))),
+        Target::Repository(path) if name_in_store(path).is_none() => {
+            (path, absolute(path).and_then(|path| repository(&path, false)))
+        }
+        Target::Repository(path) | Target::Path(path) => {
+            (path, absolute(path).and_then(|path| detect(&path, formats)))
+        }
     };
     found.map_err(|error| Error::new(Code::NotFound, format!("cannot read {}: {error}", path.display())))
 }
 
 /// Leaves links in place where it can, so that repointing one is noticed.
 fn absolute(path: &Path) -> io::Result<PathBuf> {
+    if let Some((_, url)) = storage::remote(path) {
+        return Ok(url.into());
+    }
     let path: PathBuf = std::path::absolute(path)?.components().collect();
     if path.file_name().is_some() { Ok(path) } else { path.canonicalize() }
+}
+
+/// A hub's URL is one model, and names it.
+fn name_in_store(path: &Path) -> Option<Name> {
+    storage::remote(path).and_then(|(store, url)| store.model_name(url)).map(Name::from)
 }
 
 fn repository(path: &Path, leading_zeros: bool) -> io::Result<Vec<(Name, Location)>> {
@@ -146,30 +177,24 @@ fn repository(path: &Path, leading_zeros: bool) -> io::Result<Vec<(Name, Locatio
 }
 
 fn subfolders(path: &Path) -> io::Result<Vec<(Name, PathBuf)>> {
-    let mut folders = Vec::new();
-    for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        let (name, kind) = (entry.file_name(), entry.file_type()?);
-        if !is_ignored(&name) && (kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
-            folders.push((name.to_string_lossy().into(), entry.path()));
-        }
-    }
-    Ok(folders)
+    let folders =
+        files::entries(path)?.into_iter().filter(|entry| entry.is_folder && !is_ignored(&entry.name));
+    Ok(folders.map(|entry| (entry.name.to_string_lossy().into(), path.join(entry.name))).collect())
 }
 
 fn detect(path: &Path, formats: &Formats) -> io::Result<Vec<(Name, Location)>> {
     let name_of = |part: Option<&std::ffi::OsStr>| Name::from(part.unwrap_or_default().to_string_lossy());
     let lone = |name, version| Ok(vec![(name, Location::Lone { path: path.into(), version })]);
-    if !fs::metadata(path)?.is_dir() {
+    if !files::is_folder(path)? {
         return lone(name_of(path.file_stem()), 1);
     }
-    let name = name_of(path.file_name());
+    let name = name_in_store(path).unwrap_or_else(|| name_of(path.file_name()));
     let folders = subfolders(path)?;
     // A repository may hold a model whose name is a number; a configuration gives that away.
     let is_version = |(name, folder): &(Name, PathBuf)| {
-        version_number(name, true).is_some() && !folder.join(CONFIG_FILE).exists()
+        version_number(name, true).is_some() && !files::exists(&folder.join(CONFIG_FILE))
     };
-    if path.join(CONFIG_FILE).exists() || folders.iter().any(is_version) {
+    if files::exists(&path.join(CONFIG_FILE)) || folders.iter().any(is_version) {
         return Ok(vec![(name, Location::Versions { folder: path.into(), leading_zeros: true })]);
     }
     // A script or a stray model file may lie beside a repository's models.

@@ -170,14 +170,24 @@ impl Repository {
         self.state.lock().models.iter().flat_map(|(name, model)| model.faults(name)).collect()
     }
 
+    pub async fn search_stores(self: &Arc<Self>) {
+        if matches!(self.options.loading, Loading::Explicit(_)) && self.stored_names.lock().is_some() {
+            let _ =
+                self.blocking(|repository| Ok(repository.catalog.lock().search(&repository.formats))).await;
+        }
+    }
+
     pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
         let mut rows = self.report(name);
         // Under explicit control nothing polls, yet the index lists what could be loaded.
         if name.is_none() && matches!(self.options.loading, Loading::Explicit(_)) {
-            let mut unlisted = self.catalog.lock().search(&self.formats);
-            rows.iter().for_each(|row| drop(unlisted.remove(&row.name)));
+            let stored = self.stored_names.lock().clone();
+            let found =
+                stored.unwrap_or_else(|| self.catalog.lock().search(&self.formats).into_keys().collect());
+            let mut unlisted = BTreeSet::from_iter(found);
+            rows.iter().for_each(|row| _ = unlisted.remove(&row.name));
             let idle = |name| VersionStatus { name, version: None, state: VersionState::Idle, error: None };
-            rows.extend(unlisted.into_keys().map(idle));
+            rows.extend(unlisted.into_iter().map(idle));
             rows.sort_by(|a, b| a.name.cmp(&b.name));
         }
         rows.iter_mut().for_each(|row| row.error = row.error.as_ref().map(without_paths));

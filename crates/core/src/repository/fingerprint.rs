@@ -10,6 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use walkdir::WalkDir;
 
+use crate::storage::{self, Object};
+
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +31,9 @@ impl PartialEq for Fingerprint {
 impl Fingerprint {
     /// Of a file, or of all the files under a folder.
     pub fn of(path: &Path) -> io::Result<Self> {
+        if let Some((store, url)) = storage::remote(path) {
+            return Self::of_objects(url, &store.objects(url));
+        }
         let mut fingerprint = Self::default();
         let walk = WalkDir::new(path).follow_links(true).max_depth(MAX_DEPTH).into_iter();
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_ignored(entry.file_name())) {
@@ -47,7 +52,20 @@ impl Fingerprint {
         Ok(fingerprint)
     }
 
-    pub fn add(&mut self, path: &Path, metadata: &Metadata) {
+    /// Objects appear whole, so they have no age to wait for here.
+    fn of_objects(url: &str, objects: &[Object]) -> io::Result<Self> {
+        if objects.is_empty() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let mut fingerprint = Self::default();
+        for object in objects.iter().filter(|object| !Path::new(&object.path).iter().any(is_ignored)) {
+            fingerprint.hash = fingerprint.hash.wrapping_add(hash_of(&(url, &object.path, object.tag)));
+            fingerprint.bytes = fingerprint.bytes.saturating_add(object.bytes);
+        }
+        Ok(fingerprint)
+    }
+
+    fn add(&mut self, path: &Path, metadata: &Metadata) {
         // A sum, because folders list their entries in no fixed order. The mode is there so that
         // making an unreadable file readable counts as a change.
         let facts = (path, metadata.len(), metadata.mtime(), metadata.mtime_nsec(), metadata.mode());

@@ -1,6 +1,5 @@
 //! Chooses the runtime for a version, from its configuration or else from its files.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use infermux_wire::inference::ModelConfig;
 use infermux_wire::inference::model_config::SchedulingChoice;
 
 use super::catalog::Location;
+use super::files;
 use super::fingerprint::is_ignored;
 use crate::{Code, Error, Format, Result, Runtime};
 
@@ -149,11 +149,11 @@ impl Formats {
 }
 
 fn is_marked(format: &Format, folder: &Path) -> bool {
-    format.markers.iter().any(|marker| folder.join(marker).exists())
+    format.markers.iter().any(|marker| files::exists(&folder.join(marker)))
 }
 
 fn by_default_name(format: &Format, folder: &Path) -> Option<PathBuf> {
-    Some(folder.join(format.filename)).filter(|path| !format.filename.is_empty() && path.exists())
+    Some(folder.join(format.filename)).filter(|path| !format.filename.is_empty() && files::exists(path))
 }
 
 /// The file of this format, if there is exactly one.
@@ -169,8 +169,8 @@ fn has_extension(format: &Format, file: &Path) -> bool {
 
 /// A folder's entries, or the file itself.
 fn files_in(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().filter(|e| !is_ignored(&e.file_name())).map(|e| e.path()).collect(),
+    match files::entries(path) {
+        Ok(entries) => entries.iter().filter(|e| !is_ignored(&e.name)).map(|e| path.join(&e.name)).collect(),
         Err(_) => vec![path.into()],
     }
 }

@@ -11,9 +11,10 @@ use infermux_wire::inference::model_config::SchedulingChoice;
 use tempfile::TempDir;
 
 use super::catalog::Location;
+use super::files;
 use super::fingerprint::{Fingerprint, hash_of, is_ignored};
 use super::format::{Formats, refusal_of};
-use crate::{Code, Error, Result, config};
+use crate::{Code, Error, Result, config, storage};
 
 pub(super) const CONFIG_FILE: &str = "config.pbtxt";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -26,8 +27,10 @@ pub(super) struct Listing {
     /// Changes with the location, and with the files that all versions share.
     pub stamp: u64,
     pub config: Arc<ModelConfig>,
+    /// Whether `config` came from a file or a client.
+    pub is_configured: bool,
     pub versions: BTreeMap<i64, PathBuf>,
-    /// Holds uploaded files for as long as a version made from them lives.
+    /// Holds uploaded or downloaded files for as long as a version made from them lives.
     pub upload: Option<Arc<TempDir>>,
 }
 
@@ -52,7 +55,7 @@ fn bare_config(location: &Location) -> ModelConfig {
 
 fn unlistable(folder: &Path, cause: &io::Error) -> Error {
     let error = Error::new(Code::NotFound, format!("cannot read {}: {cause}", folder.display()));
-    if !folder.is_file() {
+    if files::is_folder(folder).unwrap_or(true) {
         return error;
     }
     let refusal = refusal_of(folder);
@@ -92,7 +95,8 @@ impl Listing {
             ))
             .with_hint("rename the folder, or remove `name` from the configuration"));
         }
-        Ok(Self { location: location.clone(), stamp, config, versions, upload: None })
+        let is_configured = shared.is_some() || matches!(source, ConfigSource::Given(_));
+        Ok(Self { location: location.clone(), stamp, config, is_configured, versions, upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.
@@ -143,23 +147,20 @@ pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
 /// The version folders, and a hash of the files that they share if there is a configuration.
 /// Without one nothing refers to those files, so a note left beside the versions reloads nothing.
 fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64, PathBuf>, Option<u64>)> {
-    let entries: Vec<_> = fs::read_dir(folder)?
-        .map(|entry| entry.map(|entry| (entry.file_name(), entry)))
-        .collect::<io::Result<_>>()?;
-    let is_configured = entries.iter().any(|(name, _)| name == CONFIG_FILE || name == "configs");
+    let entries = files::entries(folder)?;
+    let is_configured = entries.iter().any(|entry| entry.name == CONFIG_FILE || entry.name == "configs");
     let mut versions = BTreeMap::new();
     let mut shared = Fingerprint::default();
-    for (name, entry) in entries.iter().filter(|(name, _)| !is_ignored(name)) {
-        let (name, path) = (name.to_string_lossy(), entry.path());
+    for entry in entries.iter().filter(|entry| !is_ignored(&entry.name)) {
+        let (name, path) = (entry.name.to_string_lossy(), folder.join(&entry.name));
         if let Some(number) = version_number(&name, leading_zeros && !is_configured) {
-            if entry.file_type()?.is_dir() || path.is_dir() {
+            if entry.is_folder {
                 versions.insert(number, path);
             }
         } else if is_configured && SHARED_FOLDERS.contains(&&*name) {
             shared.hash ^= Fingerprint::of(&path)?.hash;
-        } else if is_configured && let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file)
-        {
-            shared.add(&path, &metadata);
+        } else if is_configured && !entry.is_folder {
+            shared.hash ^= Fingerprint::of(&path).unwrap_or_default().hash;
         }
     }
     Ok((versions, is_configured.then_some(shared.hash)))
@@ -167,7 +168,7 @@ fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64
 
 fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> {
     let named = config_name.map(|name| folder.join(format!("configs/{name}.pbtxt")));
-    match named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| path.exists()) {
+    match named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| files::exists(path)) {
         Some(path) => read_config_file(&path),
         None => Ok(ModelConfig::default()),
     }
@@ -177,9 +178,10 @@ fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> 
 pub fn read_config_file(path: &Path) -> Result<ModelConfig> {
     let origin = path.display().to_string();
     let unreadable = |error| Error::invalid(format!("cannot read {origin}: {error}"));
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    if !metadata.is_file() || metadata.len() > MAX_CONFIG_BYTES {
-        return Err(Error::invalid(format!("{origin} must be a file of at most {MAX_CONFIG_BYTES} bytes")));
+    // Opening a pipe would wait for ever.
+    let is_file = storage::is_url(path) || fs::metadata(path).map_err(unreadable)?.is_file();
+    match is_file.then(|| storage::read(path, MAX_CONFIG_BYTES + 1)).transpose()? {
+        Some(text) if text.len() as u64 <= MAX_CONFIG_BYTES => config::parse(&text, &origin),
+        _ => Err(Error::invalid(format!("{origin} must be a file of at most {MAX_CONFIG_BYTES} bytes"))),
     }
-    config::parse(&fs::read(path).map_err(unreadable)?, &origin)
 }

@@ -23,6 +23,7 @@ const STACK_BYTES: usize = 16 << 20;
 /// How long a file that a poll found must have been left alone. Half a script may well load.
 const QUIET: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 struct Job {
     name: Name,
     number: i64,
@@ -35,6 +36,8 @@ enum Outcome {
     Loaded(Live),
     Failed(Error, Fingerprint),
     Refused(NoRoom, Fingerprint),
+    /// Its files could not be brought from their store.
+    Unfetched(Error, Fingerprint),
     /// The files changed under the load, so neither success nor failure means anything.
     Changing,
 }
@@ -120,7 +123,15 @@ impl Repository {
                 Ok(promise) => promise,
                 Err(no_room) => return Outcome::Refused(no_room, before),
             };
-            let loaded = self.load_once(job, before);
+            let loaded = match job.listing.fetch(job.number) {
+                Ok(None) => self.load_once(job, before),
+                Ok(Some(copy)) => {
+                    let local = Job { listing: Arc::new(copy), ..job.clone() };
+                    self.load_once(&local, before).map_err(|e| job.listing.translate(&local.listing, &e))
+                }
+                Err(error) if error.code() == Code::Aborted => continue,
+                Err(error) => return Outcome::Unfetched(error, before),
+            };
             let after = fingerprint().unwrap_or_default();
             match loaded {
                 Err(error) if after == before => return Outcome::Failed(error, before),
@@ -225,6 +236,7 @@ impl Repository {
                 return;
             }
             _ if is_outdated => return,
+            Outcome::Unfetched(error, files) => return self.postpone((name, number), version, error, files),
             Outcome::Changing => {
                 let error = Error::new(Code::Unavailable, "its files are still being written");
                 (error, Fingerprint::default(), Some(QUIET * 2))

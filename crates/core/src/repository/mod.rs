@@ -8,6 +8,8 @@ mod arrival;
 mod catalog;
 mod control;
 mod demand;
+mod fetch;
+mod files;
 mod fingerprint;
 mod format;
 mod listing;
@@ -48,6 +50,7 @@ pub(crate) struct Repository {
     formats: Formats,
     /// Held for the whole of a scan, so that an older scan cannot overwrite a newer one.
     catalog: Mutex<Catalog>,
+    stored_names: catalog::StoredNames,
     /// Never held while touching a disk or a runtime.
     state: Mutex<State>,
     /// Tell threads, and tasks, that the state has changed.
@@ -58,13 +61,15 @@ pub(crate) struct Repository {
 
 impl Repository {
     pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>, tokio: Handle) -> Self {
+        let catalog = Catalog::new(&options);
         Self {
             table: ArcSwap::default(),
             is_ready: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             serving: Serving::new(options.serving.clone(), tokio.clone()),
             formats: Formats::new(runtimes),
-            catalog: Mutex::new(Catalog::new(&options)),
+            stored_names: catalog.stored_names.clone(),
+            catalog: Mutex::new(catalog),
             state: Mutex::default(),
             changed: Condvar::new(),
             changes: watch::Sender::new(()),

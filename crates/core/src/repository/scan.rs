@@ -55,7 +55,7 @@ impl Repository {
         let mut catalog = self.catalog.lock();
         let origins = catalog.search(&self.formats);
         if let Some(error) = catalog.error() {
-            return Err(error.clone());
+            return Err(error);
         }
         for name in catalog.settings.keys().filter(|name| !origins.contains_key(*name)) {
             tracing::warn!(model = %name, "there are settings for a model that was not found");

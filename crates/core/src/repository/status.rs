@@ -123,8 +123,9 @@ fn cut_paths(text: &str) -> String {
         .map(|word| {
             let is_path = word.starts_with('/')
                 && Path::new(word).iter().nth(1).is_some_and(|top| ROOTS.iter().any(|root| root == top));
+            let is_stored = word.contains("://") && !word.starts_with("http");
             match word.rsplit_once('/') {
-                Some((_, last)) if is_path => last,
+                Some((_, last)) if is_path || (is_stored && !last.trim_matches(ends_word).is_empty()) => last,
                 _ => word,
             }
         })
@@ -139,5 +140,6 @@ mod tests {
     fn paths_are_cut_and_node_names_are_not() {
         let text = "/tmp/repo/m/config.pbtxt:3:1: node /encoder/Add in '/usr/lib/x.so' failed";
         assert_eq!(cut_paths(text), "config.pbtxt:3:1: node /encoder/Add in 'x.so' failed");
+        assert_eq!(cut_paths("cannot read s3://store:9000/bucket/m: gone"), "cannot read m: gone");
     }
 }

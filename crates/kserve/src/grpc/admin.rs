@@ -39,7 +39,7 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
         "RepositoryIndex" => {
             let RepositoryIndexRequest { repository_name, ready } = read(message)?;
             refuse_repository(&repository_name)?;
-            send(&RepositoryIndexResponse { models: control::index(state, ready) })
+            send(&RepositoryIndexResponse { models: control::index(state, ready).await })
         }
         "RepositoryModelLoad" => {
             let RepositoryModelLoadRequest { repository_name, model_name, parameters } = read(message)?;

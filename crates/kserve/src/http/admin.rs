@@ -69,7 +69,7 @@ pub(super) async fn answer(
             let settings = logging::update(state, &scalars(&body)?)?;
             settings.iter().map(|(key, value)| (*key, parameter_value(value))).collect()
         }
-        Admin::Index => index(state, &body)?,
+        Admin::Index => index(state, &body).await?,
         Admin::Load(name) => {
             let parameters = offload(body.len(), move || control_parameters(&body)).await?;
             control::load(state, &decode_path(name), parameters).await?.into()
@@ -96,10 +96,10 @@ fn tensors(tensors: &[TensorMetadata]) -> Value {
         .collect()
 }
 
-fn index(state: &State, body: &[u8]) -> Result<Value> {
+async fn index(state: &State, body: &[u8]) -> Result<Value> {
     let only_ready =
         scalars(body)?.iter().find(|(key, _)| key == "ready").map(|(key, value)| flag(key, value));
-    let rows = control::index(state, only_ready.unwrap_or(Ok(false))?).into_iter().map(|row| {
+    let rows = control::index(state, only_ready.unwrap_or(Ok(false))?).await.into_iter().map(|row| {
         let fields =
             [("name", row.name), ("version", row.version), ("state", row.state), ("reason", row.reason)];
         Value::from_iter(fields.into_iter().filter(|(_, text)| !text.is_empty()))

@@ -1,20 +1,17 @@
 //! The text-format files that the flags name, and following the one that lists the models.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use infermux_core::{Batching, Error, ModelOptions, Result, Server};
+use infermux_core::{Batching, Error, ModelOptions, Result, Server, storage};
 use infermux_tfserving::config::{self, Reloader};
 use infermux_wire::tensorflow::serving::ModelServerConfig;
 use infermux_wire::text;
 
 pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
-    let (path, mut bytes) = (path.as_ref(), Vec::new());
+    let path = path.as_ref();
     // One byte too many is enough for the parser to refuse it.
-    let read = File::open(path).and_then(|file| file.take(text::MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))?;
+    let bytes = storage::read(path, text::MAX_SIZE as u64 + 1)?;
     text::parse(&bytes).map_err(|fault| {
         let error = Error::invalid(format!("{}:{}: {}", path.display(), fault.position, fault.message));
         fault.hint.into_iter().fold(error, Error::with_hint)

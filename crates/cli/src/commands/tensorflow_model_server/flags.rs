@@ -21,7 +21,7 @@ pub struct Flags {
     /// The model to serve when there is no config file
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub model_name: String,
-    /// The absolute path of its folder of numbered versions
+    /// The absolute path or URL of its folder of numbered versions
     #[arg(long, value_name = "FOLDER", default_value = "", hide_default_value = true)]
     pub model_base_path: String,
     /// A ModelServerConfig that lists the models, in place of those two

@@ -27,6 +27,7 @@ const MAX_BODY_BYTES: usize = 1 << 30;
 
 impl Flags {
     pub fn launch(mut self) -> Result<Launch> {
+        self.shared.stores.install();
         let mut launch = Launch {
             runtimes: std::mem::take(&mut self.runtimes).into(),
             warnings: self.warnings(),

@@ -6,6 +6,7 @@ mod inert;
 use std::time::Duration;
 
 use infermux_core::access::Restrictions;
+use infermux_core::storage::{self, Asker};
 use infermux_core::{
     Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target,
 };
@@ -13,7 +14,6 @@ use infermux_kserve::{LogSettings, TraceSettings};
 
 pub use self::flags::Flags;
 use super::shared::ControlMode;
-use super::targets;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::net::{Listener, Network, Role, Tls};
@@ -26,6 +26,7 @@ const SHORTEST_POLL: Duration = Duration::from_millis(10);
 
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
+        self.shared.stores.install();
         let mut warnings = self.inert.warnings()?;
         let levels = LogSettings {
             file: String::new(),
@@ -51,7 +52,7 @@ impl Flags {
     }
 
     fn server(&self, warnings: &mut Vec<String>) -> Result<ServerOptions> {
-        self.model_repository.iter().try_for_each(|path| targets::refuse_url(path))?;
+        self.model_repository.iter().try_for_each(|path| storage::admit(path, Asker::Operator))?;
         let is_polling = self.model_control_mode == ControlMode::Poll && !self.repository_poll_secs.is_zero();
         Ok(ServerOptions {
             serving: ServingOptions {

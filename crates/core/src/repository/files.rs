@@ -1,0 +1,59 @@
+//! What scans ask of a folder, whether it is on a disk or in a store's last listing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::{fs, io};
+
+use crate::storage::{self, Object};
+
+pub(super) struct Entry {
+    pub name: OsString,
+    pub is_folder: bool,
+}
+
+pub(super) fn entries(folder: &Path) -> io::Result<Vec<Entry>> {
+    let Some(objects) = stored(folder).transpose()? else {
+        let describe = |entry: fs::DirEntry| {
+            let kind = entry.file_type()?;
+            let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+            Ok(Entry { name: entry.file_name(), is_folder })
+        };
+        return fs::read_dir(folder)?.map(|entry| describe(entry?)).collect();
+    };
+    if is_one_file(&objects) {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    let children: BTreeMap<_, _> = (objects.iter())
+        .map(|object| object.path.split_once('/').map_or((&*object.path, false), |(first, _)| (first, true)))
+        .collect();
+    Ok(children.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder }).collect())
+}
+
+pub(super) fn is_folder(path: &Path) -> io::Result<bool> {
+    match stored(path) {
+        Some(objects) => Ok(!is_one_file(&objects?)),
+        None => Ok(fs::metadata(path)?.is_dir()),
+    }
+}
+
+pub(super) fn exists(path: &Path) -> bool {
+    match storage::remote(path) {
+        Some((store, url)) => !store.objects(url).is_empty(),
+        None => path.exists(),
+    }
+}
+
+/// `None` for a local path. A store has no folders, so an empty one is taken for a missing one.
+fn stored(path: &Path) -> Option<io::Result<Vec<Object>>> {
+    let (store, url) = storage::remote(path)?;
+    let objects = || Some(store.objects(url)).filter(|objects| !objects.is_empty());
+    Some(match store.fault(url) {
+        Some(fault) => Err(io::Error::other(fault)),
+        None => objects().ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "nothing is stored there")),
+    })
+}
+
+fn is_one_file(objects: &[Object]) -> bool {
+    matches!(objects, [only] if only.path.is_empty())
+}

@@ -1,0 +1,57 @@
+//! Says what went wrong with a store in a few words that stay the same from poll to poll.
+//!
+//! A store's own text is never passed on: a refusal can quote the signed request, token included.
+
+use std::error::Error as StdError;
+
+use http::StatusCode;
+use infermux_core::{Code, Error};
+
+/// The objects are no longer as they were listed.
+pub fn changed() -> Error {
+    Error::new(Code::Aborted, "it changed during the download")
+}
+
+pub fn of(error: &(dyn StdError + 'static), advice: &str) -> Error {
+    let cause = deepest(error);
+    // `object_store` keeps the type that holds the status to itself.
+    if let Some((_, answer)) = cause.split_once("status code: ")
+        && let Some(Ok(status)) = answer.get(..3).map(str::parse)
+    {
+        let code = answer.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
+        let is_word = |code: &&str| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphabetic());
+        return refusal(status, code.map(|(code, _)| code).filter(is_word), advice);
+    }
+    let cause = cause.split(['\n', '<', '?']).next().unwrap_or_default();
+    Error::new(Code::Unavailable, format!("{cause:.200}")).with_hint(advice)
+}
+
+pub fn refusal(status: StatusCode, code: Option<&str>, advice: &str) -> Error {
+    let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
+    let message = format!("the store answered {status}{code}");
+    match status.as_u16() {
+        404 => Error::new(Code::NotFound, message),
+        // S3 answers 400 to a token that has expired.
+        400 | 401 | 403 => Error::new(Code::PermissionDenied, message).with_hint(advice),
+        _ => Error::new(Code::Unavailable, message),
+    }
+}
+
+/// The outer errors repeat the request's URL and how long it took.
+pub fn deepest(error: &(dyn StdError + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_keeps_its_code_and_drops_its_text() {
+        let text = "Server returned non-2xx status code: 403 Forbidden: \
+                    <Error><Code>SignatureDoesNotMatch</Code><Signed>token:hunter2</Signed></Error>";
+        let error = of(&std::io::Error::other(text), "check the key");
+        let expected = "the store answered 403 Forbidden (SignatureDoesNotMatch); hint: check the key";
+        assert_eq!((error.code(), &*error.to_string()), (Code::PermissionDenied, expected));
+    }
+}
