@@ -129,12 +129,12 @@ impl<T> Batcher<T> {
         let timeout = priorities.policy(level).timeout_for(ticket.queue_timeout);
         let timeout = timeout.map(|timeout| after(ticket.arrived, timeout));
         self.serial += 1;
-        self.lanes.insert(Waiting {
+        self.lanes.insert(Box::new(Waiting {
             place: Place { rank: priorities.rank(level), delayed: false, serial: self.serial },
             expires: timeout.into_iter().chain(ticket.deadline).min(),
             cost: self.cost_of_joining(&ticket.measure).added,
             ticket,
-        });
+        }));
     }
 
     pub fn step(&mut self, now: Instant, is_ready: impl Fn(usize) -> bool) -> Step<Vec<T>, T> {
@@ -152,12 +152,12 @@ impl<T> Batcher<T> {
             Err(due) => return Step::wait([due, self.lanes.next_expiry()]),
         };
         let mut batch = Measure { shape, rows: 0, bytes: 0 };
-        let items = std::iter::from_fn(|| self.lanes.pop_front(shape)).take(count).map(|waiting| {
-            batch.rows += waiting.ticket.measure.rows;
-            batch.bytes += waiting.ticket.measure.bytes;
-            waiting.ticket.item
+        let mut items = Vec::with_capacity(count);
+        self.lanes.pop_front(shape, count, |ticket| {
+            batch.rows += ticket.measure.rows;
+            batch.bytes += ticket.measure.bytes;
+            items.push(ticket.item);
         });
-        let items = items.collect();
         Step::Run(self.grant(now, instance, batch), items)
     }
 

@@ -34,9 +34,12 @@ pub(super) struct Totals {
     pub cost: Duration,
 }
 
+/// Boxed, because a tree moves its entries about, and a request is hundreds of bytes.
+pub(super) type Lane<T> = BTreeMap<Place, Box<Waiting<T>>>;
+
 #[derive(Debug)]
 pub(super) struct Lanes<T> {
-    lanes: HashMap<u64, BTreeMap<Place, Waiting<T>>>,
+    lanes: HashMap<u64, Lane<T>>,
     /// The first place of each lane.
     heads: BTreeMap<Place, u64>,
     expiries: BTreeSet<(Instant, Place, u64)>,
@@ -64,11 +67,11 @@ impl<T> Lanes<T> {
     }
 
     /// Each lane's shape and requests, the lane with the most urgent request first.
-    pub fn in_order(&self) -> impl Iterator<Item = (u64, &BTreeMap<Place, Waiting<T>>)> {
+    pub fn in_order(&self) -> impl Iterator<Item = (u64, &Lane<T>)> {
         self.heads.values().filter_map(|shape| Some((*shape, self.lanes.get(shape)?)))
     }
 
-    pub fn insert(&mut self, waiting: Waiting<T>) {
+    pub fn insert(&mut self, waiting: Box<Waiting<T>>) {
         let (shape, place) = (waiting.ticket.measure.shape, waiting.place);
         self.expiries.extend(waiting.expires.map(|expires| (expires, place, shape)));
         *self.by_rank.entry(place.rank).or_default() += 1;
@@ -84,39 +87,49 @@ impl<T> Lanes<T> {
         lane.insert(place, waiting);
     }
 
-    pub fn pop_front(&mut self, shape: u64) -> Option<Waiting<T>> {
-        let place = *self.lanes.get(&shape)?.keys().next()?;
-        self.remove(shape, place)
+    /// Hands the first `count` requests of a lane to `take`.
+    pub fn pop_front(&mut self, shape: u64, count: usize, mut take: impl FnMut(Ticket<T>)) {
+        self.change_lane(shape, |lane, forget| {
+            for (_, waiting) in std::iter::from_fn(|| lane.pop_first()).take(count) {
+                forget(&waiting);
+                take(waiting.ticket);
+            }
+        });
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
         self.expiries.first().map(|&(expires, ..)| expires)
     }
 
-    pub fn pop_expired(&mut self, now: Instant) -> Option<Waiting<T>> {
+    pub fn pop_expired(&mut self, now: Instant) -> Option<Box<Waiting<T>>> {
         let &(_, place, shape) = self.expiries.first().filter(|(expires, ..)| *expires <= now)?;
-        self.remove(shape, place)
+        self.change_lane(shape, |lane, forget| lane.remove(&place).inspect(|waiting| forget(waiting)))?
     }
 
-    fn remove(&mut self, shape: u64, place: Place) -> Option<Waiting<T>> {
+    /// Lets `remove` take requests out of a lane. It must pass each to the function that it is given.
+    fn change_lane<R>(
+        &mut self,
+        shape: u64,
+        remove: impl FnOnce(&mut Lane<T>, &mut dyn FnMut(&Waiting<T>)) -> R,
+    ) -> Option<R> {
         let lane = self.lanes.get_mut(&shape)?;
-        let waiting = lane.remove(&place)?;
-        if self.heads.remove(&place).is_some() {
-            self.heads.extend(lane.keys().next().map(|&head| (head, shape)));
+        self.heads.remove(lane.keys().next()?);
+        let removed = remove(lane, &mut |waiting| {
+            if let Some(expires) = waiting.expires {
+                self.expiries.remove(&(expires, waiting.place, shape));
+            }
+            match self.by_rank.get_mut(&waiting.place.rank) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.by_rank.remove(&waiting.place.rank)),
+            }
+            self.totals.requests -= 1;
+            self.totals.rows -= waiting.ticket.measure.rows;
+            self.totals.cost -= waiting.cost;
+        });
+        match lane.keys().next() {
+            Some(&head) => drop(self.heads.insert(head, shape)),
+            None => drop(self.lanes.remove(&shape)),
         }
-        if lane.is_empty() {
-            self.lanes.remove(&shape);
-        }
-        if let Some(expires) = waiting.expires {
-            self.expiries.remove(&(expires, place, shape));
-        }
-        match self.by_rank.get_mut(&place.rank) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.by_rank.remove(&place.rank)),
-        }
-        self.totals.requests -= 1;
-        self.totals.rows -= waiting.ticket.measure.rows;
-        self.totals.cost -= waiting.cost;
-        Some(waiting)
+        Some(removed)
     }
 }
