@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use controls::{Controls, sequence_config};
-use courtesy::Courtesy;
+pub(crate) use courtesy::Courtesy;
 use native::Native;
 pub(crate) use native::call_guarded;
 pub(crate) use padding::{Axes, Padder};
@@ -57,7 +57,6 @@ pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
     runtime.spawn_blocking(move || {
         let mut next = Some((slot, jobs));
         while let Some((slot, jobs)) = next {
-            let _courtesy = Courtesy::during(slot.expected());
             let _watched = Watched::run_of(&slot.model);
             next = execute(slot, jobs).and_then(Slot::exchange);
         }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use infermux_wire::inference::ModelConfig;
 
 use super::ragged::Ragged;
-use super::{Padder, mark, sequence_config};
+use super::{Courtesy, Padder, mark, sequence_config};
 use crate::model::{Contract, RowRule};
 use crate::responder::RunMarks;
 use crate::{
@@ -37,7 +37,9 @@ struct Run<'a> {
     on_device: bool,
     signature: usize,
     contract: &'a Contract,
+    courtesy: &'a Courtesy,
     dispatched: Instant,
+    expected: Duration,
     retries: usize,
 }
 
@@ -76,7 +78,22 @@ impl Native {
         let retries = if may_retry { BISECT_BUDGET } else { 0 };
         let contract = &model.entries[signature].contract;
         let (name, on_device) = (model.name(), model.takes_device_tensors());
-        Run { native: self, name, instance, on_device, signature, contract, dispatched, retries }.answer(jobs)
+        // A batch on a GPU leaves the cores alone.
+        let expected = if on_device { Duration::ZERO } else { slot.expected() };
+        let courtesy = &model.serving.courtesy;
+        Run {
+            native: self,
+            name,
+            instance,
+            on_device,
+            signature,
+            contract,
+            courtesy,
+            dispatched,
+            expected,
+            retries,
+        }
+        .answer(jobs)
     }
 
     /// Whether the core leaves a batch's elements alone, so that they may be on a GPU.
@@ -169,10 +186,10 @@ impl Run<'_> {
             if self.on_device { outputs.iter().filter(is_kept).cloned().collect() } else { Vec::new() };
         let (instance, signature) = (self.instance, self.signature);
         let call = |inputs| {
-            call_guarded(
-                &*self.native.model,
-                Call { instance, signature, inputs, outputs: &outputs, device_outputs: &kept, deadline },
-            )
+            let call =
+                Call { instance, signature, inputs, outputs: &outputs, device_outputs: &kept, deadline };
+            let model = &*self.native.model;
+            self.courtesy.run(self.dispatched, self.expected, || call_guarded(model, call))
         };
         match &self.native.fixed {
             Some(fixed) => super::sized::call_in_sizes(fixed, inputs, call),
