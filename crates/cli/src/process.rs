@@ -12,6 +12,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// More I/O threads than this only take cores from the models.
 const MAX_IO_THREADS: usize = 32;
 /// macOS reports no hard limit, and yet refuses a soft one above its `OPEN_MAX`.
+/// A turn of the event loop reads this many connections, runs their requests and answers them. With
+/// more, the first has left the processor's cache before it is answered.
+const TURN_CONNECTIONS: usize = 32;
+/// Enough wake-ups for a request of either HTTP version, so that a turn ends before the next begins.
+const TASKS_PER_REQUEST: u32 = 5;
 const MAX_OPEN_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
 /// Huge pages would round each thread's few small allocations up to 2 MB, and keep much of what an
@@ -61,6 +66,9 @@ pub fn tokio_runtime() -> Result<Runtime> {
         _ => Builder::new_multi_thread(),
     };
     builder.worker_threads(environment::cores().min(MAX_IO_THREADS)).thread_name("io").enable_all();
+    builder
+        .max_io_events_per_tick(TURN_CONNECTIONS)
+        .event_interval(TURN_CONNECTIONS as u32 * TASKS_PER_REQUEST);
     builder.build().map_err(|error| Error::internal(format!("cannot start threads: {error}")))
 }
 

@@ -23,6 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::authority::Mended;
 use super::bulk::Bulk;
+use super::linger::{self, Lingering};
 use super::socket::Listening;
 use super::{Listener, Network, Role, Stage, told_to_close};
 use crate::routes::{Offer, Routes};
@@ -105,7 +106,7 @@ impl Door {
                 let (stream, address) = listener.accept().await?;
                 // This fails only on a connection that has already gone.
                 let _ = stream.set_nodelay(true);
-                self.spawn(stream, Some(address), closing);
+                self.spawn(Lingering::new(stream, address.port()), Some(address), closing);
             }
             Listening::Unix { listener, .. } => {
                 self.spawn(Mended::new(listener.accept().await?.0), None, closing)
@@ -170,9 +171,13 @@ impl Door {
         let is_http1 = request.version() < Version::HTTP_2;
         let mut answer = pin!(self.routes.answer(request, self.offer, client));
         let mut response = match poll_fn(|cx| Poll::Ready(answer.as_mut().poll(cx))).await {
-            Poll::Pending => answer.await,
+            Poll::Pending => {
+                linger::left_waiting();
+                answer.await
+            }
             Poll::Ready(response) => {
-                if is_http1 {
+                let is_lone = linger::answered_at_once(client.address.map(|address| address.port()));
+                if is_http1 && !is_lone {
                     let_others_read().await;
                 }
                 response

@@ -3,6 +3,7 @@
 mod authority;
 mod bulk;
 mod connection;
+mod linger;
 mod socket;
 mod tls;
 
