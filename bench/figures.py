@@ -44,7 +44,7 @@ class Figure:
         return not (too_low or (self.at_most is not None and self.score > self.at_most))
 
     def __str__(self) -> str:
-        line = f"{self.what}: {self.ours:,.1f} {self.unit}"
+        line = f"{self.what}: {self.ours:,.2f} {self.unit}"
         if self.theirs is not None:
             line += f", {self.score:.2f}x {self.against} ({self.theirs:,.1f})"
         for words, bound in (("at least", self.at_least), ("at most", self.at_most)):

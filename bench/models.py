@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,13 @@ HOST_SOURCE = Path(__file__).with_name("peers") / "onnx_model.py"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+@functools.cache
+def _session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options)
+
+
 @dataclass(frozen=True)
 class Model:
     name: str
@@ -36,22 +44,25 @@ class Model:
     flags: Sequence[str]
     triton_tensors: str
 
-    @functools.cached_property
-    def _session(self) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(self.path, options)
+    def run(self, inputs: Arrays, threads: int = 1) -> NDArray[Any]:
+        """The first output, from the runtime called directly."""
+        return np.asarray(_session(self.path, threads).run(None, inputs)[0])
 
-    def direct_rate(self, rig: Rig, rows: int, seconds: float) -> float:
-        """Rows a second with no server, on the server's core."""
+    def direct_rate(self, rig: Rig, rows: int, seconds: float, instances: int = 1, threads: int = 1) -> float:
+        """Rows a second with no server, on the server's cores."""
         inputs = self.inputs(rows)
-        os.sched_setaffinity(0, rig.server_cpus)
-        try:
-            self._session.run(None, inputs)
+
+        def instance(_: int) -> float:
             done, started = 0, time.perf_counter()
             while (elapsed := time.perf_counter() - started) < seconds:
-                done += len(self._session.run(None, inputs)[0])
+                done += len(self.run(inputs, threads))
             return done / elapsed
+
+        os.sched_setaffinity(0, rig.server_cpus)
+        try:
+            self.run(inputs, threads)
+            with ThreadPoolExecutor(instances) as pool:
+                return sum(pool.map(instance, range(instances)))
         finally:
             os.sched_setaffinity(0, rig.load_cpus)
 
@@ -75,9 +86,10 @@ class Model:
             inputs.append(
                 tritonclient.grpc.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
             )
+        output = _session(self.path, 1).get_outputs()[0].name
         with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
-            answer = client.infer(self.name, inputs).as_numpy(self._session.get_outputs()[0].name)
-        if not np.allclose(answer, self._session.run(None, arrays)[0], rtol=0, atol=1e-3):
+            answer = client.infer(self.name, inputs).as_numpy(output)
+        if not np.allclose(answer, self.run(arrays), rtol=0, atol=1e-3):
             raise BenchError(f"wrong answer from {self.name}")
         return server
 

@@ -1,15 +1,29 @@
 """Whether a saturated heavy model delays a tiny one on the same core."""
 
+import contextlib
 import statistics
+import subprocess
 import time
+from collections.abc import Iterator
 
 from bench import generator, models, tiny
 from bench.figures import Figure
-from bench.process import Server
+from bench.process import Server, pinned
 from bench.rig import Rig, Row
 
 TINY_RATE = 200
 HEAD_START = 0.4
+
+
+@contextlib.contextmanager
+def _load_core_awake(rig: Rig) -> Iterator[None]:
+    """A virtual core that has halted can take milliseconds to wake, which would hide both servers."""
+    spin = ["chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]
+    with subprocess.Popen(pinned(spin, rig.load_cpus)) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
 
 
 def neighbours(rig: Rig) -> list[Figure]:
@@ -27,7 +41,8 @@ def neighbours(rig: Rig) -> list[Figure]:
 
     for server, amount in zip(servers, (1, 0), strict=True):
         tiny.load(heavy.verified(server), ["tiny"], amount).verify()
-    rounds = [(*contend(servers[0]), *contend(servers[1])) for _ in range(rig.repeats)]
+    with _load_core_awake(rig):
+        rounds = [(*contend(servers[0]), *contend(servers[1])) for _ in range(rig.repeats)]
     our_p99, our_rate, their_p99, their_rate = map(statistics.median, zip(*rounds, strict=True))
     against = models.THROUGH_PYTHON
     return [
