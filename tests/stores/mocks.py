@@ -1,0 +1,146 @@
+"""Stand-ins for Google Cloud Storage and the Hugging Face hub, which record requests and can misbehave."""
+
+import base64
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.sax.saxutils import escape
+
+from harness.server import HOST
+from harness.stores import SECRET, contents
+
+PAGE = 50
+
+
+class Mock:
+    """`requests` has each one's kind and key. `meddle(kind, key)` may return a status or other contents."""
+
+    def __init__(self):
+        self.objects, self.requests, self.meddle = {}, [], lambda kind, key: None
+        mock = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                url = urlsplit(self.path)
+                status, headers, body = mock.answer(self, unquote(url.path), dict(parse_qsl(url.query)))
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else body)
+
+            do_HEAD = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer((HOST, 0), Handler)
+        self.server.socket.listen(128)
+        self.endpoint = f"http://{HOST}:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.server.shutdown()
+        self.server.server_close()
+
+    def put(self, objects):
+        self.objects = {**self.objects, **{key: contents(value) for key, value in objects.items()}}
+
+    def downloads(self):
+        return [key for kind, key in self.requests if kind == "GET"]
+
+    def note(self, kind, key):
+        self.requests.append((kind, key))
+        return self.meddle(kind, key)
+
+    def send(self, request, key, headers):
+        meddled = self.note(request.command, key)
+        if isinstance(meddled, int) or key not in self.objects:
+            return meddled or 404, {}, b""
+        body = self.objects[key]
+        first, last = map(int, request.headers.get("Range", f"bytes=0-{len(body) - 1}")[6:].split("-", 1))
+        headers = {**headers(body), "Content-Length": last + 1 - first}
+        if is_part := "Range" in request.headers:
+            headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
+        return 206 if is_part else 200, headers, (meddled or body)[first : last + 1]
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return base64.b64encode((crc ^ 0xFFFFFFFF).to_bytes(4)).decode()
+
+
+class Google(Mock):
+    """The XML API of one bucket, `models`. `sizes` has what to list in place of an object's true size."""
+
+    url = "gs://models"
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = {}
+        self.variables = {"STORAGE_EMULATOR_HOST": self.endpoint, "GOOGLE_BEARER_TOKEN": SECRET}
+
+    def answer(self, request, path, query):
+        if request.headers["Authorization"] != f"Bearer {SECRET}":
+            quoted = request.headers["Authorization"]
+            return 403, {}, f"<Error><Code>AccessDenied</Code><Details>{quoted}</Details></Error>".encode()
+        if "list-type" in query:
+            return self._list(query.get("prefix", ""), int(query.get("continuation-token", 0)))
+        return self.send(request, path.removeprefix("/models/"), self._headers)
+
+    def _headers(self, body):
+        # Python is too slow to sum a large object.
+        checksum = {"x-goog-hash": f"crc32c={crc32c(body)}"} if len(body) < 10_000 else {}
+        modified = "Thu, 01 Jan 2026 00:00:00 GMT"
+        return {"ETag": self._etag(body), "Last-Modified": modified, "x-goog-generation": 1, **checksum}
+
+    def _etag(self, body):
+        return f'"{hashlib.md5(body).hexdigest()}"'
+
+    def _list(self, prefix, start):
+        if meddled := self.note("LIST", prefix):
+            return (meddled, {}, b"") if isinstance(meddled, int) else (200, {}, meddled)
+        found = sorted(item for item in self.objects.items() if item[0].startswith(prefix))
+        entries = "".join(
+            f"<Contents><Key>{escape(key)}</Key><LastModified>2026-01-01T00:00:00Z</LastModified>"
+            f"<ETag>{self._etag(body)}</ETag><Size>{self.sizes.get(key, len(body))}</Size></Contents>"
+            for key, body in found[start : start + PAGE]
+        )
+        more = f"<NextContinuationToken>{start + PAGE}</NextContinuationToken>" * (len(found) > start + PAGE)
+        return 200, {}, f"<ListBucketResult>{entries}{more}</ListBucketResult>".encode()
+
+
+class Hub(Mock):
+    """One private model, `owner/net`, at the revisions `main` and `refs/pr/1`. It lists one file a page."""
+
+    commit = "c0ffee" * 6
+
+    def __init__(self):
+        super().__init__()
+        self.variables = {"HF_ENDPOINT": self.endpoint, "HF_TOKEN": SECRET}
+
+    def answer(self, request, path, query):
+        if request.headers["Authorization"] != f"Bearer {SECRET}":
+            return 401, {}, b""
+        if path.startswith(files := f"/owner/net/resolve/{self.commit}/"):
+            return self.send(request, path.removeprefix(files), lambda body: {})
+        self.note("API", path)
+        if path in ("/api/models/owner/net/revision/main", "/api/models/owner/net/revision/refs/pr/1"):
+            return 200, {}, json.dumps({"sha": self.commit}).encode()
+        if path != f"/api/models/owner/net/tree/{self.commit}":
+            return 404, {"X-Error-Code": "RevisionNotFound" if "/net/" in path else "RepoNotFound"}, b""
+        page = int(query.get("cursor", 0))
+        key, body = sorted(self.objects.items())[page]
+        oid = hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
+        link = {"Link": f'<{self.endpoint}{path}?recursive=true&cursor={page + 1}>; rel="next"'}
+        entry = {"type": "file", "path": key, "size": len(body), "oid": oid}
+        return 200, link if page + 1 < len(self.objects) else {}, json.dumps([entry]).encode()

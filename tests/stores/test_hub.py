@@ -1,0 +1,61 @@
+"""`hf://`, against the hub itself and against a mock that can fail."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from lifecycle.traffic import amount
+from stores import mocks
+from stores.samples import FLAGS, QUICK, with_external_data
+
+from harness import CACHE, minilm, run
+from harness.files import MINILM
+from harness.graphs import add_constant
+from harness.inference import infer
+from harness.stores import SECRET
+
+
+@pytest.fixture
+def hub():
+    graph, data = with_external_data(1, "model.onnx_data")
+    with mocks.Hub() as mock:
+        mock.put({"onnx/model.onnx": graph, "onnx/model.onnx_data": data, "onnx/small.onnx": add_constant(2)})
+        mock.put({"model.safetensors": "unused"})
+        yield mock
+
+
+def test_minilm_from_the_hub_answers_as_its_file_does(start):
+    server = start("serve", f"hf://{MINILM}", "--store-cache-dir", CACHE / "hub", timeout=170)
+    ids = np.int64([[101, 7592, 2088, 102]])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    (expected,) = onnxruntime.InferenceSession(minilm()).run(None, inputs)
+    answer = infer(server.grpc_client(), "all-MiniLM-L6-v2", inputs)
+    np.testing.assert_allclose(answer["last_hidden_state"], expected, atol=1e-4)
+
+
+def test_the_usual_file_comes_with_its_external_data_and_the_hub_is_not_polled(start, env, hub):
+    server = start("serve", "hf://owner/net", *QUICK, env=env(hub.variables))
+    assert amount(server, "net") == 1
+    assert hub.downloads() == ["onnx/model.onnx", "onnx/model.onnx_data"]
+    assert sum("/revision/" in path for _, path in hub.requests) == 1
+
+
+def test_a_revision_and_a_file_can_be_named(start, env, hub):
+    flags = ["--model_name=m", "--model_base_path=hf://owner/net@refs%2Fpr%2F1/onnx/small.onnx", *FLAGS]
+    assert amount(start("tensorflow_model_server", *flags, env=env(hub.variables)), "m") == 2
+    assert hub.requests[0] == ("API", "/api/models/owner/net/revision/refs/pr/1")
+
+
+def test_each_failure_names_its_cause(env, hub):
+    def complaint(url, **changes):
+        ended = run("check", url, *FLAGS, env=env(hub.variables, **changes))
+        assert ended.returncode == 1 and SECRET not in ended.stdout + ended.stderr
+        return ended.stdout + ended.stderr
+
+    assert "needs HF_TOKEN" in complaint("hf://owner/net", HF_TOKEN=None)
+    assert "hf://owner/typo: the store answered 404 Not Found (RepoNotFound)" in complaint("hf://owner/typo")
+    assert "RevisionNotFound" in complaint("hf://owner/net:v9")
+    assert "onnx/model.onnx, onnx/small.onnx" in complaint("hf://owner/net/large.onnx")
+    hub.meddle = lambda kind, key: add_constant(3).SerializeToString() if kind == "GET" else None
+    assert "does not match the store's checksum" in complaint("hf://owner/net/onnx/small.onnx")
+    hub.objects = {"model.safetensors": b"weights"}
+    assert "the model has no ONNX file" in complaint("hf://owner/net")
