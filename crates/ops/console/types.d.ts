@@ -82,8 +82,8 @@ interface TensorSpec {
 /** A step of an ensemble's configuration. The values of its maps are the ensemble's tensors. */
 interface Step {
   model_name: string;
-  input_map: Record<string, string>;
-  output_map: Record<string, string>;
+  input_map?: Record<string, string>;
+  output_map?: Record<string, string>;
 }
 
 /** JSON whose numbers, strings and words are kept as written, so that no digit is lost. */

@@ -20,7 +20,7 @@ export function createBatching(name, { batching, backend, signatures }) {
     h(
       "p",
       { class: "quiet" },
-      "Requests share a batch only if they overlap, so one client at a time never shows it.",
+      "Requests share a batch only if they overlap. Send several at once to see it.",
     ),
     canBench && code(`infermux bench --url ${shellWord(ROOT)} --connections 32 -- ${shellWord(name)}`),
   );

@@ -15,7 +15,7 @@ export function ensembleGraph(steps, signature) {
   const boxes = [
     ...signature.inputs.map(({ name }) => box(name, false, [], [name])),
     ...steps.map((step) =>
-      box(step.model_name, true, Object.values(step.input_map), Object.values(step.output_map)),
+      box(step.model_name, true, Object.values(step.input_map ?? {}), Object.values(step.output_map ?? {})),
     ),
     ...ends,
   ];

@@ -42,7 +42,9 @@ export function shape({ shape: dims, has_rows }) {
 
 /** @type {(signature: Signature, backend: string) => HTMLElement | undefined} */
 function explanation({ inputs, max_rows }, backend) {
-  if (backend === "service" || !inputs.length) return undefined;
+  if (backend === "service")
+    return h("p", { class: "quiet" }, "As tensors, for KServe V2 and TensorFlow Serving's API.");
+  if (!inputs.length) return undefined;
   const input = inputs.find((it) => it.has_rows && it.example);
   if (!input?.example) {
     const isBatched = inputs.some((it) => it.has_rows);

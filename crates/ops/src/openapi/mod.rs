@@ -127,7 +127,7 @@ fn unwritable(error: serde_json::Error) -> Error {
     Error::internal(format!("the OpenAPI document could not be made: {error}"))
 }
 
-/// The space keeps it apart from the tags of [`routes`], whatever a model is called.
+/// The prefix keeps it apart from the tags of [`routes`], whatever a model is called.
 fn model_tag(model: &Model) -> String {
     format!("model {}", model.name())
 }

@@ -73,8 +73,8 @@ const OWN: &[Route] = &[
 
 #[rustfmt::skip]
 const GROUPS: [(&str, &str, &[Route]); 3] = [
-    ("KServe", "KServe V2 with Triton's extensions, for any model.", KSERVE),
-    ("TensorFlow", "TensorFlow Serving's REST API, for any model.", TENSORFLOW),
+    ("KServe V2", "With Triton's extensions, for any model.", KSERVE),
+    ("TensorFlow Serving", "Its REST API, for any model.", TENSORFLOW),
     ("infermux", "This server's own routes.", OWN),
 ];
 
