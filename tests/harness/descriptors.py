@@ -5,7 +5,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 
 def _reflection_messages():
-    """The two fields of the reflection protocol that are needed here, which spares a package."""
+    """The few fields of the reflection protocol that are needed here, which spares a package."""
     file = descriptor_pb2.FileDescriptorProto(name="reflection.proto", syntax="proto3")
     field = descriptor_pb2.FieldDescriptorProto
     file.message_type.add(name="Request").field.add(name="symbol", number=4, type=field.TYPE_STRING)
@@ -16,6 +16,9 @@ def _reflection_messages():
     file.message_type.add(name="Response").field.add(
         name="found", number=4, type=field.TYPE_MESSAGE, type_name=".Files"
     )
+    file.message_type[0].field.add(name="list_services", number=7, type=field.TYPE_STRING)
+    # A service's entry is a message whose one field is its name, so `Files` can read both levels.
+    file.message_type[2].field.add(name="services", number=6, type=field.TYPE_MESSAGE, type_name=".Files")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return (
@@ -42,6 +45,16 @@ def reflect(server, *symbols):
                     files[file.name] = file
                     wanted += [request(filename=name) for name in file.dependency]
     return list(files.values())
+
+
+def services(server):
+    """The full names of the services that `server` lists."""
+    request, response = _reflection_messages()
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        ask = channel.unary_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+        (answer,) = ask(request(list_services="*").SerializeToString(), timeout=30)
+    listing = response.FromString(answer).services
+    return [type(listing).FromString(entry).files[0].decode() for entry in listing.files]
 
 
 def official(*modules):

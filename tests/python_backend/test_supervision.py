@@ -104,7 +104,9 @@ def test_a_crash_loop_backs_off_and_reads_as_unready_until_it_ends(server, break
     assert not is_ready(server, "fragile")
     refusal = post(server, "fragile", "")
     assert refusal.status_code == 503
-    assert "still broken" in refusal.text
+    assert "has no worker" in refusal.text
+    assert "still broken" not in refusal.text
+    server.wait_for_log("still broken")
     server.wait_for_log("starting another worker in 500ms")
     assert is_ready(server, "plain")
     assert server.get("/v2/health/ready").status_code == 200

@@ -8,6 +8,7 @@ mod launch;
 mod logging;
 mod net;
 mod process;
+mod reload;
 mod routes;
 mod runtimes;
 mod shutdown;

@@ -128,3 +128,10 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<infermux_wire::Unfit> for Error {
+    fn from(unfit: infermux_wire::Unfit) -> Self {
+        let is_malformed = unfit == infermux_wire::Unfit::Malformed;
+        Self::new(if is_malformed { Code::InvalidArgument } else { Code::TooLarge }, unfit.to_string())
+    }
+}

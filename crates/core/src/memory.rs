@@ -51,6 +51,11 @@ pub(crate) fn room(own_limit: Option<u64>) -> Option<Room> {
     own.into_iter().chain(in_cgroups(root)).min_by_key(|room| room.free)
 }
 
+/// The memory limit of the container, if there is one.
+pub fn container_memory() -> Option<u64> {
+    room(None).map(|room| room.limit)
+}
+
 fn in_cgroups(root: &Path) -> Option<Room> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
     let mut rooms = Vec::new();

@@ -89,8 +89,9 @@ impl Responder {
     pub async fn send(&self, mut part: Result<Response>) -> bool {
         let Some(pending) = &self.0 else { return false };
         let Some(parts) = &pending.senders.parts else { return false };
-        if let Ok(response) = &mut part {
-            pending.present(response);
+        match &mut part {
+            Ok(response) => pending.present(response),
+            Err(error) => pending.redact(error),
         }
         parts.send(part).await.is_ok()
     }
@@ -140,6 +141,14 @@ impl Pending {
         self.model.entries[self.signature].contract.present(signature, &self.wanted, &mut response.payload);
     }
 
+    #[cold]
+    fn redact(&self, error: &mut Error) {
+        if error.has_traceback() {
+            tracing::error!(model = %self.model.name(), "{error}");
+        }
+        *error = error.redacted();
+    }
+
     fn finish(mut self: Box<Self>, mut last: Result<Response>) {
         let finished = Instant::now();
         let scheduler = &self.model.entries[self.signature].scheduler;
@@ -164,7 +173,10 @@ impl Pending {
                 self.model.recorder.success(self.measure.rows, timing);
             }
             (Ok(_), None) => {}
-            (Err(error), _) => self.model.recorder.failure(error, timing.is_some(), finished - self.queued),
+            (Err(error), _) => {
+                self.model.recorder.failure(error, timing.is_some(), finished - self.queued);
+                self.redact(error);
+            }
         }
         if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), &timing) {
             self.model.recorder.batch(rows, timing);

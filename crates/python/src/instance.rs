@@ -134,9 +134,9 @@ impl Supervisor {
             let restart = backoff.after(life);
             tracing::error!(model = %self.plan.name, "{cause}; starting another worker in {:?}", restart.delay);
             if !restart.holds_requests {
-                let message =
-                    format!("model '{}' has no worker, and is starting another: {cause}", self.plan.name);
-                let refusal = self.refusal.insert(Error::new(Code::Unavailable, message));
+                let message = format!("model '{}' has no worker, and is starting another", self.plan.name);
+                let refusal = Error::new(Code::Unavailable, message).with_hint("the server's log says why");
+                let refusal = self.refusal.insert(refusal);
                 self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
             }
             self.meanwhile(sleep(restart.delay)).await?;

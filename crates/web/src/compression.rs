@@ -10,6 +10,7 @@ use http::HeaderMap;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
 use infermux_core::{Code, Error, Result};
 
+use crate::limits::Share;
 use crate::offload;
 use crate::read::too_large;
 
@@ -71,7 +72,7 @@ impl Encoding {
     /// Fails as soon as the result passes `limit` bytes.
     pub async fn inflate(self, bytes: Bytes, limit: usize) -> Result<Bytes> {
         offload(bytes.len().saturating_mul(WORST_RATIO), move || {
-            let mut inflated = Vec::new();
+            let (mut inflated, mut share) = (Vec::new(), Share::default());
             let most = (limit as u64).saturating_add(1);
             match self {
                 Self::Gzip => MultiGzDecoder::new(&bytes[..]).take(most).read_to_end(&mut inflated),
@@ -81,7 +82,8 @@ impl Encoding {
             if inflated.len() > limit {
                 return Err(too_large("the inflated body", limit));
             }
-            Ok(inflated.into())
+            share.grow_to(inflated.len())?;
+            Ok(share.attach(inflated))
         })
         .await
     }

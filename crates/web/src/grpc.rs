@@ -14,7 +14,7 @@ use infermux_core::{Error, Result};
 
 use crate::body::ok_trailers;
 use crate::compression::Encoding;
-use crate::read::{Assembly, next_chunk, stall_limit, too_large};
+use crate::read::{Assembly, Pace, next_chunk, too_large};
 use crate::{Body, Response, respond};
 
 /// The length of what comes before each message: a flag for compression, and the message's length.
@@ -63,28 +63,36 @@ pub struct Messages<B> {
     unread: Bytes,
     encoding: Option<Encoding>,
     limit: usize,
+    pace: Pace,
 }
 
 impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
     pub fn new(headers: &HeaderMap, body: B, limit: usize) -> Result<Self> {
         let encoding = headers.get(ENCODING).map_or(Ok(None), |name| Encoding::from_name(name.as_bytes()))?;
-        Ok(Self { body, unread: Bytes::new(), encoding, limit })
+        Ok(Self { body, unread: Bytes::new(), encoding, limit, pace: Pace::default() })
     }
 
     /// The message of a unary call.
     pub async fn single(mut self) -> Result<Bytes> {
-        let message = self.next().await?.ok_or_else(|| Error::invalid("the call has no request message"))?;
+        let message =
+            self.read(true).await?.ok_or_else(|| Error::invalid("the call has no request message"))?;
         // Answering before the caller's end of stream would reset the stream.
-        if !self.unread.is_empty() || next_chunk(&mut self.body, stall_limit(true)).await?.is_some() {
+        if !self.unread.is_empty() || next_chunk(&mut self.body, Some(&mut self.pace)).await?.is_some() {
             return Err(Error::invalid("the call takes one request message, but more came"));
         }
         Ok(message)
     }
 
-    /// Dropping the future may lose a part of a message.
+    /// A stream may rest between its messages. Dropping the future may lose a part of one.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        self.pace = Pace::default();
+        self.read(false).await
+    }
+
+    async fn read(&mut self, is_due: bool) -> Result<Option<Bytes>> {
         if self.unread.is_empty() {
-            let Some(chunk) = next_chunk(&mut self.body, None).await? else { return Ok(None) };
+            let pace = is_due.then_some(&mut self.pace);
+            let Some(chunk) = next_chunk(&mut self.body, pace).await? else { return Ok(None) };
             self.unread = chunk;
         }
         let mut prefix = self.take(PREFIX).await?;
@@ -107,11 +115,11 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
         let mut buffer = Assembly::default();
         loop {
             let wanted = self.unread.len().min(length - buffer.len());
-            buffer.push(self.unread.split_to(wanted), Some(length));
+            buffer.push(self.unread.split_to(wanted), Some(length))?;
             if buffer.len() == length {
                 return Ok(buffer.finish());
             }
-            let chunk = next_chunk(&mut self.body, stall_limit(true)).await?;
+            let chunk = next_chunk(&mut self.body, Some(&mut self.pace)).await?;
             self.unread = chunk.ok_or_else(|| Error::invalid("the request message was cut short"))?;
         }
     }

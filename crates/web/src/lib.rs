@@ -6,6 +6,7 @@ mod body;
 pub mod compression;
 pub mod cors;
 pub mod grpc;
+pub mod limits;
 mod offload;
 mod read;
 mod respond;

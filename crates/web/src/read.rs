@@ -12,13 +12,13 @@ use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http::header::EXPECT;
 use infermux_core::{Code, Error, Result};
+use tokio::time::{Sleep, sleep};
 
 use crate::compression::Encoding;
+use crate::limits::{LEAST_PROGRESS, Limits, Share};
 
 pub const DEFAULT_BODY_LIMIT: usize = 64 << 20;
 
-/// How long a client may send nothing in the middle of a body.
-const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// How long a refused body is read and dropped. Most clients see no answer until they have sent it all.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 /// A declared length is believed once one part in this many has come.
@@ -49,13 +49,17 @@ where
         }
         return Err(too_large("the request's body", limit));
     }
-    let mut buffer = Assembly::default();
-    while let Some(chunk) = next_chunk(&mut body, Some(STALL_LIMIT)).await? {
-        if buffer.len() + chunk.len() > limit {
+    let (mut buffer, mut pace) = (Assembly::default(), Pace::default());
+    while let Some(chunk) = next_chunk(&mut body, Some(&mut pace)).await? {
+        let pushed = match buffer.len() + chunk.len() > limit {
+            true => Err(too_large("the request's body", limit)),
+            false => buffer.push(chunk, declared),
+        };
+        if let Err(error) = pushed {
+            drop(buffer);
             drain(&mut body).await;
-            return Err(too_large("the request's body", limit));
+            return Err(error);
         }
-        buffer.push(chunk, declared);
         if Some(buffer.len()) == declared {
             break;
         }
@@ -84,33 +88,47 @@ pub(crate) fn too_large(what: &str, limit: usize) -> Error {
         .with_hint("send less in one request, or raise the server's limit on request size")
 }
 
-/// The next data of `body`, or an error if none comes within `patience`.
-pub(crate) async fn next_chunk<B>(body: &mut B, patience: Option<Duration>) -> Result<Option<Bytes>>
+/// Holds a sender to [`LEAST_PROGRESS`] in each period.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Most bodies have already come, and never start it.
+    timer: Option<Pin<Box<Sleep>>>,
+    received: usize,
+}
+
+impl Pace {
+    fn count(&mut self, bytes: usize) {
+        self.received += bytes;
+        if self.received >= LEAST_PROGRESS {
+            *self = Self::default();
+        }
+    }
+}
+
+/// The next data of `body`, or an error if its sender falls behind `pace`.
+pub(crate) async fn next_chunk<B>(body: &mut B, mut pace: Option<&mut Pace>) -> Result<Option<Bytes>>
 where
     B: http_body::Body<Data = Bytes> + Unpin,
 {
-    // Most bodies have already come, and never start the timer.
-    let mut timer = None;
     poll_fn(|cx| {
         while let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
             match frame.map(|frame| frame.map(http_body::Frame::into_data)) {
                 None => return Poll::Ready(Ok(None)),
-                Some(Ok(Ok(chunk))) if !chunk.is_empty() => return Poll::Ready(Ok(Some(chunk))),
+                Some(Ok(Ok(chunk))) if !chunk.is_empty() => {
+                    pace.iter_mut().for_each(|pace| pace.count(chunk.len()));
+                    return Poll::Ready(Ok(Some(chunk)));
+                }
                 Some(Ok(_)) => {}
                 Some(Err(_)) => return Poll::Ready(Err(Error::invalid("the request's body was cut short"))),
             }
         }
-        let Some(patience) = patience else { return Poll::Pending };
-        let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
-        timer.as_mut().poll(cx).map(|()| {
-            Err(Error::invalid(format!("no more of the request's body came for {} s", patience.as_secs())))
+        let Some(pace) = &mut pace else { return Poll::Pending };
+        let period = Limits::get().stall_timeout;
+        pace.timer.get_or_insert_with(|| Box::pin(sleep(period))).as_mut().poll(cx).map(|()| {
+            Err(Error::invalid(format!("the request's body came too slowly: under 16 KiB in {period:?}")))
         })
     })
     .await
-}
-
-pub(crate) fn stall_limit(started: bool) -> Option<Duration> {
-    started.then_some(STALL_LIMIT)
 }
 
 async fn drain<B: http_body::Body<Data = Bytes> + Unpin>(body: &mut B) {
@@ -125,6 +143,7 @@ pub(crate) struct Assembly {
     only: Bytes,
     joined: Vec<u8>,
     padding: usize,
+    share: Share,
 }
 
 impl Assembly {
@@ -132,11 +151,14 @@ impl Assembly {
         self.only.len() + self.joined.len() - self.padding
     }
 
-    pub fn push(&mut self, chunk: Bytes, declared: Option<usize>) {
+    pub fn push(&mut self, chunk: Bytes, declared: Option<usize>) -> Result<()> {
         let length = self.len() + chunk.len();
+        if Some(chunk.len()) != declared {
+            self.share.grow_to(length)?;
+        }
         if length == chunk.len() {
             self.only = chunk;
-            return;
+            return Ok(());
         }
         if self.joined.is_empty() {
             self.padding = declared.map_or(0, |declared| declared.wrapping_neg() % ALIGNMENT);
@@ -149,13 +171,14 @@ impl Assembly {
             self.joined.extend_from_slice(&std::mem::take(&mut self.only));
         }
         self.joined.extend_from_slice(&chunk);
+        Ok(())
     }
 
     pub fn finish(self) -> Bytes {
         if self.joined.is_empty() {
             return self.only;
         }
-        let mut bytes = Bytes::from(self.joined);
+        let mut bytes = self.share.attach(self.joined);
         bytes.advance(self.padding);
         bytes
     }
@@ -193,7 +216,7 @@ mod tests {
     #[test]
     fn a_declared_length_alone_allocates_nothing() {
         let mut buffer = Assembly::default();
-        pieces(&[10, 10]).into_iter().for_each(|piece| buffer.push(piece, Some(1 << 30)));
+        pieces(&[10, 10]).into_iter().for_each(|piece| buffer.push(piece, Some(1 << 30)).unwrap());
         assert!(buffer.joined.capacity() < 1000);
     }
 

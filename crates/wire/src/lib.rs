@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
+mod growth;
 pub mod tensorflow;
 pub mod text;
 
@@ -14,6 +15,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 }
 pub use generated::*;
+pub use growth::{Unfit, check_growth};
 
 /// Every file of ours and its imports, as an encoded `FileDescriptorSet`.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -6,6 +6,7 @@ pub mod check;
 mod golden;
 pub mod infer;
 mod lifecycle;
+mod protection;
 mod remote;
 pub mod serve;
 mod settings;

@@ -9,11 +9,12 @@ use infermux_core::{
 use infermux_kserve::TraceSettings;
 use infermux_tfserving::config::Reloader;
 
+use super::protection::ProtectionFlags;
 use super::shared::{self, ControlMode, SharedFlags};
 use super::{settings, targets};
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
-use crate::net::{Address, Listener, Network, Role, Tls};
+use crate::net::{Address, Listener, Network, Role};
 use crate::routes::{FrontEnds, Offer};
 use crate::runtimes::RuntimeFlags;
 use crate::shutdown::Shutdown;
@@ -33,6 +34,8 @@ pub struct Flags {
     runtimes: RuntimeFlags,
     #[command(flatten)]
     telemetry: infermux_telemetry::TelemetryFlags,
+    #[command(flatten)]
+    protection: ProtectionFlags,
 }
 
 /// What `check` takes too.
@@ -114,18 +117,6 @@ struct NetworkFlags {
     #[arg(long)]
     no_metrics: bool,
 
-    /// Serve HTTP and gRPC over TLS, with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-
-    /// Admit only clients with a certificate that this PEM authority signed
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_client_ca: Option<PathBuf>,
-
     /// Close an HTTP/1 connection whose next request's headers take this long to come
     #[arg(long, value_name = "SECONDS", value_parser = shared::poll_interval)]
     idle_timeout_secs: Option<Duration>,
@@ -198,32 +189,26 @@ impl ModelFlags {
 }
 
 impl NetworkFlags {
-    fn network(self) -> Result<Network> {
-        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        let tls =
-            files.map(|(cert, key)| Tls::from_files(cert, key, self.tls_client_ca.as_deref())).transpose()?;
+    fn network(self) -> Network {
         let ports =
             [(Role::Http, self.http_port), (Role::Grpc, self.grpc_port), (Role::Metrics, self.metrics_port)];
-        let listeners = ports.map(|(role, port)| {
-            let listener = match &self.unix_socket {
-                Some(path) => Listener::at(role, Address::Unix(path.clone())),
-                None => Listener::tcp(role, &self.host, port),
-            };
-            Listener { tls: tls.clone().filter(|_| role != Role::Metrics), ..listener }
+        let listeners = ports.map(|(role, port)| match &self.unix_socket {
+            Some(path) => Listener::at(role, Address::Unix(path.clone())),
+            None => Listener::tcp(role, &self.host, port),
         });
         let defaults = Network::default();
-        Ok(Network {
+        Network {
             listeners: listeners.into(),
             offer: Offer { http: !self.no_http, grpc: !self.no_grpc, metrics: !self.no_metrics },
             idle_timeout: self.idle_timeout_secs.unwrap_or(defaults.idle_timeout),
             ..defaults
-        })
+        }
     }
 }
 
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
-        let Self { models, control, network, running, runtimes, telemetry } = self;
+        let Self { models, control, network, running, runtimes, telemetry, protection } = self;
         running.shared.stores.install();
         let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget)
         {
@@ -265,7 +250,7 @@ impl Flags {
             runtimes: runtimes.into(),
             telemetry,
             front_ends,
-            network: network.network()?,
+            network: network.network(),
             open_at_once: true,
             on_failure: if starts_empty { OnFailure::CarryOn } else { OnFailure::ExitIfAll },
             shutdown: Shutdown { delay: running.shared.drain_delay_secs, timeout: running.exit_timeout_secs },
@@ -281,6 +266,6 @@ impl Flags {
             let watch = move |server| settings::watch(server, path, defaults, first, control.poll_secs);
             launch.tasks.push(Box::new(|server| Box::pin(watch(server))));
         }
-        Ok(running.shared.lifecycle.apply(Launch { server, ..launch }))
+        protection.protect(running.shared.lifecycle.apply(Launch { server, ..launch }))
     }
 }

@@ -16,14 +16,16 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use infermux_service::Client;
-use infermux_web::{Request, Response};
+use infermux_web::Request;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
 
 use super::authority::Mended;
 use super::bulk::Bulk;
+use super::crowd::Crowd;
 use super::linger::{self, Lingering};
+use super::readers::{Reader, Watched};
 use super::socket::Listening;
 use super::{Listener, Network, Role, Stage, told_to_close};
 use crate::routes::{Offer, Routes};
@@ -48,6 +50,7 @@ pub struct Door {
     offer: Offer,
     is_draining: Arc<AtomicBool>,
     max_age: Option<(Duration, Option<Duration>)>,
+    crowd: Arc<Crowd>,
 }
 
 impl Door {
@@ -57,6 +60,7 @@ impl Door {
         routes: &'static Routes,
         offer: Offer,
         is_draining: Arc<AtomicBool>,
+        crowd: Arc<Crowd>,
     ) -> Self {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(network.idle_timeout);
@@ -72,7 +76,7 @@ impl Door {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
         let max_age = network.max_age.filter(|_| listener.role == Role::Grpc);
-        Self { builder, listener, routes, offer, is_draining, max_age }
+        Self { builder, listener, routes, offer, is_draining, max_age, crowd }
     }
 
     pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<Stage>) {
@@ -106,10 +110,11 @@ impl Door {
                 let (stream, address) = listener.accept().await?;
                 // This fails only on a connection that has already gone.
                 let _ = stream.set_nodelay(true);
-                self.spawn(Lingering::new(stream, address.port()), Some(address), closing);
+                let place = self.crowd.place().await;
+                self.spawn(Lingering::new(stream, address.port()), Some(address), place, closing);
             }
             Listening::Unix { listener, .. } => {
-                self.spawn(Mended::new(listener.accept().await?.0), None, closing)
+                self.spawn(Mended::new(listener.accept().await?.0), None, self.crowd.place().await, closing)
             }
         }
         Ok(())
@@ -119,11 +124,12 @@ impl Door {
         &'static self,
         stream: impl Stream,
         address: Option<SocketAddr>,
+        place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
         let client = Client { address, uses_tls: self.listener.tls.is_some() };
         let Some(tls) = &self.listener.tls else {
-            return drop(tokio::spawn(self.serve(stream, client, closing)));
+            return drop(tokio::spawn(self.serve(stream, client, place, closing)));
         };
         tokio::spawn(async move {
             let handshake = tokio::select! {
@@ -131,18 +137,24 @@ impl Door {
                 () = told_to_close(&mut closing, || false) => return,
             };
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(stream) => self.serve(stream, client, closing).await,
+                Ok(stream) => self.serve(stream, client, place, closing).await,
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             }
         });
     }
 
-    async fn serve(&'static self, stream: impl Stream, client: Client, mut closing: watch::Receiver<Stage>) {
-        let (is_used, is_http2) = (AtomicBool::new(false), AtomicBool::new(false));
+    async fn serve(
+        &'static self,
+        stream: impl Stream,
+        client: Client,
+        _place: Option<OwnedSemaphorePermit>,
+        mut closing: watch::Receiver<Stage>,
+    ) {
+        let (is_used, is_http2, reader) = (AtomicBool::new(false), AtomicBool::new(false), Reader::default());
         let service = service_fn(|request: Request| {
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
-            self.answer(request, client)
+            self.answer(request, client, reader.clone())
         });
         let mut connection = pin!(self.builder.serve_connection(TokioIo::new(Bulk::new(stream)), service));
         let is_unused = || !is_used.load(Ordering::Relaxed);
@@ -156,6 +168,7 @@ impl Door {
         let grace = tokio::select! {
             biased;
             _ = connection.as_mut() => return,
+            () = reader.stalled() => return,
             () = told_to_close(&mut closing, || is_http2.load(Ordering::Relaxed)) => None,
             () = expired => self.max_age.and_then(|(_, grace)| grace),
         };
@@ -164,10 +177,18 @@ impl Door {
             return;
         }
         // How a connection ended concerns only its client.
-        let _ = timeout(grace.unwrap_or(Duration::MAX), connection).await;
+        tokio::select! {
+            _ = timeout(grace.unwrap_or(Duration::MAX), connection) => {}
+            () = reader.stalled() => {}
+        }
     }
 
-    async fn answer(&'static self, request: Request, client: Client) -> Result<Response, Infallible> {
+    async fn answer(
+        &'static self,
+        request: Request,
+        client: Client,
+        reader: Reader,
+    ) -> Result<http::Response<Watched>, Infallible> {
         let is_http1 = request.version() < Version::HTTP_2;
         let mut answer = pin!(self.routes.answer(request, self.offer, client));
         let mut response = match poll_fn(|cx| Poll::Ready(answer.as_mut().poll(cx))).await {
@@ -186,7 +207,7 @@ impl Door {
         if is_http1 && self.is_draining.load(Ordering::Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(response)
+        Ok(response.map(|body| reader.watch(body)))
     }
 }
 

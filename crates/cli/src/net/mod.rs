@@ -3,9 +3,11 @@
 mod authority;
 mod bulk;
 mod connection;
+mod crowd;
 mod linger;
+mod readers;
 mod socket;
-mod tls;
+pub mod tls;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use infermux_core::{Error, Result};
 use tokio::sync::watch;
 
 use self::connection::Door;
+use self::crowd::{Crowd, METRICS_PLACES};
 use self::socket::Socket;
 pub use self::tls::Tls;
 use crate::routes::{Offer, Routes};
@@ -72,7 +75,7 @@ impl Listener {
             (Address::Tcp { host, .. }, Address::Tcp { host: other, .. }) => host == other,
             (address, _) => matches!(address, Address::Unix(_)),
         };
-        is_as_near && (self.tls.is_some() || other.tls.is_none())
+        is_as_near && (other.tls.is_none() || self.tls == other.tls)
     }
 }
 
@@ -83,6 +86,8 @@ pub struct Network {
     /// Keeps each protocol to its own listeners.
     pub apart: bool,
     pub backlog: u32,
+    /// For all the inference listeners together. By default it follows the limit on open files.
+    pub max_connections: Option<usize>,
     /// How long an HTTP/1 connection may take over its next request's headers, idle time included.
     pub idle_timeout: Duration,
     /// How often to ping an HTTP/2 peer, and how long to wait for the answer.
@@ -98,6 +103,7 @@ impl Default for Network {
             offer: Offer { http: true, grpc: true, metrics: true },
             apart: false,
             backlog: 4096,
+            max_connections: None,
             // Longer than the common load balancers keep theirs, so that they close first.
             idle_timeout: Duration::from_secs(620),
             keep_alive: (Duration::from_secs(7200), Duration::from_secs(20)),
@@ -173,9 +179,9 @@ impl Bound {
         for listener in &mut listeners {
             if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| is_same_place(first, listener))
             {
-                if first.tls.is_none() && listener.tls.is_some() {
+                if listener.tls.is_some() && first.tls != listener.tls {
                     return Err(Error::invalid(format!(
-                        "{} cannot be both with and without TLS",
+                        "{} cannot be both with and without TLS, or have two kinds of it",
                         first.address
                     )));
                 }
@@ -196,10 +202,13 @@ impl Bound {
     }
 
     pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
+        let crowd = Crowd::new(self.network.max_connections);
         for (socket, listener, offer) in self.unopened.drain(..) {
             let socket = socket.listen(&listener.address, self.network.backlog)?;
             tracing::info!(role = ?listener.role, address = %listener.address, "listening");
-            let door = Door::new(&self.network, listener, routes, offer, self.is_draining.clone());
+            let crowd =
+                if listener.role == Role::Metrics { Crowd::new(Some(METRICS_PLACES)) } else { crowd.clone() };
+            let door = Door::new(&self.network, listener, routes, offer, self.is_draining.clone(), crowd);
             tokio::spawn(Box::leak(Box::new(door)).accept(socket, self.closing.subscribe()));
         }
         Ok(())

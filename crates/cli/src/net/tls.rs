@@ -1,65 +1,115 @@
-//! TLS for a listener, from PEM text.
+//! TLS for a listener, which follows its files. Open connections keep what they began with.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use infermux_core::{Error, Result};
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
+use crate::reload::{self, Current};
+
+/// Clones are the same TLS, and only they are equal.
 #[derive(Clone)]
-pub struct Tls(TlsAcceptor);
+pub struct Tls(Current<TlsAcceptor>);
+
+/// PEM text, and the file that it came from.
+#[derive(Clone, Copy)]
+pub struct Pem<'a> {
+    pub file: &'a Path,
+    pub text: &'a [u8],
+}
+
+impl PartialEq for Tls {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 impl Tls {
     /// With `client_ca`, every client must show a certificate that it signed.
-    pub fn from_pem(chain: &[u8], key: &[u8], client_ca: Option<&[u8]>) -> Result<Self> {
-        #[allow(deprecated, reason = "the other provider is a far larger C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| unusable("configuration", cause))?;
-        let builder = match client_ca {
-            None => builder.with_no_client_auth(),
-            Some(pem) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates("client CA", pem)?);
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
-                builder.with_client_cert_verifier(verifier.map_err(|cause| unusable("client CA", cause))?)
-            }
-        };
-        let key = PrivateKeyDer::from_pem_slice(without_bom(key))
-            .map_err(|cause| unusable("key", cause).with_hint("it must be PEM, and not encrypted"))?;
-        let mut config = (builder.with_single_cert(certificates("certificate", chain)?, key))
-            .map_err(|cause| unusable("certificate and key", cause))?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self(Arc::new(config).into()))
-    }
-
     pub fn from_files(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Self> {
-        let read = |path: &Path| std::fs::read(path).map_err(|cause| unusable(path.display(), cause));
-        Self::from_pem(&read(chain)?, &read(key)?, client_ca.map(read).transpose()?.as_deref())
+        let files: Vec<PathBuf> = [chain, key].into_iter().chain(client_ca).map(Into::into).collect();
+        Self::follow(files.clone(), move |texts| {
+            let pem = |at: usize| Pem { file: &files[at], text: &texts[at] };
+            configure(pem(0), pem(1), (files.len() > 2).then(|| pem(2)))
+        })
     }
 
-    pub(super) fn acceptor(&self) -> &TlsAcceptor {
-        &self.0
+    /// `read` turns the files' contents into a call of [`configure`].
+    pub fn follow(
+        files: Vec<PathBuf>,
+        read: impl Fn(&[Vec<u8>]) -> Result<ServerConfig> + Send + 'static,
+    ) -> Result<Self> {
+        reload::follow("TLS certificates", files, move |texts| Ok(Arc::new(read(texts)?).into())).map(Self)
+    }
+
+    /// A new configuration has a new session cache, so no client resumes past a change of authority.
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        self.0.read().clone()
     }
 }
 
-fn certificates(what: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if certificates.is_empty() => Err(unusable(what, "it holds no PEM certificate")),
-        read => read.map_err(|cause| unusable(what, cause)),
+pub fn configure(chain: Pem<'_>, key: Pem<'_>, client_ca: Option<Pem<'_>>) -> Result<ServerConfig> {
+    #[allow(deprecated, reason = "the other provider is a far larger C build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| Error::internal(format!("cannot set TLS up: {cause}")))?;
+    let builder = match client_ca {
+        None => builder.with_no_client_auth(),
+        Some(pem) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(pem.certificates("client CA")?);
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
+            builder.with_client_cert_verifier(verifier.map_err(|cause| pem.unusable("client CA", cause))?)
+        }
+    };
+    let certificates = chain.certificates("certificate")?;
+    let secret = PrivateKeyDer::from_pem_slice(key.without_bom()).map_err(|cause| {
+        key.unusable("key", describe(&cause)).with_hint("it must be PEM, and not encrypted")
+    })?;
+    let mut config = builder.with_single_cert(certificates, secret).map_err(|cause| match cause {
+        rustls::Error::InconsistentKeys(_) => key.unusable(
+            "key",
+            format_args!("it is not the key of the first certificate in {}", chain.file.display()),
+        ),
+        rustls::Error::InvalidCertificate(_) => chain.unusable("certificate", cause),
+        cause => key.unusable("key", cause),
+    })?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+impl Pem<'_> {
+    fn certificates(&self, what: &str) -> Result<Vec<CertificateDer<'static>>> {
+        match CertificateDer::pem_slice_iter(self.without_bom()).collect::<Result<Vec<_>, _>>() {
+            Ok(certificates) if certificates.is_empty() => {
+                Err(self.unusable(what, "it holds no PEM certificate"))
+            }
+            read => read.map_err(|cause| self.unusable(what, describe(&cause))),
+        }
+    }
+
+    fn without_bom(&self) -> &[u8] {
+        self.text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.text)
+    }
+
+    fn unusable(&self, what: &str, cause: impl Display) -> Error {
+        Error::invalid(format!("cannot use the TLS {what} in {}: {cause}", self.file.display()))
     }
 }
 
-fn without_bom(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
-}
-
-fn unusable(what: impl Display, cause: impl Display) -> Error {
-    Error::invalid(format!("cannot use the TLS {what}: {cause}"))
+/// The library's own words quote the faulty line, which may be a whole key.
+fn describe(cause: &pem::Error) -> &'static str {
+    match cause {
+        pem::Error::NoItemsFound => "it holds none",
+        pem::Error::MissingSectionEnd { .. } => "a PEM section has no end",
+        pem::Error::Base64Decode(_) => "a PEM section is not base64",
+        _ => "it is not well-formed PEM",
+    }
 }

@@ -45,6 +45,10 @@ impl Model {
             signatures.push(signature.clone());
         }
         config::normalise(&mut config, instances);
+        // A service's are its command line, with paths and perhaps secrets, and clients can read this copy.
+        if config.backend == "service" {
+            config.parameters.clear();
+        }
 
         // A service's APIs are equals, so any one that batches speaks for it.
         let batching_api = plans.iter().find(|plan| config.backend == "service" && plan.max_batch_size > 0);

@@ -9,7 +9,6 @@ use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
 use super::scan::Sighting;
 use super::state::{State, Tracked, Want};
-use super::status::without_paths;
 use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionState, VersionStatus};
 use crate::{Code, Error, Result};
 
@@ -44,7 +43,7 @@ impl Repository {
         }
         outcome.map_err(|cause| {
             let error = Error::invalid(format!("load failed for model '{name}': {}", cause.message()));
-            without_paths(&cause.hint().into_iter().fold(error, Error::with_hint))
+            cause.hint().into_iter().fold(error, Error::with_hint).redacted()
         })
     }
 
@@ -131,7 +130,7 @@ impl Repository {
             let is_old = || old.iter().any(|old| old.name == spec.name && old.base_path == spec.base_path);
             faults.extend(fault.filter(|fault| fault.code() != Code::Unknown || !is_old()));
         }
-        let all: Vec<_> = faults.iter().map(|fault| without_paths(fault).to_string()).collect();
+        let all: Vec<_> = faults.iter().map(|fault| fault.redacted().to_string()).collect();
         faults.first().map_or(Ok(()), |first| Err(Error::new(first.code(), all.join("; "))))
     }
 
@@ -190,7 +189,7 @@ impl Repository {
             rows.extend(unlisted.into_iter().map(idle));
             rows.sort_by(|a, b| a.name.cmp(&b.name));
         }
-        rows.iter_mut().for_each(|row| row.error = row.error.as_ref().map(without_paths));
+        rows.iter_mut().for_each(|row| row.error = row.error.as_ref().map(Error::redacted));
         rows
     }
 }

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use infermux_tensor::Name;
 
 use super::state::{State, Tracked, Want};
-use super::status::without_paths;
 use super::{Loading, ModelSettings, Repository};
 use crate::{Code, Error, Format, Model, Result, VersionChoice};
 
@@ -60,7 +59,7 @@ impl Repository {
                 (Ok(found), _) => Some(Ok(found)),
                 _ if model.is_some_and(Tracked::is_loading) => None,
                 (Err(_), Some(failure)) => {
-                    let cause = without_paths(failure);
+                    let cause = failure.redacted();
                     Some(Err(Error::new(
                         Code::Unavailable,
                         format!("model '{name}' failed to load: {cause}"),

@@ -1,7 +1,5 @@
 //! What has become of each version, as clients may see it.
 
-use std::path::Path;
-
 use infermux_tensor::Name;
 
 use super::state::{State, Tracked, Want};
@@ -77,7 +75,7 @@ impl Tracked {
             name: name.clone(),
             version,
             state: VersionState::Failed,
-            error: Some(without_paths(error)),
+            error: Some(error.redacted()),
         })
     }
 
@@ -100,46 +98,5 @@ impl State {
     pub(super) fn every_model_serves(&self) -> bool {
         let mut wanted = self.models.values().filter(|model| model.want != Want::No);
         wanted.all(|model| model.is_serving() && model.failure().is_none())
-    }
-}
-
-/// Cuts the server's paths in an error down to their last parts.
-pub(super) fn without_paths(error: &Error) -> Error {
-    let cut = Error::new(error.code(), cut_paths(error.message()));
-    match error.hint() {
-        Some(hint) => cut.with_hint(cut_paths(hint)),
-        None => cut,
-    }
-}
-
-/// The folders at the top of the file system. They tell a path from an ONNX node's `/layer/Add`.
-static ROOTS: std::sync::LazyLock<Vec<std::ffi::OsString>> = std::sync::LazyLock::new(|| {
-    std::fs::read_dir("/").into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
-});
-
-fn cut_paths(text: &str) -> String {
-    let ends_word = |c: char| c.is_whitespace() || "'\"`()[]<>=,;".contains(c);
-    text.split_inclusive(ends_word)
-        .map(|word| {
-            let is_path = word.starts_with('/')
-                && Path::new(word).iter().nth(1).is_some_and(|top| ROOTS.iter().any(|root| root == top));
-            let is_stored = word.contains("://") && !word.starts_with("http");
-            match word.rsplit_once('/') {
-                Some((_, last)) if is_path || (is_stored && !last.trim_matches(ends_word).is_empty()) => last,
-                _ => word,
-            }
-        })
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_cut_and_node_names_are_not() {
-        let text = "/tmp/repo/m/config.pbtxt:3:1: node /encoder/Add in '/usr/lib/x.so' failed";
-        assert_eq!(cut_paths(text), "config.pbtxt:3:1: node /encoder/Add in 'x.so' failed");
-        assert_eq!(cut_paths("cannot read s3://store:9000/bucket/m: gone"), "cannot read m: gone");
     }
 }

@@ -82,7 +82,8 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
     }
 }
 
-fn read<M: Message + Default>(message: bytes::Bytes) -> Result<M> {
+fn read<M: prost::Name + Default>(message: bytes::Bytes) -> Result<M> {
+    infermux_wire::check_growth::<M>(&message)?;
     M::decode(message).map_err(malformed)
 }
 

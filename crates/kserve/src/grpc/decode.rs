@@ -28,6 +28,7 @@ pub(super) struct Decoded {
 pub(super) async fn request(message: Bytes) -> Result<Decoded> {
     let cost = if message.len() > 2 * MAX_ENTRIES { survey(&message)? } else { 0 };
     offload(cost, move || {
+        infermux_wire::check_growth::<ModelInferRequest>(&message)?;
         let mut request = ModelInferRequest::decode(message).map_err(malformed)?;
         let (model, version) =
             (std::mem::take(&mut request.model_name), std::mem::take(&mut request.model_version));

@@ -39,6 +39,16 @@ struct TasksRequest {
     input: Option<SerialisedInput>,
 }
 
+impl prost::Name for ExamplesRequest {
+    const NAME: &str = "ClassificationRequest";
+    const PACKAGE: &str = "tensorflow.serving";
+}
+
+impl prost::Name for TasksRequest {
+    const NAME: &str = "MultiInferenceRequest";
+    const PACKAGE: &str = "tensorflow.serving";
+}
+
 impl Api {
     pub async fn grpc(&self, request: Request) -> Response {
         self.call(request).await.map_or_else(|error| grpc::error_response(&error), grpc::unary_response)
@@ -195,10 +205,12 @@ impl Api {
     }
 }
 
-async fn decode<M: Message + Default + 'static>(message: Bytes) -> Result<M> {
-    let parse =
-        |message| M::decode(message).map_err(|error| Error::invalid(format!("malformed request: {error}")));
-    offload(message.len() / 4, move || parse(message)).await
+async fn decode<M: prost::Name + Default + 'static>(message: Bytes) -> Result<M> {
+    offload(message.len() / 4, move || {
+        infermux_wire::check_growth::<M>(&message)?;
+        M::decode(message).map_err(|error| Error::invalid(format!("malformed request: {error}")))
+    })
+    .await
 }
 
 fn encode(message: &impl Message) -> Result<Vec<u8>> {

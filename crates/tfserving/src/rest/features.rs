@@ -14,6 +14,9 @@ use super::syntax::{self, malformed};
 use crate::excerpt;
 
 const EXAMPLES_HINT: &str = r#"send {"examples": [{"FEATURE": VALUE, …}, …]}; 'instances' go to :predict"#;
+/// Each example or feature takes tens of times more memory than its shortest JSON.
+const MAX_EXAMPLES: usize = 1_000_000;
+const MAX_FEATURES: usize = 100_000;
 
 /// The signature's name and the examples.
 pub fn read(body: &[u8]) -> Result<(String, SerialisedInput)> {
@@ -39,6 +42,7 @@ fn read_examples(reader: &mut Reader<'_>) -> Result<Vec<Bytes>> {
     if reader.peek().map_err(malformed)? == Kind::List {
         reader.begin_list().map_err(malformed)?;
         while reader.next_item().map_err(malformed)? {
+            check_count(examples.len() + 1, MAX_EXAMPLES, "examples in one request")?;
             examples.push(read_example(reader)?);
         }
     }
@@ -50,6 +54,10 @@ fn read_examples(reader: &mut Reader<'_>) -> Result<Vec<Bytes>> {
     }
 }
 
+fn check_count(count: usize, most: usize, what: &str) -> Result<()> {
+    if count > most { Err(Error::invalid(format!("there may be at most {most} {what}"))) } else { Ok(()) }
+}
+
 /// One serialised `tf.Example`.
 fn read_example(reader: &mut Reader<'_>) -> Result<Bytes> {
     if reader.peek().map_err(malformed)? != Kind::Object {
@@ -58,6 +66,7 @@ fn read_example(reader: &mut Reader<'_>) -> Result<Bytes> {
     reader.begin_object().map_err(malformed)?;
     let mut features = Features::default();
     while let Some(name) = reader.next_key().map_err(malformed)? {
+        check_count(features.feature.len() + 1, MAX_FEATURES, "features in one example")?;
         let mut feature = Feature::default();
         if reader.peek().map_err(malformed)? == Kind::List {
             reader.begin_list().map_err(malformed)?;

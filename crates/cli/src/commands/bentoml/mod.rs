@@ -8,6 +8,7 @@ use std::time::Duration;
 use infermux_core::{Error, Readiness, Result, Server, ServerOptions, Target};
 
 use self::project::Project;
+use super::protection::ProtectionFlags;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::net::{Listener, Network, Role, Tls};
@@ -108,6 +109,9 @@ pub struct Flags {
 
     #[command(flatten)]
     telemetry: infermux_telemetry::TelemetryFlags,
+
+    #[command(flatten)]
+    protection: ProtectionFlags,
 }
 
 #[derive(clap::Args, Debug)]
@@ -235,6 +239,6 @@ impl Command {
             launch.network_once_loaded =
                 Some(Box::new(move |server| network(own_place(server).unwrap_or_default())));
         }
-        Ok(launch)
+        flags.protection.protect(launch)
     }
 }

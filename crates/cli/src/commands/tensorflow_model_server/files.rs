@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use infermux_core::{Batching, Error, ModelOptions, Result, Server, storage};
 use infermux_tfserving::config::{self, Reloader};
-use infermux_wire::tensorflow::serving::ModelServerConfig;
+use infermux_wire::tensorflow::serving::{ModelServerConfig, SslConfig};
 use infermux_wire::text;
+
+use crate::net::tls::{Pem, Tls, configure};
 
 pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
     let path = path.as_ref();
@@ -21,6 +23,20 @@ pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
 /// Reads the file that a flag names. An empty name, as a script's unset variable gives, is none.
 pub fn read_named<M: prost::Name + Default>(path: &str) -> Result<Option<M>> {
     (!path.is_empty()).then(|| read(path)).transpose()
+}
+
+/// Follows an SSLConfig. The parser's own message is left out, since it may quote the private key.
+pub fn tls(path: &Path) -> Result<Tls> {
+    let file = path.to_owned();
+    Tls::follow(vec![file.clone()], move |texts| {
+        let ssl: SslConfig = text::parse(&texts[0]).map_err(|fault| {
+            Error::invalid(format!("{}:{}: this is not an SSLConfig", file.display(), fault.position))
+                .with_hint(r"its fields are server_key, server_cert, custom_ca and client_verify; write a new line as \n")
+        })?;
+        let [chain, key, authority] = [&ssl.server_cert, &ssl.server_key, &ssl.custom_ca]
+            .map(|text| Pem { file: &file, text: text.as_bytes() });
+        configure(chain, key, ssl.client_verify.then_some(authority))
+    })
 }
 
 /// Makes a version batch if, and as, its own folder says.

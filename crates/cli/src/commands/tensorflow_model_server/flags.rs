@@ -8,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Command};
 
 use super::inert::InertFlags;
+use crate::commands::protection::ProtectionFlags;
 use crate::commands::shared::SharedFlags;
 use crate::runtimes::RuntimeFlags;
 use crate::units;
@@ -147,6 +148,8 @@ pub struct Flags {
     pub runtimes: RuntimeFlags,
     #[command(flatten)]
     pub telemetry: infermux_telemetry::TelemetryFlags,
+    #[command(flatten)]
+    pub protection: ProtectionFlags,
 }
 
 /// Makes a switch take `--name`, `--name=false` and `--name false` alike.

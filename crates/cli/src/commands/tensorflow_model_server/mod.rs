@@ -11,15 +11,13 @@ use infermux_core::{Code, Error, ModelOptions, ModelSpec, Readiness, Result, Ser
 use infermux_tfserving::config::Reloader;
 use infermux_tfserving::{DEFAULT_MONITORING_PATH, Options};
 use infermux_wire::tensorflow::serving::model_server_config::Config;
-use infermux_wire::tensorflow::serving::{
-    ModelConfig, ModelConfigList, ModelServerConfig, MonitoringConfig, SslConfig,
-};
+use infermux_wire::tensorflow::serving::{ModelConfig, ModelConfigList, ModelServerConfig, MonitoringConfig};
 use infermux_wire::text::suggest;
 
 use self::files::read_named;
 pub use self::flags::{Flags, set_aside_unknown};
 use crate::launch::{Launch, OnFailure};
-use crate::net::{Address, Listener, Network, Role, Tls};
+use crate::net::{Address, Listener, Network, Role};
 use crate::shutdown::Shutdown;
 
 /// TensorFlow Serving has no limit on a REST body.
@@ -51,7 +49,7 @@ impl Flags {
                 .tasks
                 .push(Box::new(move |server| Box::pin(files::follow(server, path, reloader, interval))));
         }
-        Ok(self.shared.lifecycle.apply(launch))
+        self.protection.protect(self.shared.lifecycle.apply(launch))
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -134,11 +132,9 @@ impl Flags {
             return Err(Error::new(Code::Unimplemented, "--use_alts_credentials is not supported")
                 .with_hint("use TLS, with --ssl_config_file"));
         }
-        let tls = read_named::<SslConfig>(&self.ssl_config_file)?.map(|ssl| {
-            let client_ca = ssl.client_verify.then_some(ssl.custom_ca.as_bytes());
-            Tls::from_pem(ssl.server_cert.as_bytes(), ssl.server_key.as_bytes(), client_ca)
-        });
-        let tls = tls.transpose()?;
+        let tls = (!self.ssl_config_file.is_empty())
+            .then(|| files::tls(self.ssl_config_file.as_ref()))
+            .transpose()?;
         let port = (self.port != 0).then(|| Listener::tcp(Role::Grpc, &self.host, self.port));
         let socket =
             (!self.grpc_socket_path.is_empty()).then(|| Address::Unix((&self.grpc_socket_path).into()));

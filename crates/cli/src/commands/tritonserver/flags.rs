@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction};
 use infermux_kserve::HeaderPattern;
 
 use super::inert::InertFlags;
+use crate::commands::protection::ProtectionFlags;
 use crate::commands::shared::{self, ControlMode, SharedFlags};
 use crate::runtimes::RuntimeFlags;
 use crate::units;
@@ -203,6 +204,8 @@ pub struct Flags {
     pub runtimes: RuntimeFlags,
     #[command(flatten)]
     pub telemetry: infermux_telemetry::TelemetryFlags,
+    #[command(flatten)]
+    pub protection: ProtectionFlags,
 }
 
 /// Triton's switches are given a value, as in `--allow-http=false`. Here a bare one means true.

@@ -48,7 +48,7 @@ impl Flags {
             warnings,
             ..Launch::default()
         };
-        Ok(self.shared.lifecycle.apply(launch))
+        self.protection.protect(self.shared.lifecycle.apply(launch))
     }
 
     fn server(&self, warnings: &mut Vec<String>) -> Result<ServerOptions> {
@@ -208,6 +208,7 @@ mod tests {
     use clap::{Args, Command};
 
     use super::*;
+    use crate::commands::protection::ProtectionFlags;
     use crate::commands::shared::SharedFlags;
     use crate::runtimes::RuntimeFlags;
 
@@ -232,7 +233,13 @@ mod tests {
             documented.extend(flags.map(|flag| (flag.to_owned(), cells[2])));
         }
 
-        let ours = [names::<SharedFlags>(), names::<RuntimeFlags>(), names::<infermux_telemetry::TelemetryFlags>()].concat();
+        let ours = [
+            names::<SharedFlags>(),
+            names::<ProtectionFlags>(),
+            names::<RuntimeFlags>(),
+            names::<infermux_telemetry::TelemetryFlags>(),
+        ]
+        .concat();
         let state = |name: &str| match name {
             _ if inert::IGNORED.iter().any(|(ignored, _)| *ignored == name) => "warns",
             _ if inert::REFUSED.iter().any(|(refused, _)| *refused == name) => "refused",

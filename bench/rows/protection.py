@@ -1,0 +1,75 @@
+"""What it costs to be on a network: idle connections, and keys and traces on every request."""
+
+import contextlib
+import http.client
+import resource
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from bench import http2, tiny
+from bench.figures import Figure, speedup
+from bench.process import HOST, BenchError, Ports, Server
+from bench.rig import Rig, Row
+
+IDLE_CONNECTIONS = 10_000
+PATH = "/v2/models/tiny/infer"
+
+Connection = http.client.HTTPConnection | http2.Connection
+
+
+def _used_http1(server: Server) -> tuple[Connection, bytes]:
+    connection = http.client.HTTPConnection(server.address, timeout=60)
+    connection.request("POST", PATH, tiny.body())
+    return connection, connection.getresponse().read()
+
+
+def _used_http2(server: Server) -> tuple[Connection, bytes]:
+    connection = http2.Connection(server.ports.http)
+    connection.request(PATH, tiny.body())
+    return connection, connection.answer()
+
+
+def _idle(rig: Rig, name: str, connect: Callable[[Server], tuple[Connection, bytes]]) -> list[Figure]:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    repository = tiny.write_model(rig.folder / name.replace("/", ""), "tiny", model=tiny.ADD_ONE)
+    crowded, quiet = (rig.infermux("serve", repository, tiny.EMBEDDED) for _ in range(2))
+    with contextlib.ExitStack() as connections:
+        for _ in range(IDLE_CONNECTIONS):
+            connection, answer = connect(crowded)
+            connections.callback(connection.close)
+            if not tiny.adds(1)(answer):
+                raise BenchError(f"wrong answer: {answer[:500]!r}")
+        time.sleep(1)
+        megabytes = crowded.resident_megabytes()
+        rates = rig.race({"infermux": tiny.load(crowded, ["tiny"], 1), "none": tiny.load(quiet, ["tiny"], 1)})
+    return [
+        Figure(f"Resident memory with 10,000 idle {name} connections", "MB", megabytes, at_most=200),
+        speedup(f"Tiny model beside 10,000 idle {name} connections", rates, "none", 0.95),
+    ]
+
+
+def idle_connections(rig: Rig) -> list[Figure]:
+    """Each connection has served one request."""
+    return [*_idle(rig, "HTTP/1", _used_http1), *_idle(rig, "HTTP/2", _used_http2)]
+
+
+def keys_and_traces(rig: Rig) -> list[Figure]:
+    """The key is of the costliest kind, with models and a rate. Both servers are sent it."""
+    repository = tiny.write_model(rig.folder / "models", "tiny", model=tiny.ADD_ONE)
+    secret, keys = secrets.token_hex(32), rig.folder / "keys.toml"
+    keys.write_text(f'[keys.a]\nsecret = "{secret}"\nscopes = ["infer"]\nmodels = ["tiny"]\nrate = 5000000\n')
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {secret}"}
+    # The collector is a closed port of this machine, so spans are made and encoded, and then dropped.
+    tracing = [f"--otlp-endpoint=http://{HOST}:{Ports().http}", "--trace-sample-rate=0.01"]
+    flags = {"infermux": [f"--api-keys={keys}", *tracing], "neither": []}
+    servers = {name: rig.infermux("serve", repository, tiny.EMBEDDED, *own) for name, own in flags.items()}
+    rates = rig.race(
+        {name: replace(tiny.load(it, ["tiny"], 1), headers=headers) for name, it in servers.items()}
+    )
+    return [speedup("Tiny model with keys checked and 1% traced", rates, "neither", 0.95)]
+
+
+ROWS = [Row("idle-connections", idle_connections), Row("keys-and-traces", keys_and_traces)]

@@ -1,0 +1,101 @@
+//! Finds clients that do not take their answers, which would hold memory and models for ever.
+//!
+//! An HTTP/2 client can stall by giving no credit while its socket stays writable, so the socket
+//! tells nothing. Instead, each piece of an answer counts itself as the HTTP layer uses it up.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use hyper::body::{Body, Frame, SizeHint};
+use infermux_web::limits::{LEAST_PROGRESS, Limits};
+
+/// How one connection is getting on with its answers.
+#[derive(Clone, Default)]
+pub struct Reader(Arc<Counts>);
+
+/// In bytes, which wrap.
+#[derive(Default)]
+struct Counts {
+    offered: AtomicUsize,
+    taken: AtomicUsize,
+}
+
+impl Reader {
+    pub fn watch(self, body: infermux_web::Body) -> Watched {
+        Watched { body, reader: self }
+    }
+
+    /// Returns once a whole period has passed in which too little was taken of what was waiting.
+    pub async fn stalled(&self) {
+        loop {
+            let taken = self.0.taken.load(Relaxed);
+            let waiting = self.0.offered.load(Relaxed).wrapping_sub(taken);
+            tokio::time::sleep(Limits::get().stall_timeout).await;
+            if self.0.taken.load(Relaxed).wrapping_sub(taken) < waiting.min(LEAST_PROGRESS) {
+                return tracing::debug!("closing a connection whose client does not read");
+            }
+        }
+    }
+}
+
+pub struct Watched {
+    body: infermux_web::Body,
+    reader: Reader,
+}
+
+impl Body for Watched {
+    type Data = Piece;
+    type Error = infermux_core::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Piece>, Self::Error>>> {
+        Pin::new(&mut self.body).poll_frame(cx).map_ok(|frame| {
+            frame.map_data(|bytes| {
+                self.reader.0.offered.fetch_add(bytes.len(), Relaxed);
+                Piece { bytes, reader: self.reader.clone() }
+            })
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+pub struct Piece {
+    bytes: Bytes,
+    reader: Reader,
+}
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.reader.0.taken.fetch_add(count, Relaxed);
+    }
+}
+
+/// What is left of a cancelled call's answer waits no longer.
+impl Drop for Piece {
+    fn drop(&mut self) {
+        if !self.bytes.is_empty() {
+            self.reader.0.taken.fetch_add(self.bytes.len(), Relaxed);
+        }
+    }
+}
