@@ -1,0 +1,38 @@
+"""What the soak's bucket holds at the start."""
+
+from pathlib import Path
+
+from lifecycle.traffic import ensemble
+from stores.samples import padded
+
+from harness.graphs import add_constant
+from scheduling.stateful import SUMMING, summing
+
+WORKER = Path(__file__).with_name("worker_model.py").read_text()
+WORKER_CONFIG = """
+max_batch_size: 4
+input { name: "x" data_type: TYPE_INT32 dims: [3] }
+output { name: "y" data_type: TYPE_INT32 dims: [2] }
+"""
+
+
+def add(version, size=1 << 20):
+    """Adds its own version's number."""
+    return {f"add/{version}/model.onnx": padded(version, size)}
+
+
+def first():
+    return {
+        **add(1),
+        # It is never swapped, so its statistics cover the whole run.
+        "counted/1/model.onnx": add_constant(0),
+        "chain/config.pbtxt": ensemble("add", "add"),
+        "chain/1/": b"",
+        "sum/config.pbtxt": SUMMING
+        % ("max_sequence_idle_microseconds: 10000000 oldest {}", "zero_data: true"),
+        "sum/1/model.onnx": summing(),
+        "work/config.pbtxt": WORKER_CONFIG + "dynamic_batching {}",
+        "work/1/model.py": WORKER,
+        "stream/config.pbtxt": WORKER_CONFIG + "model_transaction_policy { decoupled: true }",
+        "stream/1/model.py": WORKER,
+    }
