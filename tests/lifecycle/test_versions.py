@@ -49,6 +49,16 @@ def test_no_request_fails_across_swaps_and_rollbacks(server, module_repository, 
     assert [row["state"] for row in rows(server, "swap").values()] == ["unloaded"] * 3 + ["ready"]
 
 
+def test_a_version_that_is_deleted_slowly_ends_as_unloaded(server, module_repository, serving):
+    folder = serving("slowly")
+    module_repository.add("slowly", add_constant(2), version=2)
+    wait_for_amount(server, "slowly", 2)
+    (folder / "2/model.onnx").unlink()
+    server.wait_for_log("slowly/2; hint")
+    (folder / "2").rmdir()
+    wait_for_state(server, "slowly", 2, "unloaded")
+
+
 def test_a_half_copied_version_displaces_nothing_and_loads_once_whole(server, module_repository, serving):
     folder = serving("half")
     whole = add_constant(2).SerializeToString()

@@ -269,6 +269,10 @@ impl State {
         for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.moot.contains(number)) {
             (version.blocked, version.failures) = (None, 0);
         }
+        // A poll may meet a version that is half deleted. It served to the end, so it did not fail.
+        for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.retire.contains(number)) {
+            version.error.take_if(|_| version.blocked.is_none());
+        }
         let mut excess = model.versions.len().saturating_sub(REMEMBERED_VERSIONS);
         model.versions.retain(|_, version| {
             let has_ended = version.live.is_none() && !version.loading && version.unloading == 0;
