@@ -8,7 +8,7 @@ import pytest
 import requests
 import trustme
 import yaml
-from lifecycle.traffic import BODY, wait_for_amount, wait_for_state
+from lifecycle.traffic import BODY, amount, wait_for_amount, wait_for_state
 
 from deploy.chart import CHART, DEPLOY, EVERYTHING, ON_A_VOLUME, of_kind, pod_template, render, template
 from deploy.pod import probe, project, start_container
@@ -67,6 +67,25 @@ def test_late_models_and_python_workers_need_no_root_and_write_only_to_tmp(pod, 
     assert probe(server, container, "liveness")
 
 
+def test_models_from_a_store_are_cached_in_tmp(pod, seaweedfs, tmp_path):
+    stored, scratch = seaweedfs.folder(), tmp_path / "scratch"
+    stored.put(
+        {"m/1/model.onnx": add_constant(5), "writer/1/model.py": WRITER, "writer/config.pbtxt": WRITER_CONFIG}
+    )
+    variables = {**seaweedfs.variables, "AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+    values = {
+        "models": {"targets": [stored.url]},
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+        "extraArgs": ["--store-settle-secs=0"],
+    }
+    scratch.mkdir()
+    server, container = pod(values, scratch=scratch)
+    wait_until(lambda: probe(server, container, "readiness"), 60)
+    assert [amount(server, name) for name in ("m", "writer")] == [5, 1000]
+    cached = [path.read_bytes() for path in scratch.glob(".cache/infermux/store/**/model.onnx")]
+    assert add_constant(5).SerializeToString() in cached
+
+
 def test_keys_certificates_and_settings_come_from_their_volumes(pod, repository, tmp_path):
     authority = trustme.CA()
     own, client = authority.issue_cert("127.0.0.1"), tmp_path / "client.pem"
@@ -84,17 +103,17 @@ def test_keys_certificates_and_settings_come_from_their_volumes(pod, repository,
         url = f"https://{server.address}/v2/models/m/infer"
         return requests.post(url, json=BODY, verify=tls / "ca.crt", proxies={"https": ""}, **options)
 
-    def amount():
+    def added():
         return call(cert=client, headers={"authorization": f"Bearer {SECRET}"}).json()["outputs"][0]["data"][
             0
         ]
 
-    assert amount() == 1
+    assert added() == 1
     assert call(cert=client).status_code == 401
     with pytest.raises(requests.ConnectionError):
         call()
     project(tmp_path / "settings", {"settings.toml": GOLDEN, "answer.json": '{"y": [[2, 2, 2, 2]]}'})
-    wait_until(lambda: amount() == 2)
+    wait_until(lambda: added() == 2)
 
 
 def test_a_swap_is_held_to_the_containers_memory_limit(start, repository, tmp_path):

@@ -39,7 +39,8 @@ replicas: 2
 resources:
   requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 2Gi}
-# The emptyDir at /tmp, which holds the copies of models from object stores.
+# The emptyDir at /tmp, which holds the copies of models from object stores. With a sizeLimit, set
+# --store-cache-size well below it.
 scratch: {}
 
 drain:
