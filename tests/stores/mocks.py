@@ -17,7 +17,7 @@ PAGE = 50
 class Mock:
     """`requests` has each one's kind and key. `meddle(kind, key)` may return a status or other contents."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.objects, self.requests, self.meddle = {}, [], lambda kind, key: None
         mock = self
 
@@ -38,7 +38,9 @@ class Mock:
 
         self.server = ThreadingHTTPServer((HOST, 0), Handler)
         self.server.socket.listen(128)
-        self.endpoint = f"http://{HOST}:{self.server.server_port}"
+        if tls:
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
+        self.endpoint = f"{'https' if tls else 'http'}://{HOST}:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
 
     def __enter__(self):
@@ -84,13 +86,13 @@ class Google(Mock):
 
     url = "gs://models"
 
-    def __init__(self):
-        super().__init__()
-        self.sizes = {}
+    def __init__(self, tls=None):
+        super().__init__(tls)
+        self.sizes, self.admits = {}, lambda authorization: authorization == f"Bearer {SECRET}"
         self.variables = {"STORAGE_EMULATOR_HOST": self.endpoint, "GOOGLE_BEARER_TOKEN": SECRET}
 
     def answer(self, request, path, query):
-        if request.headers["Authorization"] != f"Bearer {SECRET}":
+        if not self.admits(request.headers["Authorization"]):
             quoted = request.headers["Authorization"]
             return 403, {}, f"<Error><Code>AccessDenied</Code><Details>{quoted}</Details></Error>".encode()
         if "list-type" in query:

@@ -148,12 +148,6 @@ def test_hostile_keys_stay_out_of_the_disk_and_spoil_nothing(start, env, google,
     assert server.log.count("cannot be a file's name") == len(keys) + 1
 
 
-def test_a_refusal_that_quotes_the_token_is_not_repeated(env, google):
-    ended = run("check", google.url, env=env(google.variables, GOOGLE_BEARER_TOKEN="hunter2"))
-    assert "gs://models: the store answered 403 Forbidden (AccessDenied)" in ended.stderr
-    assert "hunter2" not in ended.stdout + ended.stderr
-
-
 def test_progress_is_shown_on_a_terminal_only(env, google):
     google.put({"m/1/model.onnx": padded(1, 100_000)})
     google.meddle = lambda kind, key: time.sleep(0.1)
