@@ -9,6 +9,7 @@ from lifecycle.traffic import (
     QUICK,
     amount,
     ensemble,
+    replace,
     rows,
     steady_load,
     wait_for_amount,
@@ -60,10 +61,10 @@ def test_a_wrong_version_takes_no_request_until_the_answers_are_changed(start, r
     )
     assert 'infermux_model_load_failed{model="m",version="3"} 1' in server.get("/metrics").text
 
-    settings.write_text(golden("m", 7))
+    replace(settings, golden("m", 7))
     server.wait_for_log("should be 7.0")
     assert amount(server, "m") == 1.25
-    settings.write_text(golden("m", 1, "to_version = 2") + golden("m", 3, "from_version = 3"))
+    replace(settings, golden("m", 1, "to_version = 2") + golden("m", 3, "from_version = 3"))
     wait_for_amount(server, "m", 3)
 
 

@@ -9,6 +9,7 @@ from lifecycle.traffic import (
     amount,
     ensemble,
     ready,
+    replace,
     rows,
     steady_load,
     wait_for_amount,
@@ -165,9 +166,9 @@ def test_a_label_moves_only_when_its_new_version_is_ready(start, repository, tmp
 
     with steady_load(server, path, body=body):
         assert (stable(), amount(server, "m")) == (1, 3)
-        settings.write_text("[models.m]\nlabels.stable = ")
+        replace(settings, "[models.m]\nlabels.stable = ")
         server.wait_for_log("keeping the settings in use")
-        settings.write_text("[models.m]\nlabels.stable = 2")
+        replace(settings, "[models.m]\nlabels.stable = 2")
         server.wait_for_log("applied new settings")
         time.sleep(0.2)
         assert stable() == 1

@@ -22,6 +22,12 @@ def wait_for_amount(server, model, expected, timeout=15):
     wait_until(lambda: amount(server, model) == expected, timeout, f"{model} to add {expected}")
 
 
+def replace(path, text):
+    """Written in place on a busy machine, a file can stay empty for long enough to be taken as that."""
+    path.with_suffix(".new").write_text(text)
+    path.with_suffix(".new").replace(path)
+
+
 def rows(server, model):
     return {row["version"]: row for row in server.get("/_infermux/models").json() if row["name"] == model}
 
