@@ -18,11 +18,10 @@ TARGETS = [EXAMPLES / "digits/models", EXAMPLES / "digit_stream/models"]
 LOAD = [(1, 5), (8, 6), (48, 8), (24, 8)]
 
 with Server("serve", *TARGETS) as server, browser.chromium() as chromium:
-    page = browser.new_page(chromium, viewport={"width": 1360, "height": 900}, device_scale_factor=1.5)
+    page = browser.new_page(chromium, viewport={"width": 1360, "height": 1080}, device_scale_factor=1.5)
     page.goto(server.url + "/#/models/digits")
     pixels = json.loads((EXAMPLES / "digits/request.json").read_text())["inputs"][0]["data"]
     page.get_by_role("textbox").fill(", ".join(map(str, pixels)))
-    page.get_by_role("textbox").evaluate("box => box.rows = 3")
     browser.send(page)
     page.mouse.move(0, 0)
     for connections, seconds in LOAD:

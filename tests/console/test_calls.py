@@ -118,7 +118,7 @@ def test_the_form_says_what_it_will_send_or_what_is_wrong(page):
 
 
 def test_the_reference_sends_parameters_and_linked_examples(server, visit, tmp_path):
-    page = visit(server.url, "/docs#/model%20colour")
+    page = visit(server.url, "/docs#/models/colour")
     expect(page.locator(".schema").first).to_contain_text("[integer, 3, 64, 64]")
     expect(send(page)).to_contain_text("[[1.0, 1.0, 1.0]]")
     page.get_by_role("link", name="KServe").click()

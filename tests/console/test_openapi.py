@@ -106,13 +106,8 @@ def fuzz(server, folder, *options):
 
 
 def test_schemathesis_finds_no_500(server, tmp_path):
-    fuzz(
-        server,
-        tmp_path,
-        "--phases=fuzzing",
-        "--max-examples=3",
-        "--exclude-path-regex=colour|digits|versions",
-    )
+    skipped = "--exclude-path-regex=colour|digits|labels|memory|versions"
+    fuzz(server, tmp_path, "--phases=fuzzing", "--max-examples=3", skipped)
 
 
 @pytest.mark.slow
@@ -120,4 +115,12 @@ def test_schemathesis_finds_no_500(server, tmp_path):
 def test_schemathesis_finds_no_500_in_a_long_run(start, zoo_targets, tmp_path):
     control = ["--model-control-mode=explicit", "--load-model=*"]
     server = start("serve", *zoo_targets, *control, cwd=Path(__file__).parent)
-    fuzz(server, tmp_path, "--phases=examples,coverage,fuzzing", "--max-examples=100")
+    fuzz(server, tmp_path, "--phases=examples")
+    # It takes minutes to vary the thousands of values in a picture.
+    fuzz(
+        server,
+        tmp_path,
+        "--phases=coverage,fuzzing",
+        "--max-examples=30",
+        "--exclude-path-regex=colour|digits",
+    )

@@ -183,7 +183,7 @@ def test_both_pages_work_behind_a_path_prefix(server, visit):
     with Patient(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         root = f"http://127.0.0.1:{proxy.server_port}/team/a"
-        for path in ("/#/models/plus", "/_infermux#/models/plus", "/_infermux/docs#/model%20plus"):
+        for path in ("/#/models/plus", "/_infermux#/models/plus", "/_infermux/docs#/models/plus"):
             page = visit(root, path)
             expect(send(page)).to_contain_text("3.0")
             expect(page.locator(".snippet")).to_contain_text(f"curl {root}/v2/models/plus/infer")
@@ -191,6 +191,7 @@ def test_both_pages_work_behind_a_path_prefix(server, visit):
         proxy.shutdown()
 
 
+@pytest.mark.slow
 def test_a_thousand_models_stay_usable(repository, start, visit):
     first = repository.add("m0000", graphs.identity())
     for number in range(1, 1000):

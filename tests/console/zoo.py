@@ -23,7 +23,7 @@ class TritonPythonModel:
         %s
 """
 STREAM = """sender = request.get_response_sender()
-        for number in range(x.item() + 1):
+        for number in range(x.item() % 4 + 1):
             sender.send(give(np.int32([number])))
         sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)"""
 PIPELINE = """
@@ -55,6 +55,10 @@ def fill(repository):
     repository.add("long", graphs.identity(np.int64, ("n", 2)))
     repository.add("flags", graphs.unary("Not", bool, (2,)))
     repository.add("summing", summing(), SUMMING % ("", "zero_data: true"))
+
+    ports = [value("id", np.int64, ["n"])], [value("vector")]
+    table = {"table": np.eye(4, dtype=np.float32)}
+    repository.add("lookup", graphs.model([node("Gather", ["table", "id"], ["vector"])], *ports, table))
 
     mean = node("ReduceMean", ["image"], ["colour"], axes=[2, 3], keepdims=0)
     ports = [value("image", shape=("n", 3, 64, 64))], [value("colour", shape=("n", 3))]

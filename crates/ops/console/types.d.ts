@@ -117,7 +117,7 @@ interface Form<T> {
 
 interface OpenApi {
   info: { version: string; description: string };
-  tags: { name: string; description?: string; "x-displayName"?: string }[];
+  tags: { name: string; description?: string }[];
   paths: Record<string, Record<string, Operation>>;
   components: { schemas: Record<string, Schema> };
 }
