@@ -36,6 +36,8 @@ def _idle(rig: Rig, name: str, connect: Callable[[Server], tuple[Connection, byt
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     repository = tiny.write_model(rig.folder / name.replace("/", ""), "tiny", model=tiny.ADD_ONE)
     crowded, quiet = (rig.infermux("serve", repository, tiny.EMBEDDED) for _ in range(2))
+    tiny.load(crowded, ["tiny"], 1).verify()
+    before = crowded.resident_megabytes()
     with contextlib.ExitStack() as connections:
         for _ in range(IDLE_CONNECTIONS):
             connection, answer = connect(crowded)
@@ -43,10 +45,10 @@ def _idle(rig: Rig, name: str, connect: Callable[[Server], tuple[Connection, byt
             if not tiny.adds(1)(answer):
                 raise BenchError(f"wrong answer: {answer[:500]!r}")
         time.sleep(1)
-        megabytes = crowded.resident_megabytes()
+        megabytes = crowded.resident_megabytes() - before
         rates = rig.race({"infermux": tiny.load(crowded, ["tiny"], 1), "none": tiny.load(quiet, ["tiny"], 1)})
     return [
-        Figure(f"Resident memory with 10,000 idle {name} connections", "MB", megabytes, at_most=200),
+        Figure(f"Memory for 10,000 idle {name} connections", "MB", megabytes, at_most=200),
         speedup(f"Tiny model beside 10,000 idle {name} connections", rates, "none", 0.95),
     ]
 

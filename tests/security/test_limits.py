@@ -37,11 +37,11 @@ SMALL = {"inputs": [{"name": "x", "shape": [1], "datatype": "UINT8", "data": [7]
 def capped(module_start, module_repository):
     module_repository.add("echo", identity(np.uint8, ["n"]))
 
-    def start(*flags):
+    def start(*flags, **options):
         # The allocator would otherwise have reserved more than the cap before it is set.
         env = {"MIMALLOC_ARENA_RESERVE": "32MiB"}
         flags = [f"--max-request-size={REQUEST}", "--onnx-engine=embedded", *flags]
-        server = module_start("serve", module_repository, *flags, env=env)
+        server = module_start("serve", module_repository, *flags, env=env, **options)
         resource.prlimit(server.pid, resource.RLIMIT_DATA, (CAP, CAP))
         return server
 
@@ -224,8 +224,8 @@ def test_streams_on_one_connection(server):
 
 
 def test_connections_wait_for_a_place_while_probes_pass(capped):
-    server = capped("--max-connections=8")
-    server.session.close()
+    server = capped("--max-connections=8", wait=None)
+    server.wait_for_log("Try it")
     crowd = [begin(server, len(padded(0))) for _ in range(9)]
     for connection in crowd:
         connection.sendall(padded(0))

@@ -66,7 +66,9 @@ def answers(connection):
     try:
         connection.request("GET", "/_infermux/live")
         response = connection.getresponse()
-        return response.read() == b"" and response.status == 200
+        response.read()
+        # A gRPC port with TLS of its own does not offer the route.
+        return response.status in (200, 404)
     except (OSError, http.client.HTTPException):
         connection.close()
         return False
