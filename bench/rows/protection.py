@@ -2,15 +2,17 @@
 
 import contextlib
 import http.client
+import http.server
 import resource
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from bench import http2, tiny
 from bench.figures import Figure, speedup
-from bench.process import HOST, BenchError, Ports, Server
+from bench.process import HOST, BenchError, Server
 from bench.rig import Rig, Row
 
 IDLE_CONNECTIONS = 10_000
@@ -58,19 +60,44 @@ def idle_connections(rig: Rig) -> list[Figure]:
     return [*_idle(rig, "HTTP/1", _used_http1), *_idle(rig, "HTTP/2", _used_http2)]
 
 
+class _Discard(http.server.BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        assert isinstance(self.server, _Collector)
+        self.server.has_spans.set()
+
+
+class _Collector(http.server.HTTPServer):
+    """Takes OTLP over HTTP, and keeps nothing."""
+
+    def __init__(self) -> None:
+        super().__init__((HOST, 0), _Discard)
+        self.has_spans = threading.Event()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def server_close(self) -> None:
+        self.shutdown()
+        super().server_close()
+
+
 def keys_and_traces(rig: Rig) -> list[Figure]:
     """The key is of the costliest kind, with models and a rate. Both servers are sent it."""
     repository = tiny.write_model(rig.folder / "models", "tiny", model=tiny.ADD_ONE)
     secret, keys = secrets.token_hex(32), rig.folder / "keys.toml"
     keys.write_text(f'[keys.a]\nsecret = "{secret}"\nscopes = ["infer"]\nmodels = ["tiny"]\nrate = 5000000\n')
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {secret}"}
-    # The collector is a closed port of this machine, so spans are made and encoded, and then dropped.
-    tracing = [f"--otlp-endpoint=http://{HOST}:{Ports().http}", "--trace-sample-rate=0.01"]
+    collector = rig.servers.enter_context(_Collector())
+    tracing = [f"--otlp-endpoint=http://{HOST}:{collector.server_port}", "--trace-sample-rate=0.01"]
     flags = {"infermux": [f"--api-keys={keys}", *tracing], "neither": []}
     servers = {name: rig.infermux("serve", repository, tiny.EMBEDDED, *own) for name, own in flags.items()}
     rates = rig.race(
         {name: replace(tiny.load(it, ["tiny"], 1), headers=headers) for name, it in servers.items()}
     )
+    if not collector.has_spans.wait(15):
+        raise BenchError("no spans reached the collector")
     return [speedup("Tiny model with keys checked and 1% traced", rates, "neither", 0.95)]
 
 

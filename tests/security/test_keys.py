@@ -37,6 +37,7 @@ HOLDERS = {
 REGIONS = [f"/v2/{kind}sharedmemory" for kind in ("system", "cuda")]
 ROUTES = {
     "open": [
+        *("GET /docs", "GET /_infermux/docs", "GET /_infermux/console/console.js"),
         *("GET /v2/health/live", "GET /v2/health/ready", "GET /v2/models/M/ready"),
         *("GET /v2/models/M/versions/1/ready", "GET /_infermux/live", "GET /_infermux/ready", "GET /"),
     ],
@@ -52,6 +53,8 @@ ROUTES = {
         *(f"POST /v1/models/M:{verb}" for verb in ("predict", "classify", "regress")),
     ],
     "read": [
+        *("GET /openapi.json", "GET /_infermux/overview"),
+        *(f"GET /_infermux/{page}?model=M" for page in ("example", "details", "traffic")),
         *("GET /v2/models/stats", "GET /v2/models/M/stats", "POST /v2/repository/index", "GET /metrics"),
         *("GET /_infermux/models", "GET /_infermux/performance", "GET /monitoring/prometheus/metrics"),
     ],
@@ -97,7 +100,7 @@ def server(module_start, models, key_file):
 
 
 def call(server, route, key, model, **options):
-    method, path = route.replace("/M", f"/{model}").split()
+    method, path = re.sub(r"\bM\b", model, route).split()
     return server.session.request(method, server.url + path, headers=bearer(key), timeout=30, **options)
 
 
@@ -118,6 +121,17 @@ def test_each_http_route_opens_to_its_scope_alone(server, scope):
             code = call(server, route, key, "absent").status_code
             expected = None if key in HOLDERS[scope] else 403 if key else 401
             assert (code if code in (401, 403) else None) == expected, (route, key)
+
+
+def test_every_documented_route_but_health_demands_a_key(server):
+    paths = call(server, "GET /openapi.json", "admin", "").json()["paths"]
+    routes = [
+        (verb.upper(), path) for path in paths for verb in paths[path] if verb in ("get", "post", "put")
+    ]
+    assert len(routes) > 20
+    for verb, path in routes:
+        code = call(server, f"{verb} {re.sub('{.*?}', '1', path)}", None, "").status_code
+        assert (code == 401) != path.endswith(("/live", "/ready")), (verb, path)
 
 
 def test_every_grpc_method_in_the_descriptors_has_a_scope(server, start, models):
@@ -196,7 +210,7 @@ def test_a_limited_key_uses_and_lists_its_own_models(server):
         assert infer(server.grpc_client(), model, X, headers=bearer("team"))["y"].sum() == 4
     for model in ("team-a", "theirs"):
         assert call(server, "POST /v1/models/M:predict", "admin", model, json={"instances": [[0] * 4]}).ok
-    for route in (route for route in ROUTES["read"] if "/M" not in route):
+    for route in (route for route in ROUTES["read"] if "M" not in route):
         assert "theirs" in call(server, route, "read", "").text, route
         listing = call(server, route, "team", "").text
         assert "team-a" in listing and "theirs" not in listing, route

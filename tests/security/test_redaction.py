@@ -9,7 +9,7 @@ from harness.graphs import add_constant
 from python_backend import puppet
 
 TOKEN = "t0ken-of-the-store"
-WORDS = "f'lost {pb_utils.get_model_dir()}/1/w.bin, db://me:pa55word@db, {os.environ[\"STORE_TOKEN\"]}'"
+WORDS = "f'lost {pb_utils.get_model_dir()}/w.bin db://me:pa55word@db {os.environ[\"STORE_TOKEN\"]}'"
 FAILURES = {
     "raised": f"raise OSError({WORDS})",
     "returned": f"response = pb_utils.InferenceResponse(error=pb_utils.TritonError({WORDS}))",
