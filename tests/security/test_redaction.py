@@ -14,7 +14,8 @@ FAILURES = {
     "raised": f"raise OSError({WORDS})",
     "returned": f"response = pb_utils.InferenceResponse(error=pb_utils.TritonError({WORDS}))",
     "traced": f"import traceback\ntry: raise OSError({WORDS})\n"
-    "except OSError: response = pb_utils.InferenceResponse(error=pb_utils.TritonError(traceback.format_exc()))",
+    "except OSError: text = traceback.format_exc()\n"
+    "response = pb_utils.InferenceResponse(error=pb_utils.TritonError(text))",
 }
 BROKEN = """
 import os, traceback
