@@ -18,7 +18,7 @@ TARGETS = [EXAMPLES / "digits/models", EXAMPLES / "digit_stream/models"]
 LOAD = [(1, 5), (8, 6), (48, 8), (24, 8)]
 
 with Server("serve", *TARGETS) as server, browser.chromium() as chromium:
-    page = browser.new_page(chromium, viewport={"width": 1360, "height": 1080}, device_scale_factor=1.5)
+    page = browser.new_page(chromium, viewport={"width": 1360, "height": 1080}, device_scale_factor=1.25)
     page.goto(server.url + "/#/models/digits")
     pixels = json.loads((EXAMPLES / "digits/request.json").read_text())["inputs"][0]["data"]
     page.get_by_role("textbox").fill(", ".join(map(str, pixels)))
@@ -29,6 +29,4 @@ with Server("serve", *TARGETS) as server, browser.chromium() as chromium:
         with subprocess.Popen([binary(), "bench", "digits", *flags], stdout=subprocess.DEVNULL):
             page.wait_for_timeout((seconds - 1) * 1000)
             picture = page.screenshot()
-    Image.open(io.BytesIO(picture)).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(
-        ROOT / "docs/console.png", optimize=True
-    )
+    Image.open(io.BytesIO(picture)).convert("RGB").save(ROOT / "docs/console.png", optimize=True)

@@ -41,7 +41,7 @@ function bars(scores, labels) {
     return [
       span("name", labels[index] ?? `index ${index}`),
       span("track", bar),
-      h("code", {}, score.toPrecision(3)),
+      h("code", {}, score.toFixed(4)),
     ];
   });
   return div("bars", lines);
