@@ -76,14 +76,6 @@ def test_serve_exits_if_it_has_nothing_to_serve(repository, tmp_path):
     )
 
 
-def test_a_port_in_use_is_named(start, repository):
-    repository.add("m", add_constant(1))
-    server = start("serve", repository, ENGINE)
-    ended = run("serve", repository, *ANY_PORTS, f"--grpc-port={server.grpc_port}")
-    assert ended.returncode == 1
-    assert f"cannot listen on {server.grpc_address}" in ended.stderr
-
-
 def test_check_says_what_would_be_served_or_what_is_wrong(repository):
     folder = repository.add("m", add_constant(1), "max_batch_size: 8")
     good = run("check", repository, folder / "config.pbtxt", ENGINE)

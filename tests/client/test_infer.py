@@ -134,6 +134,11 @@ def test_the_order_of_columns_and_skipped_rows_are_said(echoes, tmp_path):
     assert "skipped empty rows, from line 3" in notes
 
 
+def test_a_title_above_two_columns_is_skipped(infer, tmp_path):
+    (tmp_path / "pairs.csv").write_text("Report,\n,\na,b\n5,2\n")
+    assert infer("add_sub", "pairs.csv") == {"sum": [[7]], "difference": [[3]]}
+
+
 def test_csv_columns_find_their_inputs_and_bad_cells_are_located(infer, tmp_path):
     (tmp_path / "in.csv").write_text("note,B,a\nhello,1,10\nthere,2,20\n")
     infer("add_sub", "in.csv", "--output=out.csv")
@@ -181,6 +186,18 @@ def test_a_server_that_is_absent_or_silent_is_named(infer):
         assert f"cannot connect to {url}" in infer("floats", "[1]", url=url, fails=True)
         listener.listen()
         assert "no answer within 200ms" in infer("floats", "[1]", "--timeout=0.2", url=url, fails=True)
+
+
+def test_a_key_is_sent_from_a_flag_or_a_variable(infer, repository, start, tmp_path):
+    repository.add("m", graphs.identity())
+    key = "open-sesame-open-sesame"
+    (tmp_path / "keys.toml").write_text(f"[keys.ali]\nsecret = '{key}'")
+    server = start("serve", repository, "--api-keys", tmp_path / "keys.toml")
+    infer("m", json.dumps(ROWS), url=server.address, fails=True)
+    for flag in ("--protocol=binary", "--protocol=grpc"):
+        assert infer("m", json.dumps(ROWS), flag, "--api-key", key, url=server.address) == {"y": ROWS}
+    load = ["--url", server.address, "--requests=3", "--warm-up=0"]
+    assert run("bench", "m", *load, env={"INFERMUX_API_KEY": key}).returncode == 0
 
 
 def test_https_needs_a_certificate_that_is_trusted(infer, repository, start, tmp_path):

@@ -95,7 +95,8 @@ impl Launch {
             if self.open_at_once {
                 ports.open(routes)?;
             }
-            let failure = self.on_failure.verdict(&server).await;
+            let tell = |line: &str| tracing::info!("{line}");
+            let failure = startup::with_progress(&server, self.on_failure.verdict(&server), tell).await;
             if failure.is_none() {
                 routes.telemetry.adopt_service_settings(&server)?;
                 if let Some(network) = self.network_once_loaded {

@@ -40,7 +40,7 @@ pub use model::Model;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
 pub use reply::Reply;
 pub use repository::{
-    Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy,
+    Diagnosis, Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy,
     VersionState, VersionStatus, read_config_file,
 };
 pub use request::{

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use infermux_tensor::{DataType, Name};
+use infermux_tensor::{DataType, Name, NamedTensor};
+
+use crate::Result;
+use crate::model::generate;
 
 /// The side that image models most often expect. Their convolutions fail on a side of 1.
 const IMAGE_SIDE: usize = 224;
@@ -53,6 +56,12 @@ impl TensorSpec {
                 .map(|(axis, &dim)| dim.try_into().unwrap_or_else(|_| free(axis)))
                 .collect(),
         )
+    }
+
+    /// A tensor of ones, to try a model with.
+    pub fn ones(&self) -> Result<NamedTensor> {
+        let shape = self.example_shape().unwrap_or(vec![1]);
+        Ok(NamedTensor::new(self.name.clone(), generate(self.datatype, &shape, || 1.0)?))
     }
 
     pub fn accepts(&self, shape: &[usize]) -> bool {

@@ -15,6 +15,7 @@ from .._definition import Service
 from .._worker import Host, LoadError, Restart, Source
 from . import installed
 from .alias import Alias
+from .function import is_function, service_of
 from .instance import services_of
 from .project import pinned_revisions, read_project
 from .scan import first_lacking_name
@@ -100,10 +101,17 @@ def _find(name: str, attribute: str, folder: Path) -> Any:
         ) from None
     found = {key: value for key, value in vars(module).items() if _is_service(value)}
     choices = f"its services are: {', '.join(found)}" if found else "it defines no service"
+    functions = [
+        key for key, value in vars(module).items() if is_function(value) and value.__module__ == name
+    ]
+    if functions and not found:
+        choices += f", but a function can be served, as in `{name}:{functions[-1]}`"
     if attribute:
         value = functools.reduce(lambda owner, key: getattr(owner, key, None), attribute.split("."), module)  # type: ignore[arg-type, return-value]
+        if is_function(value):
+            return service_of(value, attribute.rpartition(".")[2])
         if not _is_service(value):
-            problem = "has no" if value is None else "has something other than a service as"
+            problem = "has no" if value is None else "has neither a service nor a function as"
             raise LoadError(f"module `{name}` {problem} `{attribute}`; {choices}")
         return value
     needed = {id(each) for service in found.values() for each in services_of(service)[:-1]}

@@ -88,14 +88,14 @@ class Port:
         return value if isinstance(value, bytes) else str(getattr(value, "value", value)).encode()
 
 
-def _has_file(schema: Schema) -> bool:
+def has_file(schema: Schema) -> bool:
     inner = [*schema.get("properties", {}).values(), schema.get("items")]
-    return schema.get("type") == "file" or any(_has_file(each) for each in inner if isinstance(each, dict))
+    return schema.get("type") == "file" or any(has_file(each) for each in inner if isinstance(each, dict))
 
 
 def takes_tensors(endpoint: Endpoint) -> bool:
     return not (
-        endpoint.callee.is_stream or _has_file(endpoint.input_schema) or _has_file(endpoint.output_schema)
+        endpoint.callee.is_stream or has_file(endpoint.input_schema) or has_file(endpoint.output_schema)
     )
 
 

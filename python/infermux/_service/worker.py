@@ -6,6 +6,7 @@ import functools
 import json
 import logging
 import re
+import sys
 from typing import Any
 
 from .._context import server_context
@@ -23,7 +24,7 @@ from .handlers import async_handler, batch_handler, plain_handler
 from .instance import Instance, deploy, has_async_code, local_dependencies, services_of
 from .loader import load_service, option
 from .settings import Settings, warnings
-from .tensors import TensorEndpoint, takes_tensors
+from .tensors import TensorEndpoint, has_file, takes_tensors
 from .threads import Threads, directly, on_the_loop
 
 ASYNC_CONCURRENCY = 1024
@@ -138,6 +139,7 @@ class ServiceModel(Model):
                 "signature": added(self._http_signature(endpoint)),
                 "content_type": with_charset(endpoint.output_type),
                 "is_task": endpoint.is_task,
+                "takes_files": has_file(endpoint.input_schema),
                 "max_latency_ms": endpoint.max_latency_ms,
                 **examples(endpoint),
             }
@@ -152,6 +154,8 @@ class ServiceModel(Model):
             "is_class_style": entry.inner is not None,
             "prefix": "/" + entry.prefix.strip("/") if entry.prefix.strip("/") else "",
             "apis": apis,
+            "imports_bentoml": "bentoml" in sys.modules,
+            "has_dependencies": len(self._instances) > 1 or bool(getattr(entry.service, "runners", ())),
         }
         if self._application is not None:
             signature = Signature(

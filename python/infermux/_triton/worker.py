@@ -29,7 +29,8 @@ def load(source: Source, host: Host) -> Model:
     model_class = getattr(_import(source), "TritonPythonModel", None)
     if not hasattr(model_class, "execute"):
         raise LoadError(
-            f"{os.path.basename(source.path)} has no class TritonPythonModel with a method execute"
+            f"{os.path.basename(source.path)} has no class TritonPythonModel with a method execute; "
+            "to serve a function or a service, give its name too, as in `app:predict`"
         )
     kind = _CheckedModel if hasattr(model_class, "is_ready") else _PythonModel
     return kind(model_class, source, host)

@@ -14,16 +14,8 @@ use crate::units;
 const MAX_RATE: f64 = 1e6;
 const DAY: Duration = Duration::from_secs(86_400);
 const CLEAR_LINE: &str = "\r\x1b[K";
-const EXAMPLES: &str = "\
-Examples:
-  infermux bench resnet --connections 32
-  infermux bench minilm --rate 50 --length 8..256 --values input_ids=1000..20000 --latency-target 200ms
-  infermux bench iris --input flowers.csv --protocol grpc --json run.json --plot run.svg
-
-The exit status is 1 if any request failed. A refusal (429 or 503) is not a failure.";
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = EXAMPLES)]
 pub struct Flags {
     #[command(flatten)]
     model: ModelFlags,

@@ -8,15 +8,7 @@ use infermux_core::{Error, Result};
 
 use super::remote::{self, FileFlags, ModelFlags, error};
 
-const EXAMPLES: &str = "\
-Examples:
-  infermux infer iris '[5.1, 3.5, 1.4, 0.2]'
-  infermux infer iris flowers.csv --output predictions.csv
-  infermux infer resnet cat.jpg dog.png --pixels imagenet
-  infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";
-
 #[derive(clap::Args, Debug)]
-#[command(after_help = EXAMPLES)]
 pub struct Flags {
     #[command(flatten)]
     model: ModelFlags,

@@ -22,7 +22,7 @@ pub struct ModelFlags {
     #[arg(short, long, env = "INFERMUX_URL")]
     url: Option<String>,
 
-    /// [default: binary if the server offers it, or else json]
+    /// How to send tensors [default: binary if the server offers it, or else json]
     #[arg(short, long, value_parser = one_of(&[
         ("json", Protocol::Json), ("binary", Protocol::Binary), ("grpc", Protocol::Grpc),
     ]))]
@@ -32,7 +32,11 @@ pub struct ModelFlags {
     #[arg(long, value_name = "VERSION")]
     model_version: Option<String>,
 
-    /// A header for every request, like 'Authorization: Bearer ...'
+    /// The server's API key. The variable keeps it out of the list of processes
+    #[arg(long, env = "INFERMUX_API_KEY", value_name = "KEY")]
+    api_key: Option<String>,
+
+    /// A header for every request, like 'X-Tenant: blue'
     #[arg(short = 'H', long)]
     header: Vec<String>,
 
@@ -45,19 +49,23 @@ pub struct ModelFlags {
     timeout: Duration,
 
     /// For https, the certificates to trust in place of the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, env = "INFERMUX_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
 
 impl ModelFlags {
     pub async fn connect(self) -> Result<Client> {
         let port = if self.protocol == Some(Protocol::Grpc) { 8001 } else { 8000 };
+        let is_authorised =
+            self.header.iter().any(|it| it.trim().to_lowercase().starts_with("authorization"));
+        let key = self.api_key.filter(|key| !key.is_empty() && !is_authorised);
+        let bearer = key.map(|key| format!("Authorization: Bearer {}", key.trim()));
         let target = Target {
             url: self.url.unwrap_or_else(|| format!("127.0.0.1:{port}")),
             protocol: self.protocol,
             model: self.model,
             version: self.model_version,
-            headers: self.header,
+            headers: self.header.into_iter().chain(bearer).collect(),
             parameters: self.parameter.into_iter().collect(),
             ca_file: self.ca_file,
         };

@@ -41,7 +41,7 @@ pub struct Flags {
 /// What `check` takes too.
 #[derive(clap::Args, Debug)]
 pub struct ModelFlags {
-    /// A model repository, a folder of versions, a model file, a SavedModel, the URL of one, or module:Object
+    /// A model repository, a folder of versions, a model file, a SavedModel, the URL of one, or a Python module:object
     #[arg(required = true, value_name = "TARGET")]
     pub targets: Vec<PathBuf>,
 

@@ -58,6 +58,8 @@ pub struct Listener {
     pub tls: Option<Tls>,
     /// Lets several processes share the port.
     pub reuse_port: bool,
+    /// The flag that moves it, for when its place is taken.
+    pub flag: &'static str,
 }
 
 impl Listener {
@@ -66,7 +68,13 @@ impl Listener {
     }
 
     pub fn at(role: Role, address: Address) -> Self {
-        Self { role, address, tls: None, reuse_port: false }
+        let flag = match (&address, role) {
+            (Address::Unix(_), _) => "--unix-socket",
+            (_, Role::Http) => "--http-port",
+            (_, Role::Grpc) => "--grpc-port",
+            (_, Role::Metrics) => "--metrics-port",
+        };
+        Self { role, address, tls: None, reuse_port: false, flag }
     }
 
     /// Whether everyone who can use this listener could use `other` as well, with no less privacy.
@@ -204,7 +212,7 @@ impl Bound {
     pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
         let crowd = Crowd::new(self.network.max_connections);
         for (socket, listener, offer) in self.unopened.drain(..) {
-            let socket = socket.listen(&listener.address, self.network.backlog)?;
+            let socket = socket.listen(&listener, self.network.backlog)?;
             tracing::info!(role = ?listener.role, address = %listener.address, "listening");
             let crowd =
                 if listener.role == Role::Metrics { Crowd::new(Some(METRICS_PLACES)) } else { crowd.clone() };

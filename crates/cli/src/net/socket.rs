@@ -36,17 +36,17 @@ impl Socket {
             Address::Tcp { host, port } => bind_tcp(host, port, listener.reuse_port),
             Address::Unix(path) => bind_unix(path),
         };
-        bound.map_err(|error| refusal(&listener.address, &error))
+        bound.map_err(|error| refusal(listener, &error))
     }
 
-    pub fn listen(self, address: &Address, backlog: u32) -> Result<Listening> {
+    pub fn listen(self, place: &Listener, backlog: u32) -> Result<Listening> {
         let listening = match self {
             Self::Tcp(socket) => socket.listen(backlog).map(Listening::Tcp),
             Self::Unix(socket, _file) => {
                 socket.listen(backlog).map(|listener| Listening::Unix { listener, _file })
             }
         };
-        listening.map_err(|error| refusal(address, &error))
+        listening.map_err(|error| refusal(place, &error))
     }
 }
 
@@ -75,10 +75,13 @@ fn bind_unix(path: &Path) -> io::Result<Socket> {
     Ok(Socket::Unix(socket, SocketFile(path.into())))
 }
 
-fn refusal(address: &Address, cause: &io::Error) -> Error {
+fn refusal(Listener { address, flag, .. }: &Listener, cause: &io::Error) -> Error {
     let error = Error::invalid(format!("cannot listen on {address}: {cause}"));
     match cause.kind() {
-        io::ErrorKind::AddrInUse => error.with_hint("stop what is using it, or choose another port"),
+        io::ErrorKind::AddrInUse => {
+            error.with_hint(format!("stop what is using it, or choose another with {flag}"))
+        }
+        io::ErrorKind::PermissionDenied => error.with_hint(format!("choose another with {flag}")),
         _ => error,
     }
 }

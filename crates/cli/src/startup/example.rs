@@ -1,6 +1,7 @@
 //! Writes a `curl` command that works when pasted into a shell.
 
 use infermux_core::{Model, Server, VersionState};
+use infermux_ops::ServiceDescription;
 use infermux_tensor::DataType;
 use infermux_wire::inference::model_config::SchedulingChoice;
 use serde_json::json;
@@ -18,23 +19,29 @@ enum Piece {
 
 /// An inference for a model whose inputs can be made up, and otherwise a request for metadata.
 pub fn command(server: &Server, address: &Address) -> Option<String> {
-    let curl = |model: &str, action: &str| {
-        let path = format!("/v2/models/{}{action}", infermux_web::encode_segment(model));
-        match address {
-            Address::Unix(socket) => {
-                format!("curl --unix-socket {} http://localhost{path}", quote(&socket.to_string_lossy()))
-            }
-            Address::Tcp { host, port } => {
-                let host = if host == "0.0.0.0" || host == "::" { "localhost".into() } else { host.clone() };
-                format!("curl {}", quote(&format!("http://{}{path}", Address::Tcp { host, port: *port })))
-            }
+    let curl_to = |path: &str| match address {
+        Address::Unix(socket) => {
+            let url = quote(&format!("http://localhost{path}"));
+            format!("curl --unix-socket {} {url}", quote(&socket.to_string_lossy()))
         }
+        Address::Tcp { host, port } => {
+            let host = if host == "0.0.0.0" || host == "::" { "localhost".into() } else { host.clone() };
+            format!("curl {}", quote(&format!("http://{}{path}", Address::Tcp { host, port: *port })))
+        }
+    };
+    let curl = |model: &str, action: &str| {
+        curl_to(&format!("/v2/models/{}{action}", infermux_web::encode_segment(model)))
     };
     let mut models = server.ready_models();
     // The latest version of each answers, and a pipeline says more than its parts.
     models.reverse();
     models.dedup_by(|a, b| a.name() == b.name());
     models.sort_by_key(|model| (model.platform() != "ensemble", model.name().clone()));
+    let mut apis = models.iter().filter_map(|model| ServiceDescription::of(model)).flat_map(|service| service.apis);
+    let is_json = |body: &&str| body.starts_with(['{', '[']);
+    if let Some((route, body)) = apis.find_map(|api| Some((api.route, api.example.filter(is_json)?))) {
+        return Some(format!("{} -H content-type:application/json -d {}", curl_to(route), quote(body)));
+    }
     let Some((model, body)) = models.iter().find_map(|model| Some((model, body(model)?))) else {
         let idle = server.report().into_iter().find(|status| status.state == VersionState::Idle);
         let name = models.first().map(|model| model.name().clone()).or(idle.map(|status| status.name))?;

@@ -1,12 +1,14 @@
 //! What a person sees at start: the models, the addresses, and a request to paste.
 
 mod example;
+mod progress;
 
 use std::fmt::Write as _;
 use std::io::Write as _;
 
 use infermux_core::{Error, Server, VersionChoice, VersionState, VersionStatus};
 
+pub use self::progress::with_progress;
 use crate::logging::Escaped;
 use crate::net::{Address, Bound, Listener, Role};
 
@@ -20,13 +22,18 @@ pub fn print(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
 }
 
+/// To standard error.
+pub fn print_aside(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
 pub fn print_error(error: &Error) {
-    let _ = std::io::stderr().write_all(explain("error", error).as_bytes());
+    print_aside(&explain("error", error));
 }
 
 /// `ports` is absent if the server is about to exit.
 pub fn print_summary(server: &Server, ports: Option<&Bound>) {
-    let mut text = format!("\n{}", models(server, MAX_ROWS));
+    let mut text = format!("\n{}{}", table(server, MAX_ROWS), failures(server));
     if let Some(listeners) = ports.map(Bound::listeners) {
         let rows = listeners.iter().map(|listener| match listener.role {
             Role::Http => ["HTTP".into(), url(listener)],
@@ -45,8 +52,8 @@ pub fn print_summary(server: &Server, ports: Option<&Bound>) {
     print(&text);
 }
 
-/// A table of the versions, and then why each failure failed.
-pub fn models(server: &Server, max_rows: usize) -> String {
+/// A row for each version.
+pub fn table(server: &Server, max_rows: usize) -> String {
     let report = server.report();
     if report.is_empty() {
         return String::new();
@@ -59,7 +66,12 @@ pub fn models(server: &Server, max_rows: usize) -> String {
     if let unlisted @ 1.. = report.len() + 1 - rows.len() {
         let _ = write!(text, "and {unlisted} more; /_infermux/models lists them all\n\n");
     }
-    for status in &report {
+    text
+}
+
+fn failures(server: &Server) -> String {
+    let mut text = String::new();
+    for status in server.report() {
         let version = status.version.map(|version| format!(" version {version}")).unwrap_or_default();
         text.extend(
             status.error.iter().map(|error| explain(&format!("{}{version}", status.name), error) + "\n"),
@@ -80,7 +92,7 @@ fn row(server: &Server, status: &VersionStatus) -> [String; 5] {
     [&status.name, &*version, state, engine, batching].map(|cell| Escaped(cell).to_string())
 }
 
-pub fn explain(subject: &str, error: &Error) -> String {
+fn explain(subject: &str, error: &Error) -> String {
     let hint = error.hint().map(|hint| format!("  hint: {}\n", Escaped(hint))).unwrap_or_default();
     format!("{}: {}\n{hint}", Escaped(subject), Escaped(error.message()))
 }

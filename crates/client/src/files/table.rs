@@ -55,7 +55,14 @@ impl Table {
         };
         let titles = rows.iter().take_while(is_title).count();
         // A header whose first cell is empty also has one filled cell, but then the table has two columns.
-        if rows.get(titles).is_some_and(|row| row.filled().count() > 2) {
+        // There, a title shows by the header below it, and the numbers below that.
+        let has_number =
+            |row: &Row| row.filled().any(|cell| cell.trim().starts_with(|c: char| c.is_ascii_digit()));
+        let is_table = match &rows[titles..] {
+            [header, first, ..] if header.filled().count() == 2 => !has_number(header) && has_number(first),
+            rest => rest.first().is_some_and(|row| row.filled().count() > 2),
+        };
+        if is_table {
             notes.extend(rows.drain(..titles).map(|row| format!("skipped line {}, as a title", row.line)));
         }
 
@@ -72,7 +79,7 @@ impl Table {
             if row.cells.len() < width {
                 fail!(
                     "line {} has {} cells, where others have {width}\nhint: remove what is not part of the table, \
-                     and put quotes round text that holds {:?}",
+                     put quotes round text that holds {:?}, or name the `--delimiter`",
                     row.line,
                     row.cells.len(),
                     char::from(delimiter)

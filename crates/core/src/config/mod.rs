@@ -12,6 +12,7 @@
 mod datatypes;
 mod json;
 mod normalise;
+mod review;
 mod rules;
 mod support;
 #[cfg(test)]
@@ -21,39 +22,42 @@ use std::fmt::Display;
 use std::path::{Component, Path};
 
 use infermux_wire::inference::ModelConfig;
-use infermux_wire::text;
 
 pub use self::datatypes::{config_datatype, datatype};
 pub use self::json::{from_json, to_json};
 pub use self::normalise::{group_size, instance_count, normalise};
-use self::rules::Stage;
+pub use self::review::{Finding, Review};
+pub(crate) use self::rules::Stage;
 pub use self::support::ensure_supported;
 use crate::{Error, Result};
 
 /// Reads a `config.pbtxt`, and applies [`validate`]'s rules while lines are still known.
 /// Errors begin `ORIGIN:LINE:COLUMN: `.
 pub fn parse(bytes: &[u8], origin: impl Display) -> Result<ModelConfig> {
-    let (config, positions) = text::parse_with_positions::<ModelConfig>(bytes).map_err(|error| {
-        let hint = error.unknown_field.as_deref().and_then(hint_for_unknown_field).map(str::to_owned);
-        invalid(format!("{origin}:{}: {}", error.position, error.message), hint.or(error.hint))
-    })?;
-    rules::check(&config, Stage::Written).map_err(|broken| match positions.find(&broken.path) {
-        Some(position) => Error::from(broken).prefixed(format_args!("{origin}:{position}: ")),
-        None => Error::from(broken).prefixed(format_args!("{origin}: ")),
-    })?;
-    Ok(config)
+    let Review { config, findings, .. } = Review::of(bytes);
+    match findings.into_iter().next() {
+        None => Ok(config.unwrap_or_default()),
+        Some(Finding { position: Some(position), error }) => {
+            Err(error.prefixed(format_args!("{origin}:{position}: ")))
+        }
+        Some(Finding { error, .. }) => Err(error.prefixed(format_args!("{origin}: "))),
+    }
 }
 
 /// Checks a configuration as its author wrote it, and returns a warning for each field that does
 /// nothing here. One that [`ensure_supported`] would refuse passes, with a warning that says so.
 pub fn validate(config: &ModelConfig) -> Result<Vec<String>> {
-    rules::check(config, Stage::Written)?;
+    ensure_rules(config, Stage::Written)?;
     Ok(support::warnings(config))
 }
 
 /// Checks a configuration that the model has completed, where nothing more can be filled in.
 pub fn ensure_complete(config: &ModelConfig) -> Result<()> {
-    Ok(rules::check(config, Stage::Completed)?)
+    ensure_rules(config, Stage::Completed)
+}
+
+fn ensure_rules(config: &ModelConfig, stage: Stage) -> Result<()> {
+    rules::check(config, stage).into_iter().next().map_or(Ok(()), |broken| Err(broken.into()))
 }
 
 /// Whether a path, taken from a model's folder, stays in it. Clients can supply such paths.

@@ -18,7 +18,7 @@ pub(super) fn warnings(config: &ModelConfig) -> Vec<String> {
     refused.chain(ignored).collect()
 }
 
-fn refusals(config: &ModelConfig) -> impl Iterator<Item = Error> {
+pub(super) fn refusals(config: &ModelConfig) -> impl Iterator<Item = Error> {
     let agents = config.model_repository_agents.as_ref();
     [
         (

@@ -20,6 +20,17 @@ fn a_broken_rule_is_reported_at_its_line() {
 }
 
 #[test]
+fn a_review_finds_every_fault_and_none_that_only_follows_from_another() {
+    let text = "max_batch_size: 4\nbakend: 'x'\ninput { nme: 'a' }\noutput { name: 'y' dims: 0 }\n\
+                dynamic_batching { preferred_batch_size: 8 }\nbatch_input {}";
+    let mut lines: Vec<_> =
+        Review::of(text.as_bytes()).findings.iter().map(|it| it.position.unwrap().line).collect();
+    lines.dedup();
+    assert_eq!(lines, [2, 3, 4, 6, 5]);
+    assert_eq!(Review::of(b"input { nme: 'a' }").findings.len(), 1);
+}
+
+#[test]
 fn each_rule_names_its_field() {
     let control =
         |body| format!("sequence_batching {{ control_input {{ name: 'c' control {{ {body} }} }} }}");

@@ -3,9 +3,11 @@
 //! What the configuration declares is checked against the model, and what it leaves out is taken
 //! from the model. The result is the signature that clients see.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+use infermux_tensor::DataType;
 use infermux_wire::inference::{ModelConfig, ModelInput, ModelOutput, ModelTensorReshape};
 
 use super::contract::{names, spell};
@@ -33,7 +35,7 @@ pub(super) struct Completion<'a> {
 }
 
 /// Whether the configuration gives the shape of any tensor, and so has a say on batching.
-pub(super) fn declares_shapes(config: &ModelConfig) -> bool {
+pub(crate) fn declares_shapes(config: &ModelConfig) -> bool {
     config.input.iter().any(|it| !it.dims.is_empty()) || config.output.iter().any(|it| !it.dims.is_empty())
 }
 
@@ -72,89 +74,74 @@ impl Completion<'_> {
     /// Fills in the datatypes and shapes that the configuration leaves out, and gives the inputs
     /// and outputs as clients see them.
     pub fn complete(&self, config: &mut ModelConfig) -> Result<(Vec<TensorSpec>, Vec<TensorSpec>)> {
+        let mut mismatches = Vec::new();
+        let tensors = self.reconcile(config, &mut mismatches);
+        mismatches.into_iter().next().map_or(Ok(tensors), |(_, error)| Err(error))
+    }
+
+    /// As [`Self::complete`], but it notes each tensor that does not fit, by its path, and goes on.
+    fn reconcile(
+        &self,
+        config: &mut ModelConfig,
+        mismatches: &mut Vec<(String, Error)>,
+    ) -> (Vec<TensorSpec>, Vec<TensorSpec>) {
         let batched = config.max_batch_size > 0;
         let supplied = supplied_by_server(config);
         let mut inputs = Vec::new();
-        for input in &mut config.input {
+        for (index, input) in config.input.iter_mut().enumerate() {
             let ModelInput { name, data_type, dims, reshape, .. } = input;
             let is_irregular = input.allow_ragged_batch || input.is_shape_tensor;
             let declared = Declared { kind: "input", name, data_type, dims, reshape, is_irregular };
-            let spec = self.complete_tensor(declared, self.real.map(|real| &real.inputs[..]), batched)?;
-            inputs.push(TensorSpec { optional: input.optional, ..spec });
+            let mut note = |field: &str, error| mismatches.push((format!("input[{index}].{field}"), error));
+            let spec =
+                self.complete_tensor(declared, self.real.map(|real| &real.inputs[..]), batched, &mut note);
+            inputs.extend(spec.map(|spec| TensorSpec { optional: input.optional, ..spec }));
         }
         let mut outputs = Vec::new();
-        for output in &mut config.output {
+        for (index, output) in config.output.iter_mut().enumerate() {
             let ModelOutput { name, data_type, dims, reshape, .. } = output;
             let is_scattered = config.batch_output.iter().any(|it| it.target_name.contains(name));
             let is_irregular = is_scattered || output.is_shape_tensor;
             let declared = Declared { kind: "output", name, data_type, dims, reshape, is_irregular };
-            let spec = self.complete_tensor(declared, self.real.map(|real| &real.outputs[..]), batched)?;
-            outputs.push(TensorSpec { labels: self.labels(output)?, ..spec });
+            let mut note = |field: &str, error| mismatches.push((format!("output[{index}].{field}"), error));
+            let spec =
+                self.complete_tensor(declared, self.real.map(|real| &real.outputs[..]), batched, &mut note);
+            let labels =
+                self.labels(output).map_err(|error| note("label_filename", error)).unwrap_or_default();
+            outputs.extend(spec.map(|spec| TensorSpec { labels, ..spec }));
         }
         let is_unfed = |spec: &&TensorSpec| {
             let is_supplied = supplied.iter().any(|name| spec.name == *name);
-            !spec.optional && !is_supplied && inputs.iter().all(|input| input.name != spec.name)
+            !spec.optional && !is_supplied && config.input.iter().all(|input| spec.name != input.name)
         };
-        if let Some(spec) = self.real.and_then(|real| real.inputs.iter().find(is_unfed)) {
-            return Err(Error::invalid(format!("the configuration lacks the model's input '{}'", spec.name))
-                .with_hint("add it under `input`, or allow auto-complete"));
+        for spec in self.real.iter().flat_map(|real| real.inputs.iter().filter(is_unfed)) {
+            let error = Error::invalid(format!("the configuration lacks the model's input '{}'", spec.name));
+            mismatches.push((String::new(), error.with_hint("add it under `input`, or allow auto-complete")));
         }
-        Ok((inputs, outputs))
+        (inputs, outputs)
     }
 
+    /// `note` is told of each field that does not fit.
     fn complete_tensor(
         &self,
-        it: Declared<'_>,
+        mut it: Declared<'_>,
         real: Option<&[TensorSpec]>,
         batched: bool,
-    ) -> Result<TensorSpec> {
-        let (kind, name) = (it.kind, it.name);
-        let invalid = |problem: String| Error::invalid(format!("{kind} '{name}' {problem}"));
+        note: &mut impl FnMut(&str, Error),
+    ) -> Option<TensorSpec> {
         let spec = real.map(|specs| {
-            specs.iter().find(|spec| spec.name == name).ok_or_else(|| {
-                invalid("is in the configuration but not in the model".into())
-                    .with_hint(format!("the model's {kind}s are {}", names(specs)))
+            specs.iter().find(|spec| spec.name == it.name).ok_or_else(|| {
+                it.invalid("is in the configuration but not in the model").with_hint(format!(
+                    "the model's {}s are {}",
+                    it.kind,
+                    names(specs)
+                ))
             })
         });
-        let spec = spec.transpose()?;
-
-        let datatype = match (datatype(*it.data_type), spec.map(|spec| spec.datatype)) {
-            (Some(declared), Some(real)) if declared != real => {
-                return Err(invalid(format!("is {declared} in the configuration, but {real} in the model"))
-                    .with_hint("correct its `data_type`, or leave that out"));
-            }
-            (declared, real) => declared.or(real).ok_or_else(|| invalid("has no `data_type`".into()))?,
-        };
-        *it.data_type = config_datatype(datatype);
-
-        let with_batch = |dims: &[i64]| [&[-1][..usize::from(batched)], dims].concat();
-        let real_dims = spec.and_then(|spec| spec.dims.as_deref());
-        if batched && !it.is_irregular && real_dims.is_some_and(|dims| dims.first() != Some(&-1)) {
-            let real = spell(real_dims.unwrap_or_default());
-            return Err(invalid(format!("has shape {real} in the model, which leaves no room for a batch"))
-                .with_hint("set `max_batch_size: 0`, or export the model with a variable first dimension"));
-        }
-        if it.dims.is_empty() {
-            let Some(real_dims) = real_dims else {
-                *it.dims = vec![-1];
-                let unknown = spec.map(|_| TensorSpec::new(name, datatype, None));
-                return unknown.ok_or_else(|| invalid("has no `dims`".into()));
-            };
-            *it.dims = real_dims.get(usize::from(batched)..).unwrap_or_default().to_vec();
-            if it.dims.is_empty() && self.like_triton {
-                (*it.dims, *it.reshape) = (vec![1], Some(ModelTensorReshape::default()));
-            }
-        } else if let Some(real_dims) = real_dims.filter(|_| !it.is_irregular) {
-            let seen = with_batch(it.reshape.as_ref().map_or(it.dims, |reshape| &reshape.shape));
-            if !are_compatible(&seen, real_dims) {
-                let (seen, real) = (spell(&seen), spell(real_dims));
-                return Err(invalid(format!(
-                    "has shape {seen} by the configuration, but {real} in the model"
-                ))
-                .with_hint("`max_batch_size` above 0 adds a first dimension that `dims` leaves out"));
-            }
-        }
-        Ok(TensorSpec::new(name, datatype, Some(with_batch(it.dims))))
+        let spec = spec.transpose().map_err(|error| note("name", error)).ok()?;
+        let datatype = it.complete_datatype(spec).map_err(|error| note("data_type", error));
+        let dims = it.complete_dims(spec, batched, self.like_triton).map_err(|error| note("dims", error));
+        Some(TensorSpec::new(it.name, datatype.ok()?, dims.ok()?))
     }
 
     fn labels(&self, output: &ModelOutput) -> Result<Arc<[String]>> {
@@ -166,6 +153,75 @@ impl Completion<'_> {
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         Ok(text.lines().map(String::from).collect())
     }
+}
+
+impl Declared<'_> {
+    fn invalid(&self, problem: impl Display) -> Error {
+        Error::invalid(format!("{} '{}' {problem}", self.kind, self.name))
+    }
+
+    fn complete_datatype(&mut self, real: Option<&TensorSpec>) -> Result<DataType> {
+        let datatype = match (datatype(*self.data_type), real.map(|spec| spec.datatype)) {
+            (Some(declared), Some(real)) if declared != real => {
+                let error =
+                    self.invalid(format!("is {declared} in the configuration, but {real} in the model"));
+                return Err(error.with_hint("correct its `data_type`, or leave that out"));
+            }
+            (declared, real) => declared.or(real).ok_or_else(|| self.invalid("has no `data_type`"))?,
+        };
+        *self.data_type = config_datatype(datatype);
+        Ok(datatype)
+    }
+
+    /// Gives the whole shape, or `None` if even the rank is unknown.
+    fn complete_dims(
+        &mut self,
+        real: Option<&TensorSpec>,
+        batched: bool,
+        like_triton: bool,
+    ) -> Result<Option<Vec<i64>>> {
+        let with_batch = |dims: &[i64]| [&[-1][..usize::from(batched)], dims].concat();
+        let real_dims = real.and_then(|spec| spec.dims.as_deref());
+        if batched && !self.is_irregular && real_dims.is_some_and(|dims| dims.first() != Some(&-1)) {
+            let real = spell(real_dims.unwrap_or_default());
+            return Err(self
+                .invalid(format!("has shape {real} in the model, which leaves no room for a batch"))
+                .with_hint("set `max_batch_size: 0`, or export the model with a variable first dimension"));
+        }
+        if self.dims.is_empty() {
+            let Some(real_dims) = real_dims else {
+                *self.dims = vec![-1];
+                return real.map(|_| None).ok_or_else(|| self.invalid("has no `dims`"));
+            };
+            *self.dims = real_dims.get(usize::from(batched)..).unwrap_or_default().to_vec();
+            if self.dims.is_empty() && like_triton {
+                (*self.dims, *self.reshape) = (vec![1], Some(ModelTensorReshape::default()));
+            }
+        } else if let Some(real_dims) = real_dims.filter(|_| !self.is_irregular) {
+            let seen = with_batch(self.reshape.as_ref().map_or(self.dims, |reshape| &reshape.shape));
+            if !are_compatible(&seen, real_dims) {
+                let (seen, real) = (spell(&seen), spell(real_dims));
+                let fitting = spell(real_dims.get(usize::from(batched)..).unwrap_or_default());
+                let field = if self.reshape.is_some() { "reshape" } else { "dims" };
+                return Err(self
+                    .invalid(format!("has shape {seen} by the configuration, but {real} in the model"))
+                    .with_hint(format!(
+                        "make its `{field}` {fitting}; \
+                         `max_batch_size` above 0 adds a first dimension that `dims` leaves out"
+                    )));
+            }
+        }
+        Ok(Some(with_batch(self.dims)))
+    }
+}
+
+/// Each way in which a configuration does not fit the model's `real` tensors, with the field's path.
+pub(crate) fn mismatches(config: &ModelConfig, real: &Signature, model_dir: &Path) -> Vec<(String, Error)> {
+    let completion = Completion { real: Some(real), like_triton: false, model_dir };
+    let (mut config, mut mismatches) = (config.clone(), Vec::new());
+    completion.add_missing_tensors(&mut config);
+    completion.reconcile(&mut config, &mut mismatches);
+    mismatches
 }
 
 pub(crate) fn are_compatible(a: &[i64], b: &[i64]) -> bool {
@@ -184,6 +240,7 @@ pub(crate) fn read_model_file(model_dir: &Path, folder: &str, name: &str) -> Res
     }
     std::fs::read(model_dir.join(&relative))
         .map_err(|error| Error::invalid(format!("cannot read '{shown}' in the model's folder: {error}")))
+        .map_err(|error| error.with_hint("put the file there, or correct its name"))
 }
 
 /// The tensors that the server feeds or takes itself: controls, state and batch inputs.

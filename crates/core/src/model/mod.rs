@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use contract::{Contract, Measure, RowRule, names, spell};
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
-pub(crate) use interface::{are_compatible, read_model_file};
+pub(crate) use interface::{are_compatible, declares_shapes, mismatches, read_model_file};
 pub(crate) use samples::{check_size, floats, generate};
 
 use crate::run::{Controls, Engine};

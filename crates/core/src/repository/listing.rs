@@ -88,13 +88,7 @@ impl Listing {
             ConfigSource::Files { .. } if shared.is_none() => Arc::new(bare_config(location)),
             ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
         };
-        if !config.name.is_empty() && config.name != name {
-            return Err(Error::invalid(format!(
-                "unexpected directory name '{name}' for model '{}', directory name must equal model name",
-                config.name
-            ))
-            .with_hint("rename the folder, or remove `name` from the configuration"));
-        }
+        ensure_named(&config, name)?;
         let is_configured = shared.is_some() || matches!(source, ConfigSource::Given(_));
         Ok(Self { location: location.clone(), stamp, config, is_configured, versions, upload: None })
     }
@@ -138,6 +132,17 @@ impl Listing {
     }
 }
 
+pub(super) fn ensure_named(config: &ModelConfig, name: &str) -> Result<()> {
+    if config.name.is_empty() || config.name == name {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "unexpected directory name '{name}' for model '{}', directory name must equal model name",
+        config.name
+    ))
+    .with_hint("rename the folder, or remove `name` from the configuration"))
+}
+
 pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
     let is_padded = name.len() > 1 && name.starts_with('0');
     let is_number = name.bytes().all(|byte| byte.is_ascii_digit()) && (leading_zeros || !is_padded);
@@ -166,22 +171,25 @@ fn list_versions(folder: &Path, leading_zeros: bool) -> io::Result<(BTreeMap<i64
     Ok((versions, is_configured.then_some(shared.hash)))
 }
 
-fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> {
+/// The configuration that a model's folder holds, under `config_name` if it has one so called.
+pub(super) fn config_file(folder: &Path, config_name: Option<&str>) -> Option<PathBuf> {
     let named = config_name.map(|name| folder.join(format!("configs/{name}.pbtxt")));
-    match named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| files::exists(path)) {
-        Some(path) => read_config_file(&path),
-        None => Ok(ModelConfig::default()),
-    }
+    named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| files::exists(path))
 }
 
-/// Reads and parses a `config.pbtxt`.
-pub fn read_config_file(path: &Path) -> Result<ModelConfig> {
-    let origin = path.display().to_string();
+fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> {
+    let Some(path) = config_file(folder, config_name) else { return Ok(ModelConfig::default()) };
+    config::parse(&read_config_file(&path)?, path.display())
+}
+
+/// The bytes of a `config.pbtxt`.
+pub fn read_config_file(path: &Path) -> Result<Vec<u8>> {
+    let origin = path.display();
     let unreadable = |error| Error::invalid(format!("cannot read {origin}: {error}"));
     // Opening a pipe would wait for ever.
     let is_file = storage::is_url(path) || fs::metadata(path).map_err(unreadable)?.is_file();
     match is_file.then(|| storage::read(path, MAX_CONFIG_BYTES + 1)).transpose()? {
-        Some(text) if text.len() as u64 <= MAX_CONFIG_BYTES => config::parse(&text, &origin),
+        Some(text) if text.len() as u64 <= MAX_CONFIG_BYTES => Ok(text),
         _ => Err(Error::invalid(format!("{origin} must be a file of at most {MAX_CONFIG_BYTES} bytes"))),
     }
 }

@@ -19,7 +19,7 @@ use crate::{Code, Error, Model, ModelSource, Result, Server, gate};
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
 /// Graph optimisers recurse deeply.
-const STACK_BYTES: usize = 16 << 20;
+pub(super) const STACK_BYTES: usize = 16 << 20;
 /// How long a file that a poll found must have been left alone. Half a script may well load.
 const QUIET: Duration = Duration::from_millis(250);
 

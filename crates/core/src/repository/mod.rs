@@ -8,6 +8,7 @@ mod arrival;
 mod catalog;
 mod control;
 mod demand;
+mod diagnosis;
 mod fetch;
 mod files;
 mod fingerprint;
@@ -33,6 +34,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+pub use self::diagnosis::Diagnosis;
 pub use self::listing::read_config_file;
 pub use self::options::{Loading, ModelSettings, ModelSpec, Readiness, ServerOptions, Target};
 pub use self::overrides::Overrides;

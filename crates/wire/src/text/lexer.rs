@@ -27,6 +27,11 @@ impl fmt::Display for Token<'_> {
     }
 }
 
+pub(super) enum Recovery<'a> {
+    Token(Token<'a>),
+    Blank,
+}
+
 pub(super) struct Lexer<'a> {
     rest: &'a str,
     position: Position,
@@ -54,6 +59,28 @@ impl<'a> Lexer<'a> {
             Some(c) => return Err(stray(c, start)),
         };
         Ok((token, start))
+    }
+
+    /// After `error`, reads what was plainly meant, if it is one of the usual slips.
+    pub(super) fn recover(&mut self, error: &Error) -> Option<Recovery<'a>> {
+        let line = self.rest.split(['\n', '\r']).next().filter(|_| error.position == self.position)?;
+        let (slip, recovery) = match self.peek()? {
+            '=' => ("=", Recovery::Token(Token::Symbol(':'))),
+            '/' if line.starts_with("//") => (line, Recovery::Blank),
+            '$' if line.starts_with("${") => {
+                let placeholder = &line[..=line.find('}')?];
+                (placeholder, Recovery::Token(Token::Word(placeholder)))
+            }
+            opening @ ('“' | '‘') => {
+                let (inside, after) = line[opening.len_utf8()..].split_once(['”', '’'])?;
+                (&line[..line.len() - after.len()], Recovery::Token(Token::Quoted(inside.into())))
+            }
+            _ => return None,
+        };
+        for _ in slip.chars() {
+            self.bump();
+        }
+        Some(recovery)
     }
 
     fn peek(&self) -> Option<char> {

@@ -1,4 +1,4 @@
-//! Reads the protobuf text format, in which Triton and TensorFlow Serving are configured.
+//! Reads and writes the protobuf text format, in which Triton and TensorFlow Serving are configured.
 //!
 //! People write these files by hand, so every error has a line and a column, and a misspelt name
 //! is answered with the nearest right one. `prost-reflect`'s own parser refuses the usual
@@ -6,14 +6,17 @@
 
 mod lexer;
 mod parser;
+mod printer;
 mod scalar;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use encoding_rs::UTF_8;
+
+pub use self::printer::print;
 
 /// The largest file, in bytes. A server config that lists 10,000 models takes about one mebibyte.
 pub const MAX_SIZE: usize = 16 << 20;
@@ -21,9 +24,11 @@ pub const MAX_SIZE: usize = 16 << 20;
 pub const MAX_DEPTH: usize = 64;
 /// The most values in one file, which bounds the memory that reading it takes.
 pub const MAX_VALUES: usize = 500_000;
+/// Reading ends at this many faults.
+pub const MAX_FAULTS: usize = 100;
 
 /// A place in a file. Both count from 1, and columns count characters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub line: u32,
     pub column: u32,
@@ -70,36 +75,68 @@ impl std::error::Error for Error {}
 
 /// Where each field was written, by paths such as `input[1].dims`. A map's entries are not listed.
 #[derive(Debug, Default)]
-pub struct Positions(HashMap<String, Position>);
+pub struct Positions {
+    written: HashMap<String, Position>,
+    /// The fields of which a part could not be read.
+    gaps: HashSet<String>,
+}
 
 impl Positions {
     /// Where `path` was written, or failing that, the nearest field around it.
-    pub fn find(&self, mut path: &str) -> Option<Position> {
+    pub fn find(&self, path: &str) -> Option<Position> {
+        self.nearest(path).map(|(_, position)| position)
+    }
+
+    /// The first place where a field was written, by a path that leaves its indexes out.
+    pub fn first_of(&self, field: &str) -> Option<Position> {
+        let is_it =
+            |path: &str| path.split('.').filter_map(|part| part.split('[').next()).eq(field.split('.'));
+        self.written.iter().filter(|(path, _)| is_it(path)).map(|(_, position)| *position).min()
+    }
+
+    /// Whether a fault may be why `path` does not hold what its author meant.
+    pub fn has_gap_at(&self, path: &str) -> bool {
+        self.nearest(path).is_some_and(|(nearest, _)| self.gaps.contains(nearest))
+    }
+
+    fn nearest<'a>(&self, mut path: &'a str) -> Option<(&'a str, Position)> {
         loop {
-            if let Some(&position) = self.0.get(path) {
-                return Some(position);
+            if let Some(&position) = self.written.get(path) {
+                return Some((path, position));
             }
             path = &path[..path.rfind(['.', '['])?];
         }
     }
 }
 
-/// Reads any message of this crate from UTF-8, or from UTF-16 with a byte order mark.
-pub fn parse<M: prost::Name + Default>(bytes: &[u8]) -> Result<M, Error> {
-    parse_with_positions(bytes).map(|(message, _)| message)
+/// All that could be made of a file.
+#[derive(Debug)]
+pub struct Reading<M> {
+    /// Less the faulty fields. `None` if the last fault left the rest of the file unreadable.
+    pub message: Option<M>,
+    pub positions: Positions,
+    pub faults: Vec<Error>,
 }
 
-/// [`parse`], for callers who go on to check the values and want to point at the wrong one.
-pub fn parse_with_positions<M: prost::Name + Default>(bytes: &[u8]) -> Result<(M, Positions), Error> {
+/// Reads any message of this crate from UTF-8, or from UTF-16 with a byte order mark.
+pub fn parse<M: prost::Name + Default>(bytes: &[u8]) -> Result<M, Error> {
+    let Reading { message, faults, .. } = read(bytes);
+    faults.into_iter().next().map_or_else(|| Ok(message.unwrap_or_default()), Err)
+}
+
+/// [`parse`], but it goes on after a fault wherever it can, to find them all.
+pub fn read<M: prost::Name + Default>(bytes: &[u8]) -> Reading<M> {
     if bytes.len() > MAX_SIZE {
         let message = format!("the file is larger than the limit of {} MiB", MAX_SIZE >> 20);
-        return Err(Error::new(Position::START, message));
+        let faults = vec![Error::new(Position::START, message)];
+        return Reading { message: None, positions: Positions::default(), faults };
     }
     // A stray byte in a comment is harmless; anywhere else the lexer reports its replacement.
     let (text, _, _) = UTF_8.decode(bytes);
-    let (message, positions) = parser::parse(&text, crate::descriptor::<M>())?;
-    let message = message.transcode_to().map_err(|error| Error::new(Position::START, error.to_string()))?;
-    Ok((message, positions))
+    let Reading { message, positions, mut faults } = parser::parse(&text, crate::descriptor::<M>());
+    let note = |error: prost::DecodeError| faults.push(Error::new(Position::START, error.to_string()));
+    let message = message.and_then(|message| message.transcode_to().map_err(note).ok());
+    Reading { message, positions, faults }
 }
 
 /// What to say about `wrong` where one of `names` belongs: the nearest, or else all of them.

@@ -6,20 +6,28 @@ use std::mem;
 use prost::Message;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage, Value};
 
-use super::lexer::{Lexer, Token};
-use super::{Error, MAX_DEPTH, MAX_VALUES, Position, Positions, scalar, suggest};
+use super::lexer::{Lexer, Recovery, Token};
+use super::{Error, MAX_DEPTH, MAX_FAULTS, MAX_VALUES, Position, Positions, Reading, scalar, suggest};
 
 type Result<T> = std::result::Result<T, Error>;
 
-pub(super) fn parse(text: &str, descriptor: MessageDescriptor) -> Result<(DynamicMessage, Positions)> {
-    let mut lexer = Lexer::new(text);
-    let (token, position) = lexer.next()?;
-    let positions = Positions::default();
-    let mut parser = Parser { lexer, token, position, path: String::new(), positions, depth: 0, values: 0 };
-    let message = parser.fields(descriptor, None)?;
-    Ok((message, parser.positions))
+pub(super) fn parse(text: &str, descriptor: MessageDescriptor) -> Reading<DynamicMessage> {
+    let mut parser = Parser {
+        lexer: Lexer::new(text),
+        token: Token::End,
+        position: Position::START,
+        path: String::new(),
+        positions: Positions::default(),
+        faults: Vec::new(),
+        depth: 0,
+        values: 0,
+    };
+    let message = parser.advance().and_then(|_| parser.fields(descriptor, None));
+    let message = message.map_err(|fault| parser.faults.push(fault)).ok();
+    Reading { message, positions: parser.positions, faults: parser.faults }
 }
 
+/// A method fails only where the rest of the file cannot be made sense of.
 struct Parser<'a> {
     lexer: Lexer<'a>,
     /// The token not yet consumed, and where it starts.
@@ -28,15 +36,58 @@ struct Parser<'a> {
     /// The field being read, as [`Positions`] spells it.
     path: String,
     positions: Positions,
+    faults: Vec<Error>,
     depth: usize,
     values: usize,
 }
 
 impl<'a> Parser<'a> {
     fn advance(&mut self) -> Result<Token<'a>> {
-        let (token, position) = self.lexer.next()?;
+        let (token, position) = loop {
+            let fault = match self.lexer.next() {
+                Ok(next) => break next,
+                Err(fault) => fault,
+            };
+            let Some(recovery) = self.lexer.recover(&fault) else { return Err(fault) };
+            let position = fault.position;
+            self.note(fault)?;
+            if let Recovery::Token(token) = recovery {
+                break (token, position);
+            }
+        };
         self.position = position;
         Ok(mem::replace(&mut self.token, token))
+    }
+
+    /// Records a fault that reading can go on after. One for each place is enough.
+    fn note(&mut self, fault: Error) -> Result<()> {
+        if self.faults.len() + 1 == MAX_FAULTS {
+            return Err(fault);
+        }
+        if self.faults.last().is_none_or(|last| last.position != fault.position) {
+            self.faults.push(fault);
+        }
+        Ok(())
+    }
+
+    /// Passes over a value of any kind, which leaves a gap in the field being read.
+    fn skip_value(&mut self) -> Result<()> {
+        self.positions.gaps.insert(self.path.clone());
+        self.eat('-')?;
+        let mut depth = 0_usize;
+        loop {
+            match (&self.token, depth) {
+                (Token::Symbol('{' | '[' | '<'), _) => depth += 1,
+                (Token::End, _) | (Token::Symbol(_), 0) => return Ok(()),
+                (Token::Symbol('}' | ']' | '>'), _) => depth -= 1,
+                (Token::Quoted(_), 0) => return self.joined_strings().map(drop),
+                _ => {}
+            }
+            self.advance()?;
+            if depth == 0 {
+                return Ok(());
+            }
+        }
     }
 
     fn eat(&mut self, symbol: char) -> Result<bool> {
@@ -70,9 +121,16 @@ impl<'a> Parser<'a> {
                     self.any(&mut message)?
                 }
                 (&Token::Word(name), _) => {
-                    let field = self.resolve(&of, name)?;
-                    self.refuse_repeat(&message, &field, &mut seen)?;
-                    self.field(&mut message, &field)?;
+                    let once = |field| self.refuse_repeat(&message, &field, &mut seen).map(|()| field);
+                    match self.resolve(&of, name).and_then(once) {
+                        Ok(field) => self.field(&mut message, &field)?,
+                        Err(fault) => {
+                            self.note(fault)?;
+                            self.advance()?;
+                            self.eat(':')?;
+                            self.skip_value()?;
+                        }
+                    }
                 }
                 (_, Some((symbol, _))) => return Err(self.expected(&format!("a field's name or `{symbol}`"))),
                 (_, None) => return Err(self.expected("a field's name")),
@@ -127,13 +185,17 @@ impl<'a> Parser<'a> {
         self.advance()?;
         let colon = self.eat(':')?;
         if !colon && field.kind().as_message().is_none() && self.token != Token::Symbol('[') {
-            return Err(self.expected(&format!("`:` after `{}`", field.name())));
+            self.note(self.expected(&format!("`:` after `{}`", field.name())))?;
         }
         if (field.is_list() || field.is_map()) && self.eat('[')? {
             while !self.eat(']')? {
                 self.store(message, field)?;
                 if !self.eat(',')? && self.token != Token::Symbol(']') {
-                    return Err(self.expected(&format!("`,` or `]` in the list `{}`", field.name())));
+                    let fault = self.expected(&format!("`,` or `]` in the list `{}`", field.name()));
+                    if self.token != Token::Symbol('{') {
+                        return Err(fault);
+                    }
+                    self.note(fault)?;
                 }
             }
         } else {
@@ -144,7 +206,7 @@ impl<'a> Parser<'a> {
     }
 
     fn note_position(&mut self) {
-        self.positions.0.entry(self.path.clone()).or_insert(self.position);
+        self.positions.written.entry(self.path.clone()).or_insert(self.position);
     }
 
     /// Reads one value of `field`, and sets or appends it.
@@ -154,7 +216,9 @@ impl<'a> Parser<'a> {
             return Err(Error::new(self.position, format!("the file has more than {MAX_VALUES} values")));
         }
         if !field.is_list() && !field.is_map() {
-            message.set_field(field, self.value(field)?);
+            if let Some(value) = self.value(field)? {
+                message.set_field(field, value);
+            }
             return Ok(());
         }
         match message.get_field_mut(field) {
@@ -164,13 +228,14 @@ impl<'a> Parser<'a> {
                     let _ = write!(self.path, "[{}]", items.len());
                     self.note_position();
                 }
-                items.push(self.value(field)?);
+                items.extend(self.value(field)?);
                 self.path.truncate(outer);
             }
             // As in protobuf's own parser, the last entry with a key wins.
             Value::Map(entries) => {
                 let entry = self.value(field)?;
-                let part = |number| Some(entry.as_message()?.get_field_by_number(number)?.into_owned());
+                let part =
+                    |number| Some(entry.as_ref()?.as_message()?.get_field_by_number(number)?.into_owned());
                 entries.extend(part(1).and_then(Value::into_map_key).zip(part(2)));
             }
             _ => {}
@@ -178,17 +243,18 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn value(&mut self, field: &FieldDescriptor) -> Result<Value> {
+    /// `None` after a fault.
+    fn value(&mut self, field: &FieldDescriptor) -> Result<Option<Value>> {
         let (kind, start) = (field.kind(), self.position);
         match (&kind, &self.token) {
             (Kind::Message(of), Token::Symbol('{' | '<')) => {
-                return self.block(of.clone()).map(Value::Message);
+                return self.block(of.clone()).map(Value::Message).map(Some);
             }
-            (Kind::Bytes, Token::Quoted(_)) => return Ok(Value::Bytes(self.joined_strings()?.into())),
+            (Kind::Bytes, Token::Quoted(_)) => return Ok(Some(Value::Bytes(self.joined_strings()?.into()))),
             (Kind::String, Token::Quoted(_)) => {
                 let text = String::from_utf8(self.joined_strings()?);
                 let not_text = |_| Error::new(start, format!("`{}` is not valid UTF-8", field.name()));
-                return text.map(Value::String).map_err(not_text);
+                return text.map(Value::String).map(Some).map_err(not_text);
             }
             _ => {}
         }
@@ -197,7 +263,7 @@ impl<'a> Parser<'a> {
             && let Some(value) = scalar::from_word(&kind, negative, word)
         {
             self.advance()?;
-            return Ok(value);
+            return Ok(Some(value));
         }
         let found = match self.token {
             Token::Word(word) if negative => format!("`-{word:.100}`"),
@@ -207,7 +273,7 @@ impl<'a> Parser<'a> {
             start,
             format!("`{}` takes {}, but found {found}", field.name(), scalar::describe(&kind)),
         );
-        Err(match (&kind, &self.token) {
+        self.note(match (&kind, &self.token) {
             (Kind::Enum(values), Token::Word(word)) => {
                 error.with_hint(suggest(word, values.values().map(|value| value.name().to_owned())))
             }
@@ -216,8 +282,10 @@ impl<'a> Parser<'a> {
                 None => error.with_hint(format!("write `{} {{}}`", field.name())),
             },
             (_, Token::Quoted(_)) => error.with_hint("leave out the quotes"),
+            (Kind::String, Token::Word(word)) => error.with_hint(format!("write \"{word:.100}\"")),
             _ => error,
-        })
+        })?;
+        self.skip_value().map(|()| None)
     }
 
     /// Strings that follow one another are one string.

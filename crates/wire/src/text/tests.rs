@@ -78,8 +78,27 @@ fn errors_say_where_what_and_how_to_mend_it() {
 }
 
 #[test]
+fn reading_goes_on_after_each_fault() {
+    let text = "nme: { a: [1, 2] }\nbackend = “python” // why\nmax_batch_size: ${size}\n\
+                input [{ name: x dims: [1, 'a', 3] } { name 'y' }]\nbackend: 'b'\nplatform: 'last'";
+    let Reading { message, positions, faults } = read::<ModelConfig>(text.as_bytes());
+    let lines: Vec<_> = faults.iter().map(|fault| fault.position.line).collect();
+    assert_eq!(lines, [1, 2, 2, 2, 3, 4, 4, 4, 4, 5], "{faults:#?}");
+    let rest = "backend: 'python' platform: 'last' input [{ dims: [1, 3] }, { name: 'y' }]";
+    assert_eq!(message, Some(config(rest)));
+    assert!(positions.has_gap_at("input[0].name") && !positions.has_gap_at("input[1].dims"));
+    assert_eq!(read::<ModelConfig>("a: 1 ".repeat(1000).as_bytes()).faults.len(), MAX_FAULTS);
+}
+
+#[test]
+fn a_printed_message_reads_back() {
+    assert_eq!(config(&print(&config(SAMPLE))), config(SAMPLE));
+    assert_eq!(print(&config("input { dims: [-1, 3] } dynamic_batching {}")).lines().count(), 4);
+}
+
+#[test]
 fn finds_a_field_or_the_nearest_around_it() {
-    let (_, positions) = parse_with_positions::<ModelConfig>(SAMPLE.as_bytes()).unwrap();
+    let positions = read::<ModelConfig>(SAMPLE.as_bytes()).positions;
     assert_eq!(positions.find("input[0].dims"), Some(Position { line: 4, column: 38 }));
     assert_eq!(positions.find("input[1].reshape.shape"), Some(Position { line: 5, column: 3 }));
     assert_eq!(positions.find("backend"), None);
@@ -91,14 +110,14 @@ fn size_count_and_depth_are_limited() {
     assert!(error(&format!("input {{ dims: [{}] }}", "1,".repeat(MAX_VALUES))).contains("500000 values"));
     let recursive = DescriptorPool::global().get_message_by_name("google.protobuf.DescriptorProto").unwrap();
     let nested = |depth| "nested_type {".repeat(depth) + &"}".repeat(depth);
-    assert!(parser::parse(&nested(MAX_DEPTH), recursive.clone()).is_ok());
-    assert!(parser::parse(&nested(100_000), recursive).unwrap_err().message.contains("64 deep"));
+    assert!(parser::parse(&nested(MAX_DEPTH), recursive.clone()).faults.is_empty());
+    assert!(parser::parse(&nested(100_000), recursive).faults[0].message.contains("64 deep"));
 }
 
 #[test]
 fn expands_any() {
     let any = DescriptorPool::global().get_message_by_name("google.protobuf.Any").unwrap();
-    let (message, _) = parser::parse("[types/google.protobuf.Duration] { seconds: 3 }", any).unwrap();
+    let message = parser::parse("[types/google.protobuf.Duration] { seconds: 3 }", any).message.unwrap();
     let any: prost_types::Any = message.transcode_to().unwrap();
     assert_eq!((any.type_url.as_str(), &any.value[..]), ("types/google.protobuf.Duration", &[8, 3][..]));
 }
@@ -125,6 +144,7 @@ proptest! {
             bytes_contents: vec![bytes.into()],
             ..Default::default()
         };
+        prop_assert_eq!(parse(print(&expected).as_bytes()), Ok(expected.clone()));
         prop_assert_eq!(parse(text.as_bytes()), Ok(expected));
     }
 

@@ -2,7 +2,7 @@
 
 mod project;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use infermux_core::{Error, Readiness, Result, Server, ServerOptions, Target};
@@ -172,6 +172,12 @@ impl TlsFlags {
     }
 }
 
+/// The service of a Bento, or of a folder with a bentofile.
+pub fn service_in(folder: &Path) -> Result<Target> {
+    let Project { name, target, folder, parameters } = Project::find(".", folder)?;
+    Ok(Target::Service { name, target, folder, parameters })
+}
+
 impl Command {
     pub fn launch(self) -> Result<Launch> {
         let Self::Serve(flags) = self;
@@ -224,7 +230,7 @@ impl Command {
             let listener = Listener::tcp(Role::Http, &host, port.or(own_port).unwrap_or(DEFAULT_PORT));
             let defaults = Network::default();
             Network {
-                listeners: vec![Listener { tls, ..listener }],
+                listeners: vec![Listener { tls, flag: "--port", ..listener }],
                 backlog: flags.backlog,
                 idle_timeout: flags.timeout_keep_alive.unwrap_or(defaults.idle_timeout),
                 ..defaults

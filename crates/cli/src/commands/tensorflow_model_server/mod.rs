@@ -135,10 +135,14 @@ impl Flags {
         let tls = (!self.ssl_config_file.is_empty())
             .then(|| files::tls(self.ssl_config_file.as_ref()))
             .transpose()?;
-        let port = (self.port != 0).then(|| Listener::tcp(Role::Grpc, &self.host, self.port));
+        let port = (self.port != 0)
+            .then(|| Listener { flag: "--port", ..Listener::tcp(Role::Grpc, &self.host, self.port) });
         let socket =
             (!self.grpc_socket_path.is_empty()).then(|| Address::Unix((&self.grpc_socket_path).into()));
-        let grpc = port.into_iter().chain(socket.map(|address| Listener::at(Role::Grpc, address)));
+        let grpc = port.into_iter().chain(
+            socket
+                .map(|address| Listener { flag: "--grpc_socket_path", ..Listener::at(Role::Grpc, address) }),
+        );
         let mut network = Network::default();
         network.listeners.extend(grpc.map(|listener| Listener { tls: tls.clone(), ..listener }));
         if network.listeners.is_empty() {
@@ -146,9 +150,9 @@ impl Flags {
         }
         match self.rest_api_port {
             Some(0) => (network.offer.http, network.offer.metrics) = (false, false),
-            Some(port) if port != self.port => {
-                network.listeners.push(Listener::tcp(Role::Http, &self.host, port))
-            }
+            Some(port) if port != self.port => network
+                .listeners
+                .push(Listener { flag: "--rest_api_port", ..Listener::tcp(Role::Http, &self.host, port) }),
             _ => {}
         }
         Ok(network)

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, PossibleValue};
 use clap::{Arg, ArgAction};
 use infermux_kserve::HeaderPattern;
 
@@ -60,8 +60,10 @@ pub struct Flags {
     /// Serve HTTP
     #[arg(long, default_value = "true")]
     pub allow_http: bool,
+    /// The address to listen on for HTTP
     #[arg(long, value_name = "HOST", default_value = "0.0.0.0")]
     pub http_address: String,
+    /// The port for HTTP
     #[arg(long, value_name = "PORT", default_value = "8000")]
     pub http_port: u16,
     /// Let other processes listen on the HTTP port too
@@ -80,8 +82,10 @@ pub struct Flags {
     /// Serve gRPC
     #[arg(long, default_value = "true")]
     pub allow_grpc: bool,
+    /// The address to listen on for gRPC
     #[arg(long, value_name = "HOST", default_value = "0.0.0.0")]
     pub grpc_address: String,
+    /// The port for gRPC
     #[arg(long, value_name = "PORT", default_value = "8001")]
     pub grpc_port: u16,
     /// Let other processes listen on the gRPC port too
@@ -138,6 +142,7 @@ pub struct Flags {
     /// Defaults to --http-address
     #[arg(long, value_name = "HOST")]
     pub metrics_address: Option<String>,
+    /// The port for metrics
     #[arg(long, value_name = "PORT", default_value = "8002")]
     pub metrics_port: u16,
     /// Report the machine's processor and memory use
@@ -153,13 +158,19 @@ pub struct Flags {
     /// 1 adds debugging events to the log, and 2 adds more
     #[arg(long, value_name = "LEVEL", default_value = "0", value_parser = verbosity)]
     pub log_verbose: u32,
+    /// Log ordinary events
     #[arg(long, default_value = "true")]
     pub log_info: bool,
+    /// Log warnings
     #[arg(long, default_value = "true")]
     pub log_warning: bool,
+    /// Log errors
     #[arg(long, default_value = "true")]
     pub log_error: bool,
-    #[arg(long, value_name = "FORMAT", default_value = "default", value_parser = ["default", "ISO8601", "json"])]
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", default_value = "default")]
+    // `text` is what `serve` calls it, and the two share a variable.
+    #[arg(value_parser = [PossibleValue::new("default").alias("text"), "ISO8601".into(), "json".into()])]
     pub log_format: String,
     /// Append the log to this file, in place of standard error
     #[arg(long, value_name = "FILE")]

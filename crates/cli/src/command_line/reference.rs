@@ -1,0 +1,66 @@
+//! Writes `docs/cli.md` from the flags themselves.
+
+use std::fmt::Write;
+
+use clap::{Arg, Command};
+
+use super::{declared, variables};
+
+const INTRODUCTION: &str = "\
+# Command line
+
+<!-- Generated from the flags. To refresh it: infermux reference > docs/cli.md -->
+
+A flag takes `--flag value` or `--flag=value`, and the last of a repeated one wins. The flags of Triton's and
+TensorFlow Serving's that do nothing here are listed in [Compatibility](compatibility.md).
+
+- A flag wins over its variable. A switch's variable takes `1`, `true`, `yes` or `on`, and their opposites. That of
+  a repeatable flag holds one value on each line.
+- Where a flag has a `BENTOML_` variable, the `INFERMUX_` one works too, and comes second.
+- An empty variable counts as unset, except for keys, certificates and restrictions.
+- A `_PORT` variable that holds a URL is passed over, since Kubernetes sets those for each Service.
+- `NO_COLOR` turns colour off. Help never shows a variable's value.
+";
+
+pub fn reference() -> String {
+    let mut root = variables::attach(declared(), &|_| None).disable_help_subcommand(true);
+    root.build();
+    let mut page = String::from(INTRODUCTION);
+    root.get_subcommands().for_each(|command| section(&mut page, command));
+    page
+}
+
+fn section(page: &mut String, command: &Command) {
+    if command.is_hide_set() || command.has_subcommands() {
+        return command.get_subcommands().for_each(|command| section(page, command));
+    }
+    let name = command.get_bin_name().unwrap_or_default();
+    let _ = write!(page, "\n## `{name}`\n\n{}.\n", command.get_about().unwrap_or_default());
+    let after = command.get_after_help().unwrap_or_default().to_string();
+    let (examples, notes) = after.split_once("\n\n").unwrap_or((&after, ""));
+    let examples: Vec<_> = examples.lines().skip(1).map(str::trim).collect();
+    let _ = write!(page, "\n```sh\n{}\n```\n", examples.join("\n"));
+    page.extend((!notes.is_empty()).then(|| format!("\n{notes}\n")));
+
+    *page += "\n| Flag | Meaning | Default | Variable |\n|---|---|---|---|\n";
+    let is_listed =
+        |flag: &&Arg| !flag.is_hide_set() && !["help", "version"].contains(&flag.get_id().as_str());
+    page.extend(command.get_arguments().filter(is_listed).map(row));
+}
+
+fn row(flag: &Arg) -> String {
+    let code = |text: String| if text.is_empty() { text } else { format!("`{text}`") };
+    let takes_value = flag.get_action().takes_values();
+    let short = flag.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
+    let mut meaning = flag.get_help().unwrap_or_default().to_string().replace('<', "\\<");
+    let choices = flag.get_possible_values().into_iter().filter(|_| !flag.is_hide_possible_values_set());
+    let choices: Vec<_> = choices.map(|it| code(it.get_name().into())).filter(|it| !it.is_empty()).collect();
+    if takes_value && !choices.is_empty() {
+        let _ = write!(meaning, " ({})", choices.join(", "));
+    }
+    let defaults = flag.get_default_values().iter().filter(|_| takes_value);
+    let default = defaults.map(|value| value.to_string_lossy()).collect::<Vec<_>>().join(",");
+    let variable = flag.get_env().unwrap_or_default().display().to_string();
+    let cells = [code(format!("{short}{flag}")), meaning, code(default), code(variable)];
+    format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+}

@@ -1,0 +1,160 @@
+//! What was inferred of one version of a model, and why.
+
+use infermux_core::{Diagnosis, Model, Signature, TensorSpec, VersionStatus};
+use infermux_onnx::Engine;
+use infermux_wire::inference::ModelConfig;
+use serde::Serialize;
+
+use super::inferred;
+use super::problems::Problem;
+use super::trial::Trial;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Facts {
+    pub name: String,
+    pub version: Option<i64>,
+    pub state: &'static str,
+    pub path: String,
+    pub backend: Option<Reasoned>,
+    pub engine: Option<Reasoned>,
+    pub batching: Option<Reasoned>,
+    pub instances: Option<usize>,
+    pub signatures: Vec<SignatureFacts>,
+    pub routes: Vec<String>,
+    pub inference: Option<Trial>,
+    pub config_pbtxt: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reasoned {
+    pub value: String,
+    pub why: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SignatureFacts {
+    pub name: String,
+    pub max_batch_size: usize,
+    pub inputs: Vec<TensorFacts>,
+    pub outputs: Vec<TensorFacts>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TensorFacts {
+    pub name: String,
+    pub datatype: String,
+    /// As a request has it, with -1 for any length. `None` if any rank will do.
+    pub shape: Option<Vec<i64>>,
+    /// Whether the first dimension counts rows.
+    pub batch_dimension: bool,
+    pub optional: bool,
+    /// What gave the shape: `config.pbtxt` or `the model`.
+    pub source: &'static str,
+}
+
+impl Facts {
+    pub fn of(status: &VersionStatus, diagnosis: &Diagnosis) -> Self {
+        Self {
+            name: status.name.to_string(),
+            version: status.version,
+            state: status.state.name(),
+            path: diagnosis.path.display().to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn describe(&mut self, model: &Model, diagnosis: &Diagnosis, onnx_engine: Engine) {
+        let (written, blank) = (diagnosis.review.config.as_ref(), ModelConfig::default());
+        self.config_pbtxt = inferred::config(model, written);
+        let written = written.unwrap_or(&blank);
+        self.backend = Some(backend(model, written, diagnosis));
+        self.engine = Some(engine(model, onnx_engine));
+        self.batching = Some(batching(model, written));
+        self.instances = Some(model.instances());
+        let described = |(index, it)| signature(it, if index == 0 { written } else { &blank });
+        self.signatures = model.tensor_signatures().map(described).collect();
+        let names = model.signatures().iter().map(|signature| signature.name.to_string());
+        self.routes =
+            names.filter(|name| model.config().backend == "service" && name.starts_with("POST /")).collect();
+    }
+
+    /// A model may fairly refuse made-up input, so this is no error.
+    pub fn refusal(&self) -> Option<Problem> {
+        let cause = self.inference.as_ref()?.error.as_ref()?;
+        let fix = "if it needs real data, send it some with `infermux infer`".into();
+        Some(Problem { fix: Some(fix), ..Problem::warning(&format!("a made-up request failed: {cause}")) })
+    }
+}
+
+fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> Reasoned {
+    let served = model.config();
+    let why = if !(written.backend.is_empty() && written.platform.is_empty()) {
+        "config.pbtxt names it".into()
+    } else if served.backend == "service" {
+        "the target is a Python object".into()
+    } else if served.platform == "ensemble" {
+        "config.pbtxt has `ensemble_scheduling`".into()
+    } else if served.platform == "tensorflow_savedmodel" {
+        "its files are a SavedModel".into()
+    } else {
+        let lone = diagnosis.path.file_name().filter(|_| diagnosis.path.is_file());
+        format!(
+            "its file is {}",
+            lone.map_or((&served.default_model_filename).into(), |it| it.to_string_lossy())
+        )
+    };
+    let value = if served.backend.is_empty() { &served.platform } else { &served.backend };
+    Reasoned { value: value.clone(), why }
+}
+
+fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
+    let why = match (&*model.config().backend, model.engine()) {
+        ("onnxruntime", _) if onnx_engine != Engine::Auto => "--onnx-engine chose it",
+        ("onnxruntime", "embedded") => "ONNX Runtime was not found; `pip install onnxruntime` adds it",
+        ("onnxruntime", _) => "it was found, and is preferred to the embedded engine",
+        ("service", engine) if engine.starts_with("installed bentoml") => {
+            "the service needs more of BentoML than the built-in stand-in has"
+        }
+        _ => "the backend has no other",
+    };
+    Reasoned { value: model.engine().into(), why: why.into() }
+}
+
+fn batching(model: &Model, written: &ModelConfig) -> Reasoned {
+    let summary = model.batching_summary();
+    let (value, why) = match summary.split_once(": ") {
+        Some(parts) => parts,
+        None if summary.starts_with("automatic") => {
+            (summary, "trial rows got the same answers together as alone")
+        }
+        None if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it"),
+        None => (summary, "its code or the batching settings ask for it"),
+    };
+    Reasoned { value: value.into(), why: why.into() }
+}
+
+fn signature(signature: &Signature, written: &ModelConfig) -> SignatureFacts {
+    let inputs = written.input.iter().map(|it| (&it.name, &it.dims));
+    let outputs = written.output.iter().map(|it| (&it.name, &it.dims));
+    let tensors = |specs: &[TensorSpec], declared: Vec<(&String, &Vec<i64>)>| {
+        let facts = |spec: &TensorSpec| TensorFacts {
+            name: spec.name.to_string(),
+            datatype: spec.datatype.to_string(),
+            shape: spec.dims.clone(),
+            batch_dimension: signature.max_batch_size > 0
+                && spec.dims.as_ref().is_some_and(|it| !it.is_empty()),
+            optional: spec.optional,
+            source: match declared.iter().any(|(name, dims)| spec.name == **name && !dims.is_empty()) {
+                true => "config.pbtxt",
+                false => "the model",
+            },
+        };
+        specs.iter().map(facts).collect()
+    };
+    SignatureFacts {
+        name: signature.name.to_string(),
+        max_batch_size: signature.max_batch_size,
+        inputs: tensors(&signature.inputs, inputs.collect()),
+        outputs: tensors(&signature.outputs, outputs.collect()),
+    }
+}

@@ -1,0 +1,71 @@
+//! Sends a model one made-up request, by the way that a client's would take.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use infermux_core::{Model, Payload, Request, Result, SequenceId, SequenceStep, TensorSpec};
+use infermux_tensor::NamedTensor;
+use infermux_wire::inference::model_config::SchedulingChoice;
+use serde::Serialize;
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Default, Serialize)]
+pub struct Trial {
+    pub ok: bool,
+    pub inputs: Vec<Shape>,
+    pub outputs: Vec<Shape>,
+    pub milliseconds: f64,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Shape {
+    pub name: String,
+    pub shape: Vec<usize>,
+}
+
+/// `None` for a service that takes no tensors.
+pub async fn run(model: &Arc<Model>) -> Option<Trial> {
+    let (index, signature) = model.tensor_signatures().next()?;
+    let mut trial = Trial::default();
+    let started = Instant::now();
+    let answer = async {
+        let required = signature.inputs.iter().filter(|input| !input.optional);
+        let inputs = required.map(TensorSpec::ones).collect::<Result<Vec<_>>>()?;
+        trial.inputs = shapes(&inputs);
+        first_answer(model, index, inputs).await
+    };
+    match answer.await {
+        Ok(outputs) => (trial.ok, trial.outputs) = (true, shapes(&outputs)),
+        Err(error) => trial.error = Some(error.message().into()),
+    }
+    Some(Trial { milliseconds: started.elapsed().as_micros() as f64 / 1e3, ..trial })
+}
+
+/// A stream may have no end, so it is left after its first tensors.
+async fn first_answer(
+    model: &Arc<Model>,
+    signature: usize,
+    inputs: Vec<NamedTensor>,
+) -> Result<Vec<NamedTensor>> {
+    let has_sequences = model.platform() == "ensemble"
+        || matches!(model.config().scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
+    let mut reply = model.submit(Request {
+        signature,
+        payload: Payload::Tensors(inputs),
+        sequence: has_sequences.then_some(SequenceStep { id: SequenceId::Number(1), start: true, end: true }),
+        deadline: Some(Instant::now() + TIME_LIMIT),
+        ..Request::default()
+    });
+    while let Some(response) = reply.next().await {
+        if let Payload::Tensors(outputs) = response?.payload {
+            return Ok(outputs);
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn shapes(tensors: &[NamedTensor]) -> Vec<Shape> {
+    tensors.iter().map(|it| Shape { name: it.name.to_string(), shape: it.tensor.shape().to_vec() }).collect()
+}
