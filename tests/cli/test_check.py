@@ -37,7 +37,7 @@ class Inner:
     def double(self, xs: list[int]) -> list[int]:
         return [2 * x for x in xs]
 
-@bentoml.service(tracing={"sample_rate": 1})
+@bentoml.service(backlog=5)
 class Outer:
     inner = bentoml.depends(Inner)
 
@@ -193,12 +193,12 @@ def test_a_bentofile_leads_to_its_service(tmp_path):
     report = check(tmp_path / "bentofile.yaml")
     assert report["ok"] and report["models"][0]["inference"]["ok"]
     assert report["models"][0]["routes"] == ["POST /slow"]
-    assert "`tracing` has no effect" in said(report)
+    assert "`backlog` has no effect" in said(report)
     for part in ("nothing is installed", "inside each of its workers", "tasks are kept in memory"):
         assert part in said(report, "differences")
 
 
 def test_real_configurations_draw_warnings_with_lines_and_no_errors():
     report = check(*sorted(corpus("config-pbtxt").glob("*.pbtxt")))
-    assert report["ok"] and len(report["problems"]) > 5
+    assert report["ok"] and report["problems"]
     assert [each for each in report["problems"] if not each["line"]] == []

@@ -191,7 +191,7 @@ def test_a_server_that_is_absent_or_silent_is_named(infer):
 def test_a_key_is_sent_from_a_flag_or_a_variable(infer, repository, start, tmp_path):
     repository.add("m", graphs.identity())
     key = "open-sesame-open-sesame"
-    (tmp_path / "keys.toml").write_text(f"[keys.ali]\nsecret = '{key}'")
+    (tmp_path / "keys.toml").write_text(f"[keys.ali]\nsecret = '{key}'\nscopes = ['infer', 'read']")
     server = start("serve", repository, "--api-keys", tmp_path / "keys.toml")
     infer("m", json.dumps(ROWS), url=server.address, fails=True)
     for flag in ("--protocol=binary", "--protocol=grpc"):
