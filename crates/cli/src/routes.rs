@@ -8,7 +8,7 @@ use infermux_core::{Code, Error, Server};
 use infermux_ops::Page;
 use infermux_service::Client;
 use infermux_telemetry::Telemetry;
-use infermux_web::{Request, Response, error_response, grpc};
+use infermux_web::{Answer, Request, Response, error_response, grpc};
 
 use crate::guard::{self, Asked, Guard};
 
@@ -76,17 +76,22 @@ impl Routes {
         self.telemetry.close();
     }
 
-    pub fn answer(&self, request: Request, offer: Offer, client: Client) -> impl Future<Output = Response> {
+    pub fn answer(
+        &self,
+        request: Request,
+        offer: Offer,
+        client: Client,
+    ) -> impl Future<Output = Response> + Unpin {
         self.telemetry.watch(request, client.address, move |request| self.route(request, offer, client))
     }
 
     /// An answer to a request that showed a key has a [`KeyName`] among its extensions.
-    async fn route(&self, request: Request, offer: Offer, client: Client) -> Response {
+    fn route(&self, request: Request, offer: Offer, client: Client) -> Answer<'_> {
         let destination = self.destination(&request, offer);
         if self.guard.has_a_say(request.headers()) {
-            return Box::pin(self.guarded(destination, request, client)).await;
+            return Box::pin(self.guarded(destination, request, client));
         }
-        self.deliver(destination, request, client, None).await
+        self.deliver(destination, request, client, None)
     }
 
     fn destination(&self, request: &Request, offer: Offer) -> Destination {
@@ -171,38 +176,53 @@ impl Routes {
         }))
     }
 
-    // Front ends' futures are boxed: every request's future is as large as the largest arm.
-    async fn deliver(
-        &self,
+    fn deliver<'a>(
+        &'a self,
         to: Destination,
         request: Request,
         client: Client,
         key: Option<&Key>,
-    ) -> Response {
+    ) -> Answer<'a> {
         let kserve = || seen(&self.kserve, key, infermux_kserve::Api::seen_by);
         let tfserving = || seen(&self.tfserving, key, infermux_tfserving::Api::seen_by);
+        let at_once = |response: Response| -> Answer<'a> { Box::pin(std::future::ready(response)) };
         match to {
-            Destination::KServe => kserve().http(request).await,
-            Destination::KServeGrpc => kserve().grpc(request).await,
-            Destination::TfServing => Box::pin(tfserving().http(request)).await,
-            Destination::TfServingGrpc => Box::pin(tfserving().grpc(request)).await,
+            Destination::KServe if key.is_none() => self.kserve.http(request),
+            Destination::KServeGrpc if key.is_none() => self.kserve.grpc(request),
+            Destination::KServe => {
+                let api = kserve();
+                Box::pin(async move { api.http(request).await })
+            }
+            Destination::KServeGrpc => {
+                let api = kserve();
+                Box::pin(async move { api.grpc(request).await })
+            }
+            Destination::TfServing => {
+                let api = tfserving();
+                Box::pin(async move { api.http(request).await })
+            }
+            Destination::TfServingGrpc => {
+                let api = tfserving();
+                Box::pin(async move { api.grpc(request).await })
+            }
             Destination::Service(target) => {
-                Box::pin(
-                    seen(&self.service, key, infermux_service::Api::seen_by).http(target, request, client),
-                )
-                .await
+                let api = seen(&self.service, key, infermux_service::Api::seen_by);
+                Box::pin(async move { api.http(target, request, client).await })
             }
             Destination::Page(_) if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-                error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed"))
+                at_once(error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed")))
             }
             Destination::Page(page) => {
-                Box::pin(seen(&self.ops, key, infermux_ops::Api::seen_by).http(page, request)).await
+                let api = seen(&self.ops, key, infermux_ops::Api::seen_by);
+                Box::pin(async move { api.http(page, request).await })
             }
-            Destination::OpsGrpc => {
-                Box::pin(self.ops.grpc(request)).await.unwrap_or_else(|error| grpc::error_response(&error))
+            Destination::OpsGrpc => Box::pin(async move {
+                self.ops.grpc(request).await.unwrap_or_else(|error| grpc::error_response(&error))
+            }),
+            Destination::Nowhere(error) if grpc::is_grpc(request.headers()) => {
+                at_once(grpc::error_response(&error))
             }
-            Destination::Nowhere(error) if grpc::is_grpc(request.headers()) => grpc::error_response(&error),
-            Destination::Nowhere(error) => error_response(StatusCode::NOT_FOUND, &error),
+            Destination::Nowhere(error) => at_once(error_response(StatusCode::NOT_FOUND, &error)),
         }
     }
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use infermux_core::Server;
 use infermux_core::access::{Key, Operation};
-use infermux_web::{Request, Response};
+use infermux_web::{Answer, Request};
 pub use logging::{LogControl, LogSettings};
 pub use options::{HeaderPattern, Options, ProtocolOptions};
 pub use trace::TraceSettings;
@@ -63,12 +63,11 @@ impl Api {
         path.starts_with("/v2/") || path == "/v2" || path.starts_with(grpc::SERVICE)
     }
 
-    // Both futures take kilobytes, which every layer above would otherwise copy on each request.
-    pub fn http(&self, request: Request) -> impl Future<Output = Response> + Send {
+    pub fn http(&self, request: Request) -> Answer<'_> {
         Box::pin(http::answer(&self.0, request))
     }
 
-    pub fn grpc(&self, request: Request) -> impl Future<Output = Response> + Send {
+    pub fn grpc(&self, request: Request) -> Answer<'_> {
         Box::pin(grpc::answer(&self.0, request))
     }
 

@@ -18,6 +18,8 @@ pub use respond::{empty, error_response, http_status, json, respond};
 
 pub type Request = http::Request<hyper::body::Incoming>;
 pub type Response = http::Response<Body>;
+/// Boxed, since a front end's future takes kilobytes, which every layer above would copy.
+pub type Answer<'a> = std::pin::Pin<Box<dyn Future<Output = Response> + Send + 'a>>;
 
 /// Spells a name as one part of a path.
 pub fn encode_segment(name: &str) -> String {

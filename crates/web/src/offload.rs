@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use futures_util::future::{Either, ready};
 use infermux_core::{Error, Result};
 use tokio::sync::Semaphore;
 
@@ -12,21 +13,20 @@ const INLINE_BYTES: usize = 192 << 10;
 static CORES: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
 
-/// Runs `work`, which goes through about `bytes` bytes: here if that is few, else on another thread.
-pub async fn offload<T: Send + 'static>(
+/// Runs `work`, which goes through about `bytes` bytes: at once if that is few, else on another thread.
+pub fn offload<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
+) -> impl Future<Output = Result<T>> {
     if bytes <= INLINE_BYTES {
-        return work();
+        return Either::Left(ready(work()));
     }
-    Box::pin(async {
+    Either::Right(Box::pin(async {
         let permit = CORES.acquire().await;
         let task = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             work()
         });
         task.await.map_err(|_| Error::internal("the server failed while converting the data"))?
-    })
-    .await
+    }))
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
@@ -183,31 +183,35 @@ impl Door {
         }
     }
 
-    async fn answer(
+    // Not an `async fn`, whose future would carry the request twice.
+    fn answer(
         &'static self,
         request: Request,
         client: Client,
         reader: Reader,
-    ) -> Result<http::Response<Watched>, Infallible> {
+    ) -> impl Future<Output = Result<http::Response<Watched>, Infallible>> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut answer = pin!(self.routes.answer(request, self.offer, client));
-        let mut response = match poll_fn(|cx| Poll::Ready(answer.as_mut().poll(cx))).await {
-            Poll::Pending => {
-                linger::left_waiting();
-                answer.await
-            }
-            Poll::Ready(response) => {
-                let is_lone = linger::answered_at_once(client.address.map(|address| address.port()));
-                if is_http1 && !is_lone {
-                    let_others_read().await;
+        let client_port = client.address.map(|address| address.port());
+        let mut answer = self.routes.answer(request, self.offer, client);
+        async move {
+            let mut response = match poll_fn(|cx| Poll::Ready(Pin::new(&mut answer).poll(cx))).await {
+                Poll::Pending => {
+                    linger::left_waiting();
+                    (&mut answer).await
                 }
-                response
+                Poll::Ready(response) => {
+                    let is_lone = linger::answered_at_once(client_port);
+                    if is_http1 && !is_lone {
+                        let_others_read().await;
+                    }
+                    response
+                }
+            };
+            if is_http1 && self.is_draining.load(Ordering::Relaxed) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-        };
-        if is_http1 && self.is_draining.load(Ordering::Relaxed) {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            Ok(response.map(|body| reader.watch(body)))
         }
-        Ok(response.map(|body| reader.watch(body)))
     }
 }
 

@@ -41,11 +41,30 @@ fn unknown_method(method: &str) -> Error {
 }
 
 async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>) -> Result<Response> {
+    let Running { reply, outputs, mut trace } = submit(state, headers, messages).await?;
+    let encoded = {
+        let response = reply.single().await?;
+        if let Some(trace) = &mut trace {
+            trace.answered(&response);
+        }
+        let cost = outputs.cost(&response.payload, false);
+        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, encode::Call::Unary)))
+    };
+    let pieces = encoded.await?;
+    let encoding = answer_encoding(state, headers);
+    let mut response = grpc::unary_response(Body::chunks(compressed(pieces, encoding).await?));
+    if let Some(encoding) = encoding {
+        grpc::set_encoding(&mut response, encoding);
+    }
+    Ok(response)
+}
+
+async fn submit(state: &State, headers: &HeaderMap, messages: Messages<Incoming>) -> Result<Running> {
     let trace = state.tracer.begin(Transport::Grpc);
     let deadline = grpc::deadline(headers);
     let message = messages.single().await?;
     let decoding = Instant::now();
-    let decoded = decode::request(message).await?;
+    let mut decoded = decode::request(message).await?;
     let (model, retired) = metadata::find_for_inference(state, &decoded.model, &decoded.version).await?;
     model.record(Stage::Decode, decoding);
     let origin = Origin {
@@ -57,22 +76,8 @@ async fn infer(state: &State, headers: &HeaderMap, messages: Messages<Incoming>)
         names_version: !decoded.version.is_empty(),
         retired,
     };
-    let Running { reply, outputs, mut trace } = decoded.inference?.submit(state, model, origin).await?;
-
-    let response = reply.single().await?;
-    if let Some(trace) = &mut trace {
-        trace.answered(&response);
-    }
-    let cost = outputs.cost(&response.payload, false);
-    let pieces =
-        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, encode::Call::Unary)))
-            .await?;
-    let encoding = answer_encoding(state, headers);
-    let mut response = grpc::unary_response(Body::chunks(compressed(pieces, encoding).await?));
-    if let Some(encoding) = encoding {
-        grpc::set_encoding(&mut response, encoding);
-    }
-    Ok(response)
+    let inference = decoded.inference.as_mut().map_err(|error| error.clone())?;
+    inference.submit(state, model, origin).await
 }
 
 fn answer_encoding(state: &State, headers: &HeaderMap) -> Option<Encoding> {

@@ -34,7 +34,7 @@ pub(super) async fn answer(
     let protocol = &state.options.http;
     let body = read_body(headers, body, protocol.max_request_bytes).await?;
     let (model, retired) = path.find_for_inference(state).await?;
-    let (inference, model) =
+    let (mut inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
     let origin = Origin {
         headers,

@@ -25,6 +25,40 @@ pub(super) async fn answer(
     headers: &HeaderMap,
     body: Incoming,
 ) -> Result<Response> {
+    let Running { reply, outputs, mut trace } = submit(state, path, headers, body).await?;
+    let encoded = {
+        let response = reply.single().await?;
+        if let Some(trace) = &mut trace {
+            trace.answered(&response);
+        }
+        let (style, cost) = (encode::style(&state.options), outputs.cost(&response.payload, true));
+        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, style)))
+    };
+    let Encoded { json, binary } = encoded.await?;
+
+    let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
+    let encoding = Encoding::accepted(headers);
+    let body = match (binary, encoding) {
+        (None, None) => Body::from(json),
+        (binary, None) => Body::chunks(encode::join(json, binary)),
+        (binary, Some(encoding)) => Box::pin(encoding.compress(encode::join(json, binary))).await?.into(),
+    };
+    let mut response = match json_length {
+        None => infermux_web::json(StatusCode::OK, body),
+        Some(length) => {
+            let mut response =
+                respond(StatusCode::OK, HeaderValue::from_static("application/octet-stream"), body);
+            response.headers_mut().insert(JSON_LENGTH, length);
+            response
+        }
+    };
+    if let Some(encoding) = encoding {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+    }
+    Ok(response)
+}
+
+async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: Incoming) -> Result<Running> {
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let mut body = read_body(headers, body, protocol.max_request_bytes).await?;
@@ -50,37 +84,7 @@ pub(super) async fn answer(
         names_version: !path.version.is_empty(),
         retired,
     };
-    let Running { reply, outputs, mut trace } = inference.submit(state, model, origin).await?;
-
-    let response = reply.single().await?;
-    if let Some(trace) = &mut trace {
-        trace.answered(&response);
-    }
-    let style = encode::style(&state.options);
-    let cost = outputs.cost(&response.payload, true);
-    let Encoded { json, binary } =
-        offload(cost, move || outputs.timed(|| encode::answer(&outputs, response, style))).await?;
-
-    let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
-    let encoding = Encoding::accepted(headers);
-    let body = match (binary, encoding) {
-        (None, None) => Body::from(json),
-        (binary, None) => Body::chunks(encode::join(json, binary)),
-        (binary, Some(encoding)) => Box::pin(encoding.compress(encode::join(json, binary))).await?.into(),
-    };
-    let mut response = match json_length {
-        None => infermux_web::json(StatusCode::OK, body),
-        Some(length) => {
-            let mut response =
-                respond(StatusCode::OK, HeaderValue::from_static("application/octet-stream"), body);
-            response.headers_mut().insert(JSON_LENGTH, length);
-            response
-        }
-    };
-    if let Some(encoding) = encoding {
-        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
-    }
-    Ok(response)
+    inference.submit(state, model, origin).await
 }
 
 fn json_length(headers: &HeaderMap, body_length: usize) -> Result<Option<usize>> {

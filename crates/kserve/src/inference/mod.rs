@@ -3,6 +3,7 @@
 mod inputs;
 mod outputs;
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -80,9 +81,10 @@ impl Inference {
         }
     }
 
-    pub async fn submit(mut self, state: &State, model: Arc<Model>, origin: Origin<'_>) -> Result<Running> {
+    /// Leaves `self` empty. It is borrowed because a future holds an argument that it owns twice.
+    pub async fn submit(&mut self, state: &State, model: Arc<Model>, origin: Origin<'_>) -> Result<Running> {
         if !self.shared_inputs.is_empty() {
-            let shared = std::mem::take(&mut self.shared_inputs);
+            let shared = take(&mut self.shared_inputs);
             let read = Box::pin(inputs::read_shared(&state.regions, shared, model.takes_device_tensors()));
             self.tensors.extend(read.await?);
         }
@@ -91,11 +93,11 @@ impl Inference {
             delivery.window = window.map_err(|error| about("output", &delivery.name, error))?;
         }
 
-        let mut request = self.request;
+        let mut request = take(&mut self.request);
         if model.takes_device_tensors() {
             request.device_outputs = outputs::bound_for_gpus(&request.outputs, &self.deliveries);
         }
-        request.payload = Payload::Tensors(self.tensors);
+        request.payload = Payload::Tensors(take(&mut self.tensors));
         request.sequence = self.parameters.take_sequence();
         request.deadline = origin.deadline;
         let model = model.for_request(&request, origin.names_version);
@@ -114,7 +116,8 @@ impl Inference {
         let (id, signature) = (request.id.clone(), request.signature);
         let binary_by_default = self.parameters.binary_outputs && request.outputs.is_empty();
         let reply = model.submit(request);
-        let outputs = Outputs { model, signature, id, deliveries: self.deliveries, binary_by_default };
+        let outputs =
+            Outputs { model, signature, id, deliveries: take(&mut self.deliveries), binary_by_default };
         Ok(Running { reply, outputs, trace })
     }
 }
