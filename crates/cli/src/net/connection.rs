@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use http::header::CONNECTION;
 use http::{HeaderValue, Version};
 use hyper::service::service_fn;
@@ -165,13 +167,22 @@ impl Door {
                 sleep(age.saturating_sub(FIRST_REQUEST_TIMEOUT)).await;
             }
         };
-        let grace = tokio::select! {
-            biased;
-            _ = connection.as_mut() => return,
-            () = reader.stalled() => return,
-            () = told_to_close(&mut closing, || is_http2.load(Ordering::Relaxed)) => None,
-            () = expired => self.max_age.and_then(|(_, grace)| grace),
+        let grace = {
+            // Polled only when one of them wakes, and not with every request.
+            let mut ending = FuturesUnordered::from_iter([async {
+                tokio::select! {
+                    () = reader.stalled() => None,
+                    () = told_to_close(&mut closing, || is_http2.load(Ordering::Relaxed)) => Some(None),
+                    () = expired => Some(self.max_age.and_then(|(_, grace)| grace)),
+                }
+            }]);
+            tokio::select! {
+                biased;
+                _ = connection.as_mut() => None,
+                grace = ending.next() => grace.flatten(),
+            }
         };
+        let Some(grace) = grace else { return };
         connection.as_mut().graceful_shutdown();
         if is_unused() && (timeout(UNUSED_GRACE, connection.as_mut()).await.is_ok() || is_unused()) {
             return;

@@ -37,7 +37,8 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
     models.reverse();
     models.dedup_by(|a, b| a.name() == b.name());
     models.sort_by_key(|model| (model.platform() != "ensemble", model.name().clone()));
-    let mut apis = models.iter().filter_map(|model| ServiceDescription::of(model)).flat_map(|service| service.apis);
+    let mut apis =
+        models.iter().filter_map(|model| ServiceDescription::of(model)).flat_map(|service| service.apis);
     let is_json = |body: &&str| body.starts_with(['{', '[']);
     if let Some((route, body)) = apis.find_map(|api| Some((api.route, api.example.filter(is_json)?))) {
         return Some(format!("{} -H content-type:application/json -d {}", curl_to(route), quote(body)));
