@@ -11,6 +11,8 @@ use tract_onnx::pb::tensor_shape_proto::dimension::Value::DimValue;
 use tract_onnx::pb::type_proto::Value::TensorType;
 use tract_onnx::pb::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 
+use crate::repair::Repairs;
+
 /// The most that protobuf allows. Larger models keep their weights as external data.
 const LARGEST_FILE: u64 = i32::MAX as u64;
 
@@ -30,6 +32,8 @@ pub struct Graph {
     pub header: ModelProto,
     pub body: GraphProto,
     pub signature: Signature,
+    /// What ONNX Runtime is to load in place of the file, if the graph needed repairs.
+    pub repaired: Option<Vec<u8>>,
 }
 
 impl Graph {
@@ -46,13 +50,16 @@ impl Graph {
         };
         let bytes = std::fs::read(path).map_err(unreadable)?;
         let mut header = ModelProto::decode(&bytes[..]).map_err(|error| not_onnx(error.to_string()))?;
-        let body = header.graph.take().ok_or_else(|| not_onnx("it has no graph".into()))?;
+        let mut body = header.graph.take().ok_or_else(|| not_onnx("it has no graph".into()))?;
         // The operator sets follow the graph in the file, so a copy cut between them still decodes.
         if header.opset_import.is_empty() {
             return Err(not_onnx("it names no operator set".into()));
         }
-        let signature = signature(&body, config, warnings)?;
-        Ok(Self { path: path.to_owned(), header, body, signature })
+        let repairs = Repairs::make(&mut body);
+        let mut signature = signature(&body, config, warnings)?;
+        repairs.describe(&body, &mut signature);
+        let repaired = repairs.splice(&bytes, &body).map_err(|error| not_onnx(error.to_string()))?;
+        Ok(Self { path: path.to_owned(), header, body, signature, repaired })
     }
 }
 
@@ -103,8 +110,7 @@ fn signature(graph: &GraphProto, config: &ModelConfig, warnings: &mut Vec<String
         match spec(output) {
             Some(spec) => signature.outputs.push(spec),
             None => warnings.push(format!(
-                "output '{}' is left out, since it is not a tensor of a KServe V2 datatype; \
-                 hint: export a scikit-learn classifier with the option `zipmap=False`",
+                "output '{}' is left out, since it is not a tensor of a KServe V2 datatype",
                 output.name
             )),
         }

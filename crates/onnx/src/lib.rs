@@ -10,6 +10,7 @@ mod graph;
 #[allow(unsafe_code)]
 mod library;
 mod providers;
+mod repair;
 mod settings;
 
 use std::path::PathBuf;

@@ -2,6 +2,7 @@
 
 mod convert;
 mod gaps;
+mod ml;
 mod plan;
 mod rewrite;
 
@@ -29,6 +30,7 @@ impl Embedded {
         // What exporters declare about inner tensors and outputs is often stale, so it is worked
         // out afresh. Weights are read and not mapped: a mapped file that shrinks ends the process.
         let mut parser = tract_onnx::onnx().with_ignore_output_types(true).with_ignore_value_info(true);
+        ml::register(&mut parser.op_register);
         rewrite::register_operators(&mut parser.op_register);
         Self(tract_onnx::Onnx { provider: Arc::new(FopenDataResolver), ..parser })
     }

@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use half::bf16;
 use infermux_core::Signature;
 use tract_onnx::model::OnnxOpRegister;
-use tract_onnx::pb::attribute_proto::AttributeType;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};
 use tract_onnx::pb::type_proto::{self, Value::TensorType};
-use tract_onnx::pb::{AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto};
+use tract_onnx::pb::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
 use tract_onnx::prelude::DatumType;
 use tract_onnx::tract_core::ops::cast::cast;
 
@@ -30,52 +29,6 @@ pub fn for_engine(graph: &mut GraphProto, signature: &Signature, chosen: &HashSe
     name_free_dimensions(graph);
     replace_missing_types(graph);
     cast_data_plainly(graph, chosen);
-    label_by_probability(graph);
-}
-
-/// The engine gives the first label for every row of a two-class tree ensemble that stores one
-/// score. Its probabilities are right, so the label is taken from them.
-fn label_by_probability(graph: &mut GraphProto) {
-    for mut node in std::mem::take(&mut graph.node) {
-        let Some(labels) = one_score_labels(&node).filter(|_| node.output.len() == 2) else {
-            graph.node.push(node);
-            continue;
-        };
-        let label = node.output[0].clone();
-        let [unused, table, winner] = ["unused", "table", "winner"].map(|role| format!("{label} ({role})"));
-        let setting = |name: &str, i| AttributeProto {
-            name: name.into(),
-            r#type: AttributeType::Int as i32,
-            i,
-            ..Default::default()
-        };
-        let step = |operator: &str, input, output, attribute| NodeProto {
-            op_type: operator.into(),
-            input,
-            output: vec![output],
-            attribute,
-            ..Default::default()
-        };
-        let settings = vec![setting("axis", 1), setting("keepdims", 0)];
-        let choose = step("ArgMax", vec![node.output[1].clone()], winner.clone(), settings);
-        let look_up = step("Gather", vec![table.clone(), winner], label, Vec::new());
-        graph.initializer.push(TensorProto {
-            name: table,
-            dims: vec![2],
-            data_type: DataType::Int64 as i32,
-            int64_data: labels,
-            ..Default::default()
-        });
-        node.output[0] = unused;
-        graph.node.extend([node, choose, look_up]);
-    }
-}
-
-fn one_score_labels(node: &NodeProto) -> Option<Vec<i64>> {
-    let ints = |name: &str| Some(&node.attribute.iter().find(|attribute| attribute.name == name)?.ints);
-    let (labels, classes) = (ints("classlabels_int64s")?, ints("class_ids")?);
-    let has_one_score = labels.len() == 2 && classes.iter().all(|&class| class == 0);
-    (node.op_type == "TreeEnsembleClassifier" && has_one_score).then(|| labels.clone())
 }
 
 /// The engine takes whatever is cast to INT64 for a length, and does symbolic arithmetic on it. For

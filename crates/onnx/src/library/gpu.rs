@@ -52,7 +52,7 @@ impl Library {
         settings: &Settings,
         placement: &Placement,
     ) -> Result<Box<dyn NativeModel>> {
-        let (path, mut graph) = (graph.path.clone(), Some(graph));
+        let (path, repaired, mut graph) = (graph.path.clone(), graph.repaired.clone(), Some(graph));
         let failed = |failure: Failure| match is_any(&FULL, &failure.message) {
             true => gpu_error(failure),
             false => load_error(failure, &path),
@@ -68,7 +68,9 @@ impl Library {
             let session = match (graph.take(), on_cpu) {
                 (Some(graph), _) => Arc::new(self.session(graph, settings, id).map_err(failed)?),
                 (None, Some(other)) => Arc::clone(&other.session),
-                (None, None) => Arc::new(instances[0].session.again(&path, settings, id).map_err(failed)?),
+                (None, None) => Arc::new(
+                    instances[0].session.again(&path, repaired.as_deref(), settings, id).map_err(failed)?,
+                ),
             };
             let gpu = gpu.map(|gpu| self.on_gpu(Feed::new(gpu, &placement.config))).transpose();
             instances.push(Instance { session, gpu: gpu.map_err(failed)? });

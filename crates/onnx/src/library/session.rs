@@ -51,7 +51,7 @@ impl Library {
         settings: &Settings,
         gpu: Option<usize>,
     ) -> Result<Session, Failure> {
-        let Graph { path, body, signature, .. } = graph;
+        let Graph { path, body, signature, repaired, .. } = graph;
         let port = |spec: &TensorSpec| {
             let is_computed = body.node.iter().any(|node| node.output.iter().any(|name| *name == spec.name));
             let terminated_name = CString::new(spec.name.as_str())?;
@@ -63,23 +63,34 @@ impl Library {
         let fixed_cost = !settings.parallel && cost::is_fixed(&body, &signature);
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
-        let (session, run_options) = (self.open_session(&path, settings, gpu)?, self.run_options(settings)?);
+        let session = self.open_session(&path, repaired.as_deref(), settings, gpu)?;
+        let run_options = self.run_options(settings)?;
         Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost, coupling })
     }
 
     fn open_session(
         &self,
         path: &Path,
+        repaired: Option<&[u8]>,
         settings: &Settings,
         gpu: Option<usize>,
     ) -> Result<Handle<OrtSession>, Failure> {
         let (api, options) = (self.api, self.session_options(settings)?);
         gpu.map_or(Ok(()), |gpu| self.add_providers(&options, &settings.providers, gpu))?;
+        let folder = CString::new(path.parent().unwrap_or(path).as_os_str().as_bytes())?;
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: the environment, path and options are held for the call.
+        // SAFETY: the environment, paths, bytes and options are held for the call, and not used after it.
         unsafe {
+            let (environment, options) = (self.environment.get(), options.get());
+            let Some(bytes) = repaired else {
+                return api.create(api.ReleaseSession, |out| {
+                    (api.CreateSession)(environment, path.as_ptr(), options, out)
+                });
+            };
+            let key = c"session.model_external_initializers_file_folder_path";
+            api.check((api.AddSessionConfigEntry)(options, key.as_ptr(), folder.as_ptr()))?;
             api.create(api.ReleaseSession, |out| {
-                (api.CreateSession)(self.environment.get(), path.as_ptr(), options.get(), out)
+                (api.CreateSessionFromArray)(environment, bytes.as_ptr().cast(), bytes.len(), options, out)
             })
         }
     }
@@ -149,9 +160,15 @@ pub(super) fn load_error(Failure { message }: Failure, path: &Path) -> Error {
 
 impl Session {
     /// Another session of the same model.
-    pub fn again(&self, path: &Path, settings: &Settings, gpu: Option<usize>) -> Result<Self, Failure> {
+    pub fn again(
+        &self,
+        path: &Path,
+        repaired: Option<&[u8]>,
+        settings: &Settings,
+        gpu: Option<usize>,
+    ) -> Result<Self, Failure> {
         Ok(Self {
-            session: self.library.open_session(path, settings, gpu)?,
+            session: self.library.open_session(path, repaired, settings, gpu)?,
             run_options: self.library.run_options(settings)?,
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
