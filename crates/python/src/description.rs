@@ -40,6 +40,7 @@ struct DescribedTensor {
     datatype: String,
     dims: Option<Vec<i64>>,
     optional: bool,
+    labels: Vec<String>,
 }
 
 impl Description {
@@ -72,6 +73,7 @@ impl DescribedTensor {
         })?;
         Ok(TensorSpec {
             optional: self.optional,
+            labels: self.labels.as_slice().into(),
             ..TensorSpec::new(self.name.as_str(), datatype, self.dims.clone())
         })
     }

@@ -1,4 +1,5 @@
-//! Runs models in supervised Python processes: Triton's `model.py`, PyTorch, and services.
+//! Runs models in supervised Python processes: Triton's `model.py`, services, and the files of
+//! PyTorch, TensorRT, scikit-learn, XGBoost and LightGBM.
 //!
 //! A `model` has one `instance` for each worker that it should have. An instance keeps a `worker`
 //! alive, and the worker's `ledger` knows which requests would be lost with it. What runs inside
@@ -33,22 +34,19 @@ pub use options::PythonOptions;
 pub const SERVICE: Format =
     Format { backend: "service", platform: "", filename: "", extensions: &[], markers: &[] };
 
+const fn file(backend: &'static str, filename: &'static str, extensions: &'static [&'static str]) -> Format {
+    Format { backend, platform: "", filename, extensions, markers: &[] }
+}
+
 const FORMATS: &[Format] = &[
-    Format { backend: "python", platform: "", filename: "model.py", extensions: &["py"], markers: &[] },
-    Format {
-        backend: "pytorch",
-        platform: "pytorch_libtorch",
-        filename: "model.pt",
-        extensions: &["pt"],
-        markers: &[],
-    },
-    Format {
-        backend: "pytorch",
-        platform: "pytorch_export",
-        filename: "model.pt2",
-        extensions: &["pt2"],
-        markers: &[],
-    },
+    file("python", "model.py", &["py"]),
+    Format { platform: "pytorch_libtorch", ..file("pytorch", "model.pt", &["pt"]) },
+    Format { platform: "pytorch_export", ..file("pytorch", "model.pt2", &["pt2"]) },
+    Format { platform: "tensorrt_plan", ..file("tensorrt", "model.plan", &["plan", "engine"]) },
+    file("sklearn", "model.joblib", &["joblib", "pkl", "pickle"]),
+    file("xgboost", "model.ubj", &["ubj", "json", "bst"]),
+    file("lightgbm", "lightgbm.txt", &["txt", "bst"]),
+    file("fil", "xgboost.model", &["ubj", "json", "bst", "txt"]),
     SERVICE,
 ];
 
@@ -57,6 +55,8 @@ fn kind_of(format: Format) -> &'static str {
     match format.backend {
         "service" => "infermux._service.worker",
         "pytorch" => "infermux._pytorch.worker",
+        "tensorrt" => "infermux._tensorrt.worker",
+        "sklearn" | "xgboost" | "lightgbm" | "fil" => "infermux._classic.worker",
         _ => "infermux._triton.worker",
     }
 }

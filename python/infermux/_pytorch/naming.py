@@ -4,24 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from infermux._worker import LoadError
-
-
-def input_names(config: dict[str, Any]) -> list[str]:
-    """With the controls and states that a sequence's scheduler adds."""
-    sequences = config.get("sequence_batching", {})
-    names = [tensor["name"] for tensor in config["input"] + sequences.get("control_input", [])]
-    return names + [state["input_name"] for state in sequences.get("state", ())]
-
-
-def output_types(config: dict[str, Any]) -> dict[str, str]:
-    """The datatype of each output and state, by KServe V2's name for it."""
-    types = {tensor["name"]: tensor["data_type"] for tensor in config["output"]}
-    for state in config.get("sequence_batching", {}).get("state", ()):
-        types.setdefault(state["output_name"], state["data_type"])
-    return {name: kind.removeprefix("TYPE_").replace("STRING", "BYTES") for name, kind in types.items()}
 
 
 def positions(names: Sequence[str], own_names: Sequence[str] = ()) -> dict[str, int]:

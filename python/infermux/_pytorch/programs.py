@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from infermux._worker import LoadError, TensorSpec
+from infermux._worker import LoadError, TensorSpec, configs
 
 from . import naming
 from .tensors import datatype_of
@@ -24,17 +24,20 @@ class Program:
         raise NotImplementedError
 
 
-def open_program(path: str, config: dict[str, Any]) -> Program:
-    """Tells the kinds apart by their contents. Anything else is refused unread, as it would be a pickle."""
+def open_program(path: str, config: dict[str, Any], device: str | None) -> Program:
+    """Tells the kinds apart by their contents. Anything else is refused unread, as it would be a pickle.
+
+    With no `device`, each weight stays on the one that it was saved from.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.rpartition("/")[2] for name in archive.namelist()}
     except zipfile.BadZipFile:
         members = set()
     if "constants.pkl" in members:
-        return Script(path, config)
+        return Script(path, config, device)
     if members & {"archive_format", "serialized_exported_program.json"}:
-        return Exported(path, config)
+        return Exported(path, config, device)
     raise LoadError(
         "the file is neither TorchScript nor a torch.export archive, or is cut short; "
         "hint: write it with torch.export.save or torch.jit.save, not torch.save"
@@ -45,7 +48,7 @@ def _named(results: Sequence[Any], places: dict[str, int]) -> dict[str, Any]:
     return {name: results[place] for name, place in places.items() if place < len(results)}
 
 
-def _load_script(path: str) -> Any:
+def _load_script(path: str, device: str | None) -> Any:
     try:
         # PyTorch 2.16 has no `torch.jit.load`. The function is here in that version and earlier ones.
         from torch.jit._serialization import load
@@ -57,24 +60,24 @@ def _load_script(path: str) -> Any:
     with warnings.catch_warnings():
         # That TorchScript is deprecated is news for the model's author, not for its operator.
         warnings.simplefilter("ignore")
-        return load(path, map_location="cpu").eval()  # type: ignore[no-untyped-call]
+        return load(path, map_location=device).eval()  # type: ignore[no-untyped-call]
 
 
 class Script(Program):
-    def __init__(self, path: str, config: dict[str, Any]) -> None:
+    def __init__(self, path: str, config: dict[str, Any], device: str | None) -> None:
         if not config["output"]:
             raise LoadError(
                 "a TorchScript file does not say what it takes and gives; "
                 "hint: list its inputs and outputs in config.pbtxt, or save it with torch.export"
             )
-        self._module = _load_script(path)
+        self._module = _load_script(path, device)
         parameters = self._module.forward.schema.arguments[1:]
         self._takes_dict = len(parameters) == 1 and isinstance(parameters[0].type, torch.DictType)
         if not self._takes_dict:
             required = sum(not parameter.has_default_value() for parameter in parameters)
             own_names = [parameter.name for parameter in parameters]
-            self._arguments = naming.arguments(naming.input_names(config), own_names, required)
-        self._places = naming.positions(list(naming.output_types(config)))
+            self._arguments = naming.arguments(configs.input_names(config), own_names, required)
+        self._places = naming.positions(list(configs.output_types(config)))
 
     def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
         if self._takes_dict:
@@ -92,29 +95,36 @@ class Script(Program):
 
 
 class Exported(Program):
-    def __init__(self, path: str, config: dict[str, Any]) -> None:
+    def __init__(self, path: str, config: dict[str, Any], device: str | None) -> None:
         from torch.utils import _pytree
 
         program = torch.export.load(path)
+        if device and any(
+            str(each.device) != device for each in _examples(program).values() if torch.is_tensor(each)
+        ):
+            from torch.export.passes import move_to_device_pass
+
+            program = move_to_device_pass(program, device)
         self._trees: Any = _pytree
         self._module = program.module()
         self._structure = program.call_spec.in_spec
-        examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        examples = _examples(program)
         signature = program.graph_signature
 
         # Arguments that are no tensors were fixed at export, and must be passed as they were.
         self._leaves = list(signature.user_inputs)
         tensors = [leaf for leaf in self._leaves if isinstance(examples.get(str(leaf)), torch.Tensor)]
         self.inputs = [_spec(str(leaf), examples[str(leaf)]) for leaf in tensors]
+        self._devices = {str(leaf): examples[str(leaf)].device for leaf in tensors}
         own_inputs = [spec.name for spec in self.inputs]
-        names = naming.input_names(config) if config["input"] else own_inputs
+        names = configs.input_names(config) if config["input"] else own_inputs
         self._arguments = naming.arguments(names, own_inputs, len(own_inputs))
 
         results = [examples.get(str(leaf)) for leaf in signature.user_outputs]
         own_outputs = self._output_names(program.call_spec.out_spec, len(results))
         pairs = zip(own_outputs, results)
         self.outputs = [_spec(name, result) for name, result in pairs if isinstance(result, torch.Tensor)]
-        wanted = list(naming.output_types(config)) or [spec.name for spec in self.outputs]
+        wanted = list(configs.output_types(config)) or [spec.name for spec in self.outputs]
         self._places = naming.positions(wanted, own_outputs)
 
     def _output_names(self, structure: Any, count: int) -> list[str]:
@@ -126,9 +136,15 @@ class Exported(Program):
 
     def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
         given: dict[Any, Any] = {self._arguments[name]: value for name, value in inputs.items()}
-        leaves = [given.get(leaf, leaf) for leaf in self._leaves]
+        leaves = [
+            given[leaf].to(self._devices[str(leaf)]) if leaf in given else leaf for leaf in self._leaves
+        ]
         arguments, keywords = self._trees.tree_unflatten(leaves, self._structure)
         return _named(self._trees.tree_leaves(self._module(*arguments, **keywords)), self._places)
+
+
+def _examples(program: Any) -> dict[str, Any]:
+    return {node.name: node.meta.get("val") for node in program.graph.nodes}
 
 
 def _spec(name: str, example: Any) -> TensorSpec:

@@ -25,8 +25,8 @@ def to_array(value: Any) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.array(value, dtype=object if isinstance(value, (str, list)) else None)
     if value.dtype == torch.bfloat16:
-        return value.detach().view(torch.int16).numpy().view(BFLOAT16)
-    return value.detach().numpy()
+        return value.detach().cpu().view(torch.int16).numpy().view(BFLOAT16)
+    return value.detach().cpu().numpy()
 
 
 def datatype_of(value: torch.Tensor | Array) -> str:

@@ -1,26 +1,23 @@
-"""Joins a batch's requests, runs them once, and gives each its rows."""
+"""Serves a PyTorch program on its instance's device."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from infermux._worker import Description, Host, Job, LoadError, Model, Signature, Source
+from infermux._worker import Code, Description, Host, LoadError, Model, Signature, Source, configs
 from infermux._worker.arrays import Array
-from infermux._worker.model import is_one_plain_queue
+from infermux._worker.joining import JoiningModel, Request, WrongOutput, join
+from infermux._worker.model import group_size, is_one_plain_queue
 
-from . import naming
+from .placement import place
 from .programs import open_program
 from .tensors import datatype_of, to_array, to_torch
 
-#: Triton's, for GPUs and for its own process layout.
+#: Triton's, for fusers that PyTorch has dropped and for its own process layout.
 _IGNORED_PARAMETERS = (
-    "DISABLE_CUDNN",
-    "ENABLE_CACHE_CLEANING",
     "ENABLE_JIT_EXECUTOR",
     "ENABLE_JIT_PROFILING",
     "ENABLE_NVFUSER",
@@ -29,19 +26,8 @@ _IGNORED_PARAMETERS = (
 )
 
 
-class _WrongOutput(Exception):
-    """A mistake of the model or its configuration, which no request can be blamed for."""
-
-
 def load(source: Source, host: Host) -> Model:
     return _TorchModel(source, host)
-
-
-def _switch(source: Source, name: str, default: bool) -> bool:
-    text = source.parameters.get(name, str(default)).strip().lower()
-    if text not in ("true", "on", "1", "false", "off", "0"):
-        raise LoadError(f"the parameter {name} must be true or false, not '{text}'")
-    return text in ("true", "on", "1")
 
 
 def _count(source: Source, name: str) -> int:
@@ -51,102 +37,79 @@ def _count(source: Source, name: str) -> int:
     return max(int(text), 0)
 
 
-class _TorchModel(Model):
+class _TorchModel(JoiningModel):
     def __init__(self, source: Source, host: Host) -> None:
+        super().__init__(source, host)
         config = self._config = source.config
-        if (
-            config["batch_input"]
-            or config["batch_output"]
-            or any(t["allow_ragged_batch"] for t in config["input"])
-        ):
-            raise LoadError("PyTorch models do not support allow_ragged_batch, batch_input or batch_output")
+        configs.refuse_ragged(config, "PyTorch")
         for name in _IGNORED_PARAMETERS:
             if name in source.parameters:
                 host.log("warn", f"the parameter {name} is ignored")
         completed = host.ask("complete_config", config=config)
         self._runs_ahead = is_one_plain_queue(completed)
-        workers = sum(group["count"] for group in completed["instance_group"])
+        workers = sum(map(group_size, completed["instance_group"]))
         share = min(torch.get_num_threads(), max(1, source.cores // workers))
         torch.set_num_threads(_count(source, "INTRA_OP_THREAD_COUNT") or share)
         torch.set_num_interop_threads(_count(source, "INTER_OP_THREAD_COUNT") or share)
-        self._host = host
-        self._mode: Any = torch.inference_mode if _switch(source, "INFERENCE_MODE", True) else torch.no_grad
-        if _switch(source, "DISABLE_OPTIMIZED_EXECUTION", False):
-            torch._C._set_graph_executor_optimize(False)
-        self._program = open_program(source.path, config)
-        self._batches = config["max_batch_size"] > 0
-        self._types = naming.output_types(config) or {
+        self._mode: Any = torch.inference_mode if source.switch("INFERENCE_MODE", True) else torch.no_grad
+        self._optimises = not source.switch("DISABLE_OPTIMIZED_EXECUTION", False)
+        self._placement = place(source, host)
+        try:
+            self._program = open_program(source.path, config, self._placement.device)
+        except torch.cuda.OutOfMemoryError as error:
+            raise LoadError(self.explain(error)[0]) from None
+        self.has_rows = config["max_batch_size"] > 0
+        self._types = configs.output_types(config) or {
             spec.name: spec.datatype for spec in self._program.outputs
         }
 
     def describe(self) -> Description:
         config, program = self._config, self._program
-        signature = Signature("", self._execute, program.inputs, program.outputs, config["max_batch_size"])
-        is_configured = bool(config["input"] and config["output"])
+        signature = Signature("", self.execute, program.inputs, program.outputs, config["max_batch_size"])
+        overlaps = self._placement.lanes > 1
+        if overlaps:
+            signature.concurrency = signature.threads = self._placement.lanes
         return Description(
             [signature],
-            from_config=is_configured,
-            runs_ahead=self._runs_ahead,
+            from_config=bool(config["input"] and config["output"]) and not overlaps,
+            runs_ahead=self._runs_ahead and not overlaps,
             engine=f"torch {torch.__version__}",
+            gpu_obstacle=self._placement.obstacle,
         )
 
-    def _execute(self, jobs: list[Job]) -> None:
-        groups: dict[object, list[tuple[Job, dict[str, Array]]]] = {}
-        for job in jobs:
-            arrays = job.arrays()
-            shapes = frozenset((name, array.shape[1:]) for name, array in arrays.items())
-            groups.setdefault(shapes if self._batches else job.number, []).append((job, arrays))
-        for group in groups.values():
-            self._answer(group)
-
-    def _answer(self, group: Sequence[tuple[Job, dict[str, Array]]]) -> None:
-        try:
-            answers = self._run([arrays for _, arrays in group])
-        except _WrongOutput as error:
-            for job, _ in group:
-                job.fail(str(error))
-        except Exception as error:
-            # One bad request should not fail the others, but a step of a sequence never runs twice.
-            if len(group) > 1 and "sequence_batching" not in self._config:
-                for member in group:
-                    self._answer([member])
-                return
-            self._host.log_exception("PyTorch failed", error)
-            # What comes before the last line is TorchScript's traceback, with its author's paths.
-            cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
-            for job, _ in group:
-                job.fail(f"PyTorch execute failure: {cause}")
-        else:
-            for (job, _), answer in zip(group, answers):
-                job.finish_arrays(answer.items())
-
-    def _run(self, requests: Sequence[dict[str, Array]]) -> list[dict[str, Array]]:
-        joined = requests[0]
-        if len(requests) > 1:
-            joined = {name: np.concatenate([request[name] for request in requests]) for name in joined}
+    def run(self, requests: Sequence[Request]) -> dict[str, Array]:
+        joined = join(requests)
+        if not self._optimises:
+            # A setting of each thread.
+            torch._C._set_graph_executor_optimize(False)
         with self._mode():
-            results = self._program({name: to_torch(array) for name, array in joined.items()})
+            inputs = {name: to_torch(array) for name, array in joined.items()}
+            results = self._placement.run(self._program, inputs)
         outputs = {name: self._checked(name, results.get(name)) for name in self._types}
-        if not (self._batches and joined):
-            return [outputs] * len(requests)
-        ends = list(itertools.accumulate(len(next(iter(request.values()))) for request in requests))
+        rows = len(next(iter(joined.values()))) if self.has_rows and joined else 0
         for name, array in outputs.items():
-            if array.dtype == object and array.size % ends[-1] == 0:
-                outputs[name] = array.reshape(ends[-1], -1)
-            elif array.shape[:1] != (ends[-1],):
-                raise _WrongOutput(
-                    f"the model was given {ends[-1]} rows, but its output '{name}' has the shape "
-                    f"{list(array.shape)}; hint: a model that does not keep its rows needs max_batch_size: 0"
-                )
-        spans = zip([0, *ends], ends)
-        return [{name: array[start:end] for name, array in outputs.items()} for start, end in spans]
+            if rows and array.dtype == object and array.size % rows == 0:
+                outputs[name] = array.reshape(rows, -1)
+        return outputs
+
+    def explain(self, error: Exception) -> tuple[str, Code]:
+        # TorchScript raises it as a plain error.
+        if isinstance(error, torch.cuda.OutOfMemoryError) or "CUDA out of memory" in str(error):
+            torch.cuda.empty_cache()
+            return (
+                "the GPU is out of memory; hint: use smaller batches, or unload a model",
+                Code.RESOURCE_EXHAUSTED,
+            )
+        # What comes before the last line is TorchScript's traceback, with its author's paths.
+        cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
+        return f"PyTorch execute failure: {cause}", Code.INTERNAL
 
     def _checked(self, name: str, result: Any) -> Array:
         if result is None:
-            raise _WrongOutput(f"the model gave no result for the output '{name}'")
+            raise WrongOutput(f"the model gave no result for the output '{name}'")
         array = to_array(result)
         if datatype_of(array) != self._types[name]:
-            raise _WrongOutput(
+            raise WrongOutput(
                 f"the model's output '{name}' is {datatype_of(array)}, "
                 f"but its configuration says {self._types[name]}"
             )

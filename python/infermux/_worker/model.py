@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable
 
+from .errors import LoadError
+
 if TYPE_CHECKING:
     from .job import Job
 
@@ -47,10 +49,24 @@ class Source:
             key: value.get("string_value", "") for key, value in self.config.get("parameters", {}).items()
         }
 
+    def switch(self, name: str, default: bool) -> bool:
+        """A parameter that is true or false."""
+        text = self.parameters.get(name, str(default)).strip().lower()
+        if text not in ("true", "on", "1", "false", "off", "0"):
+            raise LoadError(f"the parameter {name} must be true or false, not '{text}'")
+        return text in ("true", "on", "1")
+
 
 def group_size(group: dict[str, Any]) -> int:
     """How many instances a completed group has. Its `count` is for each of its GPUs."""
     return int(group["count"]) * max(len(group["gpus"]), 1)
+
+
+def place_in(config: dict[str, Any], instance: int) -> tuple[dict[str, Any], int]:
+    """An instance's group in a completed configuration, and its number within that."""
+    groups = [group for group in config["instance_group"] if not group["passive"]] or config["instance_group"]
+    places = [(group, index) for group in groups for index in range(group_size(group))]
+    return places[instance] if instance < len(places) else (groups[0], instance)
 
 
 def is_one_plain_queue(config: dict[str, Any]) -> bool:
@@ -72,6 +88,8 @@ class TensorSpec:
     #: The whole shape, batch dimension included, with -1 for any length. `None` for any rank.
     dims: Sequence[int] | None = None
     optional: bool = False
+    #: Of an output that has a score for each class, their names.
+    labels: Sequence[str] = ()
 
 
 @dataclass

@@ -1,5 +1,7 @@
 //! Chooses the runtime for a version, from its configuration or else from its files.
 
+use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,18 +18,24 @@ const KERAS: &str = "export it as a SavedModel with `model.export(\"NAME/1\")`, 
 const TO_ONNX: &str = "export the model to ONNX, or call its library from a Python model (model.py)";
 
 /// Files that people try to serve and no runtime reads: the end of the name, what it is, the remedy.
-const UNREADABLE: [(&str, &str, &str); 10] = [
+const UNREADABLE: [(&str, &str, &str); 8] = [
     (".keras", "a Keras archive", KERAS),
     (".h5", "a Keras HDF5 file", KERAS),
     (".hdf5", "a Keras HDF5 file", KERAS),
     (".tflite", "a TensorFlow Lite model", "serve the SavedModel that it was converted from"),
     ("model.xml", "a model for the `openvino` backend", TO_ONNX),
     (".dali", "a pipeline for the `dali` backend", TO_ONNX),
-    ("xgboost.json", "a model for the `fil` backend", TO_ONNX),
+    (".tl", "a Treelite checkpoint", "serve the joblib, XGBoost or LightGBM file that it was made from"),
     ("model.json", "a model for the `vllm` backend", TO_ONNX),
-    (".plan", "an engine for the `tensorrt` backend", TO_ONNX),
-    (".pkl", "a Python pickle", TO_ONNX),
 ];
+
+/// Extensions that notes and settings have too, each with what a model of that kind says at its start.
+const AMBIGUOUS: [(&str, &str); 2] = [("json", "\"learner\""), ("txt", "num_class=")];
+const SNIFFED_BYTES: u64 = 256;
+const LARGEST_SCRIPT: u64 = 1 << 20;
+
+/// Backends whose files a Python model commonly loads by itself, so that they are its own.
+const LOADED_BY_PYTHON: [&str; 5] = ["fil", "lightgbm", "sklearn", "tensorrt", "xgboost"];
 
 pub(super) fn refusal_of(file: &Path) -> Option<Error> {
     let name = file.file_name()?.to_string_lossy();
@@ -82,7 +90,10 @@ impl Formats {
         let is_ensemble = matches!(config.scheduling_choice, Some(SchedulingChoice::EnsembleScheduling(_)));
         let backend = if is_service { SERVICE } else { config.backend.as_str() };
         let platform = if is_ensemble && config.platform.is_empty() { "ensemble" } else { &config.platform };
+        let is_named = !(backend.is_empty() && platform.is_empty());
+        let is_python = !is_named && config.default_model_filename.is_empty() && holds_python_model(path);
         let candidates: Vec<_> = (self.0.iter())
+            .filter(|(format, _)| !(is_python && LOADED_BY_PYTHON.contains(&format.backend)))
             .filter(|(format, _)| (format.backend == SERVICE) == is_service)
             .filter(|(format, _)| backend.is_empty() || format.backend == backend)
             .filter(|(format, _)| match platform {
@@ -97,7 +108,6 @@ impl Formats {
             })
         };
 
-        let is_named = !(backend.is_empty() && platform.is_empty());
         let filename = config.default_model_filename.as_str();
         let found = if is_service || platform == "ensemble" {
             find(&|_| Some(path.into()))
@@ -148,6 +158,13 @@ impl Formats {
     }
 }
 
+/// Whether a folder has the code of a Python model, and not only modules that a pickle may need.
+fn holds_python_model(folder: &Path) -> bool {
+    let defines_model = |file: &Path| opens_with(file, "TritonPythonModel", LARGEST_SCRIPT);
+    files_in(folder).iter().any(|file| file.extension() == Some("py".as_ref()) && defines_model(file))
+        || folder.join("model.py").exists()
+}
+
 fn is_marked(format: &Format, folder: &Path) -> bool {
     format.markers.iter().any(|marker| files::exists(&folder.join(marker)))
 }
@@ -165,6 +182,17 @@ fn by_extension(format: &Format, path: &Path) -> Option<PathBuf> {
 fn has_extension(format: &Format, file: &Path) -> bool {
     let extension = file.extension().unwrap_or_default();
     format.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known.trim_start_matches('.')))
+        && AMBIGUOUS.iter().all(|(known, mark)| {
+            !extension.eq_ignore_ascii_case(known) || opens_with(file, mark, SNIFFED_BYTES)
+        })
+}
+
+fn opens_with(file: &Path, mark: &str, within: u64) -> bool {
+    let mut start = Vec::new();
+    // Opening a pipe would block.
+    file.is_file()
+        && fs::File::open(file).and_then(|file| file.take(within).read_to_end(&mut start)).is_ok()
+        && String::from_utf8_lossy(&start).contains(mark)
 }
 
 /// A folder's entries, or the file itself.

@@ -1,0 +1,1 @@
+"""Runs the files of scikit-learn, XGBoost and LightGBM."""

@@ -1,0 +1,154 @@
+"""XGBoost's and LightGBM's own models. They take a matrix, with a code for each category."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infermux._worker import LoadError
+from infermux._worker.arrays import Array
+
+from .predictor import Column, Predictor, classified
+
+
+def _first_line(error: Exception) -> str:
+    """Without the time, source file and stack that the libraries add."""
+    return re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", str(error).strip().partition("\n")[0])[:300]
+
+
+class XGBoost(Predictor):
+    @classmethod
+    def read(cls, path: str) -> XGBoost:
+        import xgboost
+
+        # From memory, since from a file the library takes the extension's word for the format.
+        content = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip()
+        try:
+            if len(content) < 16:
+                raise ValueError("it is nearly empty")
+            return cls(xgboost.Booster(model_file=bytearray(content)))
+        except ValueError as error:
+            if content.startswith(b"{"):
+                hint = "check that it is whole and from save_model; if a later version wrote it, "
+                hint += "`pip install --upgrade xgboost`"
+            else:
+                hint = "if it has the binary format of old, `pip install 'xgboost<3.1'`, "
+                hint += "or save it as .ubj with such a version"
+            cause = f"XGBoost {xgboost.__version__} cannot read the file: {_first_line(error)}"
+            raise LoadError(f"{cause}; hint: {hint}") from None
+
+    def __init__(self, booster: Any) -> None:
+        import xgboost
+
+        self.engine = f"xgboost {xgboost.__version__}"
+        self.columns = xgboost_columns(booster)
+        self._booster = booster
+        booster.set_param({"device": "cpu"})
+        learner = json.loads(booster.save_config())["learner"]
+        self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
+        # As its scikit-learn interface does, a model that stopped early is used up to its best round.
+        best = booster.attr("best_iteration")
+        self._rounds = (0, int(best) + 1 if best and not self._is_linear else 0)
+        objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
+        self._gives_only_labels = objective == "multi:softmax"
+        if objective.startswith("multi:"):
+            self.classes = range(int(sizes["num_class"]))
+        elif objective == "binary:logistic" and sizes.get("num_target", "1") == "1":
+            self.classes = range(2)
+        self.outputs = ["label", "probabilities"] if self.classes else ["prediction"]
+
+    def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
+        if self._is_linear:
+            from xgboost import DMatrix
+
+            scores = self._booster.predict(DMatrix(rows), self._gives_only_labels, validate_features=False)
+        else:
+            kind = "margin" if self._gives_only_labels else "value"
+            scores = self._booster.inplace_predict(rows, self._rounds, kind, validate_features=False)
+        if self._gives_only_labels:
+            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
+            scores /= scores.sum(axis=1, keepdims=True)
+        return classified(scores) if self.classes else {"prediction": scores}
+
+
+def xgboost_columns(booster: Any) -> list[Column]:
+    names = booster.feature_names or [""] * booster.num_features()
+    stored = []
+    if "c" in (booster.feature_types or ()):
+        # Version 3.1 and later keep the categories. Asking the library for them needs PyArrow.
+        trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+        stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
+    if len(stored) != len(names):
+        return [Column(name) for name in names]
+    return [Column.coded(name, _xgboost_categories(each)) for name, each in zip(names, stored)]
+
+
+def _xgboost_categories(stored: dict[str, Any]) -> list[Any]:
+    if "offsets" not in stored:
+        return list(stored["values"])
+    text, ends = bytes(value % 256 for value in stored["values"]), stored["offsets"]
+    try:
+        return [text[start:end].decode() for start, end in zip(ends, ends[1:])]
+    except UnicodeDecodeError:
+        raise LoadError(
+            "XGBoost has stored the model's categories cut short, as it does with those outside ASCII; "
+            "hint: fit it behind an OrdinalEncoder, and save the pipeline with joblib"
+        ) from None
+
+
+class LightGBM(Predictor):
+    @classmethod
+    def read(cls, path: str) -> LightGBM:
+        import lightgbm
+
+        text = Path(path).read_text("utf-8-sig", errors="replace")
+        # The library ends the process on some files that are cut short.
+        if "\nend of trees" not in text:
+            raise LoadError("the LightGBM model is cut short; hint: check that it was copied to its end")
+        try:
+            # Without the trees' sizes in bytes it does not mind that line ends were changed.
+            return cls(lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1)))
+        except (lightgbm.basic.LightGBMError, ValueError) as error:
+            raise LoadError(
+                f"LightGBM {lightgbm.__version__} cannot read the file: {_first_line(error)}; "
+                "hint: if a later version wrote it, `pip install --upgrade lightgbm`"
+            ) from None
+
+    def __init__(self, booster: Any) -> None:
+        import lightgbm
+
+        self.engine = f"lightgbm {lightgbm.__version__}"
+        self.columns = lightgbm_columns(booster)
+        self._booster = booster
+        objective = re.search(r"^objective=(\w+)", booster.model_to_string(num_iteration=1), re.MULTILINE)
+        if objective and objective[1] in ("binary", "multiclass", "multiclassova"):
+            self.classes = range(max(2, booster.num_model_per_iteration()))
+        self.outputs = ["label", "probabilities"] if self.classes else ["prediction"]
+
+    def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
+        scores = self._booster.predict(rows)
+        return classified(scores) if self.classes else {"prediction": scores}
+
+
+def lightgbm_columns(booster: Any) -> list[Column]:
+    names = booster.feature_name()
+    if names == [f"Column_{index}" for index in range(len(names))]:
+        names = [""] * len(names)
+    columns = [Column(name) for name in names]
+    if categories := booster.pandas_categorical:
+        # The lists are stored without their columns' names, in the order of those columns.
+        listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", booster.model_to_string(1), re.MULTILINE)
+        places = sorted(map(int, listed[1].split(","))) if listed else []
+        if len(places) != len(categories):
+            raise LoadError(
+                "the LightGBM model does not say which columns its pandas categories belong to; "
+                "hint: fit it with exactly its `category` columns as categorical features"
+            )
+        for place, known in zip(places, categories):
+            columns[place] = Column.coded(names[place], known)
+    return columns

@@ -1,0 +1,96 @@
+"""For built-in kinds of model: joins a batch's requests, runs them once, and gives each its rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Array
+from .errors import Code
+from .host import Host
+from .job import Job
+from .model import Model, Source
+
+
+class Request(NamedTuple):
+    job: Job
+    arrays: dict[str, Array]
+
+
+class WrongOutput(Exception):
+    """A mistake of the model or its configuration, which no request can be blamed for."""
+
+
+def join(requests: Sequence[Request]) -> dict[str, Array]:
+    first = requests[0].arrays
+    if len(requests) == 1:
+        return first
+    return {name: np.concatenate([request.arrays[name] for request in requests]) for name in first}
+
+
+class JoiningModel(Model):
+    #: Whether the first dimension of each tensor counts rows.
+    has_rows = False
+    #: The tensors that have none even so. The server joins only requests in which they are equal.
+    rowless: Collection[str] = ()
+
+    def __init__(self, source: Source, host: Host) -> None:
+        self.host = host
+        self._is_sequence = "sequence_batching" in source.config
+
+    def run(self, requests: Sequence[Request]) -> dict[str, Array]:
+        """The outputs for all their rows together."""
+        raise NotImplementedError
+
+    def explain(self, error: Exception) -> tuple[str, Code]:
+        """What a client is told of an error from `run`."""
+        raise NotImplementedError
+
+    def execute(self, jobs: list[Job]) -> None:
+        groups: dict[object, list[Request]] = {}
+        for job in jobs:
+            arrays = job.arrays()
+            shapes = frozenset((name, array.shape[1:]) for name, array in arrays.items())
+            groups.setdefault(shapes if self.has_rows else job.number, []).append(Request(job, arrays))
+        for group in groups.values():
+            self._answer(group)
+
+    def _answer(self, group: Sequence[Request]) -> None:
+        try:
+            answers = self._split(self.run(group), group)
+        except WrongOutput as error:
+            for job, _ in group:
+                job.fail(str(error))
+        except Exception as error:
+            # One bad request should not fail the others, but a step of a sequence never runs twice.
+            if len(group) > 1 and not self._is_sequence:
+                self._answer(group[: len(group) // 2])
+                self._answer(group[len(group) // 2 :])
+                return
+            message, code = self.explain(error)
+            if code != Code.INVALID_ARGUMENT:
+                self.host.log_exception("the model failed", error)
+            for job, _ in group:
+                job.fail(message, code)
+        else:
+            for (job, _), answer in zip(group, answers):
+                job.finish_arrays(answer.items())
+
+    def _split(self, outputs: dict[str, Array], group: Sequence[Request]) -> list[dict[str, Array]]:
+        counted = next((name for name in group[0].arrays if name not in self.rowless), None)
+        if not self.has_rows or counted is None:
+            return [outputs] * len(group)
+        ends = list(itertools.accumulate(len(request.arrays[counted]) for request in group))
+        for name, array in outputs.items():
+            if name not in self.rowless and array.shape[:1] != (ends[-1],):
+                raise WrongOutput(
+                    f"the model was given {ends[-1]} rows, but its output '{name}' has the shape "
+                    f"{list(array.shape)}; hint: a model that does not keep its rows needs max_batch_size: 0"
+                )
+        return [
+            {name: array if name in self.rowless else array[start:end] for name, array in outputs.items()}
+            for start, end in zip([0, *ends], ends)
+        ]
