@@ -13,7 +13,7 @@ from typing import Any
 
 from .._definition import Service
 from .._worker import Host, LoadError, Restart, Source
-from . import installed
+from . import gpus, installed
 from .alias import Alias
 from .function import is_function, service_of
 from .instance import services_of
@@ -52,6 +52,7 @@ def load_service(source: Source, host: Host) -> tuple[Any, bool]:
         installed.load_project(project) if is_installed and project else _find(module, attribute, folder)
     )
     _set_environment(service)
+    _assign_gpus(service, source, host)
     return service, is_installed
 
 
@@ -138,3 +139,16 @@ def _set_environment(service: Any) -> None:
         new[name] = str(value)
     if new:
         raise Restart(f"the service sets {', '.join(map(str, new))} in `envs`", {"environment": new})
+
+
+def _assign_gpus(service: Any, source: Source, host: Host) -> None:
+    """CUDA reads the variable once, and importing the service may have started it."""
+    if not source.gpus:
+        return
+    count = gpus.count([getattr(each, "config", {}) for each in services_of(service)], os.environ)
+    if count > len(source.gpus) and source.instance == 0 and source.first:
+        host.log("warn", f"`resources.gpu` asks for {count}, but the server has {len(source.gpus)} GPUs")
+    if 0 < count < len(source.gpus):
+        visible = {gpus.VISIBLE: ",".join(map(str, source.gpus[:count]))}
+        environment = {**source.arguments.get("environment", {}), **visible}
+        raise Restart(f"`resources.gpu` gives the service {count} of the GPUs", {"environment": environment})

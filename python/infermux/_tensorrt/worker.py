@@ -1,0 +1,110 @@
+"""Serves an engine on its instance's GPU."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from queue import LifoQueue
+
+import numpy as np
+
+from infermux._worker import Code, Description, Host, Job, LoadError, Model, Signature, Source, configs
+from infermux._worker.arrays import Array
+from infermux._worker.errors import summary
+from infermux._worker.host import leave
+from infermux._worker.joining import JoiningModel, Request
+from infermux._worker.model import place_in
+
+from . import completion, probe, profiles
+from .device import CudaError, Device, DeviceLost, OutOfMemory
+
+
+def load(source: Source, host: Host) -> Model:
+    configs.refuse_ragged(source.config, "TensorRT")
+    if not source.gpus:
+        hint = "serve it on a machine with an NVIDIA GPU and its driver, or serve the model's ONNX export"
+        raise LoadError(f"a TensorRT engine needs a GPU, and the server found none; hint: {hint}")
+    if source.instance_kind != "GPU":
+        raise LoadError("a TensorRT engine runs only on a GPU; hint: set `instance_group.kind` to KIND_GPU")
+    try:
+        return _TensorRtModel(source, host, Device(source.device_id))
+    except OutOfMemory as error:
+        raise LoadError(f"the GPU is out of memory: {error}; hint: unload a model") from None
+    except (CudaError, DeviceLost) as error:
+        raise LoadError(f"CUDA failed: {error}") from None
+
+
+class _TensorRtModel(JoiningModel):
+    def __init__(self, source: Source, host: Host, device: Device) -> None:
+        from .engine import Engine
+        from .lane import Contexts, Lane
+
+        super().__init__(source, host)
+        config = self._config = source.config
+        engine = self._engine = Engine(source.path, device, host, source.switch("VERSION_COMPATIBLE", False))
+        group, _ = place_in(host.ask("complete_config", config=config), source.instance)
+        own = profiles.named(group["profile"], engine.profiles)
+        contexts = Contexts(engine, own)
+        # The steps of a sequence must keep their order.
+        lanes = [Lane(engine, contexts) for _ in range(1 if "sequence_batching" in config else 2)]
+        self._idle: LifoQueue[Lane] = LifoQueue(len(lanes))
+        self._held = threading.local()
+        for lane in lanes:
+            self._idle.put(lane)
+
+        groups = [profiles.named(each["profile"], engine.profiles) for each in config["instance_group"]]
+        most_rows = min(max(profile.most_rows for profile in each) for each in groups or [own])
+        if source.auto_complete and most_rows > 1 and completion.may_add_batching(config, engine.ports):
+            # Rows that the configuration's `dims` leave out are its own word that the model batches.
+            is_declared = any(tensor["dims"] for tensor in config["input"] + config["output"])
+            obstacle = "" if is_declared else probe.obstacle(lanes[-1].run, engine.ports, own[0])
+            if obstacle:
+                host.log("warn", f"requests are not batched: {obstacle}")
+            config["max_batch_size"] = 0 if obstacle else most_rows
+        completion.complete(config, engine.ports, most_rows, source.auto_complete)
+        self.has_rows = config["max_batch_size"] > 0
+        self.rowless = {port.name for port in engine.ports if port.is_shape and port.is_input}
+        self._shape_outputs = {port.name for port in engine.ports if port.is_shape and not port.is_input}
+        self._outputs = set(configs.output_types(config))
+
+    def describe(self) -> Description:
+        count = self._idle.maxsize
+        signature = Signature("", self.execute, concurrency=count, threads=count)
+        return Description([signature], engine=f"tensorrt {self._engine.version}", config=self._config)
+
+    def execute(self, jobs: list[Job]) -> None:
+        # Held until the answers are written, since they lie in its memory.
+        self._held.lane = self._idle.get()
+        try:
+            super().execute(jobs)
+        finally:
+            self._idle.put(self._held.lane)
+
+    def run(self, requests: Sequence[Request]) -> dict[str, Array]:
+        parts = {name: [request.arrays[name] for request in requests] for name in requests[0].arrays}
+        rows = 1
+        if self.has_rows:
+            rows = next((sum(map(len, each)) for name, each in parts.items() if name not in self.rowless), 0)
+            rows = rows or len(requests)
+            # As in Triton, the engine's shape tensors count the rows first, and those of clients do not.
+            for name in self.rowless:
+                parts[name] = [np.insert(parts[name][0], 0, rows)]
+        try:
+            outputs: dict[str, Array] = self._held.lane.run(parts, self._outputs)
+        except DeviceLost as error:
+            self.host.log("error", f"{self._engine.device.name} failed, so this worker is replaced: {error}")
+            leave(1)
+        for name in self._shape_outputs & outputs.keys() if self.has_rows else ():
+            outputs[name] = np.tile(outputs[name][1:], (rows, 1))
+        return outputs
+
+    def explain(self, error: Exception) -> tuple[str, Code]:
+        if isinstance(error, profiles.Misfit):
+            return str(error), Code.INVALID_ARGUMENT
+        if isinstance(error, OutOfMemory):
+            hint = "send a smaller request, or unload a model"
+            return (
+                f"{self._engine.device.name} is out of memory: {error}; hint: {hint}",
+                Code.RESOURCE_EXHAUSTED,
+            )
+        return f"TensorRT failed: {error if isinstance(error, CudaError) else summary(error)}", Code.INTERNAL

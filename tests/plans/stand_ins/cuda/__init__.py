@@ -1,0 +1,1 @@
+"""A STAND-IN, which hides the real package."""
