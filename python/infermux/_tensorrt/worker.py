@@ -21,9 +21,6 @@ from .device import CudaError, Device, DeviceLost, OutOfMemory
 
 def load(source: Source, host: Host) -> Model:
     configs.refuse_ragged(source.config, "TensorRT")
-    if not source.gpus:
-        hint = "serve it on a machine with an NVIDIA GPU and its driver, or serve the model's ONNX export"
-        raise LoadError(f"a TensorRT engine needs a GPU, and the server found none; hint: {hint}")
     if source.instance_kind != "GPU":
         raise LoadError("a TensorRT engine runs only on a GPU; hint: set `instance_group.kind` to KIND_GPU")
     try:

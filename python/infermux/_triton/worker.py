@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
 from infermux._worker.errors import summary
-from infermux._worker.model import group_size, is_one_plain_queue
+from infermux._worker.model import is_one_plain_queue, place_in
 
 from . import metrics, server
 from . import response as responding
@@ -63,9 +63,7 @@ def _auto_complete(model_class: Any, source: Source) -> dict[str, Any] | None:
 
 
 def _arguments(source: Source, config: dict[str, Any]) -> dict[str, str]:
-    groups = [group for group in config["instance_group"] if not group["passive"]] or config["instance_group"]
-    places = [(group, n // max(len(group["gpus"]), 1)) for group in groups for n in range(group_size(group))]
-    group, index = places[source.instance] if source.instance < len(places) else (groups[0], source.instance)
+    group, index = place_in(config, source.instance)
     # The group that a model without any gets is named after it.
     is_default = not source.config["instance_group"] or (group["kind"], group["name"]) == (
         "KIND_GPU",

@@ -63,9 +63,9 @@ def group_size(group: dict[str, Any]) -> int:
 
 
 def place_in(config: dict[str, Any], instance: int) -> tuple[dict[str, Any], int]:
-    """An instance's group in a completed configuration, and its number within that."""
+    """An instance's group in a completed configuration, and its number among that group's on its device."""
     groups = [group for group in config["instance_group"] if not group["passive"]] or config["instance_group"]
-    places = [(group, index) for group in groups for index in range(group_size(group))]
+    places = [(group, n // max(len(group["gpus"]), 1)) for group in groups for n in range(group_size(group))]
     return places[instance] if instance < len(places) else (groups[0], instance)
 
 

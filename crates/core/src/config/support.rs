@@ -66,7 +66,8 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
         "instance_group.secondary_devices",
         "no NVDLA is used",
     );
-    note(any_group(|group| !group.profile.is_empty()), "instance_group.profile", "it is TensorRT's");
+    let profiles = any_group(|group| !group.profile.is_empty()) && !may_be(config, "tensorrt");
+    note(profiles, "instance_group.profile", "it is TensorRT's");
     note(
         any_group(|group| !group.host_policy.is_empty()),
         "instance_group.host_policy",
