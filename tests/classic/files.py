@@ -17,6 +17,7 @@ def build(folder):
     import lightgbm
     import sklearn
     import xgboost
+    from sklearn.cluster import KMeans
     from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression, Ridge
@@ -42,6 +43,7 @@ def build(folder):
 
     dump("forest", RandomForestClassifier(**FEW, n_jobs=-1), HOLED, THREE_WORDS)
     dump("margins", make_pipeline(StandardScaler(), LinearSVC()), ROWS.astype(float), THREE, "any.pkl")
+    dump("clusters", KMeans(3), ROWS, None)
     search = GridSearchCV(people_pipeline(LogisticRegression()), {"logisticregression__C": [1, 2]}, cv=2)
     dump("people", search, PEOPLE, TWO_WORDS)
     dump("reviews", make_pipeline(TfidfVectorizer(), LogisticRegression()), REVIEWS, [True, False] * 2)

@@ -76,6 +76,7 @@ def client(server):
     ("name", "inputs", "outputs"),
     [
         ("forest", MATRIX, ["label", "probabilities"]),
+        ("clusters", {"input": ROWS.astype(float)}, ["prediction"]),
         ("people", COLUMNS, ["label", "probabilities"]),
         ("reviews", {"input": np.array(files.REVIEWS, object)}, ["label", "probabilities"]),
         ("histogram", TOWNS, ["prediction"]),

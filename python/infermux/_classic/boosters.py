@@ -92,13 +92,13 @@ def _xgboost_categories(stored: dict[str, Any]) -> list[Any]:
     if "offsets" not in stored:
         return list(stored["values"])
     text, ends = bytes(value % 256 for value in stored["values"]), stored["offsets"]
-    try:
-        return [text[start:end].decode() for start, end in zip(ends, ends[1:])]
-    except UnicodeDecodeError:
+    # Its offsets count characters and its values bytes, so the end of such a list is lost.
+    if not text.isascii():
         raise LoadError(
-            "XGBoost has stored the model's categories cut short, as it does with those outside ASCII; "
+            "XGBoost does not store categories outside ASCII whole; "
             "hint: fit it behind an OrdinalEncoder, and save the pipeline with joblib"
-        ) from None
+        )
+    return [text[start:end].decode() for start, end in zip(ends, ends[1:])]
 
 
 class LightGBM(Predictor):

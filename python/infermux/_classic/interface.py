@@ -40,6 +40,8 @@ def _datatype(column: Column) -> str:
 
 def rows_of(predictor: Predictor, columns: Mapping[str, Column], arrays: Mapping[str, Array]) -> Any:
     """From a tensor for each of the `columns`, or from one that holds them all."""
+    if predictor.needs_fp32:
+        arrays = {name: each if each.dtype == object else each.astype("f4") for name, each in arrays.items()}
     if columns and arrays.keys() == columns.keys() and len({array.size for array in arrays.values()}) == 1:
         return predictor.gather([column.read(arrays[name].ravel()) for name, column in columns.items()])
     if len(arrays) != 1:
@@ -71,7 +73,7 @@ class Trial:
             self.obstacle = "it does not say how many features it takes"
             return
         try:
-            self._results = self._run(slice(None))
+            self._results = self._run_together()
             alone = [self._run(slice(row, row + 1)) for row in range(_TRIAL_ROWS)]
         except Exception as error:
             self.error, self.obstacle = error, f"it refused made-up rows ({str(error)[:200]})"
@@ -79,6 +81,15 @@ class Trial:
         for name, joined in self._results.items():
             if not _agree(joined, [each[name] for each in alone]):
                 self.obstacle = f"its output '{name}' for a row depends on the other rows, or on chance"
+
+    def _run_together(self) -> dict[str, Array]:
+        try:
+            return self._run(slice(None))
+        except ValueError as error:
+            if "dtype mismatch" not in str(error):
+                raise
+        self._predictor.needs_fp32 = True
+        return self._run(slice(None))
 
     def _run(self, rows: slice) -> dict[str, Array]:
         predictor, columns = self._predictor, by_name(self._predictor)

@@ -60,6 +60,8 @@ class Predictor:
     takes_documents = False
     #: Whether it picks its columns by name.
     needs_names = False
+    #: Whether it was fitted on FP32 and takes nothing else, as k-means then does.
+    needs_fp32 = False
     outputs: Sequence[str]
     classes: Sequence[Any] = ()
     #: Says that another version of the library saved it, and how to install that.

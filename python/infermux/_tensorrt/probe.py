@@ -50,8 +50,8 @@ def _row(port: Port, dims: Sequence[int], random: np.random.Generator) -> Array:
     """Whole numbers are 0 or 1, which are valid as indexes and as masks."""
     values: Array = random.uniform(0.1, 1, (1, *dims)).astype("f4")
     if port.datatype == "BF16":
-        return (values.view("u4") >> 16).astype("<u2").view(BFLOAT16)
-    return (values if port.datatype.startswith("FP") else values.round()).astype(DTYPES[port.datatype])
+        return np.asarray(values.view("u4") >> 16, "<u2").view(BFLOAT16)
+    return np.asarray(values if port.datatype.startswith("FP") else values.round(), DTYPES[port.datatype])
 
 
 def _numbers(array: Array) -> Array:
