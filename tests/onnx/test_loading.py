@@ -112,18 +112,12 @@ def test_broken_files_fail_alone_and_show_no_path(start, repository, engine):
 
 
 def test_an_output_that_is_no_tensor_is_left_out_with_a_warning(start, repository):
-    scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
-    maps = onnx.helper.make_sequence_type_proto(
-        onnx.helper.make_map_type_proto(onnx.TensorProto.INT64, scores)
-    )
-    nodes = [
-        node("Relu", ["x"], ["y"]),
-        node("ZipMap", ["y"], ["maps"], domain="ai.onnx.ml", classlabels_int64s=range(4)),
-    ]
-    repository.add("m", model(nodes, [value("x")], [value("y"), onnx.helper.make_value_info("maps", maps)]))
+    listed = onnx.helper.make_tensor_sequence_value_info("list", onnx.TensorProto.FLOAT, None)
+    nodes = [node("Relu", ["x"], ["y"]), node("SequenceConstruct", ["y"], ["list"])]
+    repository.add("m", model(nodes, [value("x")], [value("y"), listed]))
     server = start("serve", repository)
     assert list(infer(server.http_client(), "m", {"x": X})) == ["y"]
-    assert "output 'maps' is left out" in server.log
+    assert "output 'list' is left out" in server.log
 
 
 def parameters(**values):
