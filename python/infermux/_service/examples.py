@@ -82,7 +82,8 @@ def _repeated(value: Any, shape: list[int]) -> Any:
 
 
 def _number(schema: Schema) -> Any:
-    above, below = schema.get("exclusiveMinimum", -math.inf), schema.get("exclusiveMaximum", math.inf)
+    above: float = schema.get("exclusiveMinimum", -math.inf)
+    below: float = schema.get("exclusiveMaximum", math.inf)
     low, high = schema.get("minimum", above), schema.get("maximum", below)
     candidates = (schema.get("multipleOf", 1), low, high, low + 1, high - 1, (low + high) / 2)
     return next(each for each in candidates if low <= each <= high and above < each < below)
@@ -90,7 +91,8 @@ def _number(schema: Schema) -> Any:
 
 def _tensor(port: Port, value: Any) -> Schema:
     """Its values are JSON texts, which repeat to fill the shape."""
-    shape, values = [], [value]
+    shape: list[int] = []
+    values = [value]
     while isinstance(values[0], list) and len(shape) != port.depth:
         shape.append(len(values[0]))
         values = [inner for outer in values for inner in outer]
