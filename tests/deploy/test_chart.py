@@ -104,12 +104,12 @@ def test_keys_certificates_and_settings_come_from_their_volumes(pod, repository,
         return requests.post(url, json=BODY, verify=tls / "ca.crt", proxies={"https": ""}, **options)
 
     def added():
-        return call(cert=client, headers={"authorization": f"Bearer {SECRET}"}).json()["outputs"][0]["data"][
-            0
-        ]
+        return call(cert=str(client), headers={"authorization": f"Bearer {SECRET}"}).json()["outputs"][0][
+            "data"
+        ][0]
 
     assert added() == 1
-    assert call(cert=client).status_code == 401
+    assert call(cert=str(client)).status_code == 401
     with pytest.raises(requests.ConnectionError):
         call()
     project(tmp_path / "settings", {"settings.toml": GOLDEN, "answer.json": '{"y": [[2, 2, 2, 2]]}'})
