@@ -55,7 +55,9 @@ pub fn of(model: &Model, diagnosis: &Diagnosis, deployment: &Deployment) -> impl
     let (general, own) = match peer {
         Some(Peer::Triton) => (triton(is_serve), triton_model(model, diagnosis)),
         Some(Peer::TensorFlowServing) => (tensorflow_serving(is_serve), saved_model(model, diagnosis)),
-        Some(Peer::BentoMl) => (bentoml(is_serve), bentoml_service(model, service.unwrap_or(&Value::Null))),
+        Some(Peer::BentoMl) => {
+            (bentoml(is_serve), bentoml_service(diagnosis, service.unwrap_or(&Value::Null)))
+        }
         None => Default::default(),
     };
     let general = general.into_iter().map(|case| (case, Vec::new()));
@@ -155,11 +157,13 @@ fn bentoml(is_serve: bool) -> Vec<Case> {
     ]
 }
 
-fn bentoml_service(model: &Model, service: &Value) -> Vec<Case> {
+fn bentoml_service(diagnosis: &Diagnosis, service: &Value) -> Vec<Case> {
     let any_api =
         |test: fn(&Value) -> bool| service["apis"].as_array().is_some_and(|apis| apis.iter().any(test));
-    let project = model.config().parameters.get("project");
-    let build_file = project.and_then(|folder| bento_file(folder.string_value.as_ref()));
+    // A built Bento keeps its code in src/, below the file.
+    let folder = &diagnosis.path;
+    let build_file =
+        bento_file(folder).or_else(|| bento_file(folder.parent().filter(|_| folder.ends_with("src"))?));
     vec![
         (
             build_file.is_some(),
