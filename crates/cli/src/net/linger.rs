@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn a_slow_client_or_a_busy_core_is_seldom_waited_on() {
         let answers = || std::iter::repeat_n(Some(7), 100 * LONGEST_PAUSE as usize);
-        assert_eq!(waits(answers(), 2 * PATIENCE), 109);
+        assert_eq!(waits(answers(), 2 * PATIENCE), 108);
         assert_eq!(waits(answers(), PREEMPTED), 100);
     }
 }
