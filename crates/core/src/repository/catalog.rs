@@ -13,7 +13,7 @@ use super::fingerprint::is_ignored;
 use super::format::Formats;
 use super::listing::{CONFIG_FILE, version_number};
 use super::{ModelSettings, ModelSpec, ServerOptions, Target};
-use crate::{Code, Error, ModelOptions, Result, storage};
+use crate::{Error, ModelOptions, Result, storage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Location {
@@ -154,7 +154,7 @@ fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>
             (path, absolute(path).and_then(|path| detect(&path, formats)))
         }
     };
-    found.map_err(|error| Error::new(Code::NotFound, format!("cannot read {}: {error}", path.display())))
+    found.map_err(|cause| files::unreadable(path, &cause))
 }
 
 /// Leaves links in place where it can, so that repointing one is noticed.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use crate::storage::{self, Object};
+use crate::{Code, Error};
 
 pub(super) struct Entry {
     pub name: OsString,
@@ -42,6 +43,14 @@ pub(super) fn exists(path: &Path) -> bool {
         Some((store, url)) => !store.objects(url).is_empty(),
         None => path.exists(),
     }
+}
+
+/// Keeps a store's remedy apart from its cause.
+pub(super) fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    let of_store = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
+    let message = of_store.map_or_else(|| cause.to_string(), |error| error.message().into());
+    let error = Error::new(Code::NotFound, format!("cannot read {}: {message}", path.display()));
+    of_store.and_then(Error::hint).into_iter().fold(error, Error::with_hint)
 }
 
 /// `None` for a local path. A store has no folders, so an empty one is taken for a missing one.

@@ -54,7 +54,7 @@ fn bare_config(location: &Location) -> ModelConfig {
 }
 
 fn unlistable(folder: &Path, cause: &io::Error) -> Error {
-    let error = Error::new(Code::NotFound, format!("cannot read {}: {cause}", folder.display()));
+    let error = files::unreadable(folder, cause);
     if files::is_folder(folder).unwrap_or(true) {
         return error;
     }
