@@ -138,8 +138,11 @@ def test_tensorflow_gets_a_session_on_each_gpu_unless_it_keeps_state(stand_in, r
         assert infer(client, "frozen", {"x": rows(1, 2)})["y"].tolist() == [[1, 4]]
 
 
-def test_tensorflows_cpu_build_falls_back(stand_in, repository, start):
+@pytest.mark.parametrize(
+    ("build", "why"), [("driver", "finds no GPU"), ("runtimes", "open GPU 0: out of memory")]
+)
+def test_tensorflow_falls_back_from_a_cpu_build_or_a_full_gpu(stand_in, repository, start, build, why):
     repository.add("frozen", cached("tensorflow", export_all) / "model.graphdef", filename="model.graphdef")
-    server = start("serve", repository, env=stand_in.driver)
+    server = start("serve", repository, env={**getattr(stand_in, build), "STAND_IN_GPU_BYTES": 0})
     assert groups(server, "frozen")[0][:2] == ("KIND_CPU", [])
-    assert re.search("falls back to the CPU.*TensorFlow .* finds no GPU", server.log)
+    assert re.search(f"falls back to the CPU.*{why}", server.log)

@@ -88,6 +88,7 @@ impl TensorFlow {
 /// The GPUs that TensorFlow can use, or why there are none.
 fn usable_gpus(api: &'static Api, options: &Options) -> Result<Vec<usize>> {
     let mut gpus = infermux_gpu::visible()?;
+    open_gpus(api)?;
     let count = Session::from_graph_def(api, &[], &options.session)?.gpu_count()?;
     gpus.retain(|&gpu| gpu < count);
     if gpus.is_empty() {
@@ -95,6 +96,14 @@ fn usable_gpus(api: &'static Api, options: &Options) -> Result<Vec<usize>> {
             .with_hint("`pip install 'tensorflow[and-cuda]'` in place of tensorflow-cpu"));
     }
     Ok(gpus)
+}
+
+/// TensorFlow opens every GPU for its first session, and ends the process if one is too full for that.
+fn open_gpus(api: &Api) -> Result<()> {
+    match infermux_gpu::gpus() {
+        Ok(gpus) if api.is_built_for_gpus() => gpus.iter().try_for_each(|gpu| gpu.enter().map(drop)),
+        _ => Ok(()),
+    }
 }
 
 fn load_on(
@@ -106,6 +115,8 @@ fn load_on(
     let mut options = options.clone();
     if device == Device::Cpu && infermux_gpu::gpus().is_ok() {
         options.session.device_count.insert("GPU".into(), 0);
+    } else {
+        open_gpus(api)?;
     }
     // A graph goes to GPU 0 by itself.
     let gpu = if let Device::Gpu(gpu @ 1..) = device { Some(gpu) } else { None };

@@ -4,7 +4,7 @@
  * against its allocation, and an asynchronous copy happens only when its stream is synchronised.
  *
  *   STAND_IN_GPUS       how many there are (2), before CUDA_VISIBLE_DEVICES; card N is of compute capability 7+N.0
- *   STAND_IN_GPU_BYTES  the largest allocation that succeeds
+ *   STAND_IN_GPU_BYTES  the largest allocation that succeeds; at 0, no context can be made either
  */
 #include "common.h"
 
@@ -76,7 +76,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int gpu) {
     return attribute == 75 || attribute == 76 ? 0 : INVALID_VALUE;
 }
 
-int cuDevicePrimaryCtxRetain(int **context, int gpu) { note("context %d", gpu); *context = contexts + gpu; return 0; }
+int cuDevicePrimaryCtxRetain(int **context, int gpu) {
+    note("context %d", gpu);
+    *context = contexts + gpu;
+    return setting("STAND_IN_GPU_BYTES", 1) ? 0 : OUT_OF_MEMORY;
+}
+
 int cuCtxPushCurrent_v2(int *context) { if (depth == 16) abort(); stack[depth++] = context - contexts; return 0; }
 int cuCtxPopCurrent_v2(int **context) { if (!depth) abort(); *context = contexts + stack[--depth]; return 0; }
 

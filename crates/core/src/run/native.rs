@@ -79,7 +79,7 @@ impl Native {
         let contract = &model.entries[signature].contract;
         let (name, on_device) = (model.name(), model.takes_device_tensors());
         // A batch on a GPU leaves the cores alone.
-        let expected = if on_device { Duration::ZERO } else { slot.expected() };
+        let expected = if self.model.gpu_instances() > 0 { Duration::ZERO } else { slot.expected() };
         let courtesy = &model.serving.courtesy;
         Run {
             native: self,

@@ -80,6 +80,7 @@ functions! {
     TF_LoadLibrary(*const c_char, Handle) -> Handle;
     TF_DeleteLibraryHandle(Handle);
     TF_GetAllOpList() -> *mut Buffer;
+    TF_GetRegisteredKernelsForOp(*const c_char, Handle) -> *mut Buffer;
     TF_NewGraph() -> Handle;
     TF_DeleteGraph(Handle);
     TF_NewImportGraphDefOptions() -> Handle;
@@ -168,6 +169,21 @@ impl Api {
             None => "TensorFlow is not installed".to_owned(),
         };
         Err(Error::new(Code::FailedPrecondition, message).with_hint("pip install tensorflow-cpu"))
+    }
+
+    /// Asked of its list of kernels, which touches no GPU.
+    pub fn is_built_for_gpus(&self) -> bool {
+        /// A `KernelDef`'s `device_type`, encoded.
+        const FOR_GPU: &[u8] = b"\x12\x03GPU";
+        // SAFETY: the name is static, and the buffer, null on failure, is read before it is deleted.
+        let found = self.checked(|status| unsafe {
+            let list = (self.TF_GetRegisteredKernelsForOp)(c"MatMul".as_ptr(), status);
+            let kernels = list.as_ref().map_or(&[][..], Buffer::bytes);
+            let found = kernels.windows(FOR_GPU.len()).any(|field| field == FOR_GPU);
+            (self.TF_DeleteBuffer)(list);
+            found
+        });
+        found.unwrap_or(false)
     }
 
     pub fn version(&self) -> String {
