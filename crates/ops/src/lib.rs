@@ -19,6 +19,7 @@ use http::{HeaderValue, StatusCode};
 use infermux_core::access::Key;
 use infermux_core::{Code, Error, Model, Result, Server, VersionChoice};
 use infermux_tensor::Name;
+use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Request, Response, empty, error_response, http_status, json, respond};
 pub use page::Page;
 use page::{PREFIX, Place};
@@ -139,7 +140,8 @@ impl Api {
     pub async fn grpc(&self, request: Request) -> Result<Response> {
         let path = request.uri().path();
         let Ok(response) = if path.starts_with(HEALTH_SERVICE) {
-            HealthServer::new(health::Health(self.server.clone())).call(request).await
+            let health = HealthServer::new(health::Health(self.server.clone()));
+            health.max_decoding_message_size(PROBE_BYTES).call(request).await
         } else if path.starts_with(reflection::SERVICES) {
             Ok(reflection::call(request).await?)
         } else {

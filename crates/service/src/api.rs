@@ -10,6 +10,7 @@ use http::{HeaderValue, Method, StatusCode};
 use infermux_core::access::{Key, Operation};
 use infermux_core::{Model, Server, VersionChoice};
 use infermux_tensor::Name;
+use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Request, Response, decode_path};
 use parking_lot::{Mutex, RwLock};
 
@@ -143,14 +144,18 @@ impl Api {
         let request = Incoming { parts, client, id: fastrand::u64(..) };
         let Some((model, service, route)) = target.0 else {
             let path = decode_path(request.parts.uri.path());
-            infermux_web::read_body(&request.parts.headers, body, self.body_limit).await.ok();
+            infermux_web::read_body(&request.parts.headers, body, PROBE_BYTES).await.ok();
             return self
                 .redirect(&path, &request.parts)
                 .unwrap_or_else(|| not_loaded(&path, self.server.is_live()));
         };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
+        let limit = match service.operation(route, &request.parts.method, &request.parts.headers) {
+            Operation::Health | Operation::Static => PROBE_BYTES,
+            _ => self.body_limit,
+        };
         // A refused request's body is read too, or its client might see a reset and no answer.
-        let body = infermux_web::read_body(&request.parts.headers, body, self.body_limit).await;
+        let body = infermux_web::read_body(&request.parts.headers, body, limit).await;
         let begun = match (service.early_answer(route, &request.parts, admitted.as_ref()), body, route) {
             (Some(answer), ..) => (answer, None),
             (None, Err(error), _) => (errors::from_core(&error), None),

@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use infermux_core::{Code, Error, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
+use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Body, Request, Response, offload};
 
 use crate::inference::{Origin, Running};
@@ -25,7 +26,11 @@ pub(crate) const SERVICE: &str = "/inference.GRPCInferenceService/";
 pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
-    let result = match Messages::new(&head.headers, body, state.options.grpc.max_request_bytes) {
+    let limit = match method {
+        "ServerLive" | "ServerReady" | "ModelReady" => PROBE_BYTES,
+        _ => state.options.grpc.max_request_bytes,
+    };
+    let result = match Messages::new(&head.headers, body, limit) {
         Err(error) => Err(error),
         Ok(messages) if method == "ModelInfer" => infer(state, &head.headers, messages).await,
         Ok(messages) if method == "ModelStreamInfer" => {
