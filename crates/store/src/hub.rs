@@ -19,7 +19,9 @@ use crate::address::is_safe_path;
 use crate::checksum::{Checksum, Kind};
 use crate::credentials::Environment;
 use crate::faults;
-use crate::source::{Answer, CONNECT_TIMEOUT, Item, Items, MAX_PAGE_BYTES, READ_TIMEOUT, Source};
+use crate::source::{
+    Answer, CONNECT_TIMEOUT, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, READ_TIMEOUT, Source,
+};
 
 const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 const MAX_PAGES: usize = 250;
@@ -148,6 +150,10 @@ impl Hub {
                 (entries, next) = self.page(url).await?;
                 let plain = entries.into_iter().filter(|it| it.r#type == "file" && is_safe_path(&it.path));
                 files.extend(plain.map(|entry| (entry.path.clone(), entry.into())));
+                if files.len() > MAX_OBJECTS {
+                    return Err(Error::invalid(format!("it holds more than {MAX_OBJECTS} files"))
+                        .with_hint("download the model's files, and serve those"));
+                }
             }
             tracing::info!(repository = self.repository, revision = self.revision, commit = sha, "resolved");
             Ok(Commit { id: sha, files })
