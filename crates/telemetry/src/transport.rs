@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use infermux_core::{Error, Result};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
@@ -83,17 +83,38 @@ fn tls(url: &Url, details: &Details) -> Result<ClientConfig> {
     };
     let Some(chain) = file("CLIENT_CERTIFICATE") else { return Ok(config.with_no_client_auth()) };
     let path = file("CLIENT_KEY").unwrap_or_else(|| chain.clone());
-    let key = PrivateKeyDer::from_pem_file(&path).map_err(|cause| unreadable(&path, cause))?;
+    let key = PrivateKeyDer::from_pem_file(&path).map_err(|cause| malformed(&path, cause))?;
     config.with_client_auth_cert(certificates(&chain)?, key).map_err(|cause| unreadable(&path, cause))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(all) if all.is_empty() => Err(unreadable(path, "it holds no PEM certificate")),
-        read => read.map_err(|cause| unreadable(path, cause)),
+        read => read.map_err(|cause| malformed(path, cause)),
+    }
+}
+
+/// The library's own words quote the faulty line, which may be a whole key.
+fn malformed(path: &Path, cause: pem::Error) -> Error {
+    match cause {
+        pem::Error::Io(cause) => unreadable(path, cause),
+        pem::Error::NoItemsFound => unreadable(path, "it holds no PEM key"),
+        _ => unreadable(path, "it is not well-formed PEM"),
     }
 }
 
 fn unreadable(path: &Path, cause: impl Display) -> Error {
     failed(format_args!("{}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_has_lost_its_line_breaks_is_not_quoted() {
+        let cause = PrivateKeyDer::from_pem_slice(b"-----BEGIN PRIVATE KEY----- c2VjcmV0\n").unwrap_err();
+        let error = malformed(Path::new("client.key"), cause);
+        assert!(error.message().ends_with("client.key: it is not well-formed PEM"), "{error}");
+    }
 }
