@@ -18,7 +18,7 @@ EVERYTHING = {
     "keys": {"secretName": "keys"},
     "tls": {"secretName": "tls", "requireClientCertificates": True},
     "autoscaling": {"enabled": True},
-    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "serviceMonitor": {"enabled": True, "keySecretName": "scraper", "labels": {"release": "prometheus"}},
     "podLabels": {"team": "search"},
     "env": [{"name": "TZ", "value": "UTC"}],
     "extraArgs": ["--poll-secs=0.05"],

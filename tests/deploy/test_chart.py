@@ -135,6 +135,11 @@ def test_a_swap_is_held_to_the_containers_memory_limit(start, repository, tmp_pa
     wait_for_amount(server, "m", 2)
 
 
+def test_a_scrape_shows_its_key():
+    (endpoint,) = of_kind(render(EVERYTHING), "ServiceMonitor")["spec"]["endpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": "scraper", "key": "key"}}
+
+
 def test_the_pod_gets_longer_to_stop_than_the_server_takes():
     spec = pod_template(render({**ON_A_VOLUME, "drain": {"delaySeconds": 7, "timeoutSeconds": 100}}))["spec"]
     assert {"--drain-delay-secs=7", "--exit-timeout-secs=100"} < set(spec["containers"][0]["args"])
@@ -147,6 +152,7 @@ def test_the_pod_gets_longer_to_stop_than_the_server_takes():
         ({}, "set models.volume"),
         ({**ON_A_VOLUME, "tls": {"secret": "tls"}}, "'secret' not allowed"),
         ({**ON_A_VOLUME, "tls": {"requireClientCertificates": True}}, "needs tls.secretName"),
+        ({**EVERYTHING, "serviceMonitor": {"enabled": True}}, "set serviceMonitor.keySecretName"),
     ],
 )
 def test_values_that_cannot_work_are_refused(values, complaint):

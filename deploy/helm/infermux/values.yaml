@@ -65,6 +65,8 @@ autoscaling:
 serviceMonitor:
   enabled: false
   interval: 15s
+  # With `keys`: a Secret that holds, as `key`, the secret of one with the scope `read`.
+  keySecretName: ""
   labels: {}
 
 service:

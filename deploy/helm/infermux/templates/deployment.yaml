@@ -81,7 +81,7 @@ spec:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
-          # The metrics port needs no certificate and no key. The server is live while it loads,
+          # On the metrics port, probes need no certificate. The server is live while it loads,
           # however long that takes.
           startupProbe:
             httpGet: {path: /_infermux/live, port: metrics}

@@ -1,4 +1,7 @@
 {{- if .Values.serviceMonitor.enabled }}
+{{- if and .Values.keys.secretName (not .Values.serviceMonitor.keySecretName) }}
+{{- fail "with keys, a scrape needs one too: set serviceMonitor.keySecretName" }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
@@ -12,5 +15,11 @@ spec:
       {{- include "infermux.selector" . | nindent 6 }}
       app.kubernetes.io/component: metrics
   endpoints:
-    - {port: metrics, path: /metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+    - port: metrics
+      path: /metrics
+      interval: {{ .Values.serviceMonitor.interval | quote }}
+      {{- with .Values.serviceMonitor.keySecretName }}
+      authorization:
+        credentials: {name: {{ quote . }}, key: key}
+      {{- end }}
 {{- end }}
