@@ -5,6 +5,7 @@ import re
 
 import grpc
 import pytest
+from security import keys
 from tritonclient.utils import InferenceServerException
 
 from harness import wait_until
@@ -82,6 +83,17 @@ def test_a_share_is_logged_as_text_that_holds_no_key_and_forges_no_line(start, r
     assert 15 <= len(lines) <= 85 and all("/v2/models/add/infer" in line for line in lines)
     assert r'request_type="a\" status=200"' in lines[-1] and "ERROR" in lines[-1]
     assert "s3cret" not in server.log and "\x1b" not in server.log
+
+
+def test_a_line_names_the_key_that_asked_even_if_it_was_refused(start, repository, tmp_path):
+    repository.add("add", add_constant(10))
+    path = keys.write(tmp_path / "keys.toml", web={"scopes": ["infer"]}, viewer={"scopes": ["read"]})
+    server = start("serve", repository, "--api-keys", path, "--log-format=json", "--request-log-rate=1")
+    for key, name, status in (("web", "web", 200), ("viewer", "viewer", 403), ("stranger", None, 401)):
+        infer(server, "add", headers={"x-request-id": key, **keys.bearer(key)})
+        line = line_of(server, key)
+        assert (line.get("key_name"), line["status"]) == (name, status)
+        assert keys.secret(key) not in server.log
 
 
 def test_there_is_no_request_log_unless_it_is_asked_for(start, repository):

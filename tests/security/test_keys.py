@@ -15,6 +15,7 @@ from harness import descriptors, run, wait_until
 from harness.graphs import add_constant
 from harness.inference import infer, refused, tensors
 from python_backend import puppet
+from scheduling.stateful import PATIENT, SUMMING, summing
 
 ENGINE = "--onnx-engine=embedded"
 X = {"x": np.zeros((1, 4), "f4")}
@@ -231,6 +232,23 @@ def test_a_limited_key_cannot_make_another_model_load(start, models, key_file):
     assert server.get("/v2/models/theirs/ready").status_code == 400
 
 
+def test_a_limited_key_cannot_continue_a_sequence_on_anothers_retired_version(start, repository, key_file):
+    repository.add("sum", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    server = start("serve", repository, "--api-keys", key_file, "--poll-secs=0.05", ENGINE)
+
+    def step(client, key, **options):
+        options |= {"sequence_id": 1, "model_version": "1", "headers": bearer(key)}
+        return infer(client, "sum", {"x": np.int32([[1]])}, **options)["y"].item()
+
+    assert step(server.grpc_client(), "infer", sequence_start=True) == 1
+    repository.add("sum", summing(1000), version=2)
+    wait_until(lambda: not server.get("/v2/models/sum/versions/1/ready").ok)
+    for client, code in ((server.http_client(), 403), (server.grpc_client(), "PERMISSION_DENIED")):
+        with refused(code, "not for model 'sum'"):
+            step(client, "team")
+    assert step(server.grpc_client(), "infer", sequence_end=True) == 2
+
+
 class Stream:
     def __init__(self, server, key):
         self.client, self.answers = server.grpc_client(), queue.Queue()
@@ -323,6 +341,7 @@ def test_a_services_own_routes_have_scopes(start, tmp_path, key_file):
             is_refused = call(server, route, key, "", json={}).status_code in (401, 403)
             assert is_refused != (key in HOLDERS[scope]), (route, key)
     assert call(server, "POST /headers", "team", "", json={}).status_code == 403
+    assert [server.get("/livez", data=bytes(size)).status_code for size in (4096, 4097)] == [200, 413]
     assert "Echo" in call(server, "GET /metrics", "read", "").text
     assert "Echo" not in call(server, "GET /metrics", "team", "").text
     seen = server.post(
