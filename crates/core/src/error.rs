@@ -99,6 +99,12 @@ impl Error {
         self
     }
 
+    #[must_use]
+    pub fn with_any_hint(mut self, hint: Option<impl Into<String>>) -> Self {
+        self.0.hint = hint.map(Into::into).or(self.0.hint.take());
+        self
+    }
+
     /// Puts `prefix` in front of the message, as it is.
     #[must_use]
     pub fn prefixed(mut self, prefix: impl fmt::Display) -> Self {

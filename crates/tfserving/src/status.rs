@@ -37,7 +37,7 @@ impl Api {
             statuses.iter().find(|status| status.version.is_none()).and_then(|status| status.error.as_ref());
         let cause = cause.map(|cause| cause.hint().unwrap_or(cause.message()).to_owned());
         let hint = cause.or_else(|| self.server.ready_model(name, choice).err()?.hint().map(str::to_owned));
-        Err(hint.into_iter().fold(Error::new(Code::NotFound, message), Error::with_hint))
+        Err(Error::new(Code::NotFound, message).with_any_hint(hint))
     }
 }
 

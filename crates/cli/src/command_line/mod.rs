@@ -87,10 +87,7 @@ pub fn as_error(refusal: &clap::Error) -> Error {
     let text = refusal.to_string();
     let mut parts = text.split("\n\n").map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "));
     let error = Error::invalid(parts.next().unwrap_or_default().trim_start_matches("error: "));
-    parts
-        .find_map(|part| part.strip_prefix("tip: ").map(String::from))
-        .into_iter()
-        .fold(error, Error::with_hint)
+    error.with_any_hint(parts.find_map(|part| part.strip_prefix("tip: ").map(String::from)))
 }
 
 pub fn completions(shell: Shell) -> String {

@@ -71,7 +71,3 @@ fn hint_for_unknown_field(name: &str) -> Option<&'static str> {
         "an instance group takes `rate_limiter { resources [ { name: \"R\", count: 1 } ] priority: 1 }`",
     )
 }
-
-fn invalid(message: String, hint: Option<String>) -> Error {
-    hint.into_iter().fold(Error::invalid(message), Error::with_hint)
-}

@@ -6,7 +6,7 @@ use infermux_wire::inference::ModelConfig;
 use infermux_wire::text::{self, Position, Positions, Reading};
 
 use super::rules::{self, Stage};
-use super::{hint_for_unknown_field, invalid, support};
+use super::{hint_for_unknown_field, support};
 use crate::Error;
 
 #[derive(Debug, Clone)]
@@ -30,7 +30,8 @@ impl Review {
         let Reading { message, positions, faults } = text::read::<ModelConfig>(bytes);
         let findings = faults.into_iter().map(|fault| {
             let hint = fault.unknown_field.as_deref().and_then(hint_for_unknown_field).map(str::to_owned);
-            Finding { position: Some(fault.position), error: invalid(fault.message, hint.or(fault.hint)) }
+            let error = Error::invalid(fault.message).with_any_hint(hint.or(fault.hint));
+            Finding { position: Some(fault.position), error }
         });
         let mut review = Self { findings: findings.collect(), positions, ..Self::default() };
         message.iter().for_each(|config| review.add_broken_rules(config, Stage::Written));

@@ -43,7 +43,7 @@ impl Repository {
         }
         outcome.map_err(|cause| {
             let error = Error::invalid(format!("load failed for model '{name}': {}", cause.message()));
-            cause.hint().into_iter().fold(error, Error::with_hint).redacted()
+            error.with_any_hint(cause.hint()).redacted()
         })
     }
 

@@ -58,7 +58,7 @@ impl Listing {
     pub(super) fn translate(&self, copy: &Self, error: &Error) -> Error {
         let [local, url] = [copy, self].map(|listing| listing.location.path().to_string_lossy());
         let translated = Error::new(error.code(), error.message().replace(&*local, &url));
-        error.hint().into_iter().fold(translated, Error::with_hint)
+        translated.with_any_hint(error.hint())
     }
 }
 

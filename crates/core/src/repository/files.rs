@@ -50,7 +50,7 @@ pub(super) fn unreadable(path: &Path, cause: &io::Error) -> Error {
     let of_store = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
     let message = of_store.map_or_else(|| cause.to_string(), |error| error.message().into());
     let error = Error::new(Code::NotFound, format!("cannot read {}: {message}", path.display()));
-    of_store.and_then(Error::hint).into_iter().fold(error, Error::with_hint)
+    error.with_any_hint(of_store.and_then(Error::hint))
 }
 
 /// `None` for a local path. A store has no folders, so an empty one is taken for a missing one.

@@ -43,7 +43,7 @@ pub fn model_list(path: &Path, options: &ModelOptions, report: &mut Report) -> V
     let Ok(bytes) = read_config_file(path) else { return Vec::new() };
     let Reading { message, positions, faults } = text::read::<ModelServerConfig>(&bytes);
     for fault in faults {
-        let error = fault.hint.into_iter().fold(Error::invalid(fault.message), Error::with_hint);
+        let error = Error::invalid(fault.message).with_any_hint(fault.hint);
         report.add(Problem::error(&error).at(path, Some(fault.position)));
     }
     let Some(Config::ModelConfigList(list)) = message.and_then(|message| message.config) else {

@@ -16,7 +16,7 @@ pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
     let bytes = storage::read(path, text::MAX_SIZE as u64 + 1)?;
     text::parse(&bytes).map_err(|fault| {
         let error = Error::invalid(format!("{}:{}: {}", path.display(), fault.position, fault.message));
-        fault.hint.into_iter().fold(error, Error::with_hint)
+        error.with_any_hint(fault.hint)
     })
 }
 

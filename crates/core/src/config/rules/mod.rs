@@ -35,7 +35,7 @@ pub(super) struct Broken {
 
 impl From<Broken> for Error {
     fn from(broken: Broken) -> Self {
-        super::invalid(format!("`{}` {}", broken.path, broken.message), broken.hint)
+        Self::invalid(format!("`{}` {}", broken.path, broken.message)).with_any_hint(broken.hint)
     }
 }
 
