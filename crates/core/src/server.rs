@@ -125,6 +125,11 @@ impl Server {
         self.0.table.load().find(name, version).map_err(|error| self.discreet(name, error))
     }
 
+    /// The model that serves as the version that `status` is about.
+    pub fn model_of(&self, status: &VersionStatus) -> Option<Arc<Model>> {
+        self.ready_model(&status.name, &VersionChoice::Number(status.version?)).ok()
+    }
+
     /// The hint for an unknown name is another model's name.
     #[cold]
     fn discreet(&self, name: &str, error: Error) -> Error {

@@ -1,13 +1,11 @@
 //! The models and their states: a row for each version, or for the console a row for each model.
 
-use std::sync::Arc;
-
-use infermux_core::{Error, Model, Server, VersionChoice, VersionState, VersionStatus};
+use infermux_core::{Error, Server, VersionState, VersionStatus};
 use serde_json::{Value, json};
 
 pub fn versions(server: &Server) -> Value {
     let row = |status: &VersionStatus| {
-        let model = loaded(server, status);
+        let model = server.model_of(status);
         json!({
             "name": &*status.name,
             "version": status.version,
@@ -36,7 +34,7 @@ pub fn models(server: &Server) -> Value {
 fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) -> Value {
     let is_ready = |status: &&VersionStatus| status.state == VersionState::Ready;
     let main = versions.iter().find(is_ready).unwrap_or(&versions[0]);
-    let serving = loaded(server, main);
+    let serving = server.model_of(main);
 
     let mut failures: Vec<_> = versions.iter().filter(|status| status.error.is_some()).collect();
     for fault in faults.iter().filter(|fault| fault.name == main.name) {
@@ -46,7 +44,7 @@ fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) 
     }
     let failure = |status: &VersionStatus| json!({ "version": status.version, "error": status.error.as_ref().map(Error::to_string) });
     let version = |status: &VersionStatus| {
-        let load_seconds = loaded(server, status).map(|model| model.load_time().as_secs_f64());
+        let load_seconds = server.model_of(status).map(|model| model.load_time().as_secs_f64());
         Some(
             json!({ "version": status.version?, "state": status.state.name(), "load_seconds": load_seconds }),
         )
@@ -59,8 +57,4 @@ fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) 
         "versions": versions.iter().filter_map(version).collect::<Value>(),
         "failures": failures.into_iter().map(failure).collect::<Value>(),
     })
-}
-
-fn loaded(server: &Server, status: &VersionStatus) -> Option<Arc<Model>> {
-    server.ready_model(&status.name, &VersionChoice::Number(status.version?)).ok()
 }

@@ -6,7 +6,7 @@ mod progress;
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use infermux_core::{Error, Server, VersionChoice, VersionState, VersionStatus};
+use infermux_core::{Error, Server, VersionState, VersionStatus};
 
 pub use self::progress::with_progress;
 use crate::logging::Escaped;
@@ -81,7 +81,7 @@ fn failures(server: &Server) -> String {
 }
 
 fn row(server: &Server, status: &VersionStatus) -> [String; 5] {
-    let model = status.version.and_then(|n| server.ready_model(&status.name, &VersionChoice::Number(n)).ok());
+    let model = server.model_of(status);
     let (engine, batching) =
         model.as_ref().map_or(("", ""), |model| (model.engine(), model.batching_summary()));
     let state = match status.state {

@@ -13,7 +13,7 @@ mod warnings;
 use std::sync::Arc;
 
 use clap::ArgMatches;
-use infermux_core::{Diagnosis, Error, Model, Result, Server, VersionChoice, VersionState, VersionStatus};
+use infermux_core::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus};
 
 use self::deployment::Deployment;
 use self::facts::Facts;
@@ -116,7 +116,8 @@ impl Check<'_> {
         let mut problems = problems::of_model(&diagnosis, versions, self.warnings.take(&name));
         for status in versions {
             let mut facts = Facts::of(status, &diagnosis);
-            if let Some(model) = self.ready(status) {
+            if let Some(model) = self.server.model_of(status).filter(|_| status.state == VersionState::Ready)
+            {
                 self.examine(&model, &diagnosis, &mut facts, report).await;
                 problems.extend(facts.refusal());
             }
@@ -137,10 +138,5 @@ impl Check<'_> {
             facts.inference = trial::run(model).await;
         }
         differences::of(model, diagnosis, &self.deployment).for_each(|it| report.add_difference(it));
-    }
-
-    fn ready(&self, status: &VersionStatus) -> Option<Arc<Model>> {
-        let version = status.version.filter(|_| status.state == VersionState::Ready)?;
-        self.server.ready_model(&status.name, &VersionChoice::Number(version)).ok()
     }
 }
