@@ -13,7 +13,7 @@ use infermux_tensor::{Name, NamedTensor};
 
 pub use self::compare::Tolerance;
 pub use self::values::Values;
-use crate::{Code, Error, Model, Payload, Request, Result, SequenceId, SequenceStep};
+use crate::{Code, Error, Model, Payload, Request, Result};
 
 /// A first run may compile kernels, and a generating model may take minutes.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -90,21 +90,9 @@ impl Golden {
             signature: index,
             payload: Payload::Tensors(self.inputs.iter().map(input).collect::<Result<_>>()?),
             outputs: self.outputs.iter().map(|output| output.name.clone()).collect(),
-            sequence: whole_sequence(model),
+            sequence: model.sequence_of_one(),
             deadline: Some(Instant::now() + PATIENCE),
             ..Request::default()
         })
     }
-}
-
-/// A model that keeps state, or may have a member that does, gets a sequence of one step.
-fn whole_sequence(model: &Model) -> Option<SequenceStep> {
-    // Ids are shared with the clients of the version that serves, and this range fits any control.
-    let number = fastrand::u64(1 << 30..1 << 31);
-    let id = match &model.controls {
-        Some(controls) => controls.own_id(number),
-        None if model.platform() == "ensemble" => SequenceId::Number(number),
-        None => return None,
-    };
-    Some(SequenceStep { id, start: true, end: true })
 }

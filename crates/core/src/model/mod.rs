@@ -22,8 +22,8 @@ use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::Recorder;
 use crate::{
-    CostCurve, Error, Job, Outcome, Passage, Reply, Request, Responder, Result, Serving, Signature, Stage,
-    Statistics,
+    CostCurve, Error, Job, Outcome, Passage, Reply, Request, Responder, Result, SequenceId, SequenceStep,
+    Serving, Signature, Stage, Statistics,
 };
 
 /// Holding an `Arc` of it pins the version; dropping the last one unloads it.
@@ -179,6 +179,19 @@ impl Model {
     pub fn continues(&self, request: &Request) -> bool {
         let step = request.sequence.as_ref().filter(|step| !step.start);
         step.is_some_and(|step| self.entries[0].scheduler.continues(&step.id))
+    }
+
+    /// For a request of the server's own: a model that keeps state, or may have a member that does,
+    /// gets a sequence of one step.
+    pub fn sequence_of_one(&self) -> Option<SequenceStep> {
+        // Ids are shared with the clients of the version that serves, and this range fits any control.
+        let number = fastrand::u64(1 << 30..1 << 31);
+        let id = match &self.controls {
+            Some(controls) => controls.own_id(number),
+            None if self.platform() == "ensemble" => SequenceId::Number(number),
+            None => return None,
+        };
+        Some(SequenceStep { id, start: true, end: true })
     }
 
     /// Checks a request, and answers it from the cache, runs it or queues it.

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use infermux_core::{Model, Payload, Request, Result, SequenceId, SequenceStep, TensorSpec};
+use infermux_core::{Model, Payload, Request, Result, TensorSpec};
 use infermux_tensor::NamedTensor;
-use infermux_wire::inference::model_config::SchedulingChoice;
 use serde::Serialize;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -49,12 +48,10 @@ async fn first_answer(
     signature: usize,
     inputs: Vec<NamedTensor>,
 ) -> Result<Vec<NamedTensor>> {
-    let has_sequences = model.platform() == "ensemble"
-        || matches!(model.config().scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
     let mut reply = model.submit(Request {
         signature,
         payload: Payload::Tensors(inputs),
-        sequence: has_sequences.then_some(SequenceStep { id: SequenceId::Number(1), start: true, end: true }),
+        sequence: model.sequence_of_one(),
         deadline: Some(Instant::now() + TIME_LIMIT),
         ..Request::default()
     });
