@@ -1,9 +1,8 @@
-//! One file for each command.
+//! A module for each command, and for each group of flags that commands share.
 
 pub mod bench;
 pub mod bentoml;
 pub mod check;
-mod golden;
 pub mod infer;
 mod lifecycle;
 mod protection;

@@ -6,7 +6,7 @@ use infermux_core::{Golden, Tolerance, Values};
 use serde::Deserialize;
 use toml::Value;
 
-use super::settings::read_file;
+use super::read_file;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,0 +1,120 @@
+//! Reads the `--config` file, which says what models' own files cannot, and follows edits to it.
+
+mod entry;
+mod golden;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use infermux_core::{Error, ModelOptions, ModelSettings, Result, Server};
+use infermux_tensor::Name;
+use serde::Deserialize;
+
+use self::entry::Entry;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub type Settings = BTreeMap<Name, ModelSettings>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    models: BTreeMap<String, Entry>,
+}
+
+pub fn read(path: &Path, defaults: &ModelOptions) -> Result<Settings> {
+    let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
+    parse(&read_file(path)?, path.parent().unwrap_or(path), defaults).map_err(wrong)
+}
+
+/// From a disk or a store. Errors name the file.
+fn read_file(path: &Path) -> Result<String> {
+    let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
+    let bytes = infermux_core::storage::read(path, MAX_FILE_BYTES + 1)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(wrong(format!(" is larger than {MAX_FILE_BYTES} bytes")));
+    }
+    String::from_utf8(bytes).map_err(|cause| wrong(format!(": {cause}")))
+}
+
+/// The files that it names are found from `folder`. Errors read well after the file's name.
+fn parse(text: &str, folder: &Path, defaults: &ModelOptions) -> Result<Settings, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let file: File = toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        format!(":{}: {}", before.matches('\n').count() + 1, error.message())
+    })?;
+    let settings = file.models.into_iter().map(|(name, entry)| match entry.settings(folder, defaults) {
+        Ok(settings) => Ok((name.into(), settings)),
+        Err(cause) => Err(format!(": in models.{name}, {cause}")),
+    });
+    settings.collect()
+}
+
+/// Applies edits to the file. One that does not parse is logged, and changes nothing.
+pub async fn watch(
+    server: Server,
+    path: PathBuf,
+    defaults: ModelOptions,
+    first: Settings,
+    interval: Duration,
+) {
+    let read_again = || {
+        let (path, defaults) = (path.clone(), defaults.clone());
+        async { tokio::task::spawn_blocking(move || read(&path, &defaults)).await.ok() }
+    };
+    let mut last = Ok(first);
+    loop {
+        tokio::time::sleep(interval).await;
+        let Some(now) = read_again().await.filter(|now| *now != last) else { continue };
+        // A file that is being written is empty for a moment, and that parses.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        if read_again().await.as_ref() != Some(&now) {
+            continue;
+        }
+        last = now.clone();
+        match async { server.set_settings(now?).await }.await {
+            Ok(()) => tracing::info!(file = %path.display(), "applied new settings"),
+            Err(error) => tracing::error!(%error, "keeping the settings in use"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use infermux_core::{Batching, VersionPolicy};
+
+    use super::*;
+
+    fn parsed(text: &str) -> Result<Settings, String> {
+        parse(text, Path::new(""), &ModelOptions::default())
+    }
+
+    #[test]
+    fn reads_every_setting_whatever_the_line_ends() {
+        let text = "\u{feff}[models.a]\r\nlabels = { stable = 1 }\r\nversions.latest = 2\r\nmemory = '2MB'\r\n\
+                    instances = 3\r\nbatching = 'off'\r\n[models.b]\r\nversions = 'all'\r\n\
+                    batching.fixed = { max_batch_size = 8, allowed_sizes = [4, 8], pad = true }\r\n";
+        let settings = parsed(text).unwrap();
+        let expected = ModelSettings {
+            versions: Some(VersionPolicy::Latest(2)),
+            labels: vec![("stable".into(), 1)],
+            options: ModelOptions { batching: Batching::Off, ..ModelOptions::default() },
+            instances: Some(3),
+            memory: Some(2_000_000),
+            ..ModelSettings::default()
+        };
+        assert_eq!(settings["a"], expected);
+        assert!(matches!(&settings["b"].options.batching, Batching::Fixed(fixed) if fixed.pad));
+    }
+
+    #[test]
+    fn a_slip_is_reported_with_its_line_and_the_right_names() {
+        let error = parsed("[models.a]\n\nlabel = { stable = 1 }").unwrap_err();
+        assert!(error.starts_with(":3: unknown field `label`") && error.contains("`labels`"), "{error}");
+        let sizes = "[models.a]\nbatching.fixed = { max_batch_size = 8, allowed_sizes = [4] }";
+        assert!(parsed(sizes).unwrap_err().contains("models.a"));
+    }
+}
