@@ -35,7 +35,7 @@ impl Error {
     #[must_use]
     pub fn redacted(&self) -> Self {
         let error = Self::new(self.code(), redact(self.message(), &SECRETS));
-        self.hint().into_iter().fold(error, |error, hint| error.with_hint(redact(hint, &SECRETS)))
+        error.with_any_hint(self.hint().map(|hint| redact(hint, &SECRETS)))
     }
 
     pub(crate) fn has_traceback(&self) -> bool {

@@ -154,9 +154,5 @@ fn explain(error: Error, folder: &Path) -> Error {
     } else {
         None
     });
-    let explained = Error::new(error.code(), message.split_whitespace().collect::<Vec<_>>().join(" "));
-    match hint {
-        Some(hint) => explained.with_hint(hint),
-        None => explained,
-    }
+    Error::new(error.code(), message.split_whitespace().collect::<Vec<_>>().join(" ")).with_any_hint(hint)
 }

@@ -29,7 +29,7 @@ pub use self::normalise::{group_size, instance_count, normalise};
 pub use self::review::{Finding, Review};
 pub(crate) use self::rules::Stage;
 pub use self::support::ensure_supported;
-use crate::{Error, Result};
+use crate::Result;
 
 /// Reads a `config.pbtxt`, and applies [`validate`]'s rules while lines are still known.
 /// Errors begin `ORIGIN:LINE:COLUMN: `.
