@@ -2,24 +2,17 @@
 
 import pytest
 from playwright.sync_api import expect
+from security import keys
+from security.keys import bearer, secret
 
 from console.browser import region, run_snippets, send
 from harness import graphs
 
-KEYS = """
-[keys.admin]
-secret = "admin-0123456789abcdef"
-scopes = ["admin"]
-
-[keys.team]
-secret = "team-0123456789abcdef"
-scopes = ["read", "infer"]
-models = ["ours"]
-
-[keys.caller]
-secret = "caller-0123456789abcdef"
-scopes = ["infer"]
-"""
+KEYS = {
+    "admin": {"scopes": ["admin"]},
+    "team": {"scopes": ["read", "infer"], "models": ["ours"]},
+    "caller": {"scopes": ["infer"]},
+}
 DATA = [
     "overview",
     "traffic",
@@ -30,18 +23,13 @@ DATA = [
 ]
 
 
-def secret(name):
-    return f"{name}-0123456789abcdef"
-
-
 @pytest.fixture(scope="module")
 def server(module_start, module_repository, tmp_path_factory):
     for name in ("ours", "theirs"):
         module_repository.add(name, graphs.add_constant(1))
-    keys = tmp_path_factory.mktemp("keys") / "keys.toml"
-    keys.write_text(KEYS)
+    key_file = keys.write(tmp_path_factory.mktemp("keys") / "keys.toml", **KEYS)
     control = ["--model-control-mode=explicit", "--load-model=*"]
-    return module_start("serve", module_repository, *control, "--api-keys", keys)
+    return module_start("serve", module_repository, *control, "--api-keys", key_file)
 
 
 def sign_in(page, key):
@@ -51,7 +39,7 @@ def sign_in(page, key):
 
 def test_data_needs_the_read_scope_and_shows_only_the_keys_models(server):
     def get(page, key):
-        return server.get(f"/_infermux/{page}", headers={"Authorization": f"Bearer {secret(key)}"})
+        return server.get(f"/_infermux/{page}", headers=bearer(key))
 
     for page in DATA:
         assert [get(page, key).status_code for key in ("nobody", "caller", "team")] == [401, 403, 200]

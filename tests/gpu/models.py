@@ -3,6 +3,7 @@
 import numpy as np
 
 from harness import graphs
+from harness.configs import ensemble
 from harness.graphs import node, value
 
 FREE = ("n", "m")
@@ -34,14 +35,7 @@ def add(amount):
 
 
 def chain(*members):
-    """An ensemble that passes x through each member in turn."""
-    names = ["x", *(f"t{n}" for n in range(1, len(members))), "y"]
-    steps = "".join(
-        f'step {{ model_name: "{member}" model_version: -1 input_map {{ key: "x" value: "{before}" }}'
-        f' output_map {{ key: "y" value: "{after}" }} }}'
-        for member, before, after in zip(members, names, names[1:], strict=False)
-    )
-    return f'platform: "ensemble" {TENSORS} ensemble_scheduling {{ {steps} }}'
+    return ensemble(*members, tensors=TENSORS)
 
 
 def write(repository):

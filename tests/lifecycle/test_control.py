@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from lifecycle.traffic import amount, ensemble, ready, steady_load, wait_for_amount, wait_for_state
+from lifecycle.traffic import amount, ready, steady_load, wait_for_amount, wait_for_state
 
 from harness import Repository, run, wait_until
+from harness.configs import ensemble
 from harness.graphs import add_constant
 from harness.inference import refused
 

@@ -8,7 +8,6 @@ from lifecycle.traffic import (
     BODY,
     QUICK,
     amount,
-    ensemble,
     replace,
     rows,
     steady_load,
@@ -17,6 +16,7 @@ from lifecycle.traffic import (
 )
 
 from harness import run, wait_until
+from harness.configs import ensemble
 from harness.graphs import add_constant, identity
 from scheduling.stateful import PATIENT, SUMMING, summing
 

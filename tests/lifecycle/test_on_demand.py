@@ -1,8 +1,9 @@
 """Under a memory budget, models load at their first request and the least recently used leave."""
 
 import pytest
-from lifecycle.traffic import BODY, QUICK, amount, ensemble, ready, steady_load, wait_for_amount
+from lifecycle.traffic import BODY, QUICK, amount, ready, steady_load, wait_for_amount
 
+from harness.configs import ensemble
 from harness.graphs import add_constant
 
 

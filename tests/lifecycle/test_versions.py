@@ -7,7 +7,6 @@ import pytest
 from lifecycle.traffic import (
     QUICK,
     amount,
-    ensemble,
     ready,
     replace,
     rows,
@@ -17,6 +16,7 @@ from lifecycle.traffic import (
 )
 
 from harness import Repository, wait_until
+from harness.configs import ensemble
 from harness.graphs import add_constant
 
 

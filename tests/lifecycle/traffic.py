@@ -43,22 +43,6 @@ def ready(server):
     return {row["name"] for row in server.get("/_infermux/models").json() if row["state"] == "ready"}
 
 
-def ensemble(*members):
-    """The configuration of a chain of `add_constant` models."""
-    names = ["x", *(f"t{index}" for index in range(1, len(members))), "y"]
-    steps = ", ".join(
-        f'{{ model_name: "{member}" model_version: -1 input_map {{ key: "x" value: "{source}" }} '
-        f'output_map {{ key: "y" value: "{result}" }} }}'
-        for member, source, result in zip(members, names[:-1], names[1:], strict=True)
-    )
-    return f"""
-        platform: "ensemble"
-        input {{ name: "x" data_type: TYPE_FP32 dims: [-1, 4] }}
-        output {{ name: "y" data_type: TYPE_FP32 dims: [-1, 4] }}
-        ensemble_scheduling {{ step [{steps}] }}
-    """
-
-
 @contextlib.contextmanager
 def steady_load(server, *paths, body=BODY):
     """Posts to each path without pause, from a client each, and fails if any request does."""

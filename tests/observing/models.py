@@ -3,12 +3,9 @@
 import numpy as np
 import tritonclient.grpc
 
+from harness.configs import TENSORS, ensemble
 from harness.graphs import add_constant
 
-TENSORS = """
-input { name: "x" data_type: TYPE_FP32 dims: [-1, 4] }
-output { name: "y" data_type: TYPE_FP32 dims: [-1, 4] }
-"""
 #: Its first input value says what to do.
 PYTHON = """
 import os, time
@@ -39,22 +36,13 @@ class TritonPythonModel:
         return pb_utils.InferenceResponse(call.exec().output_tensors(), parameters=context)
 """
 FAIL, SLEEP, DIE, PASS_TRACE = 1, 2, 3, 4
-ENSEMBLE = """
-platform: "ensemble"
-ensemble_scheduling {
-  step { model_name: "add" model_version: -1
-         input_map { key: "x" value: "x" } output_map { key: "y" value: "between" } }
-  step { model_name: "python" model_version: -1
-         input_map { key: "x" value: "between" } output_map { key: "y" value: "y" } }
-}
-"""
 
 
 def add_all(repository):
     repository.add("add", add_constant(10))
     repository.add("cached", add_constant(10), "response_cache { enable: true }")
     repository.add("python", PYTHON, TENSORS)
-    repository.add("ensemble", None, TENSORS + ENSEMBLE)
+    repository.add("ensemble", None, ensemble("add", "python"))
     return repository
 
 

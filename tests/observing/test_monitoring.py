@@ -13,9 +13,10 @@ import requests
 import yaml
 
 from harness import ROOT, free_ports, wait_until
+from harness.configs import TENSORS
 from harness.graphs import add_constant
 from harness.programs import unpacked_from_debian
-from observing.models import DIE, FAIL, PYTHON, SLEEP, TENSORS, infer
+from observing.models import DIE, FAIL, PYTHON, SLEEP, infer
 
 FOLDER = ROOT / "deploy" / "monitoring"
 VARIABLES = {"$job": "models", "$instance": ".*", "$model": ".*", "$__rate_interval": "1m"}

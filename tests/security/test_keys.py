@@ -12,6 +12,7 @@ from tfserving import client as tf
 from tritonclient.grpc import service_pb2
 
 from harness import descriptors, run, wait_until
+from harness.configs import ensemble
 from harness.graphs import add_constant
 from harness.inference import infer, refused, tensors
 from python_backend import puppet
@@ -20,7 +21,6 @@ from scheduling.stateful import PATIENT, SUMMING, summing
 ENGINE = "--onnx-engine=embedded"
 X = {"x": np.zeros((1, 4), "f4")}
 V2 = {"inputs": [{"name": "x", "shape": [1, 4], "datatype": "FP32", "data": [0] * 4}]}
-ENDS = [("input", "x"), ("output", "y")]
 KEYS = {
     "infer": {"scopes": ["infer"]},
     "read": {"scopes": ["read"]},
@@ -80,12 +80,7 @@ METHODS = {
 def models(module_repository):
     for name in ("team-a", "theirs"):
         module_repository.add(name, add_constant(1), "response_cache { enable: true }")
-    maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" }'
-    step = f'model_name: "theirs" model_version: -1 {maps}'
-    ends = " ".join(f'{end} {{ name: "{name}" data_type: TYPE_FP32 dims: [-1, 4] }}' for end, name in ENDS)
-    module_repository.add(
-        "team-chain", None, f'platform: "ensemble" {ends} ensemble_scheduling {{ step {{ {step} }} }}'
-    )
+    module_repository.add("team-chain", None, ensemble("theirs"))
     return module_repository
 
 

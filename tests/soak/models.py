@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from lifecycle.traffic import ensemble
 from stores.samples import padded
 
+from harness.configs import ensemble
 from harness.graphs import add_constant
 from scheduling.stateful import SUMMING, summing
 

@@ -7,10 +7,6 @@ from harness import graphs
 
 FLAGS = ("--onnx-engine=embedded", "--store-settle-secs=0")
 QUICK = (*FLAGS, "--poll-secs=0.05")
-PYTHON_CONFIG = """
-input { name: "x" data_type: TYPE_FP32 dims: [-1, 4] }
-output { name: "y" data_type: TYPE_FP32 dims: [-1, 4] }
-"""
 # It loads however few of its parts are there, as a model of many shards might.
 SUM_OF_PARTS = """
 from pathlib import Path

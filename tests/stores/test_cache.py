@@ -8,9 +8,10 @@ import threading
 import time
 
 from lifecycle.traffic import amount, rows, steady_load, wait_for_amount, wait_for_state
-from stores.samples import FLAGS, PYTHON_CONFIG, QUICK, SUM_OF_PARTS, padded
+from stores.samples import FLAGS, QUICK, SUM_OF_PARTS, padded
 
 from harness import binary, run, wait_until
+from harness.configs import TENSORS
 from harness.graphs import add_constant
 
 
@@ -70,7 +71,7 @@ def test_old_versions_are_evicted(start, env, google, cache):
 
 
 def test_a_half_uploaded_version_is_not_served(start, env, google):
-    google.put({"m/config.pbtxt": PYTHON_CONFIG, "m/1/model.py": SUM_OF_PARTS})
+    google.put({"m/config.pbtxt": TENSORS, "m/1/model.py": SUM_OF_PARTS})
     flags = ["--poll-secs=0.05", "--store-settle-secs=1"]
     server = start("serve", google.url, *flags, env=env(google.variables))
     parts = [f"m/2/{number}.part" for number in range(8)]
@@ -87,7 +88,7 @@ def test_a_half_uploaded_version_is_not_served(start, env, google):
 
 
 def test_an_upload_that_goes_on_during_the_download_is_waited_for(start, env, google):
-    google.put({"m/config.pbtxt": PYTHON_CONFIG, "m/1/model.py": SUM_OF_PARTS, "m/1/a.part": "1"})
+    google.put({"m/config.pbtxt": TENSORS, "m/1/model.py": SUM_OF_PARTS, "m/1/a.part": "1"})
     google.meddle = lambda kind, key: google.put({"m/1/b.part": "2"}) if key == "m/1/a.part" else None
     server = start("serve", google.url, "--model-control-mode=none", *FLAGS, env=env(google.variables))
     assert amount(server, "m") == 3

@@ -3,11 +3,12 @@
 import json
 
 import pytest
-from lifecycle.traffic import amount, ensemble, ready, steady_load, wait_for_amount
-from stores.samples import FLAGS, PYTHON_CONFIG, QUICK, SUM_OF_PARTS, padded, with_external_data
+from lifecycle.traffic import amount, ready, steady_load, wait_for_amount
+from stores.samples import FLAGS, QUICK, SUM_OF_PARTS, padded, with_external_data
 from tfserving.client import Client, ReloadConfigRequest, refusal
 
 from harness import run
+from harness.configs import TENSORS, ensemble
 from harness.graphs import add_constant
 from harness.stores import KEY_ID, SECRET
 
@@ -22,7 +23,7 @@ def stored(seaweedfs):
             "repo/a/2/model.onnx": add_constant(2),
             "repo/both/config.pbtxt": ensemble("a", "parts"),
             "repo/both/1/": b"",
-            "repo/parts/config.pbtxt": PYTHON_CONFIG,
+            "repo/parts/config.pbtxt": TENSORS,
             "repo/parts/1/model.py": SUM_OF_PARTS,
             "repo/parts/1/odd name #1+é%20.part": "10",
             "repo/parts/shared/more.part": "20",
