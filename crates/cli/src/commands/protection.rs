@@ -49,7 +49,7 @@ pub struct ProtectionFlags {
     max_buffered_size: Option<u64>,
 
     /// Give up on a client that takes this long to send 16 KiB of a body, or to read that of an answer
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = shared::poll_interval)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = shared::nonzero_seconds)]
     stall_timeout_secs: Duration,
 }
 

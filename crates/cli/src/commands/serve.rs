@@ -70,7 +70,7 @@ struct ControlFlags {
     load_model: Vec<String>,
 
     /// How often to look for changed files
-    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = shared::poll_interval)]
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = shared::nonzero_seconds)]
     poll_secs: Duration,
 
     /// Load each model at its first request, and evict the least recently used to stay under this
@@ -118,7 +118,7 @@ struct NetworkFlags {
     no_metrics: bool,
 
     /// Close an HTTP/1 connection whose next request's headers take this long to come
-    #[arg(long, value_name = "SECONDS", value_parser = shared::poll_interval)]
+    #[arg(long, value_name = "SECONDS", value_parser = shared::nonzero_seconds)]
     idle_timeout_secs: Option<Duration>,
 }
 

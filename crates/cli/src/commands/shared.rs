@@ -68,8 +68,8 @@ pub fn resource(text: &str) -> Result<(String, u32), String> {
     count.map(|count| (name.into(), count)).ok_or_else(|| "write it as NAME:COUNT".into())
 }
 
-/// A poll with no pause would take a whole core.
-pub fn poll_interval(text: &str) -> Result<Duration, String> {
+/// A poll with no pause would take a whole core, and a timeout of 0 would refuse everything.
+pub fn nonzero_seconds(text: &str) -> Result<Duration, String> {
     let interval = units::seconds(text)?;
     if interval < Duration::from_millis(10) { Err("it must be at least 0.01".into()) } else { Ok(interval) }
 }
