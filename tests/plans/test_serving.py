@@ -14,6 +14,8 @@ from plans import engines
 STAND_INS = Path(__file__).with_name("stand_ins")
 X = np.arange(-4, 28, dtype=np.float32).reshape(8, 4)
 WAITS = "dynamic_batching { preferred_batch_size: 3 max_queue_delay_microseconds: 30000000 }"
+#: The first test waits for the engines to be built.
+ON_A_CARD = [pytest.mark.gpu, pytest.mark.timeout(1800)]
 #: What the real TensorRT logs for such plans.
 FAULTS = {
     "other_card": "The engine plan file is generated on an incompatible device",
@@ -38,7 +40,7 @@ def serve(folder, plans, env=None):
     add("overstated", "double", "max_batch_size: 9")
     add("mistyped", "double", 'input { name: "x" data_type: TYPE_FP16 }')
     (folder / "lone.engine").write_bytes(plans["double"])
-    return Server("serve", repository, folder / "lone.engine", env=env)
+    return Server("serve", repository, folder / "lone.engine", env=env, timeout=600)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def imitated(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="module", params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=["stand-in", pytest.param("card", marks=ON_A_CARD)])
 def server(request, tmp_path_factory):
     if request.param == "stand-in":
         yield request.getfixturevalue("imitated")

@@ -121,7 +121,9 @@ class Engine:
 
     def _port(self, name: str) -> Port:
         engine = self._engine
-        datatype, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name).name
+        datatype = engine.get_tensor_dtype(name).name
+        layouts = (engine.get_tensor_format(name, n).name for n in range(engine.num_optimization_profiles))
+        layout = next((each for each in layouts if each != "LINEAR"), "LINEAR")
         if datatype not in _DATATYPES or layout != "LINEAR":
             raise LoadError(
                 f"the engine's tensor '{name}' is {datatype} in the format {layout}, which is not served; "

@@ -115,8 +115,12 @@ class Lane:
             if port.is_shape:
                 self._point(context, port, self._bound[port.name].reserve(_size(port, port.dims)))
         try:
+            # Before TensorRT 10.13, a failure of `infer_shapes` ends the process, as it raises without
+            # the interpreter's lock. So a misfit is first looked for as a negative rank, which `len` refuses.
+            for port in self._outputs:
+                len(handle.get_tensor_shape(port.name))
             handle.infer_shapes()
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             raise Misfit(f"the inputs' shapes do not fit each other: {logger.take()}") from None
 
     def _bind_outputs(self, context: Context) -> Shapes:

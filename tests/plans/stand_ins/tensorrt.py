@@ -4,6 +4,7 @@ A plan is the name of one of `NETWORKS`, or else the error that TensorRT is to l
 """
 
 import enum
+import os
 import time
 from types import SimpleNamespace
 
@@ -51,6 +52,11 @@ def named(name):
     return SimpleNamespace(name=name)
 
 
+class InvalidDims:
+    def __len__(self):
+        return -1
+
+
 class ILogger:
     def __init__(self):
         self.error = lambda message: self.log(named("ERROR"), message)
@@ -90,7 +96,7 @@ class Engine:
     def get_tensor_shape(self, name):
         return self.network.tensors[name][1]
 
-    def get_tensor_format(self, name):
+    def get_tensor_format(self, name, profile_index):
         return named("LINEAR")
 
     def get_tensor_mode(self, name):
@@ -143,6 +149,12 @@ class Context:
         return np.ndarray(self._shapes[name], dtype, pool[address or self._addresses[name]])
 
     def infer_shapes(self):
+        if not self._shapes_fit():
+            # As the bindings do before 10.13.
+            os.abort()
+        return []
+
+    def _shapes_fit(self):
         shapes = self._network.shapes
         inputs = {
             name: self._view(name) if name in shapes else np.ones(self._shapes[name])
@@ -152,15 +164,15 @@ class Context:
             outputs = self._network.compute(**inputs)
         except ValueError as error:
             self._engine.logger.error(str(error))
-            raise RuntimeError("infer_shapes error code: -1") from None
+            return False
         for name, array in outputs.items():
             self._shapes[name] = (-1,) if self._engine.name == "positive" else array.shape
             if name in shapes:
                 self._view(name)[...] = array
-        return []
+        return True
 
     def get_tensor_shape(self, name):
-        return self._shapes[name]
+        return self._shapes[name] if self._shapes_fit() else InvalidDims()
 
     def execute_async_v3(self, stream_handle):
         def run():
