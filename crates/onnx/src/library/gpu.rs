@@ -24,12 +24,26 @@ use crate::run_error;
 use crate::settings::Settings;
 
 /// How the arena, CUDA and its libraries say that the card is full.
-const FULL: [&str; 4] =
-    ["Failed to allocate memory", "is smaller than requested bytes", "out of memory", "ALLOC_FAILED"];
+const FULL: [&str; 5] = [
+    "Failed to allocate memory",
+    "is smaller than requested bytes",
+    "out of memory",
+    "ALLOC_FAILED",
+    "DEVICE_ALLOCATION_FAILED",
+];
 /// Libraries that are opened only when an operator first needs them.
-const MISSING: [&str; 3] = ["cuDNN is unavailable", "cuDNN is not available", "cuFFT is unavailable"];
+const MISSING: [&str; 4] =
+    ["cuDNN is unavailable", "cuDNN is not available", "cuFFT is unavailable", "SUBLIBRARY_LOADING_FAILED"];
 /// Faults of the card or the driver, and not of a request.
-const BROKEN: [&str; 3] = ["CUDA failure", "CUDA error", "CUBLAS failure"];
+const BROKEN: [&str; 7] = [
+    "CUDA failure",
+    "CUDA error",
+    "CUBLAS failure",
+    "CUDNN_STATUS_EXECUTION_FAILED",
+    "CUDNN_STATUS_INTERNAL_ERROR",
+    "TensorRT EP failed to create",
+    "TensorRT EP execution context enqueue failed",
+];
 
 struct Instances(Vec<Instance>);
 
@@ -247,5 +261,19 @@ fn gpu_error(Failure { message }: Failure) -> Error {
         Error::internal(format!("the GPU failed: {message}"))
     } else {
         run_error(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_not_blamed_for_the_card() {
+        let code = |message: &str| gpu_error(Failure { message: message.into() }).code();
+        assert_eq!(code("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"), Code::ResourceExhausted);
+        assert_eq!(code("CUDNN failure 5000: CUDNN_STATUS_EXECUTION_FAILED"), Code::Internal);
+        assert_eq!(code("TensorRT EP failed to create engine from network."), Code::Internal);
+        assert_eq!(code("CUDNN failure 2000: CUDNN_STATUS_BAD_PARAM"), Code::InvalidArgument);
     }
 }

@@ -131,16 +131,20 @@ impl Library {
 extern "system" fn keep<T>(_: *mut T) {}
 
 /// Its errors also come back from the call that met them, and its warnings are mostly about
-/// exporters' habits, so both are kept for the verbose log.
+/// exporters' habits, so both are kept for the verbose log. Only TensorRT tells its causes nowhere else.
 unsafe extern "system" fn log(
     _context: *mut c_void,
-    _severity: OrtLoggingLevel,
+    severity: OrtLoggingLevel,
     _category: *const c_char,
     _logger: *const c_char,
-    _location: *const c_char,
+    location: *const c_char,
     message: *const c_char,
 ) {
-    // SAFETY: the library passes a terminated string that lasts for the call.
-    let message = unsafe { CStr::from_ptr(message) };
-    tracing::debug!("ONNX Runtime: {}", message.to_string_lossy());
+    // SAFETY: the library passes terminated strings that last for the call.
+    let [location, message] = [location, message].map(|it| unsafe { CStr::from_ptr(it) }.to_string_lossy());
+    if matches!(severity, OrtLoggingLevel::ORT_LOGGING_LEVEL_ERROR) && location.contains("tensorrt") {
+        tracing::warn!("TensorRT: {message}");
+    } else {
+        tracing::debug!("ONNX Runtime: {message}");
+    }
 }
