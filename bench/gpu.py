@@ -94,6 +94,13 @@ def direct_rates(model: Model, batches: Sequence[int], seconds: float) -> dict[i
         print(
             f"    directly, {rows} rows: {1e3 * rows / rates[rows]:.2f} ms a batch, {rates[rows]:,.0f} rows/s"
         )
+    # A server's batches differ in size, and a convolution is planned anew at each change.
+    uneven = [model.inputs(rows) for rows in (7, 8)] * 10
+    started = time.perf_counter()
+    for inputs in uneven:
+        session.run(None, inputs)
+    each = (time.perf_counter() - started) / len(uneven)
+    print(f"    directly, 7 and 8 rows by turns: {1e3 * each:.2f} ms a batch")
     return rates
 
 
@@ -188,6 +195,8 @@ def main() -> int:
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     if not torch.cuda.is_available():
         parser.error("no GPU was found")
+    # Its CUDA provider does not look in NVIDIA's wheels, and needs cuRAND, which PyTorch does not open.
+    onnxruntime.preload_dlls()
     print(f"{torch.cuda.get_device_name(0)}, ONNX Runtime {onnxruntime.__version__}, {os.cpu_count()} cores")
 
     rows: list[Callable[[Rig], Figure]] = [
