@@ -6,12 +6,13 @@ import signal
 import subprocess
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from xml.etree import ElementTree
 
 import pytest
 
 from harness import binary, run, wait_until
+from harness.loopback import LoopbackServer
 
 INPUTS = [
     {"name": "ids", "datatype": "INT64", "shape": [-1, -1]},
@@ -50,12 +51,9 @@ class Scripted(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def scripted():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
+    with LoopbackServer(Scripted) as server:
         server.requests, server.turns, server.status = [], itertools.count(), lambda _: 200
-        server.address = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 def bench(address, flags, model="model", status=0):

@@ -14,9 +14,9 @@ from tfserving.client import PredictRequest, prediction_service_pb2_grpc, tensor
 from harness import ROOT, free_ports, wait_until
 from harness.calls import TIMEOUT, Grpc, Http, Load
 from harness.graphs import add_constant
-from harness.programs import from_debian
+from harness.programs import Daemon, from_debian
 from harness.server import HOST
-from harness.stores import Daemon, isolated
+from harness.stores import isolated
 from scheduling.stateful import PATIENT, SUMMING, summing
 
 

@@ -3,8 +3,7 @@
 import re
 import shutil
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from playwright.sync_api import expect
@@ -12,6 +11,7 @@ from playwright.sync_api import expect
 from console.browser import region, send
 from console.zoo import HOSTILE, MARKUP
 from harness import ROOT, binary, graphs
+from harness.loopback import LoopbackServer
 
 FILES = ROOT / "crates/ops/console"
 
@@ -177,18 +177,13 @@ def test_both_pages_work_behind_a_path_prefix(server, visit):
 
         do_GET = do_POST = forward
 
-    class Patient(ThreadingHTTPServer):
-        request_queue_size = 64
-
-    with Patient(("127.0.0.1", 0), Proxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        root = f"http://127.0.0.1:{proxy.server_port}/team/a"
+    with LoopbackServer(Proxy) as proxy:
+        root = f"{proxy.url}/team/a"
         for path in ("/#/models/plus", "/_infermux#/models/plus", "/_infermux/docs#/models/plus"):
             page = visit(root, path)
             expect(send(page)).to_contain_text("3.0")
             expect(page.locator(".snippet")).to_contain_text(f"curl {root}/v2/models/plus/infer")
             page.close()
-        proxy.shutdown()
 
 
 @pytest.mark.slow

@@ -1,10 +1,40 @@
 """Real programs that tests run beside the server, installed on first use."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 
 from bench.peers import install
+from harness.server import wait_until
+
+
+class Daemon:
+    """A program that runs until the `with` block ends."""
+
+    def __init__(self, folder, command, is_up, env=None):
+        self.log_path = folder / "log"
+        with self.log_path.open("wb") as log:
+            words, env = [str(word) for word in command], {**os.environ, **(env or {})}
+            self.process = subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log)
+
+        def answers():
+            assert self.process.poll() is None, self.log_path.read_text()[-3000:]
+            with contextlib.suppress(Exception):
+                return is_up()
+
+        try:
+            wait_until(answers, 120, f"{command[0]} to start")
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
 
 
 def from_conda_forge(package, version, program):

@@ -1,21 +1,19 @@
 """Real object stores on loopback, and an environment that can reach no other."""
 
 import base64
-import contextlib
 import email.utils
 import hashlib
 import hmac
 import io
 import json
 import os
-import subprocess
 import uuid
 from pathlib import Path
 
 import requests
 
-from harness.programs import from_conda_forge, from_npm
-from harness.server import HOST, free_ports, wait_until
+from harness.programs import Daemon, from_conda_forge, from_npm
+from harness.server import HOST, free_ports
 
 BUCKET, KEY_ID, SECRET = "models", "tester", "never-to-be-shown"
 
@@ -33,34 +31,6 @@ def contents(value):
     if isinstance(value, str):
         return value.encode()
     return value if isinstance(value, bytes) else value.SerializeToString()
-
-
-class Daemon:
-    """A program that runs until the `with` block ends."""
-
-    def __init__(self, folder, command, is_up, env=None):
-        self.log_path = folder / "log"
-        with self.log_path.open("wb") as log:
-            words, env = [str(word) for word in command], {**os.environ, **(env or {})}
-            self.process = subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log)
-
-        def answers():
-            assert self.process.poll() is None, self.log_path.read_text()[-3000:]
-            with contextlib.suppress(Exception):
-                return is_up()
-
-        try:
-            wait_until(answers, 120, f"{command[0]} to start")
-        except BaseException:
-            self.__exit__()
-            raise
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
 
 
 class SeaweedFS(Daemon):

@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as services
 
 from harness import wait_until
+from harness.loopback import LoopbackServer
 
 
 @dataclass
@@ -71,15 +72,14 @@ class Collector:
             def log_message(self, *_):
                 pass
 
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler)
+        context = None
         if authority:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.verify_mode = ssl.CERT_REQUIRED
             authority.issue_cert("127.0.0.1").configure_cert(context)
             authority.configure_trust(context)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        self._stop = lambda: (server.shutdown(), server.server_close())
+        server = LoopbackServer(Handler, context, port)
+        self._stop = server.server_close
         return server.server_port
 
     def _serve_grpc(self, port, authority):

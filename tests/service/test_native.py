@@ -1,7 +1,6 @@
 """A service beside another model, under `infermux serve`."""
 
 import http.server
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 import tritonclient.grpc
 
 from harness import wait_until
+from harness.loopback import LoopbackServer
 
 GRAPH = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -29,10 +29,8 @@ def file_host():
             self.end_headers()
             self.wfile.write(b"12345")
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as host:
-        threading.Thread(target=host.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{host.server_port}"
-        host.shutdown()
+    with LoopbackServer(Handler) as host:
+        yield host.address
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,11 @@
 import base64
 import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
-from harness.server import HOST
+from harness.loopback import LoopbackServer
 from harness.stores import SECRET, contents
 
 PAGE = 50
@@ -36,18 +35,13 @@ class Mock:
             def log_message(self, *_):
                 pass
 
-        self.server = ThreadingHTTPServer((HOST, 0), Handler)
-        self.server.socket.listen(128)
-        if tls:
-            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
-        self.endpoint = f"{'https' if tls else 'http'}://{HOST}:{self.server.server_port}"
-        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
+        self.server = LoopbackServer(Handler, tls)
+        self.endpoint = self.server.url
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.server.shutdown()
         self.server.server_close()
 
     def put(self, objects):
