@@ -6,6 +6,7 @@ import json
 import re
 import resource
 import select
+import signal
 import socket
 import struct
 import time
@@ -23,6 +24,7 @@ from tritonclient.grpc import service_pb2
 from bench import http2
 from harness import wait_until
 from harness.graphs import identity
+from scheduling.stateful import PATIENT
 
 MIB = 1 << 20
 REQUEST = 16 * MIB
@@ -36,13 +38,15 @@ SMALL = {"inputs": [{"name": "x", "shape": [1], "datatype": "UINT8", "data": [7]
 @pytest.fixture(scope="module")
 def capped(module_start, module_repository):
     module_repository.add("echo", identity(np.uint8, ["n"]))
+    one_slot = "max_batch_size: 1 instance_group { count: 1 } sequence_batching { %s }"
+    module_repository.add("held", identity(np.uint8, ["n", "m"]), one_slot % PATIENT)
 
-    def start(*flags, **options):
+    def start(*flags, cap=CAP, **options):
         # The allocator would otherwise have reserved more than the cap before it is set.
         env = {"MIMALLOC_ARENA_RESERVE": "32MiB"}
         flags = [f"--max-request-size={REQUEST}", "--onnx-engine=embedded", *flags]
         server = module_start("serve", module_repository, *flags, env=env, **options)
-        resource.prlimit(server.pid, resource.RLIMIT_DATA, (CAP, CAP))
+        resource.prlimit(server.pid, resource.RLIMIT_DATA, (cap, cap))
         return server
 
     return start
@@ -131,6 +135,18 @@ def test_a_message_before_and_after_inflation(server):
         assert refusal.startswith("RESOURCE_EXHAUSTED")
 
 
+@pytest.mark.parametrize(
+    ("method", "refusal"),
+    [
+        *((KSERVE + name, "RESOURCE_EXHAUSTED") for name in ("ServerLive", "ServerReady", "ModelReady")),
+        ("/grpc.health.v1.Health/Check", "OUT_OF_RANGE"),
+    ],
+)
+def test_a_probe_which_needs_no_key_carries_little(server, method, refusal):
+    assert call(server, method, field(15, bytes(4096 - 3))) == "OK"
+    assert call(server, method, field(15, bytes(4096 - 2))).startswith(refusal)
+
+
 def test_many_bombs_at_once(server):
     bombs = [gzip.compress(bytes(REQUEST)), gzip.compress(bytes(REQUEST)) * 200]
 
@@ -203,9 +219,10 @@ def test_headers(server):
             return status(connection)
 
     assert [http1(*(f"h{n}: 1" for n in range(count - 1))) for count in (100, 101)] == [200, 431]
-    assert http1("h: " + "a" * (400 << 10)) == 200
-    with contextlib.suppress(ConnectionError):
-        assert http1("h: " + "a" * (900 << 10)) == 431
+    for end, code in ((b"\r\n\r\n", 200), (b"a\r\n\r", 431)):
+        with socket.create_connection(("127.0.0.1", server.http_port), timeout=30) as connection:
+            connection.sendall(b"GET /v2 HTTP/1.1\r\nh: ".ljust((408 << 10) - len(end), b"a") + end)
+            assert status(connection) == code
 
     for size, is_answered in ((63 << 10, True), (64 << 10, False)):
         with contextlib.closing(http2.Connection(server.http_port)) as connection:
@@ -237,6 +254,72 @@ def test_connections_wait_for_a_place_while_probes_pass(capped):
     assert status(crowd[8]) == 200
     for connection in crowd:
         connection.close()
+
+
+def test_the_backlog_of_connections_that_wait(server):
+    most = min(4096, int(Path("/proc/sys/net/core/somaxconn").read_text()))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+    address = ("127.0.0.1", server.http_port)
+    with contextlib.ExitStack() as stack:
+        server.process.send_signal(signal.SIGSTOP)
+        stack.callback(server.process.send_signal, signal.SIGCONT)
+        wait_until(lambda: psutil.Process(server.pid).status() == psutil.STATUS_STOPPED)
+        for _ in range(most):
+            stack.enter_context(socket.create_connection(address, timeout=10))
+        # Linux takes one more than it is asked to.
+        with pytest.raises(TimeoutError):
+            for _ in range(2):
+                stack.enter_context(socket.create_connection(address, timeout=0.3))
+
+
+def fill_queue(server, size, each, streams, open_stream):
+    """Each stream is given one request more than `each`, and together they fill a version's queue."""
+
+    def step(sequence, size):
+        request = service_pb2.ModelInferRequest(model_name="held", raw_input_contents=[bytes(size)])
+        request.inputs.add(name="x", datatype="UINT8", shape=[1, size])
+        request.parameters["sequence_start"].bool_param = True
+        request.parameters["sequence_id"].int64_param = sequence
+        return request.SerializeToString()
+
+    def waiting():
+        page = server.session.get(server.metrics_url).text
+        return int(re.search(r'pending_request_count{model="held".*} (\d+)', page)[1])
+
+    # This sequence keeps the only slot, so the other's requests wait.
+    assert call(server, KSERVE + "ModelInfer", step(1, 1)) == "OK"
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.process.kill)
+        for number in range(1, streams + 1):
+            stack.callback(open_stream([step(2, size)] * (each + 1)))
+            wait_until(lambda least=number * each: waiting() >= least)
+            time.sleep(0.2 if number == 1 else 0)
+            assert waiting() == number * each
+        assert re.match("UNAVAILABLE.*maximum queue size", call(server, KSERVE + "ModelInfer", step(2, size)))
+
+
+def test_unanswered_requests_on_a_stream_and_in_a_queue(capped):
+    server = capped()
+
+    def open_stream(messages):
+        # gRPC's Python client takes a thread switch for each message.
+        connection = http2.Connection(server.grpc_port)
+        while connection.next_frame()[0] != http2.WINDOW_UPDATE:
+            pass
+        body = b"".join(struct.pack(">BI", 0, len(each)) + each for each in messages)
+        connection.request(KSERVE + "ModelStreamInfer", body, {"content-type": "application/grpc"})
+        return connection.close
+
+    fill_queue(server, 1, 8192, 8, open_stream)
+
+
+def test_unanswered_bytes_on_a_stream_and_in_a_queue(capped):
+    # The allocator reserves twice what a message of this size touches.
+    server = capped(cap=CAP + (2 << 30))
+    with grpc.insecure_channel(server.grpc_address, tf.OPTIONS) as channel:
+        method = channel.stream_stream(KSERVE + "ModelStreamInfer")
+        fill_queue(server, REQUEST - 1024, 16, 4, lambda messages: method(iter(messages)).cancel)
 
 
 def test_bodies_held_at_once(server):
