@@ -32,23 +32,24 @@ def neighbours(rig: Rig) -> list[Figure]:
     theirs = heavy.write_for_triton(rig.folder / "triton", "max_batch_size: 4 dynamic_batching {}")
     servers = [rig.infermux("serve", ours, models.ENGINE), rig.triton(tiny.write_echo(theirs, "tiny"))]
 
-    def contend(server: Server) -> tuple[float, float]:
+    def contend(server: Server) -> tuple[float, float, float]:
         flags = [*heavy.flags, "--connections=8", f"--duration={rig.seconds + HEAD_START}"]
         with generator.start(rig, server, heavy.name, *flags) as background:
             time.sleep(HEAD_START)
             light = generator.run(rig, server, "tiny", f"--rate={TINY_RATE}", f"--duration={rig.seconds}")
-            return light["latency_ms"]["p99"], generator.finish(background)["answered_per_second"]
+            p99, p95 = (1000 * light["latency_ms"][share] for share in ("p99", "p95"))
+            return p99, p95, generator.finish(background)["answered_per_second"]
 
     for server, amount in zip(servers, (1, 0), strict=True):
         tiny.load(heavy.verified(server), ["tiny"], amount).verify()
     with _load_core_awake(rig):
         rounds = [(*contend(servers[0]), *contend(servers[1])) for _ in range(rig.repeats)]
-    our_p99, our_rate, their_p99, their_rate = map(statistics.median, zip(*rounds, strict=True))
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    our_p99, our_p95, our_rate, their_p99, their_p95, their_rate = medians
     against = models.THROUGH_PYTHON
     return [
-        Figure(
-            "Tiny model beside ResNet-18, p99", "µs", 1000 * our_p99, 1000 * their_p99, against, at_most=0.2
-        ),
+        Figure("Tiny model beside ResNet-18, p99", "µs", our_p99, their_p99, against, at_most=0.2),
+        Figure("The same, p95", "µs", our_p95, their_p95, against),
         Figure("ResNet-18 meanwhile", "requests/s", our_rate, their_rate, against),
     ]
 
