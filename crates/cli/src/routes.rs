@@ -82,14 +82,15 @@ impl Routes {
         offer: Offer,
         client: Client,
     ) -> impl Future<Output = Response> + Unpin {
-        self.telemetry.watch(request, client.address, move |request| self.route(request, offer, client))
+        self.telemetry.watch(request, client.address, move |request, is_observed| {
+            self.route(request, offer, client, is_observed)
+        })
     }
 
-    /// An answer to a request that showed a key has a [`KeyName`] among its extensions.
-    fn route(&self, request: Request, offer: Offer, client: Client) -> Answer<'_> {
+    fn route(&self, request: Request, offer: Offer, client: Client, is_observed: bool) -> Answer<'_> {
         let destination = self.destination(&request, offer);
         if self.guard.has_a_say(request.headers()) {
-            return Box::pin(self.guarded(destination, request, client));
+            return self.guarded(destination, request, client, is_observed);
         }
         self.deliver(destination, request, client, None)
     }
@@ -124,23 +125,37 @@ impl Routes {
         Page::at(path).filter(is_offered).map_or_else(|| not_found(offer), Destination::Page)
     }
 
-    async fn guarded(&self, destination: Destination, mut request: Request, client: Client) -> Response {
+    /// The answer to an observed request that showed a key has a [`KeyName`] among its extensions.
+    fn guarded(
+        &self,
+        destination: Destination,
+        mut request: Request,
+        client: Client,
+        is_observed: bool,
+    ) -> Answer<'_> {
         let origin = self.guard.allowed_origin(request.headers());
         let key = self.guard.identify(request.headers_mut());
-        let mut response = match origin.as_ref().and_then(|_| self.guard.preflight(&request)) {
-            Some(preflight) => preflight,
+        let answer = match origin.as_ref().and_then(|_| self.guard.preflight(&request)) {
+            Some(preflight) => at_once(preflight),
             None => match self.admit(&destination, &mut request, key.as_ref(), client) {
-                Ok(binding_key) => self.deliver(destination, request, client, binding_key).await,
-                Err(refusal) => Box::pin(guard::refuse(request, refusal)).await,
+                Ok(binding_key) => self.deliver(destination, request, client, binding_key),
+                Err(refusal) => Box::pin(guard::refuse(request, refusal)),
             },
         };
-        if let Some(origin) = origin {
-            self.guard.permit(&origin, response.headers_mut());
+        let key_name = key.filter(|_| is_observed).map(|key| KeyName(key.name().clone()));
+        if origin.is_none() && key_name.is_none() {
+            return answer;
         }
-        if let Some(key) = key {
-            response.extensions_mut().insert(KeyName(key.name().clone()));
-        }
-        response
+        Box::pin(async move {
+            let mut response = answer.await;
+            if let Some(origin) = origin {
+                self.guard.permit(&origin, response.headers_mut());
+            }
+            if let Some(key_name) = key_name {
+                response.extensions_mut().insert(key_name);
+            }
+            response
+        })
     }
 
     /// Returns the key if it has more to say, about the request's model or a stream's later messages.
@@ -185,7 +200,6 @@ impl Routes {
     ) -> Answer<'a> {
         let kserve = || seen(&self.kserve, key, infermux_kserve::Api::seen_by);
         let tfserving = || seen(&self.tfserving, key, infermux_tfserving::Api::seen_by);
-        let at_once = |response: Response| -> Answer<'a> { Box::pin(std::future::ready(response)) };
         match to {
             Destination::KServe if key.is_none() => self.kserve.http(request),
             Destination::KServeGrpc if key.is_none() => self.kserve.grpc(request),
@@ -225,6 +239,10 @@ impl Routes {
             Destination::Nowhere(error) => at_once(error_response(StatusCode::NOT_FOUND, &error)),
         }
     }
+}
+
+fn at_once(response: Response) -> Answer<'static> {
+    Box::pin(std::future::ready(response))
 }
 
 /// A front end, over the server as `key` may know it.

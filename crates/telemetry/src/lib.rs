@@ -83,20 +83,20 @@ impl Telemetry {
         Ok(())
     }
 
-    /// Has `answer` answer a request, and gives the response its id.
+    /// Has `answer` answer a request, telling it whether that is observed, and gives the response its id.
     #[inline]
     pub fn watch<F: Future<Output = Response>>(
         &self,
         request: Request,
         client: Option<SocketAddr>,
-        answer: impl FnOnce(Request) -> F,
+        answer: impl FnOnce(Request, bool) -> F,
     ) -> impl Future<Output = Response> {
         let id = RequestId::of(request.headers());
         let stay = match self.for_service.get().unwrap_or(&self.at_start) {
             Watchers { tracer: None, log: None } => None,
             watchers => watchers.visit(&request, client, &id),
         };
-        Watched::new(answer(request), id, stay)
+        Watched::new(answer(request, stay.is_some()), id, stay)
     }
 
     /// Sends the spans that are still in memory. Called once, after the last request.
