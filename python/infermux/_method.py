@@ -30,7 +30,7 @@ class APIMethod(Generic[Result]):
         max_latency_ms: int = 60000,
         is_task: bool = False,
     ) -> None:
-        require("pydantic", "An API with type hints")
+        require("pydantic", "Serving a function or a method")
         from . import _specs
 
         self.func = func

@@ -50,6 +50,7 @@ def test_json_may_be_a_request_or_values_by_name(infer, tmp_path):
     assert infer("add_sub", '{"a": [1, 2], "b": [3, 4]}')["sum"] == [[4], [6]]
     assert "no input `c`; it takes `a` FP32 [-1, 1], `b`" in infer("add_sub", '{"c": 1}', fails=True)
     assert "NAME=FILE" in infer("add_sub", "[1]", fails=True)
+    assert "write JSON" in infer("add_sub", "1,2,3", fails=True)
     assert "the model takes `x` FP32 [-1, 4]" in infer("floats", fails=True)
 
 

@@ -194,7 +194,13 @@ class TensorEndpoint:
                 columns[port.name] = [port.value(cell) for cell in cells]
             except (ValueError, TypeError, RecursionError) as error:
                 wanted = "JSON text" if port.is_json else "its parameter"
-                raise BadInput(f"input '{port.name}' cannot be read as {wanted}: {error}") from None
+                message = f"input '{port.name}' cannot be read as {wanted}: {error}"
+                if port.is_json:
+                    message += (
+                        "; hint: send JSON, with text in double quotes, give the parameter a type hint "
+                        f"such as `str`, or call POST {self._endpoint.route}"
+                    )
+                raise BadInput(message) from None
         count = max(map(len, columns.values()), default=1) if by_rows else 1
         for name, values in columns.items():
             if not values or len(values) not in (1, count):

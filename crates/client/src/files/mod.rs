@@ -72,6 +72,9 @@ impl Inputs<'_> {
         if is_inline(source) {
             return json::read(source, specs, &mut self.notes);
         }
+        if source.contains(',') && matches!(Path::new(source).try_exists(), Ok(false)) {
+            fail!("there is no such file\nhint: to give the values themselves, write JSON, as in '[1, 2]'");
+        }
         let bytes = contents(source)?;
         let named = |tensor| Ok(vec![NamedTensor::new(only(specs)?.name.as_str(), tensor)]);
         match extension(Path::new(source)).as_str() {
@@ -125,7 +128,7 @@ fn only(specs: &[Spec]) -> Result<&Spec> {
     match specs {
         [spec] => Ok(spec),
         [] => fail!("the model's metadata names no input\nhint: give a whole V2 request as JSON"),
-        _ => fail!("the model takes {}\nhint: say which this is, as NAME=FILE", Spec::list(specs)),
+        _ => fail!("the model takes {}\nhint: name it, as NAME=FILE or NAME=VALUE", Spec::list(specs)),
     }
 }
 
