@@ -145,11 +145,11 @@ fn model_text(facts: &Facts) -> Option<String> {
         lines.extend(signature.inputs.iter().map(|tensor| ("input", tensor_text(tensor))));
         lines.extend(signature.outputs.iter().map(|tensor| ("output", tensor_text(tensor))));
     }
-    if facts.signatures.iter().flat_map(|signature| &signature.inputs).any(|input| input.batch_dimension) {
-        lines.push((
-            "",
-            "`batch` counts rows: every request has it, and `dims` in config.pbtxt leaves it out".into(),
-        ));
+    let mut inputs = facts.signatures.iter().flat_map(|signature| &signature.inputs);
+    if let Some(input) = inputs.find(|input| input.batch_dimension) {
+        let dims =
+            if input.source == "config.pbtxt" { ", and `dims` in config.pbtxt leaves it out" } else { "" };
+        lines.push(("", format!("`batch` counts rows: every request has it{dims}")));
     }
     if let Some(trial) = &facts.inference {
         let outcome = match trial.ok {
