@@ -8,8 +8,10 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
+import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -79,9 +81,10 @@ class StandInRegion:
     def __init__(self, size, gpu=0):
         self._cuda = cuda = ctypes.CDLL(str(libraries() / "libcuda.so.1"))
         context, self._address, handle = ctypes.c_void_p(), ctypes.c_uint64(), (ctypes.c_char * 64)()
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"):
+            assert not cuda.cuInit(0)
         assert not (
-            cuda.cuInit(0)
-            or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu)
+            cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu)
             or cuda.cuCtxPushCurrent_v2(context)
             or cuda.cuMemAlloc_v2(ctypes.byref(self._address), ctypes.c_size_t(size))
             or cuda.cuIpcGetMemHandle(handle, self._address)
