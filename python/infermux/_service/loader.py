@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
 import json
@@ -108,7 +107,9 @@ def _find(name: str, attribute: str, folder: Path) -> Any:
     if functions and not found:
         choices += f", but a function can be served, as in `{name}:{functions[-1]}`"
     if attribute:
-        value = functools.reduce(lambda owner, key: getattr(owner, key, None), attribute.split("."), module)  # type: ignore[arg-type, return-value]
+        value: Any = module
+        for key in attribute.split("."):
+            value = getattr(value, key, None)
         if is_function(value):
             return service_of(value, attribute.rpartition(".")[2])
         if not _is_service(value):
