@@ -19,9 +19,10 @@ ONNX_RUNTIME = f"onnxruntime {onnxruntime.__version__}"
 X = np.float32([[1, 2, 3, 4]])
 
 
-def scaler():
-    nodes = [node("Scaler", ["x"], ["y"], domain="ai.onnx.ml", offset=[1.0], scale=[2.0])]
-    return model(nodes, [value("x")], [value("y")])
+def reverser():
+    lengths = node("Constant", [], ["lengths"], value_ints=[4])
+    reverse = node("ReverseSequence", ["x", "lengths"], ["y"], batch_axis=0, time_axis=1)
+    return model([lengths, reverse], [value("x", shape=[1, 4])], [value("y", shape=[1, 4])])
 
 
 def failure(*args, **options):
@@ -66,11 +67,11 @@ def test_a_pinned_engine_or_library_has_no_fallback(repository):
 
 
 def test_a_missing_operator_is_named_with_the_remedy(start, repository):
-    repository.add("m", scaler())
+    repository.add("m", reverser())
     said = failure(repository, "--onnx-engine=embedded")
-    assert "'Scaler' (ai.onnx.ml)" in said
+    assert "'ReverseSequence'" in said
     assert "pip install onnxruntime" in said
-    assert infer(start("serve", repository).http_client(), "m", {"x": X})["y"].tolist() == [[0, 2, 4, 6]]
+    assert infer(start("serve", repository).http_client(), "m", {"x": X})["y"].tolist() == [[4, 3, 2, 1]]
 
 
 def test_forms_that_the_embedded_engine_would_get_wrong_are_refused(repository):
@@ -154,7 +155,7 @@ def test_settings_work_or_are_named(start, repository):
     for name in ("m", "shrinks"):
         assert infer(server.http_client(), name, {"x": X})["y"].tolist() == (X + 1).tolist()
     assert "parameter 'colour' is unknown" in server.log
-    assert "`optimization.execution_accelerators` is ignored" in server.log
+    assert "`optimization.execution_accelerators.cpu_execution_accelerator` is ignored" in server.log
     assert "execution_mode" not in server.log
 
     embedded = start("serve", repository, "--onnx-engine=embedded")

@@ -31,7 +31,7 @@ def server(module_repository, module_start):
     add_spy(
         models,
         "preferring",
-        "dynamic_batching { preferred_batch_size: [2, 4] max_queue_delay_microseconds: 500000 }",
+        "dynamic_batching { preferred_batch_size: [2, 4] max_queue_delay_microseconds: 2000000 }",
     )
     add_spy(models, "levels", LEVELS, max_batch_size=1)
     add_spy(models, "delaying", DELAYING, max_batch_size=1)
@@ -100,7 +100,7 @@ def test_a_request_waits_out_the_delay_for_company(spy):
     assert batches([model.queue(1), model.send(2)]) == [[1, 2]]
     began = time.monotonic()
     assert batches([model.send(3)]) == [[3]]
-    assert time.monotonic() - began >= 0.5
+    assert time.monotonic() - began >= 2
 
 
 def test_level_one_is_the_most_urgent_and_others_mean_the_default(spy):

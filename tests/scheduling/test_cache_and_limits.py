@@ -160,16 +160,19 @@ def test_every_instance_is_warmed_before_the_model_is_ready(start, repository, t
         parameters {{ key: "record" value {{ string_value: "{record}" }} }}
         {warmup("zeros", "zero_data: true", "batch_size: 3 count: 2")}
         {warmup("file", 'input_data_file: "pair"')}
-        {warmup("random", "random_data: true")}"""
+        {warmup("random", "random_data: true", "batch_size: 4")}
+        {warmup("more", "random_data: true", "batch_size: 4")}
+        {warmup("still_more", "random_data: true", "batch_size: 4")}"""
     repository.add("m", RECORDER, config, files={"warmup/pair": np.int64([7, 8]).tobytes()})
     start("serve", repository)
     runs = [json.loads(line) for line in record.read_text().splitlines()]
     instances = {instance for instance, _ in runs}
     assert len(instances) == 2
     for each in instances:
-        *given, random = (batch for instance, batch in runs if instance == each)
-        assert given == [[[[0, 0]]] * 3, [[[0, 0]]] * 3, [[[7, 8]]]]
-        assert np.any(random)
+        own = [batch for instance, batch in runs if instance == each]
+        assert own[:3] == [[[[0, 0]]] * 3, [[[0, 0]]] * 3, [[[7, 8]]]]
+        # Random integers are 0 or 1, so it takes many to be sure of a 1.
+        assert np.size(own[3:]) == 24 and np.any(own[3:])
 
 
 @pytest.mark.parametrize(
