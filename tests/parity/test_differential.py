@@ -218,6 +218,11 @@ def test_shared_memory(both, rng):
                 written.append(shared_memory.get_contents_as_numpy(region, np.uint8, [512]).tobytes())
             assert written[0] == written[1] != bytes(512)
             both(transport, case)
+        # Triton holds a region for a moment after it has answered.
+        for client in both.clients:
+            wait_until(
+                lambda client=client: client.http("POST", f"{route}/region/r/unregister").status == 200
+            )
         for name in ("r", "absent"):
             both.post(f"{route}/region/{name}/unregister")
         both("http", "GET", f"{route}/status")
