@@ -21,7 +21,7 @@ from onnx import TensorProto, helper
 
 from bench import generator
 from bench.figures import Figure
-from bench.models import Arrays, Model
+from bench.models import Arrays, Model, export_classifier, rows_per_second
 from bench.peers import install
 from bench.process import BenchError, Server
 from bench.rig import Rig
@@ -35,19 +35,9 @@ def _exported(name: str, network: Callable[[], torch.nn.Module], inputs: Arrays)
     """With seeded random weights, which cost what trained ones do."""
 
     def export(folder: Path) -> None:
-        folder.mkdir()
         torch.manual_seed(0)
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                network().eval(),
-                tuple(map(torch.from_numpy, inputs.values())),
-                folder / "model.onnx",
-                input_names=list(inputs),
-                output_names=["logits"],
-                dynamic_axes={tensor: {0: "n"} for tensor in [*inputs, "logits"]},
-                opset_version=17,
-                dynamo=False,
-            )
+            export_classifier(network(), inputs, folder)
 
     return install.cached(f"{name}-random-opset17", export) / "model.onnx"
 
@@ -82,15 +72,15 @@ def direct_rates(model: Model, batches: Sequence[int], seconds: float) -> dict[i
     session = onnxruntime.InferenceSession(model.path, providers=[PROVIDER])
     if PROVIDER not in session.get_providers():
         raise BenchError(f"ONNX Runtime did not start its {PROVIDER}")
-    rates = {}
-    for rows in batches:
-        inputs = model.inputs(rows)
+
+    def rate(inputs: Arrays) -> float:
         for _ in range(2):
             session.run(None, inputs)
-        done, started = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - started) < seconds:
-            done += len(session.run(None, inputs)[0])
-        rates[rows] = done / elapsed
+        return rows_per_second(lambda: session.run(None, inputs)[0], seconds)
+
+    rates = {}
+    for rows in batches:
+        rates[rows] = rate(model.inputs(rows))
         print(
             f"    directly, {rows} rows: {1e3 * rows / rates[rows]:.2f} ms a batch, {rates[rows]:,.0f} rows/s"
         )

@@ -4,7 +4,7 @@ import functools
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,14 @@ ENGINE = "--onnx-engine=onnxruntime"
 THROUGH_PYTHON = "Triton (ONNX Runtime through Python)"
 HOST_SOURCE = Path(__file__).with_name("peers") / "onnx_model.py"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def rows_per_second(run: Callable[[], Sized], seconds: float) -> float:
+    """Repeats `run`, which gives one batch's rows, for that long."""
+    done, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds:
+        done += len(run())
+    return done / elapsed
 
 
 @functools.cache
@@ -53,10 +61,7 @@ class Model:
         inputs = self.inputs(rows)
 
         def instance(_: int) -> float:
-            done, started = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - started) < seconds:
-                done += len(self.run(inputs, threads))
-            return done / elapsed
+            return rows_per_second(lambda: self.run(inputs, threads), seconds)
 
         os.sched_setaffinity(0, rig.server_cpus)
         try:
@@ -113,24 +118,30 @@ def minilm(shortest: int, longest: int | None = None) -> Model:
     )
 
 
-def _export_resnet(folder: Path) -> None:
+def export_classifier(network: Any, inputs: Arrays, folder: Path) -> None:
+    """Writes a PyTorch network as `model.onnx` in a new folder, taking any number of rows."""
     import torch
-    from safetensors.torch import load_file
-    from torchvision.models import resnet18
 
-    network = resnet18().eval()
-    network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
     folder.mkdir()
     torch.onnx.export(
-        network,
-        (torch.zeros(1, 3, 224, 224),),
+        network.eval(),
+        tuple(map(torch.from_numpy, inputs.values())),
         folder / "model.onnx",
-        input_names=["image"],
+        input_names=list(inputs),
         output_names=["logits"],
-        dynamic_axes={"image": {0: "n"}, "logits": {0: "n"}},
+        dynamic_axes={tensor: {0: "n"} for tensor in [*inputs, "logits"]},
         opset_version=17,
         dynamo=False,
     )
+
+
+def _export_resnet(folder: Path) -> None:
+    from safetensors.torch import load_file
+    from torchvision.models import resnet18
+
+    network = resnet18()
+    network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    export_classifier(network, {"image": np.zeros((1, 3, 224, 224), np.float32)}, folder)
 
 
 def resnet() -> Model:
