@@ -172,7 +172,7 @@ impl Routes {
         })
     }
 
-    /// Returns whether the key has more to say, about the request's model or a stream's later messages.
+    /// Returns whether the request is answered through its key's view. Health is the same for every key.
     fn admit(
         &self,
         destination: &Destination,
@@ -200,13 +200,7 @@ impl Routes {
         );
         let asked = Asked { operation, model, is_grpc, is_kserve };
         self.guard.admit(request, &asked, key, client)?;
-        Ok(key.is_some_and(|key| match operation {
-            Operation::Health => false,
-            Operation::InferStream => true,
-            // They say whether the key may load models.
-            Operation::Index | Operation::Catalogue => true,
-            _ => key.is_limited(),
-        }))
+        Ok(operation != Operation::Health)
     }
 
     fn seen_by<'a>(&'a self, pass: &'a Option<Arc<Pass<Apis>>>) -> &'a Apis {

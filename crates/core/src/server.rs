@@ -30,6 +30,12 @@ impl Server {
         Self(self.0.clone(), Some(key.clone()))
     }
 
+    /// The name of the caller's key, to which the sequences, tasks and regions that it begins belong.
+    /// `None` on a server without keys.
+    pub fn key_name(&self) -> Option<&Name> {
+        self.1.as_ref().map(Key::name)
+    }
+
     pub fn sees(&self, model: &str) -> bool {
         self.1.as_ref().is_none_or(|key| key.covers(model))
     }
