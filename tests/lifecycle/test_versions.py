@@ -165,7 +165,7 @@ def test_a_label_moves_only_when_its_new_version_is_ready(start, repository, tmp
         return server.post(path, json=body).json()["predictions"][0][0]
 
     with steady_load(server, path, body=body):
-        assert (stable(), amount(server, "m")) == (1, 3)
+        assert (stable(), amount(server, "m"), amount(server, "m", 3)) == (1, 1, 3)
         replace(settings, "[models.m]\nlabels.stable = ")
         server.wait_for_log("keeping the settings in use")
         replace(settings, "[models.m]\nlabels.stable = 2")

@@ -11,11 +11,22 @@ use crate::{DeviceOutputs, Trace};
 /// Which version of a model is meant.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum VersionChoice {
-    /// The highest that is ready.
+    /// The default version: the highest that is ready, unless the settings pin or label some.
     #[default]
     Latest,
     Number(i64),
     Label(Name),
+}
+
+impl VersionChoice {
+    /// A number, a label, or nothing for the default version.
+    pub fn parse(text: &str) -> Self {
+        match text.parse() {
+            _ if text.is_empty() => Self::Latest,
+            Ok(number @ 0..) => Self::Number(number),
+            _ => Self::Label(text.into()),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]

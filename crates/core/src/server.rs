@@ -110,7 +110,7 @@ impl Server {
         request: &Request,
     ) -> Result<Arc<Model>> {
         match self.model(name, version).await {
-            Ok(model) => Ok(model.for_request(request, *version != VersionChoice::Latest)),
+            Ok(model) => Ok(model.for_request(request, matches!(version, VersionChoice::Number(_)))),
             Err(error) => (self.retired_model(name, version).map(|model| model.for_request(request, true)))
                 .filter(|model| model.continues(request))
                 .ok_or(error),
@@ -149,6 +149,12 @@ impl Server {
         models.retain(|model| self.sees(model.name()));
         models.sort_by(|a, b| (a.name(), a.version()).cmp(&(b.name(), b.version())));
         models
+    }
+
+    /// Whether `model` takes the requests for its name that name no version.
+    pub fn is_default(&self, model: &Model) -> bool {
+        let default = self.ready_model(model.name(), &VersionChoice::Latest);
+        default.is_ok_and(|default| default.version() == model.version())
     }
 
     /// False only while a native run is stuck, or once a restart has been demanded. Draining does not
@@ -208,6 +214,16 @@ impl Server {
     /// The models and versions whose present files do not load, whether or not older ones serve.
     pub fn faults(&self) -> Vec<VersionStatus> {
         self.seen(self.0.faults())
+    }
+
+    /// The settings that have no effect, by the name that they were given for.
+    pub fn warnings(&self) -> BTreeMap<Name, Vec<Error>> {
+        let mut warnings = self.0.warnings();
+        warnings.retain(|name, _| self.sees(name));
+        for (name, errors) in &mut warnings {
+            *errors = errors.drain(..).map(|error| self.discreet(name, error)).collect();
+        }
+        warnings
     }
 
     /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.

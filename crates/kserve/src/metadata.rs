@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_core::{Error, Model, Result, TensorSpec, VersionChoice};
+use infermux_core::{Code, Error, Model, Result, TensorSpec, VersionChoice};
 use infermux_wire::inference::model_metadata_response::TensorMetadata;
 use infermux_wire::inference::{ModelMetadataResponse, ServerMetadataResponse};
 
@@ -24,20 +24,25 @@ const EXTENSIONS: [&str; 12] = [
     "logging",
 ];
 
-/// No text means the latest.
-pub(crate) fn version(text: &str) -> Result<VersionChoice> {
-    match text.parse() {
-        _ if text.is_empty() => Ok(VersionChoice::Latest),
-        Ok(number @ 0..) => Ok(VersionChoice::Number(number)),
-        _ => Err(Error::invalid(format!(
-            "invalid model version specified: '{text:.40}' is not a version number"
+/// A label may move while a sequence lasts, so only a number holds a request to one version.
+pub(crate) fn is_number(text: &str) -> bool {
+    matches!(text.parse::<i64>(), Ok(0..))
+}
+
+/// Puts an unknown label in the words that Triton has for a version that is no number.
+pub(crate) fn reword(error: Error, version: &VersionChoice) -> Error {
+    match version {
+        VersionChoice::Label(text) if error.code() == Code::InvalidArgument => Error::invalid(format!(
+            "invalid model version specified: '{text:.40}' is not a version number, nor a label of the model"
         ))
-        .with_hint("leave the version out to get the latest")),
+        .with_any_hint(error.hint()),
+        _ => error,
     }
 }
 
 pub(crate) async fn find(state: &State, name: &str, version_text: &str) -> Result<Arc<Model>> {
-    state.server.model(name, &version(version_text)?).await
+    let version = VersionChoice::parse(version_text);
+    state.server.model(name, &version).await.map_err(|error| reword(error, &version))
 }
 
 /// As [`find`], but also finds a retired version that sequences are still live on. That comes with
@@ -47,19 +52,18 @@ pub(crate) async fn find_for_inference(
     name: &str,
     version_text: &str,
 ) -> Result<(Arc<Model>, Option<Error>)> {
-    let version = version(version_text)?;
+    let version = VersionChoice::parse(version_text);
     match state.server.model(name, &version).await {
         Ok(model) => Ok((model, None)),
         Err(error) => match state.server.retired_model(name, &version) {
             Some(model) => Ok((model, Some(error))),
-            None => Err(error),
+            None => Err(reword(error, &version)),
         },
     }
 }
 
 pub(crate) fn is_ready(state: &State, name: &str, version_text: &str) -> bool {
-    let model = version(version_text).and_then(|version| state.server.ready_model(name, &version));
-    model.is_ok_and(|model| model.is_ready())
+    state.server.ready_model(name, &VersionChoice::parse(version_text)).is_ok_and(|model| model.is_ready())
 }
 
 pub(crate) fn server(state: &State) -> ServerMetadataResponse {

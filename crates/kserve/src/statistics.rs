@@ -10,10 +10,17 @@ use crate::{State, metadata};
 
 /// Of every ready version that matches. No name means every model.
 pub(crate) fn collect(state: &State, name: &str, version: &str) -> Result<Vec<ModelStatistics>> {
-    let wanted = metadata::version(version)?;
     let mut models = state.server.ready_models();
     if !name.is_empty() {
         state.server.demand_model(name)?;
+        let wanted = match VersionChoice::parse(version) {
+            label @ VersionChoice::Label(_) => {
+                let model =
+                    state.server.ready_model(name, &label).map_err(|it| metadata::reword(it, &label))?;
+                VersionChoice::Number(model.version())
+            }
+            wanted => wanted,
+        };
         let is_wanted = |number| wanted == VersionChoice::Latest || wanted == VersionChoice::Number(number);
         models.retain(|model| model.name() == name && is_wanted(model.version()));
         if models.is_empty() {

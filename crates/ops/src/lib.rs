@@ -125,16 +125,7 @@ impl Api {
     /// Looking at a model never loads it.
     fn model(&self, name: Option<&str>, version: Option<&str>) -> Result<Arc<Model>> {
         let name = name.ok_or_else(|| Error::invalid("no model is named").with_hint("add ?model=NAME"))?;
-        let version = match version.map(str::parse) {
-            None => VersionChoice::Latest,
-            Some(Ok(number)) => VersionChoice::Number(number),
-            Some(Err(_)) => {
-                return Err(
-                    Error::invalid("the version is not a number").with_hint("leave it out for the latest")
-                );
-            }
-        };
-        self.server.ready_model(name, &version)
+        self.server.ready_model(name, &VersionChoice::parse(version.unwrap_or_default()))
     }
 
     pub async fn grpc(&self, request: Request) -> Result<Response> {

@@ -3,19 +3,32 @@
 use infermux_core::{Error, Server, VersionState, VersionStatus};
 use serde_json::{Value, json};
 
+/// A name that has settings and no model gets a row too, for its warning.
 pub fn versions(server: &Server) -> Value {
+    let (statuses, warnings) = (server.statuses(None), server.warnings());
+    let texts =
+        |name: &str| warnings.get(name).into_iter().flatten().map(Error::to_string).collect::<Value>();
     let row = |status: &VersionStatus| {
         let model = server.model_of(status);
         json!({
             "name": &*status.name,
             "version": status.version,
             "state": status.state.name(),
+            "default": model.as_ref().is_some_and(|model| server.is_default(model)),
             "engine": model.as_ref().map(|model| model.engine()),
             "batching": model.as_ref().map(|model| model.batching_summary()),
             "error": status.error.as_ref().map(Error::to_string),
+            "warnings": texts(&status.name),
         })
     };
-    server.statuses(None).iter().map(row).collect()
+    let absent =
+        warnings.keys().filter(|name| statuses.iter().all(|status| status.name != **name)).map(|name| {
+            let (name, state) = (name.clone(), VersionState::Idle);
+            let mut row = row(&VersionStatus { name, version: None, state, error: None });
+            row["state"] = "absent".into();
+            row
+        });
+    statuses.iter().map(row).chain(absent).collect()
 }
 
 pub fn models(server: &Server) -> Value {
@@ -33,7 +46,9 @@ pub fn models(server: &Server) -> Value {
 /// `versions` are highest first. A fault is told even where an earlier load serves on.
 fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) -> Value {
     let is_ready = |status: &&VersionStatus| status.state == VersionState::Ready;
-    let main = versions.iter().find(is_ready).unwrap_or(&versions[0]);
+    let is_default =
+        |status: &&VersionStatus| server.model_of(status).is_some_and(|it| server.is_default(&it));
+    let main = versions.iter().find(is_default).or(versions.iter().find(is_ready)).unwrap_or(&versions[0]);
     let serving = server.model_of(main);
 
     let mut failures: Vec<_> = versions.iter().filter(|status| status.error.is_some()).collect();

@@ -26,9 +26,8 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
         curl_to(&format!("/v2/models/{}{action}", infermux_web::encode_segment(model)))
     };
     let mut models = server.ready_models();
-    // The latest version of each answers, and a pipeline says more than its parts.
-    models.reverse();
-    models.dedup_by(|a, b| a.name() == b.name());
+    models.retain(|model| server.is_default(model));
+    // A pipeline says more than its parts.
     models.sort_by_key(|model| (model.platform() != "ensemble", model.name().clone()));
     let mut apis =
         models.iter().filter_map(|model| ServiceDescription::of(model)).flat_map(|service| service.apis);

@@ -148,10 +148,9 @@ impl Completion<'_> {
         if output.label_filename.is_empty() {
             return Ok(Arc::default());
         }
-        let bytes = read_model_file(self.model_dir, "", &output.label_filename)
-            .map_err(|error| error.prefixed(format!("the `label_filename` of output '{}': ", output.name)))?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        Ok(text.lines().map(String::from).collect())
+        read_model_file(self.model_dir, "", &output.label_filename)
+            .and_then(|bytes| super::labels::parse(&output.label_filename, &bytes))
+            .map_err(|error| error.prefixed(format!("the `label_filename` of output '{}': ", output.name)))
     }
 }
 

@@ -3,6 +3,7 @@
 mod batching;
 mod contract;
 mod interface;
+mod labels;
 mod load;
 mod probe;
 mod samples;

@@ -91,6 +91,11 @@ impl Catalog {
         of_target.or_else(|| self.specs.iter().find_map(unlisted))
     }
 
+    /// Of the targets' models, as last searched.
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.targets.iter().flat_map(|searched| &searched.models).map(|(name, _)| name)
+    }
+
     pub(super) fn settings_for(&self, name: &str) -> ModelSettings {
         let defaults = || ModelSettings { options: self.defaults.clone(), ..ModelSettings::default() };
         self.settings.get(name).cloned().unwrap_or_else(defaults)

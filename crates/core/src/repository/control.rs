@@ -53,6 +53,7 @@ impl Repository {
         let upload = overrides.write_files(name)?.map(Arc::new);
         let mut catalog = self.catalog.lock();
         let mut origins = catalog.search(&self.formats);
+        self.review_names(&catalog);
         let origin = match (&upload, origins.remove(name)) {
             (Some(upload), _) => {
                 let location = Location::Versions { folder: upload.path().join(name), leading_zeros: false };
@@ -138,6 +139,7 @@ impl Repository {
         self.blocking(move |repository| {
             let mut catalog = repository.catalog.lock();
             catalog.settings = settings;
+            repository.review_names(&catalog);
             // Without polling, only the settings change: no file is looked at again.
             repository.update(|state| {
                 let listed = |name: &Name| catalog.specs.iter().any(|spec| spec.name == *name);

@@ -7,6 +7,7 @@
 mod arrival;
 mod catalog;
 mod control;
+mod default_version;
 mod demand;
 mod diagnosis;
 mod fetch;
@@ -25,6 +26,7 @@ mod swap;
 mod system_heap;
 mod table;
 mod teardown;
+mod warnings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -106,7 +108,7 @@ impl Repository {
         self.start_loaders(state);
         if state.is_settled() && !self.is_ready.load(Ordering::Relaxed) {
             let is_ready = match self.options.readiness {
-                Readiness::AnyModel => state.models.values().any(state::Tracked::is_serving),
+                Readiness::AnyModel => state.models.values().any(|it| it.default_version.is_some()),
                 Readiness::EveryModel => state.every_model_serves(),
                 Readiness::Always => true,
             };

@@ -87,7 +87,8 @@ pub struct ServerOptions {
     pub config_name: Option<String>,
     /// Loads the next older version in place of one that fails.
     pub fall_back: bool,
-    /// Loads the versions that labels name, whatever the version policy says.
+    /// Loads the versions that labels name, whatever the version policy says, and keeps requests that
+    /// name no version away from a canary. Without it, the highest ready version takes them.
     pub load_labelled: bool,
     /// Lets a model list name, without an error, labels whose versions are not ready.
     pub allow_unready_labels: bool,

@@ -57,9 +57,7 @@ impl Repository {
         if let Some(error) = catalog.error() {
             return Err(error);
         }
-        for name in catalog.settings.keys().filter(|name| !origins.contains_key(*name)) {
-            tracing::warn!(model = %name, "there are settings for a model that was not found");
-        }
+        self.review_names(&catalog);
         match &self.options.loading {
             Loading::Explicit(names) if !names.iter().any(|name| name == "*") => {
                 if let Some(name) = names.iter().find(|name| !origins.contains_key(*name)) {
@@ -88,6 +86,7 @@ impl Repository {
             let started = Instant::now();
             let mut catalog = self.catalog.lock();
             self.refresh(catalog.search(&self.formats), |_| true);
+            self.review_names(&catalog);
             drop(catalog);
             self.retry_swaps();
             pause = (started.elapsed() * POLL_DUTY).clamp(interval, interval.saturating_mul(2));

@@ -10,11 +10,12 @@ use std::time::Instant;
 use infermux_tensor::Name;
 
 use super::catalog::Origin;
+use super::default_version::{Choice, Rules};
 use super::fingerprint::Fingerprint;
 use super::listing::Listing;
-use super::policy::{Standing, plan};
+use super::policy::{Plan, Standing, plan};
 use super::table::Entry;
-use super::{ServerOptions, VersionPolicy};
+use super::{ServerOptions, VersionPolicy, warnings};
 use crate::{Code, Error, Model};
 
 /// How many ended versions of a model keep their status.
@@ -25,6 +26,8 @@ pub(crate) struct State {
     pub(super) models: BTreeMap<Name, Tracked>,
     pub(super) ensembles: BTreeSet<Name>,
     edited: BTreeSet<Name>,
+    /// The warning for each name that has settings and no model.
+    pub(super) unmatched_settings: BTreeMap<Name, Vec<Error>>,
     pub(super) queue: VecDeque<(Name, i64)>,
     pub(super) running_loads: usize,
     pub(super) loader_threads: usize,
@@ -64,6 +67,10 @@ pub(super) struct Tracked {
     pub versions: BTreeMap<i64, Version>,
     /// As requests see them. A label moves only when its new version is ready.
     pub labels: Vec<(Name, i64)>,
+    /// Answers the requests that name no version.
+    pub default_version: Option<i64>,
+    /// About its settings that have no effect.
+    pub warnings: Vec<Error>,
     /// Requests waiting for it to load on demand, which keep it from being evicted.
     pub waiters: usize,
 }
@@ -167,6 +174,31 @@ impl Tracked {
         numbers.into_iter().rev().map(standing).collect()
     }
 
+    /// Plans the loads and unloads, and settles which version answers by default once they have begun.
+    fn plan(&mut self, options: &ServerOptions) -> Plan {
+        let (policy, mut standings) = (self.policy(), self.standings(options));
+        let choice = self.origin.as_ref().filter(|_| options.load_labelled).and_then(|origin| {
+            let pinned = match &origin.settings.versions {
+                Some(VersionPolicy::Specific(numbers)) => &numbers[..],
+                _ => &[],
+            };
+            Rules { pinned, labels: &origin.settings.labels, current_labels: &self.labels, policy: &policy }
+                .choose(&standings, self.default_version)
+        });
+        let wanted = choice.as_ref().map_or(&[][..], |choice| &choice.wanted);
+        standings.iter_mut().for_each(|version| version.pinned |= wanted.contains(&version.number));
+        let mut plan = plan(&policy, options.fall_back, &standings);
+        self.default_version = match choice {
+            Some(Choice { serving, .. }) => {
+                plan.retire.retain(|number| Some(*number) != serving);
+                serving
+            }
+            None => (standings.iter().filter(|version| version.serving).map(|version| version.number))
+                .find(|number| !plan.retire.contains(number)),
+        };
+        plan
+    }
+
     pub fn policy(&self) -> VersionPolicy {
         let set = self.origin.as_ref().and_then(|origin| origin.settings.versions.clone());
         set.or_else(|| Some(VersionPolicy::of(&self.listing.as_ref()?.config))).unwrap_or_default()
@@ -179,7 +211,8 @@ impl Tracked {
             self.failure().map(|_| "it failed to load; its status and the server's log say why")
         };
         let versions: Vec<_> = self.live().rev().map(|live| live.model.clone()).collect();
-        Some(Entry { versions, labels: self.labels.clone(), hint })
+        let default = versions.iter().find(|model| Some(model.version()) == self.default_version).cloned();
+        Some(Entry { versions, default, labels: self.labels.clone(), hint })
             .filter(|_| self.origin.is_some() || !self.versions.is_empty())
     }
 }
@@ -261,7 +294,11 @@ impl State {
             model.origin = None;
         }
         model.move_labels();
-        let plan = plan(&model.policy(), options.fall_back, &model.standings(options));
+        let previous_default = model.default_version;
+        let plan = model.plan(options);
+        let has_moved = previous_default.zip(model.default_version).is_some_and(|(old, new)| old != new);
+        let warnings = model.review_settings(name, options);
+        warnings::announce(name, &mut model.warnings, warnings);
         for &number in &plan.load {
             model.versions.entry(number).or_default().loading = true;
             self.queue.push_back((name.clone(), number));
@@ -286,6 +323,9 @@ impl State {
         }
 
         plan.retire.iter().for_each(|&number| self.retire(name, number));
+        if has_moved {
+            self.outdate_callers(name);
+        }
         if !plan.retire.is_empty() && self.models.get(name).is_some_and(|model| !model.is_serving()) {
             self.strand_callers(name);
         }

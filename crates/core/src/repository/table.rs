@@ -12,6 +12,8 @@ pub(crate) struct Table(pub(super) foldhash::HashMap<Name, Arc<Entry>>);
 pub(super) struct Entry {
     /// Highest first.
     pub versions: Vec<Arc<Model>>,
+    /// For requests that name no version.
+    pub default: Option<Arc<Model>>,
     pub labels: Vec<(Name, i64)>,
     /// What to tell a caller for whom there is no version.
     pub hint: Option<&'static str>,
@@ -36,7 +38,10 @@ impl Table {
                 None => return Err(unknown_label(label, &entry.labels)),
             },
         };
-        let found = entry.versions.iter().find(|model| number.is_none_or(|number| model.version() == number));
+        let found = match number {
+            Some(number) => entry.versions.iter().find(|model| model.version() == number),
+            None => entry.default.as_ref(),
+        };
         found.cloned().ok_or_else(|| entry.missing(name, number))
     }
 
@@ -48,12 +53,18 @@ impl Table {
         let error = not_found(name, "is not found");
         // Bounded, since any client can ask for any name.
         let known = self.0.keys().take(if name.len() <= 64 { 64 } else { 0 });
-        let likeness = known.map(|known| (strsim::jaro_winkler(known, name), known));
-        match likeness.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((likeness, known)) if likeness > 0.85 => error.with_hint(format!("did you mean '{known}'?")),
-            _ => error,
-        }
+        error.with_any_hint(nearest(name, known, 0.85).map(|known| format!("did you mean '{known}'?")))
     }
+}
+
+/// The name most like `name`, if its likeness, from 0 to 1, is above `least`. Letter case is ignored.
+pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a Name>, least: f64) -> Option<&'a Name> {
+    let name = name.to_lowercase();
+    let likeness = known.map(|known| (strsim::jaro_winkler(&known.to_lowercase(), &name), known));
+    likeness
+        .filter(|(likeness, _)| *likeness > least)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
 }
 
 impl Entry {
@@ -61,7 +72,11 @@ impl Entry {
     fn missing(&self, name: &str, number: Option<i64>) -> Error {
         let error = match number {
             Some(number) => not_found(name, &format!("version {number} is not found")),
-            None => not_found(name, "has no available versions"),
+            None if self.versions.is_empty() => not_found(name, "has no available versions"),
+            None => {
+                let error = not_found(name, "has no available version for requests that name none");
+                return error.with_any_hint(self.hint);
+            }
         };
         let ready: Vec<_> = self.versions.iter().take(10).map(|model| model.version().to_string()).collect();
         match self.hint {

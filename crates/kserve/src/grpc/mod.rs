@@ -72,7 +72,7 @@ async fn submit(state: &State, headers: &HeaderMap, messages: Messages<Incoming>
         deadline,
         trace,
         streams: false,
-        names_version: !decoded.version.is_empty(),
+        names_version: metadata::is_number(&decoded.version),
         retired,
     };
     let inference = decoded.inference.as_mut().map_err(|error| error.clone())?;

@@ -119,7 +119,7 @@ impl Intake {
         let wants_empty_final =
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
         let origin = Origin {
-            names_version: !version.is_empty(),
+            names_version: metadata::is_number(&version),
             retired: None,
             headers: &self.headers,
             protocol: &state.options.grpc,

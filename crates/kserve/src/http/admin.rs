@@ -35,11 +35,11 @@ pub(super) async fn answer(
         _ => bytes::Bytes::new(),
     };
     let health = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::BAD_REQUEST });
-    let name = decode_path(path.name);
+    let (name, version) = (decode_path(path.name), decode_path(path.version));
     let answer = match route {
         Admin::Live => return Ok(health(state.server.is_live())),
         Admin::Ready => return Ok(health(state.server.is_ready())),
-        Admin::ModelReady if metadata::is_ready(state, &name, path.version) => Value::Null,
+        Admin::ModelReady if metadata::is_ready(state, &name, &version) => Value::Null,
         Admin::ModelReady => return Err(Error::invalid("Model version not ready")),
         Admin::Server => {
             let server = metadata::server(state);
@@ -50,7 +50,9 @@ pub(super) async fn answer(
                 head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
             let signature =
                 decode_path(query.find(|&(key, _)| key == SIGNATURE_NAME).map_or("", |(_, name)| name));
-            let model = metadata::model(state, &name, path.version, &signature).await?;
+            let model = metadata::model(state, &name, &version, &signature)
+                .await
+                .map_err(|error| path.unknown(error))?;
             json!({
                 "name": model.name,
                 "versions": model.versions,
@@ -61,7 +63,7 @@ pub(super) async fn answer(
         }
         Admin::Config => config::to_json(path.find(state).await?.config()),
         Admin::Statistics => {
-            let models = statistics::collect(state, &name, path.version)?;
+            let models = statistics::collect(state, &name, &version)?;
             json!({"model_stats": Value::from_iter(models.iter().map(statistics::to_json))})
         }
         Admin::Trace => trace_settings(state, &name, &body)?,

@@ -42,7 +42,7 @@ pub(super) async fn answer(
         deadline: None,
         trace,
         streams: true,
-        names_version: !path.version.is_empty(),
+        names_version: crate::metadata::is_number(path.version),
         retired,
     };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;

@@ -75,7 +75,7 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
         deadline: None,
         trace,
         streams: false,
-        names_version: !path.version.is_empty(),
+        names_version: crate::metadata::is_number(path.version),
         retired,
     };
     inference.submit(state, model, origin).await

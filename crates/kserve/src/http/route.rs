@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use infermux_core::access::Operation;
-use infermux_core::{Error, Model, Result};
+use infermux_core::{Code, Error, Model, Result};
 use infermux_web::decode_path;
 use smallvec::SmallVec;
 
@@ -63,11 +63,25 @@ pub(super) enum RegionAction {
 
 impl ModelPath<'_> {
     pub async fn find(self, state: &State) -> Result<Arc<Model>> {
-        metadata::find(state, &decode_path(self.name), self.version).await
+        metadata::find(state, &decode_path(self.name), &decode_path(self.version))
+            .await
+            .map_err(|it| self.unknown(it))
     }
 
     pub async fn find_for_inference(self, state: &State) -> Result<(Arc<Model>, Option<Error>)> {
-        metadata::find_for_inference(state, &decode_path(self.name), self.version).await
+        let (name, version) = (decode_path(self.name), decode_path(self.version));
+        metadata::find_for_inference(state, &name, &version).await.map_err(|error| self.unknown(error))
+    }
+
+    /// A path with an unknown label leads nowhere. Where the model has no labels to suggest, the answer
+    /// is Triton's for a path that it does not have.
+    pub fn unknown(self, error: Error) -> Error {
+        let is_label = self.version.bytes().any(|byte| !byte.is_ascii_digit());
+        match error.hint() {
+            _ if !is_label || error.code() != Code::InvalidArgument => error,
+            Some(hint) => Error::new(Code::NotFound, error.message()).with_hint(hint),
+            None => Error::new(Code::NotFound, "Not Found"),
+        }
     }
 }
 
@@ -90,9 +104,7 @@ impl Route {
         let (admin, name) = match *parts {
             ["models", "stats"] => (Admin::Statistics, ""),
             ["models", name, "trace", "setting"] => (Admin::Trace, name),
-            ["models", name, "versions", version, ref rest @ ..]
-                if version.bytes().all(|b| b.is_ascii_digit()) =>
-            {
+            ["models", name, "versions", version, ref rest @ ..] => {
                 return route(on_model(rest)?, name, version);
             }
             ["models", name, ref rest @ ..] => return route(on_model(rest)?, name, ""),

@@ -38,9 +38,7 @@ pub fn document(
     services: &[Name],
     place: Place,
 ) -> Result<String> {
-    models.reverse();
-    models.dedup_by(|a, b| a.name() == b.name());
-    models.reverse();
+    models.retain(|model| server.is_default(model));
 
     let mut document = Document {
         place,

@@ -74,8 +74,9 @@ pub fn follow(
     let blank = Error::invalid(format!("{file} is empty"))
         .with_hint("to take away every setting, leave a lone [models] in it");
     let mut has_settings = !first.is_empty();
+    let paths = vec![path.clone()];
     let read = move || read_unless_blank(&path, &defaults);
-    reload::poll(interval, Some(first), read, move |now, is_change| {
+    reload::poll(paths, interval, Some(first), read, move |now, is_change| {
         if !is_change || (matches!(now, Ok(None)) && !has_settings) {
             return;
         }
@@ -85,7 +86,11 @@ pub fn follow(
             tokio.block_on(server.set_settings(settings))
         });
         match applied {
-            Ok(()) => tracing::info!(%file, "applied new settings"),
+            Ok(()) if server.warnings().is_empty() => tracing::info!(%file, "applied new settings"),
+            Ok(()) => {
+                let models = server.warnings().into_keys().collect::<Vec<_>>().join(", ");
+                tracing::warn!(%file, %models, "applied new settings, but some have no effect");
+            }
             Err(error) => tracing::error!(%error, "keeping the settings in use"),
         }
     })

@@ -80,7 +80,9 @@ pub fn follow(
         }));
     };
     apply(Ok(&first), true);
-    interval.map_or(Ok(()), |interval| reload::poll(interval, first, move || read(&path), apply))
+    interval.map_or(Ok(()), |interval| {
+        reload::poll(vec![path.clone()], interval, first, move || read(&path), apply)
+    })
 }
 
 fn log_new(known: &mut Vec<Error>, faults: Vec<Error>) {

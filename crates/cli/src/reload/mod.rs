@@ -3,6 +3,8 @@
 //! They are read by name and compared whole, so it does not matter how they change: in place, by a
 //! rename, or by the swap of a link above them, as in a Kubernetes Secret.
 
+mod writers;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,8 @@ use std::time::Duration;
 use infermux_core::{Error, Result};
 use parking_lot::RwLock;
 
+use self::writers::Writers;
+
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Files that are being written, or a certificate whose key is yet to come, do not stay the same this long.
 const SETTLING: Duration = Duration::from_millis(200);
@@ -22,22 +26,26 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub type Current<T> = Arc<RwLock<T>>;
 
 /// Calls `read` at each `interval`, on a thread of its own, and tells `take` what it found and whether
-/// that is a change. A change is passed over until it has settled.
+/// that is a change. A change is passed over until it has settled, and the writers of `paths` are done.
 pub fn poll<T: PartialEq + Send + 'static>(
+    paths: Vec<PathBuf>,
     interval: Duration,
     first: T,
     read: impl Fn() -> Result<T> + Send + 'static,
     mut take: impl FnMut(Result<&T>, bool) + Send + 'static,
 ) -> Result<()> {
-    let mut last = Ok(first);
+    let (mut last, mut writers) = (Ok(first), Writers::of(paths));
     let watch = move || {
         loop {
             sleep(interval);
+            if writers.are_at_work() {
+                continue;
+            }
             let now = read();
             let is_change = now != last;
             if is_change {
                 sleep(SETTLING);
-                if read() != now {
+                if read() != now || writers.are_at_work() {
                     continue;
                 }
             }
@@ -56,11 +64,12 @@ pub fn follow<T: Send + Sync + 'static>(
     paths: Vec<PathBuf>,
     apply: impl Fn(&[Vec<u8>]) -> Result<T> + Send + 'static,
 ) -> Result<Current<T>> {
+    let followed = paths.clone();
     let read_all = move || paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>();
     let first = read_all()?;
     let current = Arc::new(RwLock::new(apply(&first)?));
     let place = current.clone();
-    poll(INTERVAL, first, read_all, move |now, is_change| match is_change.then(|| apply(now?)) {
+    poll(followed, INTERVAL, first, read_all, move |now, is_change| match is_change.then(|| apply(now?)) {
         None => {}
         Some(Ok(new)) => {
             *place.write() = new;
