@@ -15,7 +15,12 @@ use crate::memory::Memory;
 
 const HANDLE_BYTES: usize = size_of::<CUipcMemHandle>();
 
-pub struct SharedRegion(Arc<Memory>);
+pub struct SharedRegion {
+    memory: Arc<Memory>,
+    handle: [c_char; HANDLE_BYTES],
+    /// Where the allocation starts in this process.
+    base: u64,
+}
 
 struct Mapping {
     gpu: &'static Gpu,
@@ -50,20 +55,26 @@ impl SharedRegion {
             return Err(Error::invalid(message));
         }
         // SAFETY: the mapping has at least `length` bytes.
-        Ok(Self(Arc::new(unsafe { Memory::new(gpu, address, length as usize, true, mapping) })))
+        let memory = Arc::new(unsafe { Memory::new(gpu, address, length as usize, true, mapping) });
+        Ok(Self { memory, handle: handle.reserved, base })
+    }
+
+    /// Two handles of one allocation may differ, and one handle may be mapped twice.
+    pub fn is_same_allocation(&self, other: &Self) -> bool {
+        self.handle == other.handle || self.base == other.base
     }
 
     /// The tensor at `offset`, where it lies.
     pub fn tensor(&self, datatype: DataType, shape: &[usize], offset: usize) -> Result<Tensor, TensorError> {
-        Tensor::on_device(datatype, shape, self.0.clone(), offset)
+        Tensor::on_device(datatype, shape, self.memory.clone(), offset)
     }
 
     pub fn read(&self, offset: usize, length: usize) -> Result<Bytes> {
-        self.0.download(offset, length)
+        self.memory.download(offset, length)
     }
 
     pub fn write(&self, offset: usize, tensor: &Tensor) -> Result<()> {
-        self.0.write(offset, &[tensor], true)
+        self.memory.write(offset, &[tensor], true)
     }
 }
 

@@ -58,6 +58,11 @@ impl Target {
         }
     }
 
+    /// Whether the service's own CORS setting admits pages of `origin`.
+    pub fn allows_origin(&self, origin: &str) -> bool {
+        self.0.as_ref().is_some_and(|(_, service, _)| service.allows_origin(origin))
+    }
+
     /// The metrics page is of every service, and lists those that its reader may see.
     pub fn model(&self) -> Option<&str> {
         self.0

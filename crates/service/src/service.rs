@@ -79,6 +79,10 @@ impl Service {
         }
     }
 
+    pub fn allows_origin(&self, origin: &str) -> bool {
+        self.cors.as_ref().is_some_and(|cors| cors.allows(origin))
+    }
+
     /// An answer that needs no look at the body.
     pub fn early_answer(&self, route: Route, request: &Parts, admitted: Option<&Admitted>) -> Option<Answer> {
         if let Some(answer) =
