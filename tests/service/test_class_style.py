@@ -146,7 +146,7 @@ class TestAsBentoML:
         assert server.post("/raw", json={"streamed": True}).text == "ab"
 
     def test_a_generator_sends_one_chunk_for_each_item(self, server):
-        answer = server.post("/count", json={"to": 3, "fail_at": 2}, stream=True)
+        answer = server.post("/count", json={"to": 2}, stream=True)
         assert answer.headers["Content-Type"] == "text/event-stream; charset=utf-8"
         assert list(answer.iter_content(None)) == [b'{"a": 0}', b'{"a": 1}']
         assert server.post("/count", json={"to": 3, "fail_at": 0}).status_code == 400
@@ -358,6 +358,13 @@ class TestBeyondBentoML:
     def test_a_value_cannot_become_a_second_header(self, server):
         answer = server.post("/context", json={"value": "a\r\nX-Other: b"})
         assert (answer.status_code, answer.json()) == (500, UNEXPECTED)
+
+    def test_a_stream_that_fails_midway_does_not_pass_for_whole(self, server):
+        answer, chunks = server.post("/count", json={"to": 3, "fail_at": 2}, stream=True), []
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            for chunk in answer.iter_content(None):
+                chunks.append(chunk)
+        assert chunks == [b'{"a": 0}', b'{"a": 1}']
 
     def test_a_stream_ends_when_its_reader_leaves(self, server):
         answer = server.post("/words", json={"text": "left early", "pause": 600}, stream=True)

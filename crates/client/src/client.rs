@@ -51,6 +51,20 @@ impl Client {
         &self.inputs
     }
 
+    /// The names of the columns of a lone matrix, where the model has a signature that takes them one by one.
+    pub async fn column_names(&self) -> Option<Vec<String>> {
+        let [matrix] = &self.inputs[..] else { return None };
+        let [_, Some(width @ 2..)] = matrix.shape[..] else { return None };
+        // gRPC's metadata call cannot name a signature, but its port answers HTTP too.
+        let target = Target { protocol: Some(Protocol::Json), ..self.target.clone() };
+        let endpoint = Arc::new(Endpoint::new(&target).ok()?);
+        let (call, mut connection) = (rest::ask_columns(&endpoint, &target).ok()?, Connection::new(endpoint));
+        let answer =
+            tokio::time::timeout(self.timeout, connection.call(call, Keep::Body)).await.ok()?.ok()?;
+        let columns = rest::inputs(answer.body()).ok().filter(|columns| columns.len() == width)?;
+        Some(columns.into_iter().map(|column| column.name).collect())
+    }
+
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {
         let answer = self.call(self.encode(inputs)?).await?;
         if self.protocol == Protocol::Grpc { grpc::outputs(answer) } else { rest::outputs(&answer) }

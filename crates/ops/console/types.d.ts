@@ -75,6 +75,8 @@ interface TensorSpec {
   has_rows: boolean;
   optional: boolean;
   labels: string[];
+  /** The names of a matrix's columns, where the model was fitted on named ones. */
+  columns?: string[];
   /** `values` are JSON texts, and repeat to fill the shape. */
   example: { shape: number[]; values: string[] } | null;
 }

@@ -43,7 +43,13 @@ impl Body {
     /// Sends each item as it comes. An error cuts the answer short, so that the client sees that it
     /// is not whole. The stream is dropped when the client leaves.
     pub fn stream(items: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
-        Self::frames(items.map(|item| item.map(Frame::data)))
+        Self::frames(items.then(|item| async {
+            if item.is_err() {
+                // Lets the connection write what came before, which an error would have it drop.
+                tokio::task::yield_now().await;
+            }
+            item.map(Frame::data)
+        }))
     }
 
     /// A stream that may end with trailers.

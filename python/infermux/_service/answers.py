@@ -27,6 +27,10 @@ class CallerLeft(OSError):
     """What ASGI has `send` raise once nobody is listening."""
 
 
+class StreamFailed(Exception):
+    """A stream raised after it had begun. Its response is left unfinished, so that the client can tell."""
+
+
 def head(status: int, headers: Any, reached: bool = False) -> bytes:
     return json.dumps([int(status), headers, reached]).encode()
 
@@ -129,7 +133,7 @@ async def answer_async(job: Job, endpoint: Endpoint, exchange: Exchange, result:
     writer = Writer(job, b"")
     try:
         await send_result(endpoint, exchange, result, writer.receive, writer.send)
-    except CallerLeft:
+    except (CallerLeft, StreamFailed):
         pass
     except FAILURES as error:
         endpoint.log(error)
@@ -188,6 +192,7 @@ async def _send_stream(endpoint: Endpoint, exchange: Exchange, response: Any, se
         if not started:
             return await send_whole(failed(endpoint, exchange, error), send)
         endpoint.log(error)
+        raise StreamFailed from None
     finally:
         if hasattr(items, "aclose"):
             await items.aclose()

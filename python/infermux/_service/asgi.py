@@ -21,6 +21,7 @@ from .answers import (
     Message,
     Receive,
     Send,
+    StreamFailed,
     Writer,
     failed,
     head,
@@ -107,7 +108,7 @@ class Application:
             )
         try:
             await cancellable(self._app(scope, writer.receive, writer.send), job)
-        except CallerLeft:
+        except (CallerLeft, StreamFailed):
             pass
         except FAILURES as error:
             if not job.is_cancelled():

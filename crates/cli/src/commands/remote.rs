@@ -101,9 +101,10 @@ pub struct FileFlags {
 
 impl FileFlags {
     /// The inputs of each request that `arguments` hold.
-    pub fn read(self, client: &Client, arguments: &[String]) -> Result<Vec<Vec<NamedTensor>>> {
+    pub async fn read(self, client: &Client, arguments: &[String]) -> Result<Vec<Vec<NamedTensor>>> {
         let Self { columns, csv_header, delimiter, decimal, pixels } = self;
-        let csv = CsvOptions { has_header: csv_header, delimiter, decimal, columns };
+        let fitted_columns = client.column_names().await.unwrap_or_default();
+        let csv = CsvOptions { has_header: csv_header, delimiter, decimal, columns, fitted_columns };
         let mut inputs = Inputs { specs: client.inputs(), csv, pixels, notes: Vec::new() };
         let requests = inputs.read(arguments).map_err(error)?;
         inputs.notes.dedup();

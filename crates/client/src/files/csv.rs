@@ -15,6 +15,8 @@ pub struct CsvOptions {
     pub decimal: Option<DecimalMark>,
     /// The columns that make up a lone input, by their names in the header.
     pub columns: Vec<String>,
+    /// What the model calls the columns of its lone input, if it knows.
+    pub fitted_columns: Vec<String>,
 }
 
 pub fn read(
@@ -31,6 +33,9 @@ pub fn read(
     let mut columns = Vec::new();
     for spec in specs {
         columns.push(match (specs.len(), options.columns.as_slice()) {
+            (1, []) if has_header && !options.fitted_columns.is_empty() => {
+                fitted_columns(&header, &options.fitted_columns)?
+            }
             (1, []) => all_columns(spec, &header, width, notes),
             (1, names) => names.iter().map(|name| column(&header, name)).collect::<Result<_>>()?,
             (_, []) => vec![column(&header, &spec.name)?],
@@ -92,6 +97,16 @@ fn column(header: &[String], name: &str) -> Result<usize> {
             fail!("no column is headed `{name}`; the header is {}", printable(&header.join(", "), 500))
         }
         _ => fail!("more than one column is headed `{name}`"),
+    }
+}
+
+fn fitted_columns(header: &[String], names: &[String]) -> Result<Vec<usize>> {
+    match names.iter().map(|name| column(header, name)).collect() {
+        Ok(columns) => Ok(columns),
+        Err(error) => fail!(
+            "{error}\nhint: the model was fitted on {}; use those headings, or list yours in that order with `--columns`",
+            printable(&names.join(", "), 500)
+        ),
     }
 }
 

@@ -45,6 +45,11 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, Method::GET, &model_path(target), Vec::new())
 }
 
+/// A server that has no such signature refuses, or answers with the default one.
+pub fn ask_columns(endpoint: &Endpoint, target: &Target) -> Result<Call> {
+    call(endpoint, Method::GET, &format!("{}?signature_name=columns", model_path(target)), Vec::new())
+}
+
 pub fn inputs(body: &[u8]) -> Result<Vec<Spec>> {
     #[derive(Deserialize)]
     struct Metadata {

@@ -29,7 +29,7 @@ export function exampleText({ example, datatype, shape }) {
  * @returns {Values & {note: string}}
  */
 export function readTensor(text, spec) {
-  const given = spec.datatype === "BYTES" ? readStrings(text) : readNumbers(text.trim(), spec.datatype);
+  const given = spec.datatype === "BYTES" ? readStrings(text) : readNumbers(text.trim(), spec);
   if (given.values.length === 1 && spec.example && spec.datatype !== "BYTES" && !text.includes("[")) {
     const { shape } = spec.example;
     const note = product(shape) > 1 ? `every value is ${given.values[0]}` : "";
@@ -78,19 +78,20 @@ function readStrings(text) {
   return { shape: [values.length], values };
 }
 
-/** @type {(text: string, datatype: string) => Values} */
-function readNumbers(text, datatype) {
+/** @type {(text: string, spec: TensorSpec) => Values} */
+function readNumbers(text, { datatype, columns }) {
   if (!text) throw new Error("It needs a value.");
-  const { shape, values } = flatten(text.startsWith("[") ? parse(text) : readTable(text));
+  const { shape, values } = flatten(text.startsWith("[") ? parse(text) : readTable(text, columns));
   return { shape, values: values.map((value) => literal(value, datatype)) };
 }
 
 /**
  * As a spreadsheet copies or saves it: with a heading or none, and perhaps with decimal commas.
  * @param {string} text
+ * @param {string[] | undefined} columns What the model calls them, which a heading must match.
  * @returns {Json}
  */
-function readTable(text) {
+function readTable(text, columns) {
   const withCommas =
     /;/.test(text) || !/\t/.test(text) ? [] : text.split(/\s+/).filter((it) => /\d,/.test(it));
   if (withCommas.length && withCommas.every((cell) => /^-?[1-9]\d{0,2},\d{3}$/.test(cell))) {
@@ -101,7 +102,7 @@ function readTable(text) {
   const cells = (/** @type {string} */ line) =>
     /[;\t]/.test(line)
       ? line.replaceAll(",", ".").split(/ *[;\t] */)
-      : line.replace(/,$/, "").split(/ *, *| +/);
+      : line.replace(/,$/, "").split(columns && line.includes(",") ? / *, */ : / *, *| +/);
   const lines = text
     .split(/[\r\n]+/)
     .map((line) => line.trim())
@@ -109,8 +110,24 @@ function readTable(text) {
     .map(cells);
   const isWord = (/** @type {string} */ cell) =>
     Number.isNaN(Number(cell)) && !/^(true|false|nan)$/i.test(cell);
-  if (lines.length > 1 && lines[0].every(isWord)) lines.shift();
-  return lines.length === 1 ? lines[0] : lines;
+  const heading = lines.length > 1 && lines[0].every(isWord) ? lines.shift() : undefined;
+  const places = heading && columns?.map((name) => place(heading, name));
+  if (places && lines.some((line) => line.length !== heading.length)) {
+    throw new Error("Each row must have as many cells as the heading.");
+  }
+  const rows = places ? lines.map((line) => places.map((at) => line[at])) : lines;
+  return rows.length === 1 ? rows[0] : rows;
+}
+
+/** @type {(heading: string[], name: string) => number} */
+function place(heading, name) {
+  const plain = heading.map((cell) => cell.replace(/^"(.*)"$/, "$1"));
+  const [cells, wanted] = plain.includes(name)
+    ? [plain, name]
+    : [plain.map((cell) => cell.toLowerCase()), name.toLowerCase()];
+  const at = cells.indexOf(wanted);
+  if (at >= 0 && at === cells.lastIndexOf(wanted)) return at;
+  throw new Error(`The model was fitted on ${quoted(name)}, so one column must have that heading.`);
 }
 
 /** @type {(json: Json) => Values} */
