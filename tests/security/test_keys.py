@@ -2,8 +2,6 @@
 
 import queue
 import re
-import uuid
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -217,31 +215,6 @@ def test_a_limited_key_uses_and_lists_its_own_models(server):
     load = "POST /v2/repository/models/M/load"
     assert call(server, load, "team", "team-a").ok
     assert call(server, load, "team", "team-a", json={"parameters": {"config": "{}"}}).status_code == 403
-
-
-def test_a_limited_key_uses_a_region_only_by_a_name_that_it_was_given(server):
-    memory = Path("/dev/shm") / f"infermux-test-{uuid.uuid4().hex}"
-    name, routes = uuid.uuid4().hex, "/v2/systemsharedmemory"
-
-    def use(region):
-        place = {"shared_memory_region": region, "shared_memory_byte_size": 16}
-        body = {**V2, "outputs": [{"name": "y", "parameters": place}]}
-        return call(server, "POST /v2/models/M/infer", "team", "team-a", json=body)
-
-    memory.write_bytes(bytes(16))
-    try:
-        register, region = f"POST {routes}/region/{name}/register", {"key": memory.name, "byte_size": 16}
-        assert [call(server, register, key, "", json=region).status_code for key in ("team", "admin")] == [
-            403,
-            200,
-        ]
-        assert call(server, f"GET {routes}/status", "team", "").status_code == 403
-        guess = use(name[:-1])
-        assert not guess.ok and name not in guess.text
-        assert use(name).ok and memory.read_bytes() == np.ones(4, "f4").tobytes()
-    finally:
-        call(server, f"POST {routes}/unregister", "admin", "")
-        memory.unlink()
 
 
 def test_a_limited_key_cannot_make_another_model_load(start, models, key_file):

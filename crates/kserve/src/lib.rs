@@ -51,7 +51,8 @@ impl Api {
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
-        Self(Arc::new(State { server: self.0.server.seen_by(key), ..State::clone(&self.0) }))
+        let (server, regions) = (self.0.server.seen_by(key), self.0.regions.seen_by(key).into());
+        Self(Arc::new(State { server, regions, ..State::clone(&self.0) }))
     }
 
     /// Whether `path`, of an HTTP request or of a gRPC call, is this front end's.

@@ -12,7 +12,7 @@ use super::Scope;
 use super::key::{Digest, Terms, digest};
 use crate::{Error, Result};
 
-const FIELDS: [&str; 6] = ["secret", "sha256", "scopes", "models", "rate", "burst"];
+const FIELDS: [&str; 7] = ["secret", "sha256", "scopes", "models", "regions", "rate", "burst"];
 const SECRET_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e7;
 const MAX_BURST: i64 = 10_000_000;
@@ -46,6 +46,19 @@ impl KeyFile {
         }
         Ok(Self(keys))
     }
+
+    /// Sharing with a key that is absent is no error, since that would keep a key from being revoked.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_absent = |owner: &&Name| self.0.values().all(|(name, _)| name != *owner);
+        let warnings = self.0.values().flat_map(|(name, terms)| {
+            terms.regions.keys().filter(is_absent).map(move |owner| {
+                format!(
+                    "the API key {name:?} is given the `regions` of {owner:?}, which is no key in the file"
+                )
+            })
+        });
+        warnings.collect()
+    }
 }
 
 fn key(entry: &Value) -> Result<(Digest, Terms)> {
@@ -62,6 +75,7 @@ fn key(entry: &Value) -> Result<(Digest, Terms)> {
         scopes: scopes(entry.get("scopes"))?,
         models: models.filter(|models| !models.iter().any(|pattern| pattern == "*")),
         rate: rate(entry.get("rate"), entry.get("burst"))?,
+        regions: entry.get("regions").map(regions).transpose()?.unwrap_or_default(),
     };
     Ok((secret(entry)?, terms))
 }
@@ -98,11 +112,25 @@ fn scopes(value: Option<&Value>) -> Result<Vec<Scope>> {
         .ok_or_else(|| Error::invalid(r#"`scopes` must list one or more of "infer", "read" and "admin""#))
 }
 
-fn models(value: &Value) -> Result<Vec<String>> {
+fn patterns(value: &Value) -> Option<Vec<String>> {
     let is_pattern = |text: &str| !text.is_empty() && text.find('*').is_none_or(|at| at + 1 == text.len());
-    list(value, |text| is_pattern(text).then(|| text.to_owned())).ok_or_else(|| {
+    list(value, |text| is_pattern(text).then(|| text.to_owned()))
+}
+
+fn models(value: &Value) -> Result<Vec<String>> {
+    patterns(value).ok_or_else(|| {
         Error::invalid("`models` must list one or more names, with `*` only at the end of one")
             .with_hint("leave it out to allow every model")
+    })
+}
+
+fn regions(value: &Value) -> Result<BTreeMap<Name, Vec<String>>> {
+    let by_owner = |table: &Table| -> Option<BTreeMap<_, _>> {
+        table.iter().map(|(owner, names)| Some((Name::new(owner), patterns(names)?))).collect()
+    };
+    value.as_table().and_then(by_owner).ok_or_else(|| {
+        Error::invalid("`regions` must list regions by the key that registers them, with `*` only at the end")
+            .with_hint(r#"for example, regions = { ops = ["web-*"] }"#)
     })
 }
 
@@ -157,6 +185,8 @@ mod tests {
             (format!("{good}$ = 1"), "unknown field"),
             (format!("{good}models = []"), "`models`"),
             (format!("{good}models = ['a*b']"), "`models`"),
+            (format!("{good}regions = ['$']"), "`regions`"),
+            (format!("{good}regions = {{ a = ['*b'] }}"), "`regions`"),
             (format!("{good}rate = nan"), "`rate`"),
             (format!("{good}rate = 0.001\nburst = 10000000"), "`burst`"),
             (format!("{good}burst = 1"), "needs `rate`"),

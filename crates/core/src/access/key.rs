@@ -1,5 +1,6 @@
 //! The keys in force, and what each allows.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -26,6 +27,8 @@ pub(super) struct Terms {
     /// Names, each of which may end in `*`. `None` is every model.
     pub models: Option<Vec<String>>,
     pub rate: Option<Quota>,
+    /// Other keys' shared-memory regions that it may use: patterns like those of `models`, by owner.
+    pub regions: BTreeMap<Name, Vec<String>>,
 }
 
 struct Grant {
@@ -134,14 +137,15 @@ impl Key {
     }
 
     pub(crate) fn covers(&self, model: &str) -> bool {
-        let matches = |pattern: &String| match pattern.strip_suffix('*') {
-            Some(start) => model.starts_with(start),
-            None => model == pattern,
-        };
         let grant = self.0.grant.load();
-        grant
-            .as_ref()
-            .is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| all.iter().any(matches)))
+        grant.as_ref().is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| matches(all, model)))
+    }
+
+    /// Whether the key file shares with it the region that the key named `owner` registered as `region`.
+    pub fn shares_region(&self, owner: &str, region: &str) -> bool {
+        let grant = self.0.grant.load();
+        let patterns = grant.as_ref().and_then(|grant| grant.terms.regions.get(owner));
+        patterns.is_some_and(|patterns| matches(patterns, region))
     }
 
     /// The refusal is the same whether or not the model exists.
@@ -165,6 +169,13 @@ impl Key {
         Error::new(Code::PermissionDenied, format!("the API key '{}' {why}", self.name()))
             .with_hint("use another key, or have the server's key file changed")
     }
+}
+
+fn matches(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    })
 }
 
 #[cfg(test)]

@@ -85,7 +85,8 @@ impl Operation {
         self.row().1
     }
 
-    /// Whether it acts on every model at once, and so is closed to a key that is limited to some.
+    /// Whether it reaches past any one model, and so is closed to a key that is limited to some.
+    /// Registering a region does: it opens any shared memory that the server's user can.
     pub(super) fn is_server_wide(self) -> bool {
         matches!(self, Self::ReplaceModels | Self::SharedMemory | Self::Logging)
     }

@@ -62,8 +62,8 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
             send(&state.regions.register(RegionStatus { name, key, offset, byte_size })?)
         }
         "SystemSharedMemoryUnregister" => {
-            state.regions.unregister(&read::<SystemSharedMemoryUnregisterRequest>(message)?.name);
-            send(&())
+            let SystemSharedMemoryUnregisterRequest { name } = read(message)?;
+            send(&state.regions.unregister(&name)?)
         }
         "CudaSharedMemoryStatus" => {
             let CudaSharedMemoryStatusRequest { name } = read(message)?;

@@ -113,7 +113,7 @@ fn regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Resu
             });
             return Ok(regions.collect());
         }
-        RegionAction::Unregister => state.regions.unregister(name),
+        RegionAction::Unregister => state.regions.unregister(name)?,
         RegionAction::Register => {
             let (mut key, mut offset, mut byte_size) = (None, 0, None);
             each_key(body, |field, reader| match field {

@@ -1,11 +1,12 @@
 //! Clients' shared-memory regions, in the system's memory or a GPU's. Both kinds share one set of
 //! names, since a request does not say which it means.
 
+mod registry;
 mod system;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use infermux_core::access::Key;
 use infermux_core::{Code, Error, Result};
 use infermux_gpu::SharedRegion;
 use infermux_tensor::{DataType, Name, Tensor, TensorError};
@@ -15,10 +16,9 @@ use infermux_wire::inference::cuda_shared_memory_status_response::RegionStatus a
 use infermux_wire::inference::system_shared_memory_status_response::RegionStatus;
 use parking_lot::RwLock;
 
+use self::registry::Registry;
 use self::system::SystemRegion;
 
-/// Each holds a file descriptor, or a mapping.
-const MAX_REGIONS: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// How many bytes are copied in the time that one of JSON is parsed.
@@ -26,9 +26,11 @@ const COPY_SPEEDUP: usize = 16;
 /// A call to CUDA may wait for a busy card, so it is priced too high for an I/O thread.
 const CUDA_COST: usize = 1 << 30;
 
+/// The regions, as one API key may know them.
 pub(crate) struct Regions {
     allowed: bool,
-    by_name: RwLock<BTreeMap<String, Arc<Region>>>,
+    registry: Arc<RwLock<Registry<Arc<Region>>>>,
+    key: Option<Key>,
 }
 
 enum Region {
@@ -52,13 +54,17 @@ pub(crate) struct Window {
 
 impl Regions {
     pub fn new(allowed: bool) -> Self {
-        Self { allowed, by_name: RwLock::default() }
+        Self { allowed, registry: Arc::default(), key: None }
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self { allowed: self.allowed, registry: self.registry.clone(), key: Some(key.clone()) }
     }
 
     pub fn register(&self, status: RegionStatus) -> Result<()> {
         self.check_allowed()?;
         check_name(&status.name, &status.key)?;
-        self.insert(status.name.clone(), Region::System(SystemRegion::open(status)?))
+        self.insert(&status.name.clone(), Region::System(SystemRegion::open(status)?))
     }
 
     /// A machine without a GPU says so, whatever else is wrong with `request`.
@@ -77,35 +83,24 @@ impl Regions {
             Ok((CudaStatus { name, device_id: device_id as u64, byte_size }, region))
         };
         let (status, region) = offload(CUDA_COST, open).await?;
-        self.insert(status.name.clone(), Region::Cuda(status, region))
+        self.insert(&status.name.clone(), Region::Cuda(status, region))
     }
 
-    fn insert(&self, name: String, region: Region) -> Result<()> {
-        let mut regions = self.by_name.write();
-        if regions.contains_key(&name) {
-            return Err(Error::new(
-                Code::AlreadyExists,
-                format!("shared memory region '{name}' already in manager"),
-            ));
-        }
-        if regions.len() == MAX_REGIONS {
-            return Err(Error::invalid(format!(
-                "at most {MAX_REGIONS} shared memory regions can be registered"
-            ))
-            .with_hint("unregister those that are no longer used"));
-        }
-        regions.insert(name, Arc::new(region));
-        Ok(())
+    fn insert(&self, name: &str, region: Region) -> Result<()> {
+        // Held here too, so that a region which is refused is closed outside the lock.
+        let region = Arc::new(region);
+        let mut registry = self.registry.write();
+        registry.insert(self.key.as_ref(), name, region.clone(), |one, other| one.is_same_memory(other))
     }
 
     /// No name means every region of its kind, here and below.
-    pub fn unregister(&self, name: &str) {
-        self.remove(name, false);
+    pub fn unregister(&self, name: &str) -> Result<()> {
+        self.remove(name, false).map(drop)
     }
 
     /// When it returns, the client may free any region that no request is using.
     pub async fn unregister_cuda(&self, name: &str) -> Result<()> {
-        let removed = self.remove(name, true);
+        let removed = self.remove(name, true)?;
         offload(if removed.is_empty() { 0 } else { CUDA_COST }, move || {
             drop(removed);
             Ok(())
@@ -113,11 +108,9 @@ impl Regions {
         .await
     }
 
-    fn remove(&self, name: &str, cuda: bool) -> Vec<Arc<Region>> {
-        let is_meant = |known: &String, region: &mut Arc<Region>| {
-            (name.is_empty() || known == name) && matches!(**region, Region::Cuda(..)) == cuda
-        };
-        self.by_name.write().extract_if(.., is_meant).map(|(_, region)| region).collect()
+    fn remove(&self, name: &str, cuda: bool) -> Result<Vec<Arc<Region>>> {
+        let of_kind = |region: &Arc<Region>| matches!(**region, Region::Cuda(..)) == cuda;
+        self.registry.write().remove(self.key.as_ref(), name, of_kind)
     }
 
     pub fn status(&self, name: &str) -> Result<Vec<RegionStatus>> {
@@ -135,18 +128,17 @@ impl Regions {
     }
 
     fn list<T>(&self, kind: &str, name: &str, status: fn(&Region) -> Option<T>) -> Result<Vec<T>> {
-        let regions = self.by_name.read();
-        if name.is_empty() {
-            return Ok(regions.values().filter_map(|region| status(region)).collect());
-        }
-        Ok(vec![regions.get(name).and_then(|region| status(region)).ok_or_else(|| not_found(kind, name))?])
+        let registry = self.registry.read();
+        let regions = registry.list(self.key.as_ref(), name)?;
+        let statuses: Vec<T> = regions.into_iter().filter_map(|region| status(region)).collect();
+        if statuses.is_empty() && !name.is_empty() { Err(not_found(kind, name)) } else { Ok(statuses) }
     }
 
     pub fn window(&self, place: &Place) -> Result<Window> {
         self.check_allowed()?;
         let &Place { region: ref name, offset, bytes } = place;
-        let region =
-            self.by_name.read().get(name.as_str()).cloned().ok_or_else(|| not_found("system", name))?;
+        let region = self.registry.read().usable(self.key.as_ref(), name)?.cloned();
+        let region = region.ok_or_else(|| not_found("system", name))?;
         let size = match &*region {
             Region::System(region) => region.status.byte_size,
             Region::Cuda(status, _) => status.byte_size,
@@ -166,6 +158,17 @@ impl Regions {
         }
         Err(Error::invalid("Client shared memory is disabled")
             .with_hint("start the server with --allow-client-shm=true"))
+    }
+}
+
+impl Region {
+    /// Whether both lie in one object or allocation, even if they do not overlap.
+    fn is_same_memory(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::System(one), Self::System(other)) => one.file_id == other.file_id,
+            (Self::Cuda(_, one), Self::Cuda(_, other)) => one.is_same_allocation(other),
+            _ => false,
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use bytes::Bytes;
 use infermux_core::{Error, Result};
@@ -15,6 +15,8 @@ use rustix::shm;
 
 pub(super) struct SystemRegion {
     pub status: RegionStatus,
+    /// Its device and inode, which are the same however its key is spelt.
+    pub file_id: (u64, u64),
     object: File,
 }
 
@@ -23,14 +25,15 @@ impl SystemRegion {
         let RegionStatus { name, key, offset, byte_size } = &status;
         let unable = |cause| Error::invalid(format!("Unable to open shared memory region: '{key}': {cause}"));
         let object = open(key).map_err(unable)?;
-        let size = object.metadata().map_err(unable)?.len();
+        let metadata = object.metadata().map_err(unable)?;
+        let size = metadata.len();
         if offset.checked_add(*byte_size).is_none_or(|end| end > size) {
             return Err(Error::invalid(format!(
                 "failed to register shared memory region '{name}': invalid args: {byte_size} bytes at offset \
                  {offset} are out of bounds of '{key}', which has {size}"
             )));
         }
-        Ok(Self { status, object })
+        Ok(Self { status, file_id: (metadata.dev(), metadata.ino()), object })
     }
 
     pub fn read(&self, offset: u64, bytes: u64) -> Result<Bytes> {
