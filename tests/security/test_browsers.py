@@ -9,6 +9,7 @@ from harness.graphs import add_constant
 
 FLAGS = ["--onnx-engine=embedded", "--model-control-mode=explicit", "--load-model=*"]
 UNLOAD, LOAD = (f"/v2/repository/models/m/{verb}" for verb in ("unload", "load"))
+RUN = "/v1/models/m:predict"
 FETCH = "([url, options]) => fetch(url, options).then(answer => answer.status, () => 'blocked')"
 PREDICT = {
     "method": "POST",
@@ -40,6 +41,7 @@ def fetch():
         page = browser.new_page(bypass_csp=True)
 
         def fetch(origin, url, **options):
+            # A refusal is a page of that origin too.
             page.goto(f"{origin}/v2")
             return page.evaluate(FETCH, [url, options])
 
@@ -51,17 +53,32 @@ def is_loaded(server):
     return server.get("/v2/models/m/ready").ok
 
 
-def test_another_origin_can_neither_read_nor_administer(server, fetch):
-    other = f"http://{server.grpc_address}"
+def runs(server):
+    return server.statistics("m")["inference_count"]
+
+
+def test_another_origin_can_neither_read_nor_run_nor_administer(server, fetch):
+    other, before = f"http://{server.grpc_address}", runs(server)
     assert fetch(other, f"{server.url}/v2/models/m") == "blocked"
-    assert fetch(other, f"{server.url}/v1/models/m:predict", **PREDICT) == "blocked"
-    # Status 0 is an answer that came and is hidden.
-    assert fetch(other, server.url + UNLOAD, method="POST", mode="no-cors") == 0
-    assert is_loaded(server)
+    assert fetch(other, server.url + RUN, **PREDICT) == "blocked"
+    for path in (RUN, UNLOAD):
+        # Status 0 is an answer that came and is hidden.
+        assert fetch(other, server.url + path, **PREDICT, mode="no-cors") == 0
+    assert is_loaded(server) and runs(server) == before
 
 
-def test_a_name_that_was_rebound_to_loopback_cannot_administer(server, fetch):
+def test_a_get_with_no_origin_loads_no_model(start, models, server, fetch):
+    lazy = start("serve", models, "--onnx-engine=embedded", "--memory-budget=1GB")
+    assert fetch(server.url, f"{lazy.url}/v2/models/m", mode="no-cors") == 0
+    assert not is_loaded(lazy)
+    assert fetch(lazy.url, "/v2/models/m", mode="no-cors") == 200
+    assert is_loaded(lazy)
+
+
+def test_a_name_that_was_rebound_to_loopback_can_do_nothing(server, fetch):
     rebound = f"http://site.test:{server.http_port}"
+    assert fetch(rebound, "/v2/models/m") == 403
+    assert fetch(rebound, RUN, **PREDICT) == 403
     assert fetch(rebound, UNLOAD, method="POST") == 403
     call = "/inference.GRPCInferenceService/RepositoryModelUnload"
     message = "\0\0\0\0\x03\x12\x01m"
@@ -71,17 +88,19 @@ def test_a_name_that_was_rebound_to_loopback_cannot_administer(server, fetch):
     assert is_loaded(server)
 
 
-def test_the_servers_own_pages_and_other_clients_can(server, fetch):
-    assert fetch(server.url, UNLOAD, method="POST") == 200
-    assert not is_loaded(server)
-    assert server.post(LOAD, headers={"host": "behind-a-proxy.test"}).ok
-    assert is_loaded(server)
+def test_the_servers_own_pages_can_under_each_of_its_names(start, models, fetch):
+    server = start("serve", models, *FLAGS, "--allow-host=site.test")
+    for origin in (server.url, f"http://site.test:{server.http_port}"):
+        assert fetch(origin, UNLOAD, method="POST") == 200
+        assert not is_loaded(server)
+        assert fetch(origin, LOAD, method="POST") == 200
+        assert fetch(origin, RUN, **PREDICT) == 200
 
 
 def test_a_named_origin_may_do_all_and_a_star_all_but_administer(start, server, models, fetch):
     named = start("serve", models, *FLAGS, "--cors-origin", f"{server.url.upper()}/,*")
     for origin, status in ((server.url, 200), (f"http://{server.grpc_address}", 403)):
-        assert fetch(origin, f"{named.url}/v1/models/m:predict", **PREDICT) == 200
+        assert fetch(origin, named.url + RUN, **PREDICT) == 200
         assert fetch(origin, named.url + LOAD, method="POST") == status
     assert "no path" in run("serve", models, "--cors-origin=https://app.test/page").stderr
 

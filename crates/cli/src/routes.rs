@@ -47,7 +47,9 @@ pub struct Apis {
 
 pub struct Routes {
     apis: Apis,
-    guard: Guard,
+    pub guard: Guard,
+    /// Whether TensorFlow Serving's REST API admits pages of any origin.
+    tfserving_cors: bool,
     pub telemetry: Telemetry,
 }
 
@@ -70,6 +72,7 @@ impl Routes {
         Self {
             telemetry,
             guard: options.guard,
+            tfserving_cors: options.tfserving.cors,
             apis: Apis {
                 kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
                 tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
@@ -90,15 +93,19 @@ impl Routes {
         request: Request,
         offer: Offer,
         client: Client,
+        is_foreign_host: bool,
     ) -> impl Future<Output = Response> + Unpin {
-        self.telemetry.watch(request, client.address, move |request, is_observed| {
+        self.telemetry.watch(request, client.address, move |request, is_observed| -> Answer<'_> {
+            if is_foreign_host {
+                return Box::pin(guard::refuse_host(request));
+            }
             self.route(request, offer, client, is_observed)
         })
     }
 
     fn route(&self, request: Request, offer: Offer, client: Client, is_observed: bool) -> Answer<'_> {
         let destination = self.destination(&request, offer);
-        if self.guard.has_a_say(request.headers()) {
+        if self.guard.has_a_say(&request) {
             return self.guarded(destination, request, client, is_observed);
         }
         self.deliver(destination, request, client, None)
@@ -199,7 +206,11 @@ impl Routes {
             Destination::KServeGrpc | Destination::TfServingGrpc | Destination::OpsGrpc
         );
         let asked = Asked { operation, model, is_grpc, is_kserve };
-        self.guard.admit(request, &asked, key, client)?;
+        self.guard.admit(request, &asked, key, client, |origin| match destination {
+            Destination::Service(target) => target.allows_origin(origin),
+            Destination::TfServing => self.tfserving_cors && operation != Operation::Metrics,
+            _ => false,
+        })?;
         Ok(operation != Operation::Health)
     }
 

@@ -9,6 +9,7 @@ use infermux_core::{Result, container_memory};
 use infermux_web::limits::Limits;
 
 use super::shared;
+use crate::guard::hosts::{self, Hosts};
 use crate::launch::Launch;
 use crate::net::{Network, Role, Tls};
 use crate::routes::Apis;
@@ -41,6 +42,11 @@ pub struct ProtectionFlags {
     #[arg(long, value_name = "ORIGIN", value_parser = origin, value_delimiter = ',')]
     cors_origin: Vec<String>,
 
+    /// Without API keys, answer on loopback to this host name too, as behind a proxy; *.example and * match
+    /// many. Repeatable
+    #[arg(long, value_name = "NAME", value_parser = hosts::pattern, value_delimiter = ',')]
+    allow_host: Vec<String>,
+
     /// How many connections may be open; more wait [default: 100000, or 7/8 of the limit on open files]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: Option<u32>,
@@ -62,7 +68,14 @@ impl ProtectionFlags {
         };
         let buffered_bytes = self.max_buffered_size.unwrap_or_else(usual) as usize;
         Limits { stall_timeout: self.stall_timeout_secs, buffered_bytes }.install();
-        launch.front_ends.guard.keys = self.api_keys.map(keys).transpose()?;
+        if self.api_keys.is_some() && !self.allow_host.is_empty() {
+            launch
+                .warnings
+                .push("--allow-host has no effect: with --api-keys, any host name is taken".into());
+        }
+        launch.front_ends.guard.keys =
+            self.api_keys.map(|path| keys(path, &mut launch.warnings)).transpose()?;
+        launch.front_ends.guard.hosts = Hosts::new(self.allow_host);
         launch.front_ends.guard.allow_origins(&self.cors_origin);
 
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
@@ -84,13 +97,20 @@ impl ProtectionFlags {
     }
 }
 
-fn keys(path: PathBuf) -> Result<Arc<Keys<Apis>>> {
+/// The log has not begun, so the first warnings go to `warnings`.
+fn keys(path: PathBuf, warnings: &mut Vec<String>) -> Result<Arc<Keys<Apis>>> {
     let keys = Arc::new(Keys::default());
     let current = keys.clone();
-    reload::follow("API keys", vec![path.clone()], move |texts| {
-        let file = KeyFile::parse(&texts[0]).map(|file| current.replace(file));
-        file.map_err(|error| error.prefixed(format_args!("cannot use the API keys in {}: ", path.display())))
+    let first_warnings = reload::follow("API keys", vec![path.clone()], move |texts| {
+        let file = KeyFile::parse(&texts[0]).map_err(|error| {
+            error.prefixed(format_args!("cannot use the API keys in {}: ", path.display()))
+        })?;
+        let warnings = file.warnings();
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        current.replace(file);
+        Ok(warnings)
     })?;
+    warnings.append(&mut first_warnings.write());
     Ok(keys)
 }
 

@@ -1,5 +1,6 @@
 //! Where requests meet the core's access rules: how HTTP and gRPC spell credentials and refusals.
 
+pub mod hosts;
 pub mod methods;
 mod origin;
 
@@ -13,6 +14,7 @@ use infermux_service::Client;
 use infermux_web::cors::{Cors, CorsSettings};
 use infermux_web::{Request, Response, grpc};
 
+use self::hosts::Hosts;
 use crate::routes::Apis;
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -24,6 +26,7 @@ pub struct Guard {
     pub keys: Option<Arc<Keys<Apis>>>,
     pub http_restrictions: Restrictions,
     pub grpc_restrictions: Restrictions,
+    pub hosts: Hosts,
     cors: Option<Cors>,
     /// Those whose pages may use admin routes. `*` is never among them.
     trusted_origins: Vec<String>,
@@ -58,9 +61,18 @@ impl Guard {
         self.keys.is_none() && self.http_restrictions.is_empty() && self.grpc_restrictions.is_empty()
     }
 
-    /// False for every request to an open server, unless a browser sent it.
-    pub fn has_a_say(&self, headers: &HeaderMap) -> bool {
-        !self.is_open() || headers.contains_key(ORIGIN)
+    /// False for every request to an open server, unless a web page made it.
+    pub fn has_a_say(&self, request: &Request) -> bool {
+        !self.is_open() || origin::of(request.method(), request.headers()).is_some()
+    }
+
+    /// Whether a request to a loopback listener calls it by a name that may be a site's. A client that
+    /// asked for `tls_name` in its handshake has been shown a certificate, which a site could not forge.
+    pub fn is_foreign_host(&self, request: &Request, tls_name: Option<&str>) -> bool {
+        let name = host_name(request);
+        self.keys.is_none()
+            && !self.hosts.knows(name)
+            && !tls_name.is_some_and(|own| name.eq_ignore_ascii_case(own.as_bytes()))
     }
 
     /// The key that a request shows. Its header is taken out, so that no model sees the secret.
@@ -81,13 +93,19 @@ impl Guard {
         found
     }
 
+    /// `route_allows` is the route's own CORS setting, asked about an origin.
     pub fn admit(
         &self,
         request: &mut Request,
         asked: &Asked<'_>,
         key: Option<&Key>,
         client: Client,
+        route_allows: impl FnOnce(&str) -> bool,
     ) -> Result<(), Refusal> {
+        // With keys this is needless, since no browser adds one by itself.
+        if self.keys.is_none() {
+            self.check_origin(request, asked.operation.scope() == Scope::Admin, client, route_allows)?;
+        }
         self.check_restrictions(request.headers_mut(), asked)?;
         match (asked.operation.scope(), key) {
             (Scope::Open, _) => Ok(()),
@@ -96,8 +114,6 @@ impl Guard {
                 key.admit(asked.operation)
             }
             (_, None) if self.keys.is_some() => Err(unauthenticated(request.headers()).into()),
-            // With keys this is needless, since no browser adds one by itself.
-            (Scope::Admin, None) => Ok(self.check_origin(request, client)?),
             (_, None) => Ok(()),
         }
     }
@@ -120,19 +136,25 @@ impl Guard {
         Ok(())
     }
 
-    fn check_origin(&self, request: &Request, client: Client) -> Result<(), Error> {
-        let Some(origin) = request.headers().get(ORIGIN) else { return Ok(()) };
-        let origin = origin.to_str().unwrap_or_default();
-        if self.trusted_origins.iter().any(|trusted| trusted.eq_ignore_ascii_case(origin))
-            || origin::is_own(origin, request.uri(), request.headers(), client)
-        {
+    fn check_origin(
+        &self,
+        request: &Request,
+        is_admin: bool,
+        client: Client,
+        route_allows: impl FnOnce(&str) -> bool,
+    ) -> Result<(), Error> {
+        let Some(origin) = origin::of(request.method(), request.headers()) else { return Ok(()) };
+        let is_allowed = match is_admin {
+            true => self.trusted_origins.iter().any(|trusted| trusted.eq_ignore_ascii_case(&origin)),
+            false => self.cors.as_ref().is_some_and(|cors| cors.allows(&origin)) || route_allows(&origin),
+        };
+        if is_allowed {
             return Ok(());
         }
-        Err(Error::new(
-            Code::PermissionDenied,
-            format!("a page from '{origin:.256}' may not use an admin route"),
-        )
-        .with_hint("if the page is yours, name its origin in --cors-origin"))
+        if !origin::is_own(&origin, request.uri(), request.headers()) {
+            return Err(origin::refusal(&origin, is_admin));
+        }
+        origin::rebound_name(&origin, client, &self.hosts).map_or(Ok(()), |name| Err(hosts::refusal(name)))
     }
 
     /// The request's origin, if its pages may read answers.
@@ -154,6 +176,10 @@ impl Guard {
     }
 }
 
+fn host_name(request: &Request) -> &[u8] {
+    hosts::name(hosts::authority(request.uri(), request.headers()))
+}
+
 fn bearer(value: &[u8]) -> Option<&[u8]> {
     let (scheme, secret) = value.split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| secret.trim_ascii())
@@ -164,6 +190,11 @@ fn unauthenticated(headers: &HeaderMap) -> Error {
     let message = if shows_one { "the API key is not valid" } else { "this server demands an API key" };
     Error::new(Code::Unauthenticated, message)
         .with_hint("send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'")
+}
+
+pub async fn refuse_host(request: Request) -> Response {
+    let error = hosts::refusal(host_name(&request));
+    refuse(request, error.into()).await
 }
 
 pub async fn refuse(request: Request, Refusal { error, retry_after }: Refusal) -> Response {

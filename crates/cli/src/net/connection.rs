@@ -48,6 +48,7 @@ const FRAME_BYTES: u32 = 1 << 20;
 pub struct Door {
     builder: Builder<TokioExecutor>,
     listener: Listener,
+    is_loopback: bool,
     routes: &'static Routes,
     offer: Offer,
     is_draining: Arc<AtomicBool>,
@@ -67,6 +68,7 @@ impl Door {
     pub fn new(
         network: &Network,
         listener: Listener,
+        is_loopback: bool,
         routes: &'static Routes,
         offer: Offer,
         is_draining: Arc<AtomicBool>,
@@ -86,7 +88,7 @@ impl Door {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
         let max_age = network.max_age.filter(|_| listener.role == Role::Grpc);
-        Self { builder, listener, routes, offer, is_draining, max_age, crowd }
+        Self { builder, listener, is_loopback, routes, offer, is_draining, max_age, crowd }
     }
 
     pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<Stage>) {
@@ -139,7 +141,9 @@ impl Door {
     ) {
         let client = Client { address, uses_tls: self.listener.tls.is_some() };
         let Some(tls) = &self.listener.tls else {
-            return self.crowd.join(tokio::spawn(self.serve(stream, client, place, closing)).abort_handle());
+            return self
+                .crowd
+                .join(tokio::spawn(self.serve(stream, client, None, place, closing)).abort_handle());
         };
         let task = tokio::spawn(async move {
             let handshake = tokio::select! {
@@ -147,7 +151,10 @@ impl Door {
                 () = told_to_close(&mut closing, || false) => return,
             };
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(stream) => self.serve(stream, client, place, closing).await,
+                Ok(stream) => {
+                    let tls_name = stream.get_ref().1.server_name().map(String::from);
+                    self.serve(stream, client, tls_name, place, closing).await;
+                }
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             }
         });
@@ -158,6 +165,7 @@ impl Door {
         &'static self,
         stream: impl Stream,
         client: Client,
+        tls_name: Option<String>,
         _place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
@@ -166,7 +174,9 @@ impl Door {
             self.crowd.heard();
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
-            self.answer(request, client, reader.clone())
+            let is_foreign_host =
+                self.is_loopback && self.routes.guard.is_foreign_host(&request, tls_name.as_deref());
+            self.answer(request, client, is_foreign_host, reader.clone())
         });
         let mut connection = pin!(self.builder.serve_connection(TokioIo::new(Bulk::new(stream)), service));
         let is_unused = || !is_used.load(Ordering::Relaxed);
@@ -209,11 +219,12 @@ impl Door {
         &'static self,
         request: Request,
         client: Client,
+        is_foreign_host: bool,
         reader: Reader,
     ) -> impl Future<Output = Result<http::Response<Watched>, Infallible>> {
         let is_http1 = request.version() < Version::HTTP_2;
         let client_port = client.address.map(|address| address.port());
-        let mut answer = self.routes.answer(request, self.offer, client);
+        let mut answer = self.routes.answer(request, self.offer, client, is_foreign_host);
         async move {
             let mut response = match poll_fn(|cx| Poll::Ready(Pin::new(&mut answer).poll(cx))).await {
                 Poll::Pending => {

@@ -211,12 +211,26 @@ impl Bound {
 
     pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
         let crowd = Arc::new(Crowd::new(self.network.max_connections));
+        let names = self.network.listeners.iter().filter_map(|listener| match &listener.address {
+            Address::Tcp { host, .. } => Some(host.clone()),
+            Address::Unix(_) => None,
+        });
+        routes.guard.hosts.add_listeners(names.collect());
         for (socket, listener, offer) in self.unopened.drain(..) {
+            let is_loopback = socket.is_loopback();
             let socket = socket.listen(&listener, self.network.backlog)?;
             tracing::info!(role = ?listener.role, address = %listener.address, "listening");
             let crowd =
                 if listener.role == Role::Metrics { Arc::new(Crowd::for_metrics()) } else { crowd.clone() };
-            let door = Door::new(&self.network, listener, routes, offer, self.is_draining.clone(), crowd);
+            let door = Door::new(
+                &self.network,
+                listener,
+                is_loopback,
+                routes,
+                offer,
+                self.is_draining.clone(),
+                crowd,
+            );
             tokio::spawn(Box::leak(Box::new(door)).accept(socket, self.closing.subscribe()));
         }
         Ok(())

@@ -39,6 +39,11 @@ impl Socket {
         bound.map_err(|error| refusal(listener, &error))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        let Self::Tcp(socket) = self else { return false };
+        socket.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback())
+    }
+
     pub fn listen(self, place: &Listener, backlog: u32) -> Result<Listening> {
         let listening = match self {
             Self::Tcp(socket) => socket.listen(backlog).map(Listening::Tcp),
