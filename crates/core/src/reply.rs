@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Sleep, sleep_until};
 
-use crate::{Code, Error, Payload, Response, Result};
+use crate::{Code, Error, Model, Payload, Response, Result};
 
 /// How far a model may run ahead of a slow reader.
 const STREAM_WINDOW: usize = 16;
@@ -28,6 +29,8 @@ struct Waiting {
     last: oneshot::Receiver<Result<Response>>,
     deadline: Option<Instant>,
     alarm: Option<Pin<Box<Sleep>>>,
+    /// The model and signature in whose queue it may still hold a place.
+    queue: Option<(Weak<Model>, usize)>,
 }
 
 pub(crate) struct Senders {
@@ -43,8 +46,14 @@ impl Reply {
     pub(crate) fn channel(streams: bool, deadline: Option<Instant>) -> (Senders, Self) {
         let (part_sender, parts) = streams.then(|| mpsc::channel(STREAM_WINDOW)).unzip();
         let (last_sender, last) = oneshot::channel();
-        let waiting = Waiting { parts, last, deadline, alarm: None };
+        let waiting = Waiting { parts, last, deadline, alarm: None, queue: None };
         (Senders { parts: part_sender, last: last_sender }, Self(State::Waiting(waiting)))
+    }
+
+    pub(crate) fn waits_in(&mut self, model: Weak<Model>, signature: usize) {
+        if let State::Waiting(waiting) = &mut self.0 {
+            waiting.queue = Some((model, signature));
+        }
     }
 
     /// The one response with data. It is an error if the model gives more.
@@ -103,11 +112,24 @@ impl Waiting {
         if self.parts.is_none()
             && let Poll::Ready(last) = Pin::new(&mut self.last).poll(cx)
         {
+            self.queue = None;
             return Poll::Ready((last.unwrap_or_else(|_| Err(abandoned())), true));
         }
         let Some(deadline) = self.deadline else { return Poll::Pending };
         ready!(self.alarm.get_or_insert_with(|| Box::pin(sleep_until(deadline.into()))).as_mut().poll(cx));
         Poll::Ready((Err(deadline_exceeded()), true))
+    }
+}
+
+/// A request that nobody waits for gives up its place at once, and not when its turn comes.
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some((model, signature)) = self.queue.take()
+            && let Some(model) = model.upgrade()
+        {
+            self.last.close();
+            model.entries[signature].scheduler.caller_left(&model);
+        }
     }
 }
 

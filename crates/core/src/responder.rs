@@ -109,6 +109,24 @@ impl Responder {
         model.entries[pending.signature].scheduler.reschedule(&model, Job { request, responder: self });
     }
 
+    /// Has a step whose batch failed run again, in a batch of its own. The failed run must have left
+    /// the model as it was.
+    pub fn retry_alone(self, request: Request) {
+        let Some(pending) = &self.0 else { return };
+        let model = Arc::clone(&pending.model);
+        model.entries[pending.signature].scheduler.retry_alone(&model, Job { request, responder: self });
+    }
+
+    /// False for a filler row and a warm-up sample.
+    pub fn has_client(&self) -> bool {
+        self.0.as_ref().is_some_and(|pending| !pending.model.is_warming_up())
+    }
+
+    /// Whether it is the running step of a sequence that this model keeps.
+    pub fn is_step(&self) -> bool {
+        self.0.as_ref().is_some_and(|pending| pending.running_step.is_some())
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.0.as_ref().is_some_and(|pending| pending.senders.last.is_closed())
     }
@@ -119,6 +137,17 @@ impl Responder {
 
     pub fn poll_cancelled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.0.as_mut().map_or(Poll::Pending, |pending| pending.senders.last.poll_closed(cx))
+    }
+}
+
+impl Job {
+    /// Fails a job of a batch that has not run yet. Gives the filler that must take its place, if the
+    /// other rows have to keep theirs.
+    pub fn withdraw(self, error: Error) -> Option<Self> {
+        let controls = self.responder.0.as_ref().and_then(|pending| pending.model.controls.as_ref());
+        let filler = controls.filter(|it| it.keeps_rows).map(|it| it.filler(&self.request));
+        self.responder.finish(Err(error));
+        filler
     }
 }
 
@@ -153,7 +182,7 @@ impl Pending {
         let finished = Instant::now();
         let scheduler = &self.model.entries[self.signature].scheduler;
         if let Some(id) = &self.running_step {
-            scheduler.end_step(&self.model, id, last.as_ref().ok());
+            scheduler.end_step(&self.model, id, &last, self.senders.last.is_closed());
         }
         let timing = self.run.map(|run| Timing {
             queued: self.queued,

@@ -31,6 +31,8 @@ pub mod flag {
     pub const MESSAGE: u8 = 2;
     pub const ERROR: u8 = 4;
     pub const LAST: u8 = 8;
+    pub const NO_CLIENT: u8 = 16;
+    pub const STEP: u8 = 32;
 }
 
 /// A stream's sender waits while this many bytes are unacknowledged.

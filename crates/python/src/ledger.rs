@@ -83,14 +83,16 @@ impl Ledger {
     pub fn send(&mut self, mut batch: Batch, mut sharing: Option<&mut Sharing>, outbox: &mut Outbox) {
         if self.sequences.is_some() {
             let message = "the sequence's state was lost when its worker was replaced";
-            for job in batch.jobs.extract_if(.., |job| self.is_orphan(&job.request)) {
-                job.responder.finish(Err(Error::new(Code::Aborted, message).with_hint("start it again")));
-            }
+            let lost = || Error::new(Code::Aborted, message).with_hint("start it again");
+            let kept = |job: Job| if self.is_orphan(&job.request) { job.withdraw(lost()) } else { Some(job) };
+            batch.jobs = batch.jobs.into_iter().filter_map(kept).collect();
         }
         let last = self.last_id + batch.jobs.len() as u64;
         for Job { request, responder } in batch.jobs {
             self.last_id += 1;
-            let flags = if self.last_id == last { flag::LAST } else { 0 };
+            let flags = (flag::LAST * u8::from(self.last_id == last))
+                | (flag::NO_CLIENT * u8::from(!responder.has_client()))
+                | (flag::STEP * u8::from(responder.is_step()));
             let header =
                 Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
             let gpu = sharing.as_mut().map(|sharing| sharing.describe(&request));
@@ -137,6 +139,9 @@ impl Ledger {
             control.signal(kind::FORGET, id);
         }
         match (kind, held.caller) {
+            (kind::RESCHEDULE, Caller::Waiting(responder)) if frame.header.has(flag::ERROR) => {
+                responder.retry_alone(held.request);
+            }
             (kind::RESCHEDULE, Caller::Waiting(responder)) => responder.reschedule(held.request),
             (kind::RESCHEDULE, Caller::Reading { items, .. }) => {
                 items.send(Item::Reschedule(Box::new(held.request))).ok();

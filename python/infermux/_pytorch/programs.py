@@ -16,6 +16,7 @@ from .tensors import datatype_of
 
 
 class Program:
+    module: Any
     #: What the file says of itself, if it does.
     inputs: Sequence[TensorSpec] = ()
     outputs: Sequence[TensorSpec] = ()
@@ -70,8 +71,8 @@ class Script(Program):
                 "a TorchScript file does not say what it takes and gives; "
                 "hint: list its inputs and outputs in config.pbtxt, or save it with torch.export"
             )
-        self._module = _load_script(path, device)
-        parameters = self._module.forward.schema.arguments[1:]
+        self.module = _load_script(path, device)
+        parameters = self.module.forward.schema.arguments[1:]
         self._takes_dict = len(parameters) == 1 and isinstance(parameters[0].type, torch.DictType)
         if not self._takes_dict:
             required = sum(not parameter.has_default_value() for parameter in parameters)
@@ -81,9 +82,9 @@ class Script(Program):
 
     def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
         if self._takes_dict:
-            result = self._module(inputs)
+            result = self.module(inputs)
         else:
-            result = self._module(**{self._arguments[name]: value for name, value in inputs.items()})
+            result = self.module(**{self._arguments[name]: value for name, value in inputs.items()})
         if isinstance(result, dict):
             return (
                 result if result.keys() >= self._places.keys() else _named([*result.values()], self._places)
@@ -106,7 +107,7 @@ class Exported(Program):
 
             program = move_to_device_pass(program, device)
         self._trees: Any = _pytree
-        self._module = program.module()
+        self.module = program.module()
         self._structure = program.call_spec.in_spec
         examples = _examples(program)
         signature = program.graph_signature
@@ -140,7 +141,7 @@ class Exported(Program):
             given[leaf].to(self._devices[str(leaf)]) if leaf in given else leaf for leaf in self._leaves
         ]
         arguments, keywords = self._trees.tree_unflatten(leaves, self._structure)
-        return _named(self._trees.tree_leaves(self._module(*arguments, **keywords)), self._places)
+        return _named(self._trees.tree_leaves(self.module(*arguments, **keywords)), self._places)
 
 
 def _examples(program: Any) -> dict[str, Any]:

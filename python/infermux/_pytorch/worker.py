@@ -15,6 +15,7 @@ from infermux._worker.model import group_size, is_one_plain_queue
 
 from .placement import place
 from .programs import open_program
+from .state import fingerprint
 from .tensors import datatype_of, to_array
 
 #: Triton's, for fusers that PyTorch has dropped and for its own process layout.
@@ -69,6 +70,8 @@ class _TorchModel(JoiningModel):
                 raise
             raise LoadError(self.explain(error)[0]) from None
         self.has_rows = config["max_batch_size"] > 0
+        batches_steps = "sequence_batching" in config and config["max_batch_size"] > 1
+        self._as_loaded = fingerprint(self._program.module) if batches_steps else None
         self._types = configs.output_types(config) or {
             spec.name: spec.datatype for spec in self._program.outputs
         }
@@ -107,6 +110,11 @@ class _TorchModel(JoiningModel):
             ):
                 outputs[name] = array.reshape(rows, -1)
         return outputs
+
+    def keeps_state(self) -> bool:
+        if self._as_loaded is not None and fingerprint(self._program.module) != self._as_loaded:
+            self._as_loaded = None
+        return self._as_loaded is None
 
     def explain(self, error: Exception) -> tuple[str, Code]:
         if _lacks_memory(error):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from .._optional import is_instance
 from ..exceptions import BadInput
@@ -15,6 +16,27 @@ Arguments = tuple[Sequence[Any], dict[str, Any]]
 
 class Mistake(Exception):
     """The service broke its own declaration. The message holds no data, so the client is told."""
+
+
+class SharedFailure(Exception):
+    """Stands in for an exception that failed several calls, and so may quote any of them."""
+
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def withheld(error: BaseException, name: str) -> BaseException:
+    """An exception with the status of `error` and none of its contents. The same `except` catches it."""
+    stand_in: Any = SharedFailure()
+    with contextlib.suppress(TypeError):  # Not every type can be derived from, or made empty.
+        kind: Any = type(type(error).__name__, (SharedFailure, type(error)), {})
+        stand_in = kind.__new__(kind)
+    stand_in.message = f"'{name}' failed on a batch that this request shared with others; send it again"
+    stand_in.args, stand_in.__cause__ = (stand_in.message,), error
+    vars(stand_in)["error_code"] = getattr(error, "error_code", 500)
+    return cast(BaseException, stand_in)
 
 
 @dataclass(frozen=True)
@@ -106,6 +128,8 @@ class Plan:
             at += end - start
 
     def fail(self, error: BaseException) -> None:
+        if len(self.pieces) > 1 and not isinstance(error, Mistake):
+            error = withheld(error, self._batching.name)
         self._errors.update((index, error) for index, _, _ in self.pieces)
 
     def result(self, index: int) -> Any:

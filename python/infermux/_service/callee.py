@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .batches import Arguments, Batching, Plan
+from .batches import Arguments, Batching, Plan, withheld
 from .threads import Threads, turns_given_up, wait_for
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Callee:
                     try:
                         _settle(taken, self.run_batch([call for call, _ in taken]).result)
                     except BaseException as error:
-                        _settle(taken, functools.partial(_raise, error))
+                        self._fail(taken, error)
 
         return self.threads.start(drain)
 
@@ -123,7 +123,14 @@ class Callee:
             try:
                 _settle(taken, (await self.run_batch_async([call for call, _ in taken])).result)
             except BaseException as error:
-                _settle(taken, functools.partial(_raise, error))
+                self._fail(taken, error)
+
+    def _fail(self, taken: list[tuple[Arguments, Future[Any]]], error: BaseException) -> None:
+        assert self.batching is not None
+        if len(taken) > 1 and isinstance(error, FAILURES):
+            error = withheld(error, self.batching.name)
+        for _, future in taken:
+            future.set_exception(error)
 
     def _take(self) -> list[tuple[Arguments, Future[Any]]]:
         with self._lock:
@@ -132,10 +139,6 @@ class Callee:
             if not taken:
                 self._drainer = None
             return taken
-
-
-def _raise(error: BaseException, _index: int) -> None:
-    raise error
 
 
 def _settle(taken: list[tuple[Arguments, Future[Any]]], result: Callable[[int], Any]) -> None:

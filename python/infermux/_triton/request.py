@@ -179,6 +179,9 @@ class InferenceRequest:
 class ReceivedRequest(InferenceRequest):
     """One from the server. All but its tensors is read only if the model asks."""
 
+    #: Whether the model has ever asked for an id, by which it could keep a sequence's state itself.
+    ids_were_read = False
+
     def __init__(self, job: Job, inputs: Mapping[str, AnyArray], declared_outputs: Iterable[str]) -> None:
         self._job = job
         self._declared_outputs = declared_outputs
@@ -186,6 +189,10 @@ class ReceivedRequest(InferenceRequest):
 
     def _meta(self) -> dict[str, Any]:
         return self._job.meta
+
+    def correlation_id(self) -> int | str:
+        ReceivedRequest.ids_were_read = True
+        return super().correlation_id()
 
     def trace(self) -> InferenceTrace:
         return InferenceTrace(self._job)

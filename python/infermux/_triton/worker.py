@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
 from infermux._worker.errors import summary
+from infermux._worker.failures import fail_batch, is_shared
 from infermux._worker.model import is_one_plain_queue, place_in
 
 from . import metrics, server
@@ -90,6 +91,15 @@ def _takes_gpu_inputs(source: Source, host: Host) -> bool:
     return answer == "no"
 
 
+def _leaves_state_to_server(config: dict[str, Any]) -> bool:
+    """Whether the server keeps its sequences' state, and no input tells it one sequence from another."""
+    sequences = config.get("sequence_batching", {})
+    kinds = [control["kind"] for each in sequences.get("control_input", ()) for control in each["control"]]
+    return bool(sequences.get("state")) and not (
+        sequences.get("iterative_sequence") or "CONTROL_SEQUENCE_CORRID" in kinds
+    )
+
+
 class _PythonModel(Model):
     def __init__(self, model_class: Any, source: Source, host: Host) -> None:
         self._source = source
@@ -102,6 +112,7 @@ class _PythonModel(Model):
         self._outputs = [output["name"] for output in config["output"]]
         responding.watch = OutputWatch(config)
         self._decoupled = config.get("model_transaction_policy", {}).get("decoupled", False)
+        self._may_repeat_steps = _leaves_state_to_server(config) and not self._decoupled
         gpu = responding.gpu = GpuTensors(host, source.device_id) if source.instance_kind == "GPU" else None
         self._takes_gpu_inputs = _takes_gpu_inputs(source, host)
         self._inputs_of = gpu.inputs if gpu and self._takes_gpu_inputs else Job.arrays
@@ -198,8 +209,12 @@ class _PythonModel(Model):
     def _fail(self, jobs: list[Job], error: Exception) -> None:
         self._host.log_exception("execute failed", error, jobs)
         cause = summary(error).replace(os.path.join(self._source.model_dir, ""), "")
-        for job in jobs:
-            job.fail(f"Failed to process the request(s) for model '{self._source.name}', message: {cause}")
+        if self._may_repeat_steps and is_shared(jobs) and not ReceivedRequest.ids_were_read:
+            for job in jobs:
+                job.retry_alone()
+        else:
+            prefix = f"Failed to process the request(s) for model '{self._source.name}', message: "
+            fail_batch(jobs, cause, prefix=prefix)
         if responding.gpu:
             responding.gpu.leave_if_lost(error)
 

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any, Callable
 
 from .errors import Code, Restart, summary
+from .failures import fail_batch
 from .frames import LAST
 from .host import Host
 from .job import Job, Outlet
@@ -103,12 +104,12 @@ class Dispatcher:
         if isinstance(error, Restart):
             self._host.restart(error)
         self._host.log_exception("a request failed", error, jobs)
-        for job in jobs:
-            job.fail(summary(error))
+        fail_batch(jobs, summary(error))
 
 
 def _still_wanted(jobs: list[Job]) -> list[Job]:
     for job in jobs:
-        if job.is_cancelled():
+        # Without a step, the later rows of its batch would not be in their sequences' places.
+        if job.is_cancelled() and not job.is_step:
             job.fail("the request was cancelled", Code.CANCELLED)
     return [job for job in jobs if not job.done]

@@ -24,6 +24,7 @@ HEADER = struct.Struct("<BBHIIQQ")
 JOB = 1
 RESULT = 2
 RELEASE = 3
+#: With the flag `ERROR`, asks for a step to be run again alone.
 RESCHEDULE = 4
 # On the control socket, either way.
 CANCEL = 5
@@ -48,6 +49,10 @@ MESSAGE = 2
 ERROR = 4
 #: The last job of a batch, or the last answer to a job or call.
 LAST = 8
+#: A job that is a filler row or a warm-up sample.
+NO_CLIENT = 16
+#: A job that is a step of one of this model's sequences.
+STEP = 32
 
 #: A stream's sender waits while this many bytes are unacknowledged. A part counts as at least
 #: `LEAST_COST`, which bounds their number too.

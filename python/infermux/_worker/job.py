@@ -17,9 +17,11 @@ from .frames import (
     LAST,
     LEAST_COST,
     MESSAGE,
+    NO_CLIENT,
     RELEASE,
     RESCHEDULE,
     RESULT,
+    STEP,
     TENSORS,
     WINDOW,
     Buffer,
@@ -92,8 +94,8 @@ class Outlet:
 class Job:
     """A request: tensors, or a message with a `head` and a `body`.
 
-    It ends with one call of `finish`, `finish_arrays`, `end`, `fail` or `reschedule`; later ones
-    do nothing. Before that, a job of a streaming signature may `send` any number of parts.
+    It ends with one call of `finish`, `finish_arrays`, `end`, `fail`, `reschedule` or `retry_alone`;
+    later ones do nothing. Before that, a job of a streaming signature may `send` any number of parts.
     """
 
     __slots__ = ("_flags", "_meta", "_outlet", "body", "done", "head", "number", "was_abandoned")
@@ -112,6 +114,16 @@ class Job:
     @property
     def has_tensors(self) -> bool:
         return bool(self._flags & TENSORS)
+
+    @property
+    def has_client(self) -> bool:
+        """False for a filler row and a warm-up sample."""
+        return not self._flags & NO_CLIENT
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a step of one of this model's sequences."""
+        return bool(self._flags & STEP)
 
     def arrays(self) -> dict[str, Array]:
         """The input tensors by name, writable. BYTES are object arrays of `bytes`."""
@@ -176,6 +188,10 @@ class Job:
     def reschedule(self) -> None:
         """Puts the request back in the server's queue. It returns as a new job with the same caller."""
         self._end(RESCHEDULE, 0, b"", b"", (), 0)
+
+    def retry_alone(self) -> None:
+        """Has the server send this step again, as it came, in a batch with no other."""
+        self._end(RESCHEDULE, ERROR, b"", b"", (), 0)
 
     def release(self) -> None:
         """Stops counting this open job against the signature's concurrency and the timeout."""

@@ -12,6 +12,7 @@ import numpy as np
 from .arrays import Array
 from .device_array import AnyArray
 from .errors import Code
+from .failures import fail_batch, is_shared
 from .host import Host
 from .job import Job
 from .model import Model, Source
@@ -25,7 +26,7 @@ class Request(NamedTuple):
 
 
 class WrongOutput(Exception):
-    """A mistake of the model or its configuration, which no request can be blamed for."""
+    """A mistake of the model or its configuration. Its message is for the client."""
 
 
 def join(requests: Sequence[Request]) -> dict[str, Array]:
@@ -64,6 +65,10 @@ class JoiningModel(Model):
         """What a client is told of an error from `run`."""
         raise NotImplementedError
 
+    def keeps_state(self) -> bool:
+        """Whether a run may have changed the model, so that a step of a sequence must not run again."""
+        return False
+
     def execute(self, jobs: list[Job]) -> None:
         groups: dict[object, list[Request]] = {}
         for job in jobs:
@@ -76,25 +81,30 @@ class JoiningModel(Model):
     def _answer(self, group: Sequence[Request]) -> None:
         try:
             answers = self._split(self.run(group), group)
-        except WrongOutput as error:
-            for job, _ in group:
-                job.fail(str(error))
         except Exception as error:
-            # The failed run's tensors would otherwise fill the GPU while its halves are tried.
+            # The failed run's tensors would otherwise fill the GPU while its parts are tried.
             traceback.clear_frames(error.__traceback__)
-            # One bad request should not fail the others, but a step of a sequence never runs twice.
-            if len(group) > 1 and not self._is_sequence:
-                self._answer(group[: len(group) // 2])
-                self._answer(group[len(group) // 2 :])
-                return
-            message, code = self.explain(error)
-            if code != Code.INVALID_ARGUMENT:
-                self.host.log_exception("the model failed", error)
-            for job, _ in group:
-                job.fail(message, code)
+            self._recover(group, error)
         else:
             for (job, _), answer in zip(group, answers):
                 finish(job, answer.items()) if self.sharing else job.finish_arrays(answer.items())
+
+    def _recover(self, group: Sequence[Request], error: Exception) -> None:
+        """One bad request should not fail the others."""
+        jobs = [job for job, _ in group]
+        if len(group) > 1 and not self._is_sequence:
+            self._answer(group[: len(group) // 2])
+            self._answer(group[len(group) // 2 :])
+        elif is_shared(jobs) and not self.keeps_state():
+            # The server keeps each step in its row.
+            for job in jobs:
+                job.retry_alone()
+        else:
+            is_ours = isinstance(error, WrongOutput)
+            message, code = (str(error), Code.INTERNAL) if is_ours else self.explain(error)
+            if is_shared(jobs) or not (is_ours or code == Code.INVALID_ARGUMENT):
+                self.host.log_exception("the model failed", error)
+            fail_batch(jobs, message, code)
 
     def _split(self, outputs: Mapping[str, Any], group: Sequence[Request]) -> list[Mapping[str, Any]]:
         counted = next((name for name in group[0].arrays if name not in self.rowless), None)

@@ -110,6 +110,10 @@ impl Model {
         self.load_time.get().copied().unwrap_or_default()
     }
 
+    pub(crate) fn is_warming_up(&self) -> bool {
+        self.load_time.get().is_none()
+    }
+
     /// Whether it reads inputs that are on a GPU where they lie. For any other model, they are copied
     /// to the host by the thread that submits them.
     pub fn takes_device_tensors(&self) -> bool {
@@ -275,11 +279,14 @@ impl Model {
         }
 
         entry.contract.reshape_inputs(&mut request.payload)?;
-        let (mut responder, reply) = Responder::new(self, &request, measure, now);
+        let (mut responder, mut reply) = Responder::new(self, &request, measure, now);
         if let Some(pending) = &mut responder.0 {
             (pending.cache_key, pending.passage) = (cache_key, passage.take());
         }
-        entry.scheduler.submit(self, Job { request, responder }, measure, now);
+        let signature = request.signature;
+        if entry.scheduler.submit(self, Job { request, responder }, measure, now) {
+            reply.waits_in(Arc::downgrade(self), signature);
+        }
         Ok(reply)
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn probe(
         Trial { model: Arc::clone(model), index, signature: signature.clone(), runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
     // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
-    tokio::task::spawn_blocking(move || sender.send(trial.judge(&question)));
+    crate::run::spawn(tokio::runtime::Handle::current(), move || drop(sender.send(trial.judge(&question))));
     let limit = if model.gpu_instances() > 0 { GPU_TIME_LIMIT } else { TIME_LIMIT };
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {limit:?}")));
     receiver.recv_timeout(limit).unwrap_or_else(late)

@@ -124,9 +124,6 @@ impl Controls {
         if step.start {
             state.clear();
         }
-        if let Some(pending) = &mut job.responder.0 {
-            pending.running_step = Some(step.id.clone());
-        }
         let step = step.clone();
         self.add_tensors(&mut job.request, Some(&step), state);
         if !job.request.outputs.is_empty() {
@@ -134,8 +131,9 @@ impl Controls {
         }
     }
 
-    pub fn prepare_repeat(&self, request: &mut Request, id: &SequenceId) {
-        request.sequence = Some(SequenceStep { id: id.clone(), start: false, end: false });
+    /// Makes a step that has run ready to be prepared again, as `step`.
+    pub fn prepare_repeat(&self, request: &mut Request, step: SequenceStep) {
+        request.sequence = Some(step);
         request.outputs.retain(|name| self.states.iter().all(|(_, output)| output != name));
     }
 

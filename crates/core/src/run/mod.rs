@@ -2,10 +2,12 @@
 
 mod controls;
 mod courtesy;
+mod failure;
 mod native;
 mod padding;
 mod ragged;
 mod sized;
+mod threads;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,6 +18,7 @@ use native::Native;
 pub(crate) use native::call_guarded;
 pub(crate) use padding::{Axes, Padder};
 pub use sized::call_in_sizes;
+pub(crate) use threads::spawn;
 
 use crate::reply::deadline_exceeded;
 use crate::responder::{RunMarks, cancelled};
@@ -54,8 +57,7 @@ pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
         drop(execute(slot, jobs));
         return;
     }
-    let runtime = slot.model.serving.runtime.clone();
-    runtime.spawn_blocking(move || {
+    spawn(slot.model.serving.runtime.clone(), move || {
         let mut next = Some((slot, jobs));
         while let Some((slot, jobs)) = next {
             let _watched = Watched::run_of(&slot.model);
@@ -67,7 +69,7 @@ pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
 /// Gives the slot back, unless a worker has taken it.
 fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
     let now = Instant::now();
-    if withdraw_unwanted(&slot, &mut jobs, now) {
+    if withdraw_unwanted(&mut jobs, now) {
         slot.started = Some(now);
     }
     if jobs.iter().all(|job| job.responder.0.is_none()) {
@@ -92,7 +94,7 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
 }
 
 /// Ends the requests whose callers have left or run out of time. True if there were none.
-fn withdraw_unwanted(slot: &Slot, jobs: &mut Vec<Job>, now: Instant) -> bool {
+fn withdraw_unwanted(jobs: &mut Vec<Job>, now: Instant) -> bool {
     let is_late = |job: &Job| job.request.deadline.is_some_and(|deadline| deadline <= now);
     let is_unwanted = |job: &Job| job.responder.is_cancelled() || is_late(job);
     if !jobs.iter().any(is_unwanted) {
@@ -103,12 +105,8 @@ fn withdraw_unwanted(slot: &Slot, jobs: &mut Vec<Job>, now: Instant) -> bool {
             jobs.push(job);
             continue;
         }
-        if let (Some(controls), Some(step)) = (&slot.model.controls, &job.request.sequence) {
-            slot.model.entries[slot.signature].scheduler.cut_short(&step.id);
-            jobs.extend(controls.keeps_rows.then(|| controls.filler(&job.request)));
-        }
         let error = if is_late(&job) { deadline_exceeded() } else { cancelled() };
-        job.responder.finish(Err(error));
+        jobs.extend(job.withdraw(error));
     }
     false
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use infermux_wire::inference::ModelConfig;
 
+use super::failure::fail_batch;
 use super::ragged::Ragged;
 use super::{Padder, mark, sequence_config};
 use crate::model::{Contract, RowRule};
@@ -122,10 +123,9 @@ impl Run<'_> {
                 self.answer(second);
             }
             Err(error) => {
-                for mut job in jobs {
-                    job.responder.mark(marks);
-                    job.responder.finish(Err(error.clone()));
-                }
+                let is_repeatable =
+                    self.native.model.is_stateless(self.slot.signature) && self.may_be_one_request(&error);
+                fail_batch(&self.slot.model, jobs, &error, marks, is_repeatable);
             }
         }
         false

@@ -161,6 +161,10 @@ impl<T> Batcher<T> {
         Step::Run(self.grant(now, instance, batch), items)
     }
 
+    pub fn withdraw(&mut self, has_left: impl Fn(&T) -> bool) -> Vec<T> {
+        self.lanes.extract(has_left)
+    }
+
     /// `took` is `None` if the batch did not run as granted, and so says nothing about cost.
     pub fn finish(&mut self, grant: &Grant, took: Option<Duration>) {
         self.instances.release(grant.instance);

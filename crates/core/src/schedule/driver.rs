@@ -4,6 +4,7 @@
 //! timer) takes the steps that follow. No job is dropped, answered or run under the lock, since
 //! each of those may come back here.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,10 +20,11 @@ use super::live_sequences::Pin;
 use super::ordering::Turns;
 use super::refusal::refuse;
 use super::sequencer::Sequencer;
+use super::sweeps::Sweeps;
 use super::timer::Alarm;
-use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket};
+use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket, ends_sequence};
 use crate::model::Measure;
-use crate::{Error, Job, Model, Response, Result, SequenceId, run};
+use crate::{Error, Job, Model, Response, Result, SequenceId, SequenceStep, demand_restart, run};
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
 const INLINE_BURST: usize = 64;
@@ -43,6 +45,9 @@ struct State {
     /// A thread is taking steps, and will see any change before it stops.
     stepping: bool,
     alarm: Option<Alarm>,
+    sweeps: Sweeps,
+    /// Taken out of a batcher's queue by a sweep, and not yet ended.
+    withdrawn: Vec<Job>,
 }
 
 enum Policy {
@@ -75,15 +80,14 @@ impl Scheduler {
             gathering: Gathering::default(),
             stepping: false,
             alarm: None,
+            sweeps: Sweeps::default(),
+            withdrawn: Vec::new(),
         };
         Self { signature, state: Mutex::new(state), turns: None }
     }
 
     pub fn waiting(&self) -> usize {
-        match &self.state.lock().policy {
-            Policy::Batcher(batcher) => batcher.waiting(),
-            Policy::Sequencer(sequencer) => sequencer.waiting(),
-        }
+        self.state.lock().waiting()
     }
 
     pub fn continues(&self, id: &SequenceId) -> bool {
@@ -100,7 +104,8 @@ impl Scheduler {
         }
     }
 
-    pub fn submit(&self, model: &Arc<Model>, mut job: Job, measure: Measure, now: Instant) {
+    /// True if the job entered the queue.
+    pub fn submit(&self, model: &Arc<Model>, mut job: Job, measure: Measure, now: Instant) -> bool {
         let mut state = self.state.lock();
         if let (Some(turns), Some(pending)) = (&self.turns, &mut job.responder.0) {
             pending.turn = Some(turns.lock().issue());
@@ -118,19 +123,22 @@ impl Scheduler {
                 {
                     let cheap = state.is_cheap(&grant);
                     drop(state);
-                    return self.start(model, grant, vec![job], cheap);
+                    self.start(model, grant, vec![job], cheap);
+                    return false;
                 }
                 let ticket = ticket(job, measure, now);
                 if let Some(refusal) = batcher.refusal(&ticket) {
                     drop(state);
-                    return refuse(model, ticket.item, refusal);
+                    refuse(model, ticket.item, refusal);
+                    return false;
                 }
                 batcher.push(ticket);
             }
             Policy::Sequencer(sequencer) => {
                 let Some(step) = job.request.sequence.clone() else {
                     drop(state);
-                    return refuse(model, job, Refusal::SequenceNotStarted);
+                    refuse(model, job, Refusal::SequenceNotStarted);
+                    return false;
                 };
                 let live = || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &step) };
                 sequencer.push(&step, ticket(job, measure, now), live);
@@ -139,6 +147,15 @@ impl Scheduler {
         if arrival == Arrival::GoAhead {
             self.take_steps(model, state, false);
         }
+        true
+    }
+
+    /// The caller of a request that may still be queued has left.
+    #[cold]
+    pub fn caller_left(&self, model: &Arc<Model>) {
+        let mut state = self.state.lock();
+        state.sweeps.request();
+        self.take_steps(model, state, false);
     }
 
     fn close_gathering_later(&self, model: &Arc<Model>) {
@@ -176,40 +193,64 @@ impl Scheduler {
         self.take_steps(model, state, take_next)
     }
 
-    /// A step of a sequence has ended, with `response` unless it failed.
-    pub fn end_step(&self, model: &Arc<Model>, id: &SequenceId, response: Option<&Response>) {
-        let mut state = self.state.lock();
+    /// A step that failed leaves the state as it was. A sequence whose start failed has not begun: a
+    /// model that keeps state by row would otherwise go on from the row's last user.
+    pub fn end_step(&self, model: &Arc<Model>, id: &SequenceId, last: &Result<Response>, caller_left: bool) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
         if let (Policy::Sequencer(sequencer), Some(controls)) = (&mut state.policy, &model.controls)
             && let Some(live) = sequencer.kept(id)
         {
-            let outputs = response.map_or(&[][..], |response| response.payload.tensors());
+            let outputs = last.as_ref().map_or(&[][..], |response| response.payload.tensors());
             let shape = controls.carry_state(&mut live.state, outputs);
-            sequencer.end_step(Instant::now(), id, shape);
+            if last
+                .as_ref()
+                .is_err_and(|error| ends_sequence(error, caller_left) || sequencer.is_starting(id))
+            {
+                sequencer.cut_short(now, id);
+            }
+            sequencer.end_step(now, id, shape);
         }
         self.take_steps(model, state, false);
     }
 
-    /// A step of a sequence will not run, so the state that later steps need will never exist.
-    pub fn cut_short(&self, id: &SequenceId) {
-        if let Policy::Sequencer(sequencer) = &mut self.state.lock().policy {
-            sequencer.cut_short(id);
+    /// A step of a sequence was lost on its way here, so the state that later steps need will never exist.
+    pub fn cut_short(&self, model: &Arc<Model>, id: &SequenceId) {
+        let mut state = self.state.lock();
+        if let Policy::Sequencer(sequencer) = &mut state.policy {
+            sequencer.cut_short(Instant::now(), id);
+        }
+        self.take_steps(model, state, false);
+    }
+
+    pub fn reschedule(&self, model: &Arc<Model>, job: Job) {
+        if model.controls.as_ref().is_some_and(|controls| controls.is_iterative) {
+            self.repeat(model, job, false);
+        } else {
+            cannot_repeat(model, job);
         }
     }
 
-    pub fn reschedule(&self, model: &Arc<Model>, mut job: Job) {
+    pub fn retry_alone(&self, model: &Arc<Model>, job: Job) {
+        self.repeat(model, job, true);
+    }
+
+    /// Puts a running step back in the queue: for its next iteration or, if `is_retry`, as it was.
+    fn repeat(&self, model: &Arc<Model>, mut job: Job, is_retry: bool) {
         let mut state = self.state.lock();
         if let (Policy::Sequencer(sequencer), Some(controls)) = (&mut state.policy, &model.controls)
-            && let Some(pending) = job.responder.0.as_mut().filter(|_| controls.is_iterative)
+            && let Some(pending) = &mut job.responder.0
             && let Some(id) = pending.running_step.take()
         {
-            let measure = pending.measure;
-            controls.prepare_repeat(&mut job.request, &id);
-            sequencer.repeat(&id, ticket(job, measure, Instant::now()));
+            let shape = if is_retry { Measure::ALONE } else { pending.measure.shape };
+            let measure = Measure { shape, ..pending.measure };
+            let failed = job.request.sequence.as_ref().filter(|_| is_retry);
+            let (start, end) = failed.map_or((false, false), |step| (step.start, step.end));
+            controls.prepare_repeat(&mut job.request, SequenceStep { id: id.clone(), start, end });
+            sequencer.repeat(&id, ticket(job, measure, Instant::now()), start);
             self.take_steps(model, state, false);
         } else {
             drop(state);
-            let error = Error::internal(format!("model '{}' put a request back in its queue", model.name()));
-            job.responder.finish(Err(error.with_hint("that needs `iterative_sequence: true`")));
+            cannot_repeat(model, job);
         }
     }
 
@@ -238,31 +279,44 @@ impl Scheduler {
         if std::mem::replace(&mut state.stepping, true) {
             return None;
         }
-        let (mut next, mut started) = (None, 0);
+        let mut next = None;
+        let steps =
+            AssertUnwindSafe(|| self.step_until_idle(model, &mut state, take_next.then_some(&mut next)));
+        if catch_unwind(steps).is_err() {
+            // It goes on taking requests, but may have lost track of an instance or a sequence.
+            demand_restart(format_args!("the scheduler of model '{}' crashed", model.name()));
+        }
+        state.stepping = false;
+        next
+    }
+
+    fn step_until_idle(
+        &self,
+        model: &Arc<Model>,
+        state: &mut MutexGuard<'_, State>,
+        mut next: Option<&mut Option<(Slot, Vec<Job>)>>,
+    ) {
+        let mut started = 0;
         loop {
             match state.step(model) {
-                Step::Run(grant, jobs) if take_next && next.is_none() && model.claims.is_empty() => {
-                    next = Some((Slot::granted(model, self.signature, grant), jobs));
-                }
-                Step::Run(grant, jobs) => {
-                    started += 1;
-                    let cheap = started <= INLINE_BURST && state.is_cheap(&grant);
-                    MutexGuard::unlocked(&mut state, || self.start(model, grant, jobs, cheap));
-                }
-                Step::Refuse(job, refusal) => {
-                    MutexGuard::unlocked(&mut state, || refuse(model, job, refusal))
-                }
+                Step::Run(grant, jobs) => match next.take().filter(|_| model.claims.is_empty()) {
+                    Some(next) => *next = Some((Slot::granted(model, self.signature, grant), jobs)),
+                    None => {
+                        started += 1;
+                        let cheap = started <= INLINE_BURST && state.is_cheap(&grant);
+                        unlocked(state, || self.start(model, grant, jobs, cheap));
+                    }
+                },
+                Step::Refuse(job, refusal) => unlocked(state, || refuse(model, job, refusal)),
                 Step::WaitUntil(moment) if state.alarm.is_none_or(|alarm| moment < alarm.0) => {
                     let timer = &model.serving.timer;
                     state.alarm =
                         Some(timer.wake_at(moment, Arc::downgrade(model), self.signature, state.alarm));
-                    break;
+                    return;
                 }
-                Step::WaitUntil(_) | Step::Idle => break,
+                Step::WaitUntil(_) | Step::Idle => return,
             }
         }
-        state.stepping = false;
-        next
     }
 
     fn start(&self, model: &Arc<Model>, grant: Grant, jobs: Vec<Job>, cheap: bool) {
@@ -279,7 +333,24 @@ impl Scheduler {
     }
 }
 
+/// A panic in `act` costs only what it held: dropped jobs fail, and a dropped slot frees its instance.
+fn unlocked(state: &mut MutexGuard<'_, State>, act: impl FnOnce()) {
+    MutexGuard::unlocked(state, || drop(catch_unwind(AssertUnwindSafe(act))));
+}
+
+fn cannot_repeat(model: &Model, job: Job) {
+    let error = Error::internal(format!("model '{}' put a request back in its queue", model.name()));
+    job.responder.finish(Err(error.with_hint("that needs `iterative_sequence: true`")));
+}
+
 impl State {
+    fn waiting(&self) -> usize {
+        match &self.policy {
+            Policy::Batcher(batcher) => batcher.waiting(),
+            Policy::Sequencer(sequencer) => sequencer.waiting(),
+        }
+    }
+
     fn arrive(&mut self, request: &Measure) -> Arrival {
         self.gathering.arrive(|| match &self.policy {
             Policy::Batcher(batcher) => {
@@ -294,11 +365,32 @@ impl State {
     }
 
     fn step(&mut self, model: &Model) -> Step<Vec<Job>, Job> {
-        let sequencer = match &mut self.policy {
-            Policy::Batcher(batcher) => return batcher.step(Instant::now(), model.readiness()),
-            Policy::Sequencer(sequencer) => sequencer,
+        let (now, waiting) = (Instant::now(), self.waiting());
+        if self.sweeps.begin(now, waiting) {
+            let has_left = |job: &Job| job.responder.is_cancelled();
+            match &mut self.policy {
+                Policy::Batcher(batcher) => self.withdrawn.extend(batcher.withdraw(has_left)),
+                Policy::Sequencer(sequencer) => sequencer.withdraw(now, has_left),
+            }
+        }
+        if let Some(job) = self.withdrawn.pop() {
+            return Step::Refuse(job, Refusal::CallerLeft);
+        }
+        match self.policy.step(now, model) {
+            Step::WaitUntil(moment) => Step::wait([Some(moment), self.sweeps.due()]),
+            Step::Idle => Step::wait([self.sweeps.due()]),
+            step => step,
+        }
+    }
+}
+
+impl Policy {
+    fn step(&mut self, now: Instant, model: &Model) -> Step<Vec<Job>, Job> {
+        let sequencer = match self {
+            Self::Batcher(batcher) => return batcher.step(now, model.readiness()),
+            Self::Sequencer(sequencer) => sequencer,
         };
-        match (sequencer.step(Instant::now()), &model.controls) {
+        match (sequencer.step(now), &model.controls) {
             (Step::Run(grant, mut rows), Some(controls)) => {
                 for job in rows.iter_mut().flatten() {
                     if let Some(live) =
@@ -307,7 +399,14 @@ impl State {
                         controls.prepare(job, &mut live.state);
                     }
                 }
-                Step::Run(grant, controls.fill_gaps(rows))
+                let mut jobs = controls.fill_gaps(rows);
+                // Last of all, since a job that is dropped from here on takes the lock.
+                for Job { request, responder } in &mut jobs {
+                    if let Some(pending) = &mut responder.0 {
+                        pending.running_step = request.sequence.as_ref().map(|step| step.id.clone());
+                    }
+                }
+                Step::Run(grant, jobs)
             }
             (Step::Run(grant, rows), None) => Step::Run(grant, rows.into_iter().flatten().collect()),
             (Step::Refuse(job, refusal), _) => Step::Refuse(job, refusal),

@@ -1,6 +1,6 @@
 //! Waiting requests, in one lane for each shape, so that shapes do not break each other's batches.
 //!
-//! Every operation is logarithmic in the number of requests and lanes.
+//! Every operation but `extract` is logarithmic in the number of requests and lanes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -95,6 +95,20 @@ impl<T> Lanes<T> {
                 take(waiting.ticket);
             }
         });
+    }
+
+    /// Takes out every request whose item is `chosen`.
+    pub fn extract(&mut self, chosen: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut items = Vec::new();
+        for shape in Vec::from_iter(self.lanes.keys().copied()) {
+            self.change_lane(shape, |lane, forget| {
+                for (_, waiting) in lane.extract_if(.., |_, waiting| chosen(&waiting.ticket.item)) {
+                    forget(&waiting);
+                    items.push(waiting.ticket.item);
+                }
+            });
+        }
+        items
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {

@@ -20,6 +20,7 @@ mod sequencer;
 #[cfg(test)]
 mod simulation;
 mod slot;
+mod sweeps;
 mod timer;
 
 use std::time::{Duration, Instant};
@@ -35,6 +36,7 @@ pub use slot::Slot;
 pub(crate) use timer::Timer;
 
 use crate::model::Measure;
+use crate::{Code, Error};
 
 /// A request, as a scheduler sees it.
 #[derive(Debug)]
@@ -79,6 +81,12 @@ impl<B, T> Step<B, T> {
     fn wait(moments: impl IntoIterator<Item = Option<Instant>>) -> Self {
         moments.into_iter().flatten().min().map_or(Self::Idle, Self::WaitUntil)
     }
+}
+
+/// Whether a step that failed with `error` ends its sequence. Its client must know that the step was
+/// not taken, so that it can send it again; here it has not heard, or nobody can tell.
+pub(crate) fn ends_sequence(error: &Error, caller_left: bool) -> bool {
+    caller_left || matches!(error.code(), Code::Cancelled | Code::DeadlineExceeded | Code::Aborted)
 }
 
 /// `start + wait`, for waits from configurations and clients, which may be absurdly long.

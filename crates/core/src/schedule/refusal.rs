@@ -1,6 +1,6 @@
 //! Why a scheduler ends a request without running it, and what the caller is told.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Code, Error, Job, Model};
 
@@ -11,6 +11,7 @@ pub(super) enum Refusal {
     BatchQueueFull,
     QueueTimeout,
     DeadlinePassed,
+    CallerLeft,
     /// The work ahead of it and its own would take this long.
     WouldMissDeadline(Duration),
     WouldMissTarget(Duration),
@@ -37,6 +38,10 @@ pub(super) fn refuse(model: &Model, job: Job, refusal: Refusal) {
             "model '{name}' is too busy to meet its latency target: this request would take {expected:.1?}"
         )),
         Refusal::DeadlinePassed => crate::reply::deadline_exceeded(),
+        Refusal::CallerLeft if job.request.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
+            crate::reply::deadline_exceeded()
+        }
+        Refusal::CallerLeft => crate::responder::cancelled(),
         Refusal::WouldMissDeadline(expected) => Error::new(
             Code::DeadlineExceeded,
             format!(
@@ -49,11 +54,14 @@ pub(super) fn refuse(model: &Model, job: Job, refusal: Refusal) {
              first request of the sequence"
         ))
         .with_hint(
-            "set `sequence_start`; a sequence also ends when idle for `max_sequence_idle_microseconds`",
+            "set `sequence_start`; a sequence also ends when it loses a step, or is idle for \
+             `max_sequence_idle_microseconds`",
         ),
         Refusal::SequenceBroken => Error::new(
             Code::Aborted,
-            format!("sequence {sequence} of model '{name}' ended, because an earlier step was cancelled"),
+            format!(
+                "sequence {sequence} of model '{name}' ended, because an earlier step was cancelled or failed"
+            ),
         )
         .with_hint("start the sequence again"),
     }));

@@ -40,6 +40,8 @@ struct Sequence<T, S> {
     place: Option<(usize, usize)>,
     steps: VecDeque<Queued<T>>,
     running: bool,
+    /// Whether the step that ran last, or is running, is a start.
+    is_starting: bool,
     /// Its last step so far ends it, so only a start may follow.
     ended: bool,
     /// Stands for the shapes of its state, which must agree within a batch as its inputs' do.
@@ -67,6 +69,9 @@ struct Host {
 impl<T, S> Sequence<T, S> {
     fn next_shape(&self) -> Option<(u64, &Ticket<T>)> {
         let next = self.steps.front()?;
+        if next.ticket.measure.runs_alone() {
+            return Some((Measure::ALONE, &next.ticket));
+        }
         Some((next.ticket.measure.shape ^ if next.start { 0 } else { self.state_shape }, &next.ticket))
     }
 }
@@ -115,7 +120,15 @@ impl<T, S> Sequencer<T, S> {
             return self.settle(now, &step.id);
         }
         let (steps, kept) = ([queued].into(), keep());
-        let sequence = Sequence { place: None, steps, running: false, ended: step.end, state_shape: 0, kept };
+        let sequence = Sequence {
+            place: None,
+            steps,
+            running: false,
+            is_starting: false,
+            ended: step.end,
+            state_shape: 0,
+            kept,
+        };
         self.sequences.insert(step.id.clone(), sequence);
         let gives_up = timeout.map(|timeout| (after(now, timeout), self.serial));
         self.backlog_timeouts.extend(gives_up.map(|moment| (moment, step.id.clone())));
@@ -127,12 +140,12 @@ impl<T, S> Sequencer<T, S> {
         self.release_idle(now);
         while let Some(entry) = self.backlog_timeouts.first_entry().filter(|entry| entry.key().0 <= now) {
             let id = entry.remove();
-            self.backlog.remove(&id);
-            let steps = self.sequences.remove(&id).into_iter().flat_map(|sequence| sequence.steps);
-            for queued in steps {
+            let steps = self.sequences.get_mut(&id).map(|sequence| std::mem::take(&mut sequence.steps));
+            for queued in steps.into_iter().flatten() {
                 self.waiting -= 1;
                 self.refused.push_back((queued.ticket.item, Refusal::QueueTimeout));
             }
+            self.vacate(now, &id);
         }
         if let Some((item, refusal)) = self.refused.pop_front() {
             return Step::Refuse(item, refusal);
@@ -160,25 +173,63 @@ impl<T, S> Sequencer<T, S> {
         }
     }
 
-    /// Ends `id` at its running step. Queued steps that depend on that one are refused.
-    pub fn cut_short(&mut self, id: &SequenceId) {
-        let Some(sequence) = self.sequences.get_mut(id) else { return };
-        while let Some(queued) = sequence.steps.pop_front_if(|queued| !queued.start) {
-            self.waiting -= 1;
-            self.refused.push_back((queued.ticket.item, Refusal::SequenceBroken));
+    pub fn is_starting(&self, id: &SequenceId) -> bool {
+        self.sequences.get(id).is_some_and(|sequence| sequence.is_starting)
+    }
+
+    /// Ends `id` where it stands. Its queued steps are refused, up to one that starts it again.
+    pub fn cut_short(&mut self, now: Instant, id: &SequenceId) {
+        self.refuse_steps(now, id, true, |_| false);
+    }
+
+    /// Takes out the steps whose callers have left, and ends their sequences there.
+    pub fn withdraw(&mut self, now: Instant, has_left: impl Fn(&T) -> bool) {
+        let is_hit = |sequence: &Sequence<T, S>| sequence.steps.iter().any(|it| has_left(&it.ticket.item));
+        let hit = self.sequences.iter().filter(|(_, sequence)| is_hit(sequence)).map(|(id, _)| id.clone());
+        for id in Vec::from_iter(hit) {
+            self.refuse_steps(now, &id, false, &has_left);
         }
-        sequence.ended |= sequence.steps.is_empty();
+    }
+
+    /// Refuses the steps whose callers have left, and those that would follow a missing one.
+    fn refuse_steps(
+        &mut self,
+        now: Instant,
+        id: &SequenceId,
+        mut has_gap: bool,
+        has_left: impl Fn(&T) -> bool,
+    ) {
+        let Some(sequence) = self.sequences.get_mut(id) else { return };
+        if let (Some((instance, _)), Some(next)) = (sequence.place, sequence.steps.front()) {
+            self.hosts[instance].ready.remove(&next.serial);
+        }
+        for queued in std::mem::take(&mut sequence.steps) {
+            let left = has_left(&queued.ticket.item);
+            has_gap = left || (has_gap && !queued.start);
+            if has_gap {
+                self.waiting -= 1;
+                let refusal = if left { Refusal::CallerLeft } else { Refusal::SequenceBroken };
+                self.refused.push_back((queued.ticket.item, refusal));
+            } else {
+                sequence.steps.push_back(queued);
+            }
+        }
+        sequence.ended |= has_gap;
+        if sequence.place.is_none() && sequence.steps.is_empty() {
+            self.vacate(now, id);
+        }
+        self.settle(now, id);
     }
 
     /// Puts the running step of `id` back, to run again before any other of its steps.
-    pub fn repeat(&mut self, id: &SequenceId, ticket: Ticket<T>) {
+    pub fn repeat(&mut self, id: &SequenceId, ticket: Ticket<T>, start: bool) {
         let Some(sequence) = self.sequences.get_mut(id) else {
             return self.refused.push_back((ticket.item, Refusal::SequenceBroken));
         };
         self.serial += 1;
         self.waiting += 1;
         let now = ticket.arrived;
-        sequence.steps.push_front(Queued { ticket, serial: self.serial, start: false });
+        sequence.steps.push_front(Queued { ticket, serial: self.serial, start });
         sequence.running = false;
         self.settle(now, id);
     }
@@ -205,7 +256,10 @@ impl<T, S> Sequencer<T, S> {
         }
     }
 
+    /// Forgets a sequence that has no steps left.
     fn vacate(&mut self, now: Instant, id: &SequenceId) {
+        self.idle.remove(id);
+        self.backlog.remove(id).flatten().map(|moment| self.backlog_timeouts.remove(&moment));
         if let Some((instance, row)) = self.sequences.remove(id).and_then(|sequence| sequence.place) {
             self.hosts[instance].used -= 1;
             self.hosts[instance].vacated.insert(row);
@@ -230,7 +284,10 @@ impl<T, S> Sequencer<T, S> {
     fn choose_batch(&self, now: Instant, instance: usize) -> Result<(u64, Vec<u64>), Option<Instant>> {
         let ready = (self.hosts[instance].ready.iter())
             .filter_map(|(&serial, id)| Some((serial, self.sequences.get(id)?.next_shape()?)));
-        let (_, (shape, _)) = ready.clone().next().ok_or(None)?;
+        let (oldest, (shape, _)) = ready.clone().next().ok_or(None)?;
+        if shape == Measure::ALONE {
+            return Ok((shape, vec![oldest]));
+        }
         let alike = ready.filter(|(_, (other, _))| *other == shape);
         let arrivals = alike.clone().map(|(_, (_, ticket))| (1, ticket.arrived));
         let count = self.rules.size.cut(now, self.rules.size.max_rows, arrivals).map_err(Some)?;
@@ -243,7 +300,7 @@ impl<T, S> Sequencer<T, S> {
             let Some(id) = self.hosts[instance].ready.remove(serial) else { continue };
             let Some(sequence) = self.sequences.get_mut(&id) else { continue };
             let Some(queued) = sequence.steps.pop_front() else { continue };
-            sequence.running = true;
+            (sequence.running, sequence.is_starting) = (true, queued.start);
             self.waiting -= 1;
             row_bytes = row_bytes.max(queued.ticket.measure.bytes);
             let row = sequence.place.filter(|_| self.rules.keeps_row).map_or(rows.len(), |(_, row)| row);

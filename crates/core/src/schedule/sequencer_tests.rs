@@ -103,7 +103,7 @@ fn a_cancelled_step_ends_its_sequence() {
     harness.push(1, 0, false);
     harness.push(1, 1, false);
     let Step::Run(grant, rows) = harness.sequencer.step(harness.now) else { panic!("the start must run") };
-    harness.sequencer.cut_short(&SequenceId::Number(1));
+    harness.sequencer.cut_short(harness.now, &SequenceId::Number(1));
     harness.complete(&grant, &rows);
     assert_eq!(harness.refusal(), Some(((1, 1), Refusal::SequenceBroken)));
     assert!(harness.sequencer.sequences.is_empty());
