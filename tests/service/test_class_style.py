@@ -215,7 +215,7 @@ class TestAsBentoML:
             return answer.status_code, answer.headers.get("Access-Control-Allow-Origin")
 
         assert ask("https://good.example") == (200, "https://good.example")
-        assert ask("https://bad.example") == (400, None)
+        assert ask("https://bad.example") == (403, None)
         answer = server.post("/greet", json={"name": ""}, headers={"Origin": "https://good.example"})
         assert answer.headers["Access-Control-Allow-Origin"] == "https://good.example"
 

@@ -158,6 +158,6 @@ def test_the_prometheus_page_has_tensorflow_servings_names(server):
 
 def test_cors_is_off_until_asked_for(server):
     preflight = server.session.options(server.url + "/v1/models/keras", headers={"Origin": "https://a.test"})
-    assert (preflight.status_code, preflight.text) == (200, "")
+    assert preflight.status_code == 403
     assert "Access-Control-Allow-Origin" not in preflight.headers
     assert server.session.options(server.url + "/v1/models/keras").status_code == 400
