@@ -90,3 +90,15 @@ fn refusal(Listener { address, flag, .. }: &Listener, cause: &io::Error) -> Erro
         _ => error,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Role;
+
+    #[test]
+    fn a_socket_on_every_address_is_not_loopback_although_loopback_reaches_it() {
+        let is_loopback = |host| Socket::bind(&mut Listener::tcp(Role::Http, host, 0)).unwrap().is_loopback();
+        assert_eq!(["localhost", "127.0.0.1", "0.0.0.0"].map(is_loopback), [true, true, false]);
+    }
+}
