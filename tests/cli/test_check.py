@@ -198,7 +198,7 @@ def test_a_bentofile_leads_to_its_service(tmp_path):
         "why": "up to 100 rows for `Inner.double`",
     }
     assert "`backlog` has no effect" in said(report)
-    for part in ("nothing is installed", "inside each of its workers", "tasks are kept in memory"):
+    for part in ("nothing is installed", "inside each of its workers", "tasks are kept on disk"):
         assert part in said(report, "differences")
 
 

@@ -15,6 +15,7 @@ CHART = DEPLOY / "helm" / "infermux"
 ON_A_VOLUME = {"models": {"volume": {"persistentVolumeClaim": {"claimName": "models"}}}}
 EVERYTHING = {
     **ON_A_VOLUME,
+    "state": {"volume": {"persistentVolumeClaim": {"claimName": "tasks"}}},
     "keys": {"secretName": "keys"},
     "tls": {"secretName": "tls", "requireClientCertificates": True},
     "autoscaling": {"enabled": True},

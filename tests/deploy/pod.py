@@ -46,7 +46,7 @@ def project(folder, files):
 
 def start_container(start, folder, container, volumes, **options):
     """`volumes` gives the folder behind each of the container's mounts, by name. One that is left out
-    is an emptyDir. `start` is the fixture, and `options` are its.
+    is an emptyDir, and a number is a disk of that many bytes. `start` is the fixture, and `options` are its.
     """
     user, group = instruction("USER").split(":")
     user = str(container.get("securityContext", {}).get("runAsUser", user))
@@ -58,6 +58,9 @@ def start_container(start, folder, container, volumes, **options):
             sandbox += ["--ro-bind", top, top]
     for mount in container["volumeMounts"]:
         source = volumes.get(mount["name"]) or tempfile.mkdtemp(dir=folder)
+        if isinstance(source, int):
+            sandbox += ["--size", source, "--tmpfs", mount["mountPath"]]
+            continue
         sandbox += ["--ro-bind" if mount.get("readOnly") else "--bind", source, mount["mountPath"]]
     for prefix in (sys.prefix, sys.base_prefix):
         sandbox += ["--ro-bind", prefix, prefix]

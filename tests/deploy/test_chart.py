@@ -33,6 +33,15 @@ input { name: "x" data_type: TYPE_FP32 dims: [1, 4] }
 output { name: "y" data_type: TYPE_FP32 dims: [6] }
 instance_group { count: 1 }
 """
+SHOP = """
+import infermux
+
+@infermux.service
+class Shop:
+    @infermux.task
+    def bake(self, size: int, note: str = "") -> str:
+        return "x" * size
+"""
 
 
 @pytest.fixture
@@ -114,6 +123,42 @@ def test_keys_certificates_and_settings_come_from_their_volumes(pod, repository,
         call()
     project(tmp_path / "settings", {"settings.toml": GOLDEN, "answer.json": '{"y": [[2, 2, 2, 2]]}'})
     wait_until(lambda: added() == 2)
+
+
+def test_tasks_outlive_a_pod_on_the_state_volume(pod, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "shop.py").write_text(SHOP)
+    (state := tmp_path / "state").mkdir()
+    values = {"models": {**ON_A_VOLUME["models"], "targets": ["shop:Shop"]}, "state": EVERYTHING["state"]}
+    assert pod_template(render(values))["spec"]["securityContext"]["fsGroup"] == 1000
+    query = None
+    for _ in range(2):
+        server, _ = pod(values, models=code, state=state)
+        server.wait_for("/readyz", 60)
+        query = query or {"task_id": server.post("/bake/submit", json={"size": 3}).json()["task_id"]}
+        assert (
+            wait_until(lambda server=server, query=query: server.get("/bake/get", params=query)).text == "xxx"
+        )
+        server.close()
+
+
+def test_a_full_disk_fails_a_result_and_refuses_a_task_and_loses_no_other(start, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP)
+    container = {
+        "args": ["serve", "shop:Shop", "--state=/mnt/state"],
+        "workingDir": "/mnt/models",
+        "volumeMounts": [
+            {"name": "scratch", "mountPath": "/tmp"},
+            {"name": "models", "mountPath": "/mnt/models", "readOnly": True},
+            {"name": "state", "mountPath": "/mnt/state"},
+        ],
+    }
+    server = start_container(start, tmp_path, container, {"models": tmp_path, "state": 1 << 20})
+    queries = [server.post("/bake/submit", json={"size": size}).json() for size in (1, 2 << 20, 2)]
+    refused = server.post("/bake/submit", json={"size": 1, "note": "x" * (2 << 20)})
+    assert refused.status_code == 503 and "disk is full" in server.log
+    wait_until(lambda: server.get("/bake/get", params=queries[2]))
+    assert [server.get("/bake/get", params=query).status_code for query in queries] == [200, 507, 200]
 
 
 def test_a_swap_is_held_to_the_containers_memory_limit(start, repository, tmp_path):

@@ -59,8 +59,8 @@ impl Launch {
         self.front_ends.kserve.logging = Some(logging::start(&self.log)?);
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.server.release_memory = Some(process::release_memory);
-        self.front_ends.service.services = self.server.targets.iter().filter_map(service_name).collect();
-        self.front_ends.ops.services.clone_from(&self.front_ends.service.services);
+        self.front_ends.ops.services = self.server.targets.iter().filter_map(service_name).collect();
+        self.front_ends.service.targets.clone_from(&self.server.targets);
         process::allow_many_connections();
         let runtimes = std::mem::take(&mut self.runtimes).build();
         let tokio = process::tokio_runtime()?;

@@ -1,5 +1,6 @@
 //! Finds the service that a path belongs to, and sees a request through.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use infermux_core::{Model, Server, VersionChoice};
 use infermux_tensor::Name;
 use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Request, Response, decode_path};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use crate::description::Description;
 use crate::errors;
@@ -20,20 +21,22 @@ use crate::message::{Answer, Client, Head, Incoming};
 use crate::metrics::merged;
 use crate::routes::{Route, other_spelling};
 use crate::service::{Begun, Service};
-use crate::tasks::Tasks;
+use crate::tasks::{self, Tasks};
 
 const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// The models that are services. Where two have a route, the earlier gets it.
-    pub services: Vec<Name>,
+    /// The server's targets. Where two services have a route, the earlier gets it.
+    pub targets: Vec<infermux_core::Target>,
+    /// The folder to keep tasks under, in place of the user's own.
+    pub state: Option<PathBuf>,
     pub body_limit: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { services: Vec::new(), body_limit: infermux_web::DEFAULT_BODY_LIMIT }
+        Self { targets: Vec::new(), state: None, body_limit: infermux_web::DEFAULT_BODY_LIMIT }
     }
 }
 
@@ -76,7 +79,7 @@ impl Target {
 struct Slot {
     name: Name,
     loaded: RwLock<(Weak<Model>, Option<Arc<Service>>)>,
-    tasks: Arc<Mutex<Tasks>>,
+    tasks: Arc<Tasks>,
 }
 
 impl Slot {
@@ -104,13 +107,20 @@ impl Slot {
 }
 
 impl Api {
+    /// Must be called inside a tokio runtime, where it starts running each service's queued tasks.
     pub fn new(server: Server, options: Options) -> Self {
-        let slot = |name| Slot { name, loaded: RwLock::default(), tasks: Arc::default() };
-        Self {
-            server,
-            slots: options.services.into_iter().map(slot).collect(),
-            body_limit: options.body_limit,
+        let slot = |target: &infermux_core::Target| {
+            let infermux_core::Target::Service { name, .. } = target else { return None };
+            let tasks = Arc::new(Tasks::new(tasks::folder_of(target, options.state.as_deref())));
+            Some(Slot { name: name.clone(), loaded: RwLock::default(), tasks })
+        };
+        let slots: Arc<[Slot]> = options.targets.iter().filter_map(slot).collect();
+        for (index, slot) in slots.iter().enumerate() {
+            let (slots, own_server) = (Arc::clone(&slots), server.clone());
+            let loaded = move || slots[index].service(&own_server);
+            tokio::spawn(tasks::run_queued(server.clone(), Arc::clone(&slot.tasks), loaded));
         }
+        Self { server, slots, body_limit: options.body_limit }
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
@@ -212,7 +222,10 @@ impl Api {
         body: Bytes,
     ) -> Begun {
         let answer = match route {
-            Route::Task(api, action) => return service.task(model, api, action, request, body).await,
+            Route::Task(api, action) => {
+                let owner = self.server.key_name().map(Name::as_str);
+                return tasks::answer(service, model, (api, action), owner, request, body).await;
+            }
             Route::Live if !self.server.is_live() => return (stuck(), None),
             // With no worker up there is no middleware to ask, and restarting the server would not help.
             Route::Live if !model.is_ready() => return (Answer::text(StatusCode::OK, "\n"), None),

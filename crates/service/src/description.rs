@@ -20,6 +20,8 @@ pub struct Description {
     pub timeout: f64,
     /// As the service spelled it, for the error's text.
     pub timeout_text: String,
+    /// How many plain functions a worker runs at once.
+    pub threads: usize,
     pub max_concurrency: Option<usize>,
     pub cors: Option<CorsSettings>,
     pub metrics: Option<MetricsSettings>,
@@ -38,6 +40,7 @@ pub struct ApiDescription {
     /// Of an answer that has no head.
     pub content_type: String,
     pub is_task: bool,
+    pub is_async: bool,
     pub max_latency_ms: Option<f64>,
 }
 

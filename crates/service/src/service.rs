@@ -1,7 +1,7 @@
 //! One loaded service: takes a request to the worker, or answers it in the service's name.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -12,44 +12,35 @@ use infermux_core::access::Operation;
 use infermux_core::{Error, Message, Model, Payload, Reply, Request, Result};
 use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
-use parking_lot::Mutex;
-use serde_json::json;
 
 use crate::description::Description;
 use crate::errors;
-use crate::message::{Answer, Head, Incoming, JSON, as_task};
+use crate::message::{Answer, Head, Incoming, JSON};
 use crate::metrics::{Admitted, Traffic};
-use crate::routes::{Route, Routes, TaskAction};
-use crate::tasks::{Tasks, new_id};
+use crate::routes::{Route, Routes};
+use crate::tasks::Tasks;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-bentoml-request-id");
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-const MAX_TASK_RESULT_BYTES: usize = 256 << 20;
 
 /// What is worked out once for each load of a service.
 pub struct Service {
-    description: Description,
+    pub description: Description,
     pub routes: Routes,
     pub traffic: Arc<Traffic>,
-    content_types: Vec<HeaderValue>,
+    pub content_types: Vec<HeaderValue>,
     cors: Option<Cors>,
     server_header: Option<HeaderValue>,
     timeout: Duration,
-    tasks: Arc<Mutex<Tasks>>,
+    pub tasks: Arc<Tasks>,
 }
 
 /// An answer, and the rest of it if it is a stream.
 pub type Begun = (Answer, Option<Reply>);
 
-/// What a task's route does, if the service's middleware lets the request by.
-enum Effect {
-    Start { id: String, api: usize, request: Message },
-    Cancel(String),
-}
-
 impl Service {
-    pub fn new(description: Description, tasks: Arc<Mutex<Tasks>>) -> Self {
+    pub fn new(description: Description, tasks: Arc<Tasks>) -> Self {
         let routes = Routes::new(&description);
         let content_types =
             description.apis.iter().map(|api| HeaderValue::from_str(&api.content_type).unwrap_or(JSON));
@@ -166,81 +157,6 @@ impl Service {
         Some(reply.single().await.map(|response| into_message(response.payload).body))
     }
 
-    pub async fn task(
-        &self,
-        model: &Arc<Model>,
-        api: usize,
-        action: TaskAction,
-        request: &Incoming,
-        body: Bytes,
-    ) -> Begun {
-        let planned = self.plan_task(api, action, &request.parts, Head::new(request).message(body.clone()));
-        let (answer, effect) = planned.unwrap_or_else(|refusal| (*refusal, None));
-        let begun = self.offer(model, Head::new(request), &body, answer).await;
-        match effect.filter(|_| begun.0.reached) {
-            Some(Effect::Start { id, api, request }) => self.start_task(model, id, api, &request),
-            Some(Effect::Cancel(id)) => self.tasks.lock().cancel(&id, SystemTime::now()),
-            None => {}
-        }
-        begun
-    }
-
-    fn plan_task(
-        &self,
-        api: usize,
-        action: TaskAction,
-        parts: &Parts,
-        request: Message,
-    ) -> Result<(Answer, Option<Effect>), Box<Answer>> {
-        let given_id = || {
-            let mut pairs = parts.uri.query().unwrap_or_default().split('&');
-            let id = pairs.find_map(|pair| pair.strip_prefix("task_id="));
-            id.ok_or_else(|| Box::new(errors::error(StatusCode::BAD_REQUEST, "task_id is required")))
-        };
-        let stated =
-            |id: &str, status| Answer::json(StatusCode::OK, &json!({ "task_id": id, "status": status }));
-        let mut tasks = self.tasks.lock();
-        let (api, request) = match action {
-            TaskAction::Status => return Ok((tasks.status(given_id()?)?, None)),
-            TaskAction::Get => return Ok((tasks.result(given_id()?)?, None)),
-            TaskAction::Cancel => {
-                let id = given_id()?;
-                tasks.check_cancellable(id)?;
-                return Ok((stated(id, "canceled"), Some(Effect::Cancel(id.to_owned()))));
-            }
-            TaskAction::Submit => (api, request),
-            TaskAction::Retry => {
-                let (route, request) = tasks.to_retry(given_id()?)?;
-                (self.description.apis.iter().position(|api| api.route == route).unwrap_or(api), request)
-            }
-        };
-        let has_room = tasks.make_room(request.head.len() + request.body.len(), SystemTime::now());
-        let id = new_id().filter(|_| has_room).ok_or_else(|| {
-            errors::error(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many tasks are unfinished; submit it again later",
-            )
-        })?;
-        Ok((stated(&id, "in_progress"), Some(Effect::Start { id, api, request })))
-    }
-
-    fn start_task(&self, model: &Arc<Model>, id: String, api: usize, request: &Message) {
-        // A borrowed body would keep its connection's whole buffer for as long as the task is kept.
-        let request = Message { head: request.head.clone(), body: Bytes::copy_from_slice(&request.body) };
-        let (description, usual_type) = (&self.description.apis[api], self.content_types[api].clone());
-        let payload = Payload::Opaque(as_task(&request, &id));
-        let reply = model.submit(Request { signature: description.signature, payload, ..Request::default() });
-        let (tasks, own_id) = (Arc::clone(&self.tasks), id.clone());
-        let mut locked = self.tasks.lock();
-        let run = tokio::spawn(async move {
-            let answer = whole(begin(reply, &usual_type).await)
-                .await
-                .unwrap_or_else(|error| errors::from_core(&error));
-            tasks.lock().finish(&own_id, answer, SystemTime::now());
-        });
-        locked.begin(id, description.route.clone(), request, run.abort_handle(), SystemTime::now());
-    }
-
     /// `admitted` is let go when the last byte is.
     pub fn response(&self, begun: Begun, request: &Incoming, mut admitted: Option<Admitted>) -> Response {
         let (Answer { status, mut headers, body, .. }, rest) = begun;
@@ -276,7 +192,7 @@ impl Service {
 
 static JSON_TYPE: HeaderValue = JSON;
 
-fn into_message(payload: Payload) -> Message {
+pub fn into_message(payload: Payload) -> Message {
     if let Payload::Opaque(message) = payload { message } else { Message::default() }
 }
 
@@ -291,20 +207,4 @@ async fn begin(mut reply: Reply, usual_type: &HeaderValue) -> Begun {
         Ok(answer) => (answer, (!is_whole).then_some(reply)),
         Err(error) => (errors::from_core(&error), None),
     }
-}
-
-async fn whole((mut answer, rest): Begun) -> Result<Answer> {
-    let mut body = answer.body.to_vec();
-    if let Some(mut reply) = rest {
-        while let Some(part) = reply.next().await {
-            let piece = into_message(part?.payload).body;
-            if body.len() + piece.len() > MAX_TASK_RESULT_BYTES {
-                let message = format!("the task's result is larger than {MAX_TASK_RESULT_BYTES} bytes");
-                return Err(Error::new(infermux_core::Code::TooLarge, message));
-            }
-            body.extend_from_slice(&piece);
-        }
-    }
-    answer.body = body.into();
-    Ok(answer)
 }

@@ -15,6 +15,11 @@ models:
   # How long a folder may be absent or empty at start.
   waitSeconds: 300
 
+state:
+  # Where services' tasks are kept, such as `persistentVolumeClaim: {claimName: tasks}`. All the pods
+  # mount it, at /mnt/state. Without it, each pod has its own tasks, and they go when it does.
+  volume: {}
+
 # The text of the --config file. Running pods pick up changes.
 settings: ""
 # Files to put beside it, by name, such as golden requests.

@@ -129,6 +129,10 @@ struct RunningFlags {
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_request_size: Option<u64>,
 
+    /// Where to keep services' tasks; replicas may share it [default: under ~/.local/state/infermux]
+    #[arg(long, value_name = "FOLDER")]
+    state: Option<PathBuf>,
+
     /// The size of the response cache, for models whose configuration turns it on
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::bytes)]
     cache_size: u64,
@@ -236,6 +240,7 @@ impl Flags {
         };
 
         let mut front_ends = FrontEnds::default();
+        front_ends.service.state = running.state;
         let kserve = &mut front_ends.kserve;
         kserve.allow_shared_memory = running.allow_client_shm;
         kserve.trace = TraceSettings::from_flags(&running.trace_config)?;

@@ -4,6 +4,11 @@
 {{- if and .Values.tls.requireClientCertificates (not .Values.tls.secretName) }}
 {{- fail "tls.requireClientCertificates needs tls.secretName" }}
 {{- end }}
+{{- $security := deepCopy .Values.podSecurityContext }}
+{{- if .Values.state.volume }}
+{{- /* A new volume belongs to root, unless the pod names a group for it. */}}
+{{- $security = merge $security (dict "fsGroup" ($security.runAsGroup | default 1000) "fsGroupChangePolicy" "OnRootMismatch") }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,7 +36,7 @@ spec:
       # A Service called infermux would set INFERMUX_* variables, which are read as flags.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 5 }}
-      securityContext: {{ toJson .Values.podSecurityContext }}
+      securityContext: {{ toJson $security }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -58,6 +63,9 @@ spec:
             - --wait-for-models-secs={{ int .Values.models.waitSeconds }}
             - --drain-delay-secs={{ int .Values.drain.delaySeconds }}
             - --exit-timeout-secs={{ int .Values.drain.timeoutSeconds }}
+            {{- if .Values.state.volume }}
+            - --state=/mnt/state
+            {{- end }}
             {{- if .Values.keys.secretName }}
             - --api-keys=/run/infermux/keys/keys.toml
             {{- end }}
@@ -109,6 +117,9 @@ spec:
             {{- if .Values.models.volume }}
             - {name: models, mountPath: /mnt/models, readOnly: true}
             {{- end }}
+            {{- if .Values.state.volume }}
+            - {name: state, mountPath: /mnt/state}
+            {{- end }}
             {{- if .Values.keys.secretName }}
             - {name: keys, mountPath: /run/infermux/keys, readOnly: true}
             {{- end }}
@@ -122,6 +133,10 @@ spec:
           configMap: {name: {{ include "infermux.name" . | quote }}}
         {{- with .Values.models.volume }}
         - name: models
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
+        {{- with .Values.state.volume }}
+        - name: state
           {{- toYaml . | nindent 10 }}
         {{- end }}
         {{- with .Values.keys.secretName }}

@@ -89,6 +89,10 @@ pub struct Flags {
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_request_size: Option<u64>,
 
+    /// Where to keep services' tasks; replicas may share it [default: under ~/.local/state/infermux]
+    #[arg(long, value_name = "FOLDER")]
+    state: Option<PathBuf>,
+
     /// Log only warnings and errors
     #[arg(long, short)]
     quiet: bool,
@@ -201,6 +205,7 @@ impl Command {
         parameters.extend(given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
 
         let mut front_ends = FrontEnds::default();
+        front_ends.service.state = flags.state;
         flags.max_request_size.inspect(|&size| front_ends.limit_requests(size as usize));
         let level = match (flags.quiet, flags.verbose) {
             (true, _) => tracing::Level::WARN,

@@ -178,7 +178,10 @@ fn bentoml_service(diagnosis: &Diagnosis, service: &Value) -> Vec<Case> {
             any_api(|api| !api["max_latency_ms"].is_null()),
             "a batch never waits for more requests: it is what came while the last one ran",
         ),
-        (any_api(|api| api["is_task"] == true), "tasks are kept in memory, so a restart loses them"),
+        (
+            any_api(|api| api["is_task"] == true),
+            "tasks are kept on disk, under --state or ~/.local/state/infermux, which must be writable",
+        ),
         (
             any_api(|api| api["takes_files"] == true),
             "a URL sent in place of a file gets 400, unless --fetch-hosts lists its host",
