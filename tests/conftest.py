@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import tempfile
 
 import pytest
 from xdist.scheduler import LoadScopeScheduling
@@ -26,8 +27,14 @@ def seaweedfs(tmp_path_factory):
 
 
 def _starter():
-    with contextlib.ExitStack() as servers:
-        yield lambda *args, **options: servers.enter_context(Server(*args, **options))
+    with contextlib.ExitStack() as stack:
+
+        def start(*args, env=None, **options):
+            # Servers of one target would otherwise share their tasks, in the user's home.
+            state = stack.enter_context(tempfile.TemporaryDirectory(prefix="infermux-state-"))
+            return stack.enter_context(Server(*args, env={"XDG_STATE_HOME": state, **(env or {})}, **options))
+
+        yield start
 
 
 @pytest.fixture
