@@ -115,6 +115,11 @@ impl Api {
             Some(Slot { name: name.clone(), loaded: RwLock::default(), tasks })
         };
         let slots: Arc<[Slot]> = options.targets.iter().filter_map(slot).collect();
+        if options.state.is_some() && slots.is_empty() {
+            tracing::warn!(
+                "--state has no effect: it holds the tasks of Python services, and none is served"
+            );
+        }
         for (index, slot) in slots.iter().enumerate() {
             let (slots, own_server) = (Arc::clone(&slots), server.clone());
             let loaded = move || slots[index].service(&own_server);

@@ -86,10 +86,7 @@ impl State {
 impl Database {
     pub fn exists(folder: &Path) -> Result<bool> {
         match folder.join(FILE).try_exists() {
-            // A folder that cannot be used is worth an error only once there is a task to put in it.
-            Err(error) if matches!(error.kind(), ErrorKind::NotADirectory | ErrorKind::PermissionDenied) => {
-                Ok(false)
-            }
+            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(false),
             found => Ok(found?),
         }
     }
