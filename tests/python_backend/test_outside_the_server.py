@@ -47,6 +47,48 @@ def test_both_module_names_give_the_same_classes(pb_utils):
     assert c_python_backend_utils.Tensor is pb_utils.Tensor
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "InferenceRequest(model_name=None)",
+        "InferenceRequest(request_id=None)",
+        "InferenceRequest(model_version=None)",
+        "InferenceRequest(requested_output_names=[None])",
+        "Tensor(None, [1])",
+        "Tensor('X', None)",
+        "Logger.log_info(None)",
+        "Logger.log('text', 1)",
+    ],
+)
+def test_none_is_no_text_and_a_number_no_log_level(pb_utils, code):
+    with pytest.raises(TypeError):
+        eval(code, vars(pb_utils))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "fragment"),
+    [
+        ([], "got <class 'list'>"),
+        ([("k", 1)], "got <class 'list'>"),
+        ({1: 1}, "keys to have type str, found type <class 'int'>"),
+        ({"k": [1]}, "found type <class 'list'>"),
+        ({"k": None}, "found type <class 'NoneType'>"),
+        ({"k": float("nan")}, "'k' is nan"),
+    ],
+)
+def test_parameters_that_cannot_be_sent_are_refused(pb_utils, parameters, fragment):
+    for kind in (pb_utils.InferenceResponse, pb_utils.InferenceRequest):
+        with pytest.raises(pb_utils.TritonModelException, match=fragment):
+            kind(parameters=parameters)
+
+
+def test_a_parameter_may_be_a_float_and_a_metric_outlives_its_family(pb_utils):
+    assert json.loads(pb_utils.InferenceResponse(parameters={"k": 0.5}).parameters()) == {"k": 0.5}
+    metric = pb_utils.MetricFamily("orphans", "", pb_utils.MetricFamily.COUNTER).Metric()
+    metric.increment(2)
+    assert metric.value() == 2
+
+
 def test_conversions_use_tritons_numbers(pb_utils):
     kinds = [np.bool_, np.uint8, np.int32, np.float32, np.object_, np.bytes_]
     assert [*map(pb_utils.numpy_to_triton_type, kinds)] == [1, 2, 8, 11, 13, 13]

@@ -139,9 +139,10 @@ def test_a_sequence_does_not_go_on_without_its_state(server):
 
 
 def test_the_models_own_readiness_is_reported(server):
-    for well in (False, True):
-        run(server, "plain", f"self.well = {well}")
+    for answer, well in [("False", False), ("np.True_", True), ("'not ready'", False), ("True", True)]:
+        run(server, "plain", f"self.well = {answer}")
         wait_until(lambda well=well: is_ready(server, "plain") == well)
+    server.wait_for_log("is_ready() must return a boolean value, not str")
 
 
 def test_a_busy_worker_and_its_children_do_not_outlive_a_killed_server(repository, start):

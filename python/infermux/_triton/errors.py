@@ -24,6 +24,8 @@ _NEAREST = {
 
 def text(value: object) -> str:
     """Triton takes `bytes` wherever it takes text, and models pass it the elements of BYTES tensors."""
+    if value is None:
+        raise TypeError("expected text, not None")
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

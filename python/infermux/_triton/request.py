@@ -6,16 +6,20 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from infermux._worker import Answer, Call, Job
+from infermux._worker import Call, Job
 from infermux._worker.device_array import AnyArray, on_host
 from infermux._worker.tracing import context_of
 
 from .errors import TritonModelException, text
+from .iterator import ResponseIterator
 from .response import InferenceResponse, InferenceResponseSender, checked_parameters, from_answer
 from .server import host
 from .tensor import Tensor
+
+if TYPE_CHECKING:
+    import asyncio
 
 SEQUENCE_START, SEQUENCE_END = 1, 2
 RELEASE_ALL, RELEASE_RESCHEDULE = 1, 2
@@ -41,28 +45,6 @@ class InferenceTrace:
         """W3C's fields as JSON, or `None` if the request is not traced."""
         fields = self._job and context_of(self._job)
         return json.dumps(fields) if fields else None
-
-
-class ResponseIterator:
-    """The responses of a decoupled model. The last may hold no tensors."""
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-
-    def __iter__(self) -> ResponseIterator:
-        return self
-
-    def __next__(self) -> InferenceResponse:
-        return from_answer(next(self._call))
-
-    def __aiter__(self) -> ResponseIterator:
-        return self
-
-    async def __anext__(self) -> InferenceResponse:
-        return from_answer(await self._call.__anext__())
-
-    def cancel(self) -> None:
-        self._call.cancel()
 
 
 class InferenceRequest:
@@ -151,15 +133,11 @@ class InferenceRequest:
         call = self._call(decoupled)
         return ResponseIterator(call) if decoupled else from_answer(next(call))
 
-    async def async_exec(self, decoupled: bool = False) -> Any:
-        call = self._call(decoupled)
-        if decoupled:
-            return ResponseIterator(call)
-        try:
-            answer: Answer = await call.__anext__()
-        finally:
-            call.cancel()
-        return from_answer(answer)
+    def async_exec(self, decoupled: bool = False) -> asyncio.Future[Any]:
+        """As in Triton, the call starts at once, and the future is done when the first response has come."""
+        import asyncio
+
+        return asyncio.get_running_loop().create_task(_first_response(self._call(decoupled), decoupled))
 
     def _call(self, decoupled: bool) -> Call:
         meta = dict(self._meta())
@@ -174,6 +152,15 @@ class InferenceRequest:
             part_of=self._traced_job,
             **meta,
         )
+
+
+async def _first_response(call: Call, decoupled: bool) -> InferenceResponse | ResponseIterator:
+    try:
+        await call.arrival()
+    except BaseException:
+        call.cancel()
+        raise
+    return ResponseIterator(call) if decoupled else from_answer(next(call))
 
 
 class ReceivedRequest(InferenceRequest):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from infermux._worker import Answer, Job, sharing
@@ -22,12 +23,24 @@ gpu: GpuTensors | None = None
 
 
 def checked_parameters(parameters: dict[str, Any] | str | None) -> dict[str, Any]:
-    values = json.loads(parameters) if isinstance(parameters, str) and parameters else parameters or {}
-    for key, value in dict(values).items():
-        if not isinstance(key, str) or not isinstance(value, (bool, int, float, str)):
+    """Text is JSON, as `parameters()` gives it. The errors begin with Triton's words."""
+    values = json.loads(parameters or "{}") if isinstance(parameters, str) else parameters
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping):
+        raise TritonModelException(f"Expect {dict}, got {type(values)}: parameters map names to values")
+    for key, value in values.items():
+        if not isinstance(key, str):
             raise TritonModelException(
-                f"parameter {key!r} must have a text key and a bool, number or text value"
+                f"Expect parameters keys to have type str, found type {type(key)}: the key is {key!r}"
             )
+        if not isinstance(value, (bool, int, float, str)):
+            raise TritonModelException(
+                f"Expect parameters values to have type bool/int/str, found type {type(value)}: "
+                f"give {key!r} as a bool, a number or text"
+            )
+        if isinstance(value, float) and not math.isfinite(value):
+            raise TritonModelException(f"parameter {key!r} is {value}, which JSON lacks; give it as text")
     return dict(values)
 
 
@@ -47,7 +60,7 @@ class InferenceResponse:
         if error is not None and not isinstance(error, TritonError):
             error = TritonError(str(error))
         self._error = error
-        self._parameters = checked_parameters(parameters) if parameters else None
+        self._parameters = None if parameters is None else checked_parameters(parameters)
 
     def output_tensors(self) -> list[Tensor]:
         return self._tensors
@@ -125,7 +138,8 @@ class InferenceResponseSender:
         if response is not None and not isinstance(response, InferenceResponse):
             raise TritonModelException(f"expected an InferenceResponse, not {type(response).__name__}")
         if self._job is not None and not self._decoupled and self._job.done == (response is not None):
-            raise TritonModelException("A model that is not decoupled must send exactly one response.")
+            mistake = "more than one response" if response else "complete final before sending a response"
+            raise TritonModelException(f"Unable to send response. Non-decoupled model cannot send {mistake}.")
 
     def is_cancelled(self) -> bool:
         return self._job is not None and self._job.is_cancelled()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -36,13 +37,18 @@ def get_model_dir() -> str:
 class Logger:
     """Writes to the server's log, or outside the server to Python's `logging`."""
 
-    INFO, WARNING, ERROR, VERBOSE = range(4)
+    class LogLevel(enum.IntEnum):
+        INFO, WARNING, ERROR, VERBOSE = range(4)
+
+    INFO, WARNING, ERROR, VERBOSE = LogLevel
 
     @staticmethod
-    def log(message: str, level: int = INFO) -> None:
+    def log(message: str, level: LogLevel = INFO) -> None:
+        if not isinstance(level, Logger.LogLevel):
+            raise TypeError(f"the level must be Logger.INFO, WARNING, ERROR or VERBOSE, not {level!r}")
         name, number = _LEVELS[level]
         if Host.current is None:
-            logging.getLogger("triton_python_backend_utils").log(number, "%s", message)
+            logging.getLogger("triton_python_backend_utils").log(number, "%s", text(message))
         else:
             Host.current.log(name, text(message))
 

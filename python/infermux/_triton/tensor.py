@@ -41,9 +41,11 @@ class Tensor:
     __slots__ = ("_array", "_name")
 
     def __init__(self, name: str, numpy_array: AnyArray) -> None:
+        if numpy_array is None:
+            raise TypeError(f"tensor {name!r} needs an array, not None")
+        self._name = name if type(name) is str else text(name)
         if not name:
             raise TritonModelException("Tensor name cannot be an empty string.")
-        self._name = name if type(name) is str else text(name)
         is_array = type(numpy_array) is np.ndarray or type(numpy_array) is DeviceArray
         self._array = numpy_array if is_array else np.asarray(numpy_array)
 

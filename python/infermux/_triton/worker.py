@@ -12,6 +12,8 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from infermux._worker import Description, Host, Job, LoadError, Model, ServerError, Signature, Source
 from infermux._worker.errors import summary
 from infermux._worker.failures import fail_batch, is_shared
@@ -123,7 +125,9 @@ class _PythonModel(Model):
         if self._is_async:
             host.loop  # noqa: B018 - `initialize` may ask asyncio for the loop that `execute` will run on.
         self._model = model_class()
-        self._call_hook("initialize", _arguments(source, config))
+        arguments = _arguments(source, config)
+        self._instance_name = arguments["model_instance_name"]
+        self._call_hook("initialize", arguments)
 
     def _call_hook(self, name: str, *arguments: object) -> Any:
         result = getattr(self._model, name)(*arguments) if hasattr(self._model, name) else None
@@ -180,7 +184,10 @@ class _PythonModel(Model):
         if responses is None:
             responses = [None] * len(requests)
         elif self._decoupled:
-            raise TritonModelException("the model is decoupled, so execute must return None and use senders")
+            raise TritonModelException(
+                f"Python model '{self._instance_name}' is using the decoupled mode and the execute function "
+                "must return None. Answer through request.get_response_sender()"
+            )
         elif not isinstance(responses, (list, tuple)):
             raise TritonModelException(f"execute must return a list, not {type(responses).__name__}")
         elif len(responses) != len(requests):
@@ -200,7 +207,11 @@ class _PythonModel(Model):
 
     def _reschedule(self, request: ReceivedRequest, response: object) -> None:
         if response is not None:
-            request._job.fail("execute must give None for a request that it reschedules")
+            # Triton's words, with its spelling.
+            request._job.fail(
+                "Expected a None object in the execute function return list for reschduled request, "
+                f"not {type(response).__name__}"
+            )
             return
         if request._sender is not None and request.correlation_id() and not request._job.done:
             self._rescheduled[request.correlation_id()] = request._sender
@@ -221,4 +232,8 @@ class _PythonModel(Model):
 
 class _CheckedModel(_PythonModel):
     def is_ready(self) -> bool:
-        return bool(self._call_hook("is_ready"))
+        answer = self._call_hook("is_ready")
+        # Any text would count as true, "not ready" too.
+        if not isinstance(answer, (bool, np.bool_)):
+            raise TritonModelException(f"is_ready() must return a boolean value, not {type(answer).__name__}")
+        return bool(answer)

@@ -61,7 +61,8 @@ class Call:
         self._number = number
         self._inbox = inbox
         self._taken = 0
-        self._ended = False
+        #: Whether the last answer has been taken.
+        self.has_ended = False
 
     def result(self) -> Answer:
         """Waits for the first answer, and raises `ServerError` if it is an error."""
@@ -71,7 +72,7 @@ class Call:
         return (await self.__anext__()).checked()
 
     def cancel(self) -> None:
-        if not self._ended:
+        if not self.has_ended:
             self._control.send(CANCEL, self._number)
 
     def __del__(self) -> None:
@@ -81,7 +82,7 @@ class Call:
         return self
 
     def __next__(self) -> Answer:
-        if self._ended:
+        if self.has_ended:
             raise StopIteration
         self._inbox.changed.wait(lambda: self._inbox.answers)
         return self._take()
@@ -90,16 +91,20 @@ class Call:
         return self
 
     async def __anext__(self) -> Answer:
-        if self._ended:
+        if self.has_ended:
             raise StopAsyncIteration
-        await self._inbox.changed.wait_async(lambda: self._inbox.answers)
+        await self.arrival()
         return self._take()
+
+    async def arrival(self) -> None:
+        """Waits until an answer can be taken."""
+        await self._inbox.changed.wait_async(lambda: self._inbox.answers)
 
     def _take(self) -> Answer:
         answer = self._inbox.answers.popleft()
-        self._ended = answer.is_last
+        self.has_ended = answer.is_last
         self._taken += max(len(answer.body), LEAST_COST)
-        if self._taken >= WINDOW // 4 and not self._ended:
+        if self._taken >= WINDOW // 4 and not self.has_ended:
             self._control.send(CREDIT, self._number, meta=to_json(self._taken))
             self._taken = 0
         return answer

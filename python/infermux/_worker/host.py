@@ -11,7 +11,7 @@ from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from .calls import Answer, Call, Inbox
-from .errors import Restart
+from .errors import Code, Restart, ServerError
 from .frames import BORROW, CALL, FETCH, LOG, MESSAGE, RESTART, TENSORS, Buffer, Channel, to_json
 from .job import Job
 from .tracing import current_span
@@ -37,6 +37,8 @@ class Host:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._serving = False
         self._lock = threading.Lock()
+        self._is_forked = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -138,6 +140,10 @@ class Host:
         leave(0)
 
     def _start(self, kind: int, order: object, flags: int, head: bytes, body: Sequence[Buffer]) -> Call:
+        if self._is_forked:
+            # Its answer would go to the worker, which expects none.
+            message = "a forked process cannot call the server; hint: make the call from a thread"
+            raise ServerError(message, Code.FAILED_PRECONDITION)
         meta = to_json(order)
         number = next(self._numbers)
         inbox = self._inboxes[number] = Inbox()
