@@ -2,6 +2,7 @@
 //!
 //! The whole key is stored and compared, so a hit is never another request's answer. Entries own
 //! copies of their bytes, since a borrowed slice would pin a whole connection buffer or batch.
+//! API keys share no entry: a hit would tell one key what another had asked.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use hashlink::LruCache;
 use infermux_tensor::{NamedTensor, Tensor};
 use parking_lot::Mutex;
 
-use crate::{Parameter, Payload, Request, Response};
+use crate::{Owner, Parameter, Payload, Request, Response};
 
 /// What an entry costs beyond its key and tensors, roughly.
 const ENTRY_OVERHEAD: usize = 384;
@@ -29,15 +30,21 @@ impl Cache {
         Self { capacity, state: Mutex::new(State { entries: LruCache::new_unbounded(), used: 0 }) }
     }
 
-    /// `generation` names one load of one version. `None` if the request could never be stored.
-    pub fn key(&self, generation: u64, request: &Request) -> Option<Vec<u8>> {
+    /// `generation` names one load of one version, and `stamp` the models that it calls. `None` if the
+    /// request could never be stored.
+    pub fn key(&self, generation: u64, stamp: u64, request: &Request) -> Option<Vec<u8>> {
         let Payload::Tensors(inputs) = &request.payload else { return None };
         let size = request.payload.byte_size();
         if size >= self.capacity {
             return None;
         }
         let mut key = Key(Vec::with_capacity(size + 128));
-        key.number(generation).number(request.signature as u64).number(inputs.len() as u64);
+        match &request.owner {
+            Owner::Nobody => key.number(0),
+            Owner::Key(name) => key.number(1).bytes(name.as_bytes()),
+            Owner::Several => return None,
+        };
+        key.number(generation).number(stamp).number(request.signature as u64).number(inputs.len() as u64);
         for NamedTensor { name, tensor } in sorted(inputs, |input| &input.name) {
             key.bytes(name.as_bytes()).number(tensor.datatype() as u64).number(tensor.shape().len() as u64);
             for &dim in tensor.shape() {
@@ -130,18 +137,20 @@ mod tests {
     fn the_key_holds_all_that_can_change_an_answer_and_nothing_else() {
         let cache = Cache::new(1 << 20);
         let base = Request { payload: tensors(&[100], &["a", "b"]), ..Request::default() };
-        let key = cache.key(1, &base);
-        assert_ne!(cache.key(2, &base), key);
+        let key = cache.key(1, 0, &base);
+        assert_ne!(cache.key(2, 0, &base), key);
+        assert_ne!(cache.key(1, 1, &base), key);
         for different in [
+            Request { owner: Owner::Key("a".into()), ..base.clone() },
             Request { signature: 1, ..base.clone() },
             Request { payload: tensors(&[10, 10], &["a", "b"]), ..base.clone() },
             Request { outputs: vec!["y".into()], ..base.clone() },
             Request { parameters: vec![("k".into(), Parameter::Int(1))], ..base.clone() },
         ] {
-            assert_ne!(cache.key(1, &different), key);
+            assert_ne!(cache.key(1, 0, &different), key);
         }
         let same = Request { id: "7".into(), payload: tensors(&[100], &["b", "a"]), ..base };
-        assert_eq!(cache.key(1, &same), key);
+        assert_eq!(cache.key(1, 0, &same), key);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 pub mod access;
 mod cache;
+mod callees;
 pub mod config;
 mod device;
 mod ensemble;
@@ -31,6 +32,7 @@ mod trace;
 pub mod units;
 mod watchdog;
 
+pub use callees::Callees;
 pub use device::DeviceOutputs;
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};
@@ -44,7 +46,7 @@ pub use repository::{
     VersionState, VersionStatus, read_config_file,
 };
 pub use request::{
-    Message, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
+    Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
     VersionChoice,
 };
 pub use responder::Responder;

@@ -9,7 +9,7 @@ use infermux_tensor::{Name, NamedTensor};
 use crate::{DeviceOutputs, Trace};
 
 /// Which version of a model is meant.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub enum VersionChoice {
     /// The default version: the highest that is ready, unless the settings pin or label some.
     #[default]
@@ -47,6 +47,8 @@ pub struct Request {
     /// When the caller stops waiting, whether it is queued or running.
     pub deadline: Option<Instant>,
     pub sequence: Option<SequenceStep>,
+    /// Requests reach only the sequences and cached answers of their own owner.
+    pub owner: Owner,
     /// Skips the comparison of shapes with the signature, as TensorFlow Serving does.
     pub lax_shapes: bool,
     /// The models that are waiting for this request, outermost first. It was admitted with them,
@@ -54,6 +56,30 @@ pub struct Request {
     pub callers: Vec<Name>,
     /// Set by the core if the client's request is observed, and passed on by models that call others.
     pub trace: Option<Trace>,
+}
+
+impl Request {
+    pub(crate) fn sequence_key(&self) -> Option<SequenceKey> {
+        self.sequence.as_ref().map(|step| SequenceKey { owner: self.owner.clone(), id: step.id.clone() })
+    }
+}
+
+/// The API key on whose behalf a request is made.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// The server has no keys, or the request is its own or a model's.
+    #[default]
+    Nobody,
+    /// By name, which outlasts a new secret and a reload of the key file.
+    Key(Name),
+    /// A model made it while it served the requests of several keys.
+    Several,
+}
+
+impl From<Option<&Name>> for Owner {
+    fn from(key: Option<&Name>) -> Self {
+        key.cloned().map_or(Self::Nobody, Self::Key)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -117,6 +143,13 @@ pub struct SequenceStep {
 pub enum SequenceId {
     Number(u64),
     Text(Name),
+}
+
+/// Names a sequence among a model's. Each owner has ids of its own.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct SequenceKey {
+    pub owner: Owner,
+    pub id: SequenceId,
 }
 
 impl fmt::Display for SequenceId {

@@ -10,9 +10,8 @@ use infermux_tensor::Name;
 
 use crate::model::Measure;
 use crate::reply::{Senders, abandoned};
-use crate::{
-    Code, Error, Job, Model, Outcome, Passage, Reply, Request, Response, Result, SequenceId, Timing,
-};
+use crate::request::SequenceKey;
+use crate::{Code, Error, Job, Model, Outcome, Passage, Reply, Request, Response, Result, Timing};
 
 /// Dropped unfinished, it fails the request.
 pub struct Responder(pub(crate) Option<Box<Pending>>);
@@ -29,7 +28,7 @@ pub(crate) struct Pending {
     /// Its place in line, under `preserve_ordering`.
     pub turn: Option<u64>,
     /// The sequence whose next step waits for this one.
-    pub running_step: Option<SequenceId>,
+    pub running_step: Option<SequenceKey>,
     pub passage: Option<Box<Passage>>,
 }
 
@@ -181,8 +180,8 @@ impl Pending {
     fn finish(mut self: Box<Self>, mut last: Result<Response>) {
         let finished = Instant::now();
         let scheduler = &self.model.entries[self.signature].scheduler;
-        if let Some(id) = &self.running_step {
-            scheduler.end_step(&self.model, id, &last, self.senders.last.is_closed());
+        if let Some(key) = &self.running_step {
+            scheduler.end_step(&self.model, key, &last, self.senders.last.is_closed());
         }
         let timing = self.run.map(|run| Timing {
             queued: self.queued,

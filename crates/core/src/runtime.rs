@@ -10,7 +10,7 @@ use std::time::Instant;
 use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_wire::inference::ModelConfig;
 
-use crate::{ModelOptions, Request, Responder, Result, Server, Signature, Slot};
+use crate::{Callees, ModelOptions, Request, Responder, Result, Server, Signature, Slot};
 
 pub trait Runtime: Send + Sync {
     fn formats(&self) -> &'static [Format];
@@ -150,6 +150,11 @@ pub trait WorkerModel: Send + Sync {
     /// Whether it can leave on a GPU the outputs that a request allows there.
     fn gives_device_tensors(&self) -> bool {
         false
+    }
+
+    /// What it finds other models through, if it may call any.
+    fn callees(&self) -> Option<&Callees> {
+        None
     }
 
     /// Metrics that the model's own code keeps, as Prometheus text.

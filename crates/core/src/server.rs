@@ -122,7 +122,7 @@ impl Server {
     #[cold]
     pub fn retired_model(&self, name: &str, version: &VersionChoice) -> Option<Arc<Model>> {
         let VersionChoice::Number(number) = version else { return None };
-        self.0.serving.sequences.version(name, *number).filter(|_| self.sees(name))
+        self.0.serving.sequences.version(name, *number, self.key_name()).filter(|_| self.sees(name))
     }
 
     /// Never loads.

@@ -1,10 +1,12 @@
 //! What a worker's code asks of the server: inference on any model, and model control.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use infermux_core::{
-    Code, Error, Overrides, Payload, Request, Response, Result, Server, Trace, VersionChoice, config,
+    Callees, Code, Error, Model, Overrides, Owner, Payload, Request, Response, Result, Server, VersionChoice,
+    config,
 };
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -79,30 +81,43 @@ pub struct Calls {
     model: Name,
     instances: usize,
     server: Server,
+    callees: Arc<Callees>,
     events: UnboundedSender<Event>,
     running: HashMap<u64, Running>,
 }
 
 impl Calls {
-    pub fn new(model: Name, instances: usize, server: Server, events: UnboundedSender<Event>) -> Self {
-        Self { model, instances, server, events, running: HashMap::new() }
+    pub fn new(
+        model: Name,
+        instances: usize,
+        server: Server,
+        callees: Arc<Callees>,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        Self { model, instances, server, callees, events, running: HashMap::new() }
     }
 
     pub fn start(&mut self, frame: Frame, ledger: &Ledger) {
-        let order = description::parse::<Order>(&frame.meta);
-        let (mut callers, mut trace) = (Vec::new(), None);
-        if let Ok(Order::Infer(inference)) = &order {
-            callers = ledger.callers_of(&inference.jobs);
+        let mut order = description::parse::<Order>(&frame.meta);
+        let mut request = Request::default();
+        if let Ok(Order::Infer(inference)) = &mut order {
+            request = std::mem::take(&mut inference.request).into_request(Payload::Empty);
+            let callers = &mut request.callers;
+            *callers = ledger.callers_of(&inference.jobs);
             callers.retain(|name| *name != self.model);
             callers.extend((!inference.reentrant).then(|| self.model.clone()));
             let parent = inference.part_of.and_then(|job| ledger.trace_of(job));
-            trace =
+            request.trace =
                 parent.map(|parent| inference.span.map_or_else(|| parent.clone(), |span| parent.under(span)));
+            let jobs =
+                if inference.part_of.is_some() { inference.part_of.as_slice() } else { &inference.jobs };
+            request.owner = ledger.owner_of(jobs, request.sequence.as_ref().map(|step| &step.id));
         }
         let (acknowledged, credit) = watch::channel(0);
         let (id, events) = (frame.header.id, self.events.clone());
         let (server, own_name, instances) = (self.server.clone(), self.model.clone(), self.instances);
-        let call = Call { id, server, own_name, instances, events: events.clone(), credit, callers, trace };
+        let callees = self.callees.clone();
+        let call = Call { id, server, callees, own_name, instances, events: events.clone(), credit, request };
         let task = tokio::spawn(async move {
             let answer = async { call.carry_out(order?, frame).await }.await;
             events.send(Event::Answer(id, answer.unwrap_or_else(|error| Answer::Last(Err(error))))).ok();
@@ -137,12 +152,13 @@ impl Calls {
 struct Call {
     id: u64,
     server: Server,
+    callees: Arc<Callees>,
     own_name: Name,
     instances: usize,
     events: UnboundedSender<Event>,
     credit: watch::Receiver<usize>,
-    callers: Vec<Name>,
-    trace: Option<Trace>,
+    /// For an inference, all but its payload.
+    request: Request,
 }
 
 impl Call {
@@ -151,7 +167,7 @@ impl Call {
             Order::Infer(inference) => return self.infer(*inference, payload::read_payload(frame)?).await,
             Order::IsReady { model, version } => {
                 json!(
-                    self.server
+                    self.callees
                         .ready_model(&model, &version_choice(&version))
                         .is_ok_and(|model| model.is_ready())
                 )
@@ -180,12 +196,28 @@ impl Call {
         Ok(())
     }
 
+    /// A step that continues no sequence of its owner's may continue one of the model's own, which it
+    /// began outside any request.
+    async fn find(&self, name: &str, version: &VersionChoice, request: &mut Request) -> Result<Arc<Model>> {
+        let found = self.callees.model_for(name, version, request).await;
+        let is_further_step = request.sequence.as_ref().is_some_and(|step| !step.start);
+        if is_further_step && !found.as_ref().is_ok_and(|model| model.continues(request)) {
+            let own = Request { sequence: request.sequence.clone(), ..Request::default() };
+            if let Ok(model) = self.callees.model_for(name, version, &own).await
+                && model.continues(&own)
+            {
+                request.owner = Owner::Nobody;
+                return Ok(model);
+            }
+        }
+        found
+    }
+
     async fn infer(mut self, inference: Inference, payload: Payload) -> Result<Answer> {
-        let mut request =
-            Request { callers: self.callers, trace: self.trace, ..inference.request.into_request(payload) };
+        let mut request = Request { payload, ..std::mem::take(&mut self.request) };
         let name = inference.model;
         let version = version_choice(&inference.version);
-        let model = self.server.model_for(&name, &version, &request).await?;
+        let model = self.find(&name, &version, &mut request).await?;
         if let Some(wanted) = inference.signature {
             request.signature = (model.signatures().iter().position(|signature| signature.name == wanted))
                 .ok_or_else(|| {

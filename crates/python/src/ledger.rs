@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use infermux_core::{Code, Error, Job, Request, Responder, Response, Result, SequenceId, Slot, Trace};
+use infermux_core::{Code, Error, Job, Owner, Request, Responder, Response, Result, SequenceId, Slot, Trace};
 use infermux_gpu::Parcel;
 use infermux_tensor::{Name, NamedTensor};
 use tokio::sync::mpsc::UnboundedSender;
@@ -62,7 +62,7 @@ pub struct Ledger {
     last_id: u64,
     events: UnboundedSender<Event>,
     /// In a replacement, the sequences begun on it. The state of any other died with its predecessor.
-    sequences: Option<HashSet<SequenceId>>,
+    sequences: Option<HashSet<(Owner, SequenceId)>>,
     pub has_answered: bool,
 }
 
@@ -105,10 +105,11 @@ impl Ledger {
 
     fn is_orphan(&mut self, request: &Request) -> bool {
         let (Some(begun), Some(step)) = (&mut self.sequences, &request.sequence) else { return false };
+        let key = (request.owner.clone(), step.id.clone());
         if step.start {
-            begun.insert(step.id.clone());
+            begun.insert(key.clone());
         }
-        let known = if step.end { begun.remove(&step.id) } else { begun.contains(&step.id) };
+        let known = if step.end { begun.remove(&key) } else { begun.contains(&key) };
         if begun.len() > MAX_TRACKED_SEQUENCES {
             self.sequences = None;
         }
@@ -215,6 +216,18 @@ impl Ledger {
         callers
     }
 
+    /// On whose behalf a call is made that these jobs wait for. One that names no job may be for any.
+    /// Among several owners, a step of `sequence` is that of the job whose own id it passes on.
+    pub fn owner_of(&self, ids: &[u64], sequence: Option<&SequenceId>) -> Owner {
+        let unnamed = self.held.values().take(if ids.is_empty() { usize::MAX } else { 0 });
+        let jobs = ids.iter().filter_map(|id| self.held.get(id)).chain(unnamed).map(|held| &held.request);
+        let has_id =
+            |request: &&Request| request.sequence.as_ref().is_some_and(|it| Some(&it.id) == sequence);
+        match (common_owner(jobs.clone()), common_owner(jobs.filter(has_id))) {
+            (Owner::Several, owner @ Owner::Key(_)) | (owner, _) => owner,
+        }
+    }
+
     pub fn inputs_of(&self, id: u64) -> Vec<NamedTensor> {
         self.held.get(&id).map(|held| held.request.payload.tensors().to_vec()).unwrap_or_default()
     }
@@ -245,4 +258,11 @@ impl Ledger {
         }
         untouched
     }
+}
+
+/// Filler rows belong to nobody, and do not count.
+fn common_owner<'a>(requests: impl Iterator<Item = &'a Request>) -> Owner {
+    let mut owners = requests.map(|request| &request.owner).filter(|owner| **owner != Owner::Nobody);
+    let Some(first) = owners.next() else { return Owner::Nobody };
+    if owners.all(|owner| owner == first) { first.clone() } else { Owner::Several }
 }

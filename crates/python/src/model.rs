@@ -7,7 +7,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use futures_util::future::join_all;
 use infermux_core::{
-    Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config, environment,
+    Callees, Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config,
+    environment,
 };
 use infermux_gpu::{Device, Gpu, Placement};
 use infermux_tensor::Name;
@@ -28,6 +29,7 @@ use crate::{default_place, kind_of, metrics};
 pub struct Plan {
     pub name: Name,
     pub server: Server,
+    pub callees: Arc<Callees>,
     pub options: PythonOptions,
     pub interpreter: Interpreter,
     order: Value,
@@ -60,6 +62,7 @@ impl Plan {
         let (name, server) = (source.name.clone(), source.server.clone());
         Self {
             name,
+            callees: Arc::new(Callees::new(server.clone())),
             server,
             options,
             interpreter,
@@ -106,6 +109,7 @@ struct PythonModel {
     instances: Vec<Instance>,
     /// Disconnects when every instance's task has ended.
     alive: Mutex<Receiver<()>>,
+    callees: Arc<Callees>,
     has_metrics: bool,
     takes_device_tensors: bool,
     gives_device_tensors: bool,
@@ -123,6 +127,7 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
     model = PythonModel {
         instances: Vec::new(),
         alive: Mutex::new(ended),
+        callees: plan.callees.clone(),
         has_metrics: false,
         takes_device_tensors: false,
         gives_device_tensors: false,
@@ -205,6 +210,10 @@ impl WorkerModel for PythonModel {
 
     fn gives_device_tensors(&self) -> bool {
         self.gives_device_tensors
+    }
+
+    fn callees(&self) -> Option<&Callees> {
+        Some(&self.callees)
     }
 
     fn metrics(&self) -> Pin<Box<dyn Future<Output = String> + Send + '_>> {

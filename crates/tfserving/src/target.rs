@@ -106,6 +106,7 @@ impl Api {
             payload: Payload::Tensors(inputs),
             outputs,
             deadline,
+            owner: self.server.key_name().into(),
             lax_shapes: target.model.description::<Description>().is_some(),
             ..Request::default()
         };

@@ -5,6 +5,7 @@
 //! so a slow reader slows the stream and nothing piles up.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::{BoxFuture, Either, select, try_join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -13,13 +14,27 @@ use smallvec::{SmallVec, smallvec};
 use tokio::sync::mpsc;
 
 use super::graph::{Graph, Step};
+use super::lines::Place;
 use crate::responder::cancelled;
+use crate::schedule::ends_sequence;
 use crate::{Error, Job, Payload, Reply, Request, Response, Result};
 
 type Values = Vec<Option<Tensor>>;
 type Flags = SmallVec<[bool; 32]>;
 
-pub(super) async fn run(graph: &Graph, Job { mut request, mut responder }: Job) {
+/// A step of a sequence has a `place` in that sequence's line.
+pub(super) async fn run(graph: &Graph, mut job: Job, mut place: Option<Place>) {
+    if let Some(place) = &mut place {
+        let has_left =
+            matches!(select(pin!(place.turn()), pin!(job.responder.cancelled())).await, Either::Right(_));
+        if has_left {
+            drop(job);
+            place.turn().await;
+            return graph.cut_short(&place.key);
+        }
+    }
+    let Job { mut request, mut responder } = job;
+    let is_start = request.sequence.as_ref().is_some_and(|step| step.start);
     let mut values: Values = vec![None; graph.tensors.len()];
     for NamedTensor { name, tensor } in std::mem::take(&mut request.payload).into_tensors() {
         if let Some(index) = graph.tensor(&name) {
@@ -32,13 +47,20 @@ pub(super) async fn run(graph: &Graph, Job { mut request, mut responder }: Job) 
     }
     request.callers.push(graph.name.clone());
     let parts = responder.0.as_ref().and_then(|pending| pending.senders.parts.clone());
-    let result = {
+    let (result, was_taken) = {
         let flow = Flow::new(graph, request, wanted, parts);
-        match select(pin!(flow.run(values)), pin!(responder.cancelled())).await {
+        let result = match select(pin!(flow.run(values)), pin!(responder.cancelled())).await {
             Either::Left((result, _)) => result,
             Either::Right(_) => Err(cancelled()),
-        }
+        };
+        (result, flow.stateful_calls.load(Relaxed) > 0)
     };
+    // A sequence outlives a failed step only if no member took it, and its client is told.
+    if let (Err(error), Some(place)) = (&result, &place)
+        && (is_start || was_taken || ends_sequence(error, responder.is_cancelled()))
+    {
+        graph.cut_short(&place.key);
+    }
     responder.finish(result.map_err(|error| error.prefixed(format_args!("in ensemble '{}', ", graph.name))));
 }
 
@@ -50,6 +72,8 @@ struct Flow<'a> {
     needed_tensors: Flags,
     needed_steps: Flags,
     parts: Option<mpsc::Sender<Result<Response>>>,
+    /// The calls to stateful members that have changed their state, or may have.
+    stateful_calls: AtomicUsize,
 }
 
 /// How a step that was due has fared.
@@ -69,12 +93,22 @@ impl<'a> Flow<'a> {
         let mut needed_steps: Flags = smallvec![false; graph.steps.len()];
         wanted.iter().for_each(|&tensor| needed_tensors[tensor] = true);
         for (index, step) in graph.steps.iter().enumerate().rev() {
-            if step.outputs.iter().any(|&(_, tensor)| needed_tensors[tensor]) {
+            // A stateful member needs every step of a sequence, whichever outputs are asked for.
+            let keeps_state = step.is_stateful && template.sequence.is_some();
+            if keeps_state || step.outputs.iter().any(|&(_, tensor)| needed_tensors[tensor]) {
                 needed_steps[index] = true;
                 step.inputs.iter().for_each(|&(_, tensor, _)| needed_tensors[tensor] = true);
             }
         }
-        Self { graph, template, wanted, needed_tensors, needed_steps, parts }
+        Self {
+            graph,
+            template,
+            wanted,
+            needed_tensors,
+            needed_steps,
+            parts,
+            stateful_calls: AtomicUsize::new(0),
+        }
     }
 
     async fn run(&self, mut values: Values) -> Result<Response> {
@@ -145,9 +179,19 @@ impl<'a> Flow<'a> {
     }
 
     async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {
-        let member = self.graph.server.model_for(&step.model, &step.version, &request).await?;
+        let member = self.graph.callees.model_for(&step.model, &step.version, &request).await?;
         let reply = member.submit(request);
-        if step.streams { Ok(Outcome::Streaming(reply)) } else { reply.single().await.map(Outcome::Answered) }
+        if step.is_stateful {
+            self.stateful_calls.fetch_add(1, Relaxed);
+        }
+        if step.streams {
+            return Ok(Outcome::Streaming(reply));
+        }
+        let answer = reply.single().await;
+        if step.is_stateful && answer.is_err() {
+            self.stateful_calls.fetch_sub(1, Relaxed);
+        }
+        answer.map(Outcome::Answered)
     }
 
     fn follow<'f>(&'f self, streams: Vec<(usize, Reply)>, values: &'f Values) -> BoxFuture<'f, Result<()>> {

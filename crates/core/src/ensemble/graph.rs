@@ -1,18 +1,22 @@
 //! An ensemble's steps and tensors, checked against its members and put in running order.
 
+use std::sync::Arc;
+
 use infermux_tensor::{DataType, Name};
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::model_ensembling::Step as StepConfig;
 
 use crate::config::datatype;
 use crate::model::{are_compatible, names, spell};
-use crate::{Error, Model, ModelSource, Result, Server, TensorSpec, VersionChoice};
+use crate::request::SequenceKey;
+use crate::{Callees, Error, Model, ModelSource, Result, Server, TensorSpec, VersionChoice};
 
 const MAX_STEPS: usize = 1024;
 
 pub(super) struct Graph {
     pub name: Name,
-    pub server: Server,
+    server: Server,
+    pub callees: Callees,
     /// Every tensor of the ensemble; the rest of the graph refers to them by index.
     pub tensors: Vec<Name>,
     pub outputs: Vec<usize>,
@@ -32,6 +36,8 @@ pub(super) struct Step {
     /// The steps that make its inputs.
     pub feeders: Vec<usize>,
     pub streams: bool,
+    /// Whether its model, or one of that model's members, keeps the state of sequences.
+    pub is_stateful: bool,
     /// As its member was at load. A later version that differs costs only a copy.
     pub takes_device_tensors: bool,
     pub gives_device_tensors: bool,
@@ -71,6 +77,7 @@ impl Graph {
         let graph = Self {
             name: source.name.clone(),
             server: source.server.clone(),
+            callees: Callees::new(source.server.clone()),
             tensors: Vec::new(),
             outputs: Vec::new(),
             steps: Vec::new(),
@@ -84,6 +91,25 @@ impl Graph {
         }
         builder.add_steps(steps)?;
         builder.finish()
+    }
+
+    fn of(model: &Model) -> Option<&Arc<Self>> {
+        model.description()
+    }
+
+    /// Ends a sequence in every member that keeps it.
+    pub fn cut_short(&self, key: &SequenceKey) {
+        for step in self.steps.iter().filter(|step| step.is_stateful) {
+            let member = match self.server.ready_model(&step.model, &step.version) {
+                Ok(member) => Some(member.host_of(key, step.version != VersionChoice::Latest)),
+                Err(_) => self.server.serving().sequences.host(&step.model, key),
+            };
+            let Some(member) = member else { continue };
+            match Self::of(&member) {
+                Some(inner) => inner.cut_short(key),
+                None => member.entries[0].scheduler.cut_short(&member, key),
+            }
+        }
     }
 
     pub fn streams(&self) -> bool {
@@ -143,7 +169,7 @@ impl Builder<'_> {
     }
 
     /// The step's model, once the step's maps are seen to name its tensors.
-    fn member(&self, step: &StepConfig) -> Result<std::sync::Arc<Model>> {
+    fn member(&self, step: &StepConfig) -> Result<Arc<Model>> {
         let member = self.source.server.ready_model(&step.model_name, &version_of(step))?;
         let signature = &member.signatures()[0];
         for (kind, map, specs) in
@@ -195,6 +221,7 @@ impl Builder<'_> {
             outputs: Vec::new(),
             feeders: Vec::new(),
             streams: signature.streams,
+            is_stateful: member.controls.is_some() || Graph::of(member).is_some_and(|it| it.has_sequences),
             takes_device_tensors: member.takes_device_tensors(),
             gives_device_tensors: member.gives_device_tensors(),
             scope: None,
@@ -220,7 +247,7 @@ impl Builder<'_> {
                 self.graph.labelled_outputs.push(TensorSpec { name: name.into(), ..spec.clone() });
             }
         }
-        self.graph.has_sequences |= member.controls.is_some() || member.platform() == "ensemble";
+        self.graph.has_sequences |= step.is_stateful;
         self.graph.steps.push(step);
         Ok(())
     }

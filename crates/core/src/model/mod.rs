@@ -10,6 +10,7 @@ mod samples;
 mod warmup;
 
 use std::any::Any;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,12 +20,13 @@ use infermux_wire::inference::ModelConfig;
 pub(crate) use interface::{are_compatible, declares_shapes, mismatches, read_model_file};
 pub(crate) use samples::{check_size, floats, generate};
 
+use crate::request::SequenceKey;
 use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::{History, Recorder};
 use crate::{
-    CostCurve, Error, Job, Outcome, Passage, Reply, Request, Responder, Result, SequenceId, SequenceStep,
-    Serving, Signature, Stage, Statistics,
+    Callees, Code, CostCurve, Error, Job, Outcome, Owner, Passage, Reply, Request, Responder, Result,
+    SequenceId, SequenceStep, Serving, Signature, Stage, Statistics,
 };
 
 /// Holding an `Arc` of it pins the version; dropping the last one unloads it.
@@ -69,6 +71,17 @@ impl Model {
 
     pub fn version(&self) -> i64 {
         self.version
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn callees(&self) -> Option<&Callees> {
+        match &self.engine {
+            Engine::Native(_) => None,
+            Engine::Worker(worker) => worker.callees(),
+        }
     }
 
     pub fn engine(&self) -> &str {
@@ -192,20 +205,25 @@ impl Model {
     /// The version that should take `request`: this one, unless the request continues a sequence
     /// that began on another. One that `names_version` moves only to an earlier load of that version.
     pub fn for_request(self: Arc<Self>, request: &Request, names_version: bool) -> Arc<Self> {
-        let Some(step) = request.sequence.as_ref().filter(|step| !step.start) else { return self };
+        match continued_sequence(request) {
+            Some(key) => self.host_of(&key, names_version),
+            None => self,
+        }
+    }
+
+    pub(crate) fn host_of(self: Arc<Self>, key: &SequenceKey, names_version: bool) -> Arc<Self> {
         // Versions that serve side by side may each have a sequence of this id.
         let takes_over = |host: &Arc<Self>| {
             host.generation != self.generation
                 && (!names_version || host.version == self.version)
-                && !self.entries[0].scheduler.continues(&step.id)
+                && !self.entries[0].scheduler.continues(key)
         };
-        self.serving.sequences.host(&self.name, &step.id).filter(takes_over).unwrap_or(self)
+        self.serving.sequences.host(&self.name, key).filter(takes_over).unwrap_or(self)
     }
 
     /// Whether `request` is a further step of a sequence that is live on this version.
     pub fn continues(&self, request: &Request) -> bool {
-        let step = request.sequence.as_ref().filter(|step| !step.start);
-        step.is_some_and(|step| self.entries[0].scheduler.continues(&step.id))
+        continued_sequence(request).is_some_and(|key| self.entries[0].scheduler.continues(&key))
     }
 
     /// For a request of the server's own: a model that keeps state, or may have a member that does,
@@ -255,17 +273,29 @@ impl Model {
         if !self.gives_device_tensors {
             request.device_outputs = Default::default();
         }
-        let measure = entry.contract.check(&self.name, signature, &request)?;
+        let mut measure = entry.contract.check(&self.name, signature, &request)?;
         if let Some(controls) = &self.controls {
+            if request.owner == Owner::Several && request.sequence.is_some() {
+                return Err(ownerless_step(&self.name));
+            }
             controls.check(&self.name, &mut request, &measure)?;
+        }
+        // A call from a batch of one key's requests is known to be that key's.
+        if request.owner != Owner::Nobody
+            && self.callees().is_some_and(Callees::reach_sequences)
+            && !measure.runs_alone()
+        {
+            let mut hasher = DefaultHasher::new();
+            (measure.shape, &request.owner).hash(&mut hasher);
+            measure.shape = hasher.finish();
         }
 
         let now = Instant::now();
         let mut cache_key = None;
-        // An ensemble passes a sequence on to its steps, whose state the key knows nothing of.
-        let is_stateful = || request.sequence.is_some() && self.platform() == "ensemble";
+        // It may pass a sequence on to other models, whose state the cache knows nothing of.
+        let is_stateful = || request.sequence.is_some() && self.callees().is_some();
         if let Some(cache) = self.serving.cache.as_ref().filter(|_| self.is_cached && !is_stateful()) {
-            cache_key = cache.key(self.generation, &request);
+            cache_key = cache.key(self.generation, self.callees().map_or(0, Callees::stamp), &request);
             if let Some(response) = cache_key.as_ref().and_then(|key| cache.get(key)) {
                 self.recorder.cache_hit(now, Instant::now());
                 return Ok(Reply::ready(Ok(response)));
@@ -289,6 +319,20 @@ impl Model {
         }
         Ok(reply)
     }
+}
+
+fn continued_sequence(request: &Request) -> Option<SequenceKey> {
+    request.sequence.as_ref().filter(|step| !step.start).and_then(|_| request.sequence_key())
+}
+
+#[cold]
+fn ownerless_step(model: &str) -> Error {
+    let message = format!(
+        "a step of a sequence of model '{model}' was sent on behalf of several API keys at once, and a \
+         sequence belongs to one"
+    );
+    Error::new(Code::Unavailable, message)
+        .with_hint("try again; the calling model avoids this by passing `trace=request.trace()`")
 }
 
 impl std::fmt::Debug for Model {

@@ -24,7 +24,8 @@ use super::sweeps::Sweeps;
 use super::timer::Alarm;
 use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket, ends_sequence};
 use crate::model::Measure;
-use crate::{Error, Job, Model, Response, Result, SequenceId, SequenceStep, demand_restart, run};
+use crate::request::SequenceKey;
+use crate::{Error, Job, Model, Response, Result, SequenceStep, demand_restart, run};
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
 const INLINE_BURST: usize = 64;
@@ -90,10 +91,10 @@ impl Scheduler {
         self.state.lock().waiting()
     }
 
-    pub fn continues(&self, id: &SequenceId) -> bool {
+    pub fn continues(&self, key: &SequenceKey) -> bool {
         match &mut self.state.lock().policy {
             Policy::Batcher(_) => false,
-            Policy::Sequencer(sequencer) => sequencer.kept(id).is_some(),
+            Policy::Sequencer(sequencer) => sequencer.kept(key).is_some(),
         }
     }
 
@@ -135,13 +136,14 @@ impl Scheduler {
                 batcher.push(ticket);
             }
             Policy::Sequencer(sequencer) => {
-                let Some(step) = job.request.sequence.clone() else {
+                let Some((key, step)) = job.request.sequence_key().zip(job.request.sequence.clone()) else {
                     drop(state);
                     refuse(model, job, Refusal::SequenceNotStarted);
                     return false;
                 };
-                let live = || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &step) };
-                sequencer.push(&step, ticket(job, measure, now), live);
+                let live =
+                    || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &key, &step) };
+                sequencer.push(&key, &step, ticket(job, measure, now), live);
             }
         }
         if arrival == Arrival::GoAhead {
@@ -195,29 +197,35 @@ impl Scheduler {
 
     /// A step that failed leaves the state as it was. A sequence whose start failed has not begun: a
     /// model that keeps state by row would otherwise go on from the row's last user.
-    pub fn end_step(&self, model: &Arc<Model>, id: &SequenceId, last: &Result<Response>, caller_left: bool) {
+    pub fn end_step(
+        &self,
+        model: &Arc<Model>,
+        key: &SequenceKey,
+        last: &Result<Response>,
+        caller_left: bool,
+    ) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         if let (Policy::Sequencer(sequencer), Some(controls)) = (&mut state.policy, &model.controls)
-            && let Some(live) = sequencer.kept(id)
+            && let Some(live) = sequencer.kept(key)
         {
             let outputs = last.as_ref().map_or(&[][..], |response| response.payload.tensors());
             let shape = controls.carry_state(&mut live.state, outputs);
             if last
                 .as_ref()
-                .is_err_and(|error| ends_sequence(error, caller_left) || sequencer.is_starting(id))
+                .is_err_and(|error| ends_sequence(error, caller_left) || sequencer.is_starting(key))
             {
-                sequencer.cut_short(now, id);
+                sequencer.cut_short(now, key);
             }
-            sequencer.end_step(now, id, shape);
+            sequencer.end_step(now, key, shape);
         }
         self.take_steps(model, state, false);
     }
 
     /// A step of a sequence was lost on its way here, so the state that later steps need will never exist.
-    pub fn cut_short(&self, model: &Arc<Model>, id: &SequenceId) {
+    pub fn cut_short(&self, model: &Arc<Model>, key: &SequenceKey) {
         let mut state = self.state.lock();
         if let Policy::Sequencer(sequencer) = &mut state.policy {
-            sequencer.cut_short(Instant::now(), id);
+            sequencer.cut_short(Instant::now(), key);
         }
         self.take_steps(model, state, false);
     }
@@ -239,14 +247,14 @@ impl Scheduler {
         let mut state = self.state.lock();
         if let (Policy::Sequencer(sequencer), Some(controls)) = (&mut state.policy, &model.controls)
             && let Some(pending) = &mut job.responder.0
-            && let Some(id) = pending.running_step.take()
+            && let Some(key) = pending.running_step.take()
         {
             let shape = if is_retry { Measure::ALONE } else { pending.measure.shape };
             let measure = Measure { shape, ..pending.measure };
             let failed = job.request.sequence.as_ref().filter(|_| is_retry);
             let (start, end) = failed.map_or((false, false), |step| (step.start, step.end));
-            controls.prepare_repeat(&mut job.request, SequenceStep { id: id.clone(), start, end });
-            sequencer.repeat(&id, ticket(job, measure, Instant::now()), start);
+            controls.prepare_repeat(&mut job.request, SequenceStep { id: key.id.clone(), start, end });
+            sequencer.repeat(&key, ticket(job, measure, Instant::now()), start);
             self.take_steps(model, state, false);
         } else {
             drop(state);
@@ -392,19 +400,22 @@ impl Policy {
         };
         match (sequencer.step(now), &model.controls) {
             (Step::Run(grant, mut rows), Some(controls)) => {
+                let mut keys = Vec::with_capacity(rows.len());
                 for job in rows.iter_mut().flatten() {
-                    if let Some(live) =
-                        job.request.sequence.as_ref().and_then(|step| sequencer.kept(&step.id))
+                    let key = job.request.sequence_key();
+                    if let (Some(key), Some(step)) = (&key, &mut job.request.sequence)
+                        && let Some(id) = sequencer.model_id(key).cloned()
+                        && let Some(live) = sequencer.kept(key)
                     {
+                        step.id = id;
                         controls.prepare(job, &mut live.state);
                     }
+                    keys.push(key);
                 }
                 let mut jobs = controls.fill_gaps(rows);
                 // Last of all, since a job that is dropped from here on takes the lock.
-                for Job { request, responder } in &mut jobs {
-                    if let Some(pending) = &mut responder.0 {
-                        pending.running_step = request.sequence.as_ref().map(|step| step.id.clone());
-                    }
+                for (pending, key) in jobs.iter_mut().filter_map(|job| job.responder.0.as_mut()).zip(keys) {
+                    pending.running_step = key;
                 }
                 Step::Run(grant, jobs)
             }

@@ -8,11 +8,12 @@ use foldhash::HashMap;
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 
-use crate::{Code, Error, Model, Result, SequenceId, SequenceStep};
+use crate::request::SequenceKey;
+use crate::{Code, Error, Model, Owner, Result, SequenceStep};
 
 #[derive(Default)]
 pub(crate) struct LiveSequences {
-    hosts: Mutex<HashMap<(Name, SequenceId), Host>>,
+    hosts: Mutex<HashMap<(Name, SequenceKey), Host>>,
     is_closed: AtomicBool,
 }
 
@@ -25,18 +26,19 @@ struct Host {
 /// Dropped when its sequence ends or times out.
 pub(super) struct Pin {
     model: Arc<Model>,
-    id: SequenceId,
+    key: SequenceKey,
 }
 
 impl LiveSequences {
-    pub fn host(&self, name: &Name, id: &SequenceId) -> Option<Arc<Model>> {
-        self.hosts.lock().get(&(name.clone(), id.clone())).map(|host| Arc::clone(&host.model))
+    pub fn host(&self, name: &Name, key: &SequenceKey) -> Option<Arc<Model>> {
+        self.hosts.lock().get(&(name.clone(), key.clone())).map(|host| Arc::clone(&host.model))
     }
 
-    /// That version, if a sequence is on it.
-    pub fn version(&self, name: &str, number: i64) -> Option<Arc<Model>> {
-        let hosts = self.hosts.lock();
-        let mut models = hosts.values().map(|host| &host.model);
+    /// That version, if a sequence is on it: with an `api_key`, one of that key's.
+    pub fn version(&self, name: &str, number: i64, api_key: Option<&Name>) -> Option<Arc<Model>> {
+        let (hosts, owner) = (self.hosts.lock(), Owner::from(api_key));
+        let seen = hosts.iter().filter(|((_, key), _)| api_key.is_none() || key.owner == owner);
+        let mut models = seen.map(|(_, host)| &host.model);
         models.find(|model| model.version() == number && model.name() == name).cloned()
     }
 
@@ -61,16 +63,16 @@ impl LiveSequences {
         Ok(())
     }
 
-    pub(super) fn pin(&self, model: &Arc<Model>, first: &SequenceStep) -> Pin {
+    pub(super) fn pin(&self, model: &Arc<Model>, key: &SequenceKey, first: &SequenceStep) -> Pin {
         let host = Host { model: Arc::clone(model), expects_steps: !first.end };
-        self.hosts.lock().insert((model.name().clone(), first.id.clone()), host);
-        Pin { model: Arc::clone(model), id: first.id.clone() }
+        self.hosts.lock().insert((model.name().clone(), key.clone()), host);
+        Pin { model: Arc::clone(model), key: key.clone() }
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        let key = (self.model.name().clone(), self.id.clone());
+        let key = (self.model.name().clone(), self.key.clone());
         let mut hosts = self.model.serving.sequences.hosts.lock();
         // The same id may have been started anew on a later version.
         if hosts.get(&key).is_some_and(|host| Arc::ptr_eq(&host.model, &self.model)) {

@@ -7,12 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hashlink::LinkedHashMap;
 
 use super::instances::Instances;
 use super::{Grant, Refusal, SequenceRules, Step, Ticket, after};
 use crate::model::Measure;
+use crate::request::SequenceKey;
 use crate::{SequenceId, SequenceStep};
 
 /// The rows of a batch, with `None` for each filler that keeps a later row in its position.
@@ -22,13 +23,15 @@ pub(super) type Rows<T> = Vec<Option<T>>;
 pub(super) struct Sequencer<T, S> {
     rules: SequenceRules,
     instances: Instances,
-    sequences: HashMap<SequenceId, Sequence<T, S>>,
+    sequences: HashMap<SequenceKey, Sequence<T, S>>,
+    /// The ids by which the model knows them.
+    model_ids: HashSet<SequenceId>,
     hosts: Vec<Host>,
     /// Oldest first, each with the moment when its first step gives up.
-    backlog: LinkedHashMap<SequenceId, Option<(Instant, u64)>>,
-    backlog_timeouts: BTreeMap<(Instant, u64), SequenceId>,
+    backlog: LinkedHashMap<SequenceKey, Option<(Instant, u64)>>,
+    backlog_timeouts: BTreeMap<(Instant, u64), SequenceKey>,
     /// Placed sequences with nothing to do, and when each times out: earliest first.
-    idle: LinkedHashMap<SequenceId, Instant>,
+    idle: LinkedHashMap<SequenceKey, Instant>,
     refused: VecDeque<(T, Refusal)>,
     waiting: usize,
     serial: u64,
@@ -36,6 +39,7 @@ pub(super) struct Sequencer<T, S> {
 
 #[derive(Debug)]
 struct Sequence<T, S> {
+    model_id: SequenceId,
     /// Instance and row.
     place: Option<(usize, usize)>,
     steps: VecDeque<Queued<T>>,
@@ -63,7 +67,7 @@ struct Host {
     /// Rows that were used and are free again. The lowest is reused first, for fewer fillers.
     vacated: BTreeSet<usize>,
     /// Those whose next step can run, by that step's serial.
-    ready: BTreeMap<u64, SequenceId>,
+    ready: BTreeMap<u64, SequenceKey>,
 }
 
 impl<T, S> Sequence<T, S> {
@@ -83,6 +87,7 @@ impl<T, S> Sequencer<T, S> {
             hosts: (0..instances.count()).map(|_| Host::default()).collect(),
             instances,
             sequences: HashMap::default(),
+            model_ids: HashSet::default(),
             backlog: LinkedHashMap::new(),
             backlog_timeouts: BTreeMap::new(),
             idle: LinkedHashMap::new(),
@@ -100,27 +105,53 @@ impl<T, S> Sequencer<T, S> {
         self.rules.size.max_rows > 1
     }
 
-    pub fn kept(&mut self, id: &SequenceId) -> Option<&mut S> {
-        self.sequences.get_mut(id).map(|sequence| &mut sequence.kept)
+    pub fn kept(&mut self, key: &SequenceKey) -> Option<&mut S> {
+        self.sequences.get_mut(key).map(|sequence| &mut sequence.kept)
     }
 
-    pub fn push(&mut self, step: &SequenceStep, ticket: Ticket<T>, keep: impl FnOnce() -> S) {
+    /// The id to tell the model.
+    pub fn model_id(&self, key: &SequenceKey) -> Option<&SequenceId> {
+        self.sequences.get(key).map(|sequence| &sequence.model_id)
+    }
+
+    /// A model may keep state by id, so a sequence whose id another owner is using gets a substitute.
+    fn claim_id(&mut self, wanted: &SequenceId) -> SequenceId {
+        let mut id = wanted.clone();
+        while !self.model_ids.insert(id.clone()) {
+            // This range fits every type that a correlation control may have.
+            let number = fastrand::u64(1 << 30..1 << 31);
+            id = match wanted {
+                SequenceId::Number(_) => SequenceId::Number(number),
+                SequenceId::Text(_) => SequenceId::Text(number.to_string().into()),
+            };
+        }
+        id
+    }
+
+    pub fn push(
+        &mut self,
+        key: &SequenceKey,
+        step: &SequenceStep,
+        ticket: Ticket<T>,
+        keep: impl FnOnce() -> S,
+    ) {
         let now = ticket.arrived;
         self.release_idle(now);
-        if !step.start && self.sequences.get(&step.id).is_none_or(|sequence| sequence.ended) {
+        if !step.start && self.sequences.get(key).is_none_or(|sequence| sequence.ended) {
             return self.refused.push_back((ticket.item, Refusal::SequenceNotStarted));
         }
         self.serial += 1;
         self.waiting += 1;
         let timeout = ticket.queue_timeout.filter(|timeout| !timeout.is_zero());
         let queued = Queued { ticket, serial: self.serial, start: step.start };
-        if let Some(sequence) = self.sequences.get_mut(&step.id) {
+        if let Some(sequence) = self.sequences.get_mut(key) {
             sequence.ended = step.end;
             sequence.steps.push_back(queued);
-            return self.settle(now, &step.id);
+            return self.settle(now, key);
         }
         let (steps, kept) = ([queued].into(), keep());
         let sequence = Sequence {
+            model_id: self.claim_id(&key.id),
             place: None,
             steps,
             running: false,
@@ -129,23 +160,23 @@ impl<T, S> Sequencer<T, S> {
             state_shape: 0,
             kept,
         };
-        self.sequences.insert(step.id.clone(), sequence);
+        self.sequences.insert(key.clone(), sequence);
         let gives_up = timeout.map(|timeout| (after(now, timeout), self.serial));
-        self.backlog_timeouts.extend(gives_up.map(|moment| (moment, step.id.clone())));
-        self.backlog.insert(step.id.clone(), gives_up);
+        self.backlog_timeouts.extend(gives_up.map(|moment| (moment, key.clone())));
+        self.backlog.insert(key.clone(), gives_up);
         self.place_backlog(now);
     }
 
     pub fn step(&mut self, now: Instant) -> Step<Rows<T>, T> {
         self.release_idle(now);
         while let Some(entry) = self.backlog_timeouts.first_entry().filter(|entry| entry.key().0 <= now) {
-            let id = entry.remove();
-            let steps = self.sequences.get_mut(&id).map(|sequence| std::mem::take(&mut sequence.steps));
+            let key = entry.remove();
+            let steps = self.sequences.get_mut(&key).map(|sequence| std::mem::take(&mut sequence.steps));
             for queued in steps.into_iter().flatten() {
                 self.waiting -= 1;
                 self.refused.push_back((queued.ticket.item, Refusal::QueueTimeout));
             }
-            self.vacate(now, &id);
+            self.vacate(now, &key);
         }
         if let Some((item, refusal)) = self.refused.pop_front() {
             return Step::Refuse(item, refusal);
@@ -165,29 +196,29 @@ impl<T, S> Sequencer<T, S> {
         self.instances.release(grant.instance);
     }
 
-    /// The running step of `id` has been answered.
-    pub fn end_step(&mut self, now: Instant, id: &SequenceId, state_shape: u64) {
-        if let Some(sequence) = self.sequences.get_mut(id) {
+    /// The running step of `key` has been answered.
+    pub fn end_step(&mut self, now: Instant, key: &SequenceKey, state_shape: u64) {
+        if let Some(sequence) = self.sequences.get_mut(key) {
             (sequence.running, sequence.state_shape) = (false, state_shape);
-            self.settle(now, id);
+            self.settle(now, key);
         }
     }
 
-    pub fn is_starting(&self, id: &SequenceId) -> bool {
-        self.sequences.get(id).is_some_and(|sequence| sequence.is_starting)
+    pub fn is_starting(&self, key: &SequenceKey) -> bool {
+        self.sequences.get(key).is_some_and(|sequence| sequence.is_starting)
     }
 
-    /// Ends `id` where it stands. Its queued steps are refused, up to one that starts it again.
-    pub fn cut_short(&mut self, now: Instant, id: &SequenceId) {
-        self.refuse_steps(now, id, true, |_| false);
+    /// Ends `key` where it stands. Its queued steps are refused, up to one that starts it again.
+    pub fn cut_short(&mut self, now: Instant, key: &SequenceKey) {
+        self.refuse_steps(now, key, true, |_| false);
     }
 
     /// Takes out the steps whose callers have left, and ends their sequences there.
     pub fn withdraw(&mut self, now: Instant, has_left: impl Fn(&T) -> bool) {
         let is_hit = |sequence: &Sequence<T, S>| sequence.steps.iter().any(|it| has_left(&it.ticket.item));
-        let hit = self.sequences.iter().filter(|(_, sequence)| is_hit(sequence)).map(|(id, _)| id.clone());
-        for id in Vec::from_iter(hit) {
-            self.refuse_steps(now, &id, false, &has_left);
+        let hit = self.sequences.iter().filter(|(_, sequence)| is_hit(sequence)).map(|(key, _)| key.clone());
+        for key in Vec::from_iter(hit) {
+            self.refuse_steps(now, &key, false, &has_left);
         }
     }
 
@@ -195,11 +226,11 @@ impl<T, S> Sequencer<T, S> {
     fn refuse_steps(
         &mut self,
         now: Instant,
-        id: &SequenceId,
+        key: &SequenceKey,
         mut has_gap: bool,
         has_left: impl Fn(&T) -> bool,
     ) {
-        let Some(sequence) = self.sequences.get_mut(id) else { return };
+        let Some(sequence) = self.sequences.get_mut(key) else { return };
         if let (Some((instance, _)), Some(next)) = (sequence.place, sequence.steps.front()) {
             self.hosts[instance].ready.remove(&next.serial);
         }
@@ -216,14 +247,14 @@ impl<T, S> Sequencer<T, S> {
         }
         sequence.ended |= has_gap;
         if sequence.place.is_none() && sequence.steps.is_empty() {
-            self.vacate(now, id);
+            self.vacate(now, key);
         }
-        self.settle(now, id);
+        self.settle(now, key);
     }
 
-    /// Puts the running step of `id` back, to run again before any other of its steps.
-    pub fn repeat(&mut self, id: &SequenceId, ticket: Ticket<T>, start: bool) {
-        let Some(sequence) = self.sequences.get_mut(id) else {
+    /// Puts the running step of `key` back, to run again before any other of its steps.
+    pub fn repeat(&mut self, key: &SequenceKey, ticket: Ticket<T>, start: bool) {
+        let Some(sequence) = self.sequences.get_mut(key) else {
             return self.refused.push_back((ticket.item, Refusal::SequenceBroken));
         };
         self.serial += 1;
@@ -231,36 +262,38 @@ impl<T, S> Sequencer<T, S> {
         let now = ticket.arrived;
         sequence.steps.push_front(Queued { ticket, serial: self.serial, start });
         sequence.running = false;
-        self.settle(now, id);
+        self.settle(now, key);
     }
 
     /// Files a placed sequence that is not running as ready, idle or over.
-    fn settle(&mut self, now: Instant, id: &SequenceId) {
-        let Some(sequence) = self.sequences.get(id).filter(|sequence| !sequence.running) else { return };
+    fn settle(&mut self, now: Instant, key: &SequenceKey) {
+        let Some(sequence) = self.sequences.get(key).filter(|sequence| !sequence.running) else { return };
         let Some((instance, _)) = sequence.place else { return };
         match sequence.steps.front() {
             Some(next) => {
-                self.idle.remove(id);
-                self.hosts[instance].ready.insert(next.serial, id.clone());
+                self.idle.remove(key);
+                self.hosts[instance].ready.insert(next.serial, key.clone());
             }
-            None if sequence.ended => self.vacate(now, id),
-            None => drop(self.idle.insert(id.clone(), after(now, self.rules.idle_timeout))),
+            None if sequence.ended => self.vacate(now, key),
+            None => drop(self.idle.insert(key.clone(), after(now, self.rules.idle_timeout))),
         }
     }
 
     fn release_idle(&mut self, now: Instant) {
         while self.idle.front().is_some_and(|(_, &moment)| moment <= now)
-            && let Some((id, _)) = self.idle.pop_front()
+            && let Some((key, _)) = self.idle.pop_front()
         {
-            self.vacate(now, &id);
+            self.vacate(now, &key);
         }
     }
 
     /// Forgets a sequence that has no steps left.
-    fn vacate(&mut self, now: Instant, id: &SequenceId) {
-        self.idle.remove(id);
-        self.backlog.remove(id).flatten().map(|moment| self.backlog_timeouts.remove(&moment));
-        if let Some((instance, row)) = self.sequences.remove(id).and_then(|sequence| sequence.place) {
+    fn vacate(&mut self, now: Instant, key: &SequenceKey) {
+        self.idle.remove(key);
+        self.backlog.remove(key).flatten().map(|moment| self.backlog_timeouts.remove(&moment));
+        let Some(sequence) = self.sequences.remove(key) else { return };
+        self.model_ids.remove(&sequence.model_id);
+        if let Some((instance, row)) = sequence.place {
             self.hosts[instance].used -= 1;
             self.hosts[instance].vacated.insert(row);
             self.place_backlog(now);
@@ -270,20 +303,20 @@ impl<T, S> Sequencer<T, S> {
     fn place_backlog(&mut self, now: Instant) {
         while let Some((instance, host)) = self.hosts.iter_mut().enumerate().min_by_key(|(_, host)| host.used)
             && host.used < self.rules.places
-            && let Some((id, gives_up)) = self.backlog.pop_front()
+            && let Some((key, gives_up)) = self.backlog.pop_front()
         {
             let row = host.vacated.pop_first().unwrap_or(host.used);
             host.used += 1;
             gives_up.map(|moment| self.backlog_timeouts.remove(&moment));
-            self.sequences.entry(id.clone()).and_modify(|sequence| sequence.place = Some((instance, row)));
-            self.settle(now, &id);
+            self.sequences.entry(key.clone()).and_modify(|sequence| sequence.place = Some((instance, row)));
+            self.settle(now, &key);
         }
     }
 
     /// The oldest ready step of an instance, and those of its shape that join it.
     fn choose_batch(&self, now: Instant, instance: usize) -> Result<(u64, Vec<u64>), Option<Instant>> {
         let ready = (self.hosts[instance].ready.iter())
-            .filter_map(|(&serial, id)| Some((serial, self.sequences.get(id)?.next_shape()?)));
+            .filter_map(|(&serial, key)| Some((serial, self.sequences.get(key)?.next_shape()?)));
         let (oldest, (shape, _)) = ready.clone().next().ok_or(None)?;
         if shape == Measure::ALONE {
             return Ok((shape, vec![oldest]));
@@ -297,8 +330,8 @@ impl<T, S> Sequencer<T, S> {
     fn take(&mut self, instance: usize, shape: u64, serials: &[u64]) -> Step<Rows<T>, T> {
         let (mut rows, mut row_bytes) = (Rows::new(), 0);
         for serial in serials {
-            let Some(id) = self.hosts[instance].ready.remove(serial) else { continue };
-            let Some(sequence) = self.sequences.get_mut(&id) else { continue };
+            let Some(key) = self.hosts[instance].ready.remove(serial) else { continue };
+            let Some(sequence) = self.sequences.get_mut(&key) else { continue };
             let Some(queued) = sequence.steps.pop_front() else { continue };
             (sequence.running, sequence.is_starting) = (true, queued.start);
             self.waiting -= 1;

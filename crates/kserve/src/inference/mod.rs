@@ -122,6 +122,7 @@ impl Inference {
         }
         request.payload = Payload::Tensors(take(&mut self.tensors));
         request.sequence = self.parameters.take_sequence();
+        request.owner = state.server.key_name().into();
         request.deadline = origin.deadline;
         let model = model.for_request(&request, origin.names_version);
         if let Some(error) = origin.retired.as_ref().filter(|_| !model.continues(&request)) {

@@ -1,0 +1,144 @@
+//! The models that one model calls: an ensemble's members, or those that Python code asks for.
+//!
+//! Its answers depend on theirs, so a cached one holds only while every call would still reach the
+//! same load of the same version. That is checked against the table at each look-up, and so does
+//! not depend on hearing of each way in which the table can change.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use infermux_tensor::Name;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::{Model, Request, Result, Server, VersionChoice};
+
+/// Python code may take the names from its requests.
+const MAX_CALLEES: usize = 1024;
+
+/// Orders the changes among all models' callees.
+static CLOCK: AtomicU64 = AtomicU64::new(0);
+
+pub struct Callees {
+    server: Server,
+    record: Mutex<Record>,
+    reach_sequences: AtomicBool,
+}
+
+#[derive(Default)]
+struct Record {
+    /// What each call last led to, if anything.
+    generations: HashMap<(Name, VersionChoice), Option<u64>>,
+    changed_at: u64,
+}
+
+impl Record {
+    fn note(&mut self, name: &str, version: &VersionChoice, generation: Option<u64>) {
+        let before = self.generations.insert((name.into(), version.clone()), generation);
+        if self.generations.len() > MAX_CALLEES {
+            self.generations.clear();
+            self.note_change();
+        } else if before.is_some_and(|before| before != generation) {
+            self.note_change();
+        }
+    }
+
+    fn note_change(&mut self) {
+        self.changed_at = CLOCK.fetch_add(1, Relaxed) + 1;
+    }
+}
+
+impl Callees {
+    pub fn new(server: Server) -> Self {
+        Self { server, record: Mutex::default(), reach_sequences: AtomicBool::new(false) }
+    }
+
+    /// As [`Server::model_for`].
+    pub async fn model_for(
+        &self,
+        name: &str,
+        version: &VersionChoice,
+        request: &Request,
+    ) -> Result<Arc<Model>> {
+        let found = self.server.model_for(name, version, request).await;
+        self.note(name, version, &found);
+        let inner = found.as_ref().ok().and_then(|model| model.callees());
+        if !self.reach_sequences() && (request.sequence.is_some() || inner.is_some_and(Self::reach_sequences))
+        {
+            self.reach_sequences.store(true, Relaxed);
+        }
+        found
+    }
+
+    /// As [`Server::ready_model`].
+    pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
+        let found = self.server.ready_model(name, version);
+        self.note(name, version, &found);
+        found
+    }
+
+    /// Whether any call, however deep, has been seen to be a step of a sequence.
+    pub(crate) fn reach_sequences(&self) -> bool {
+        self.reach_sequences.load(Relaxed)
+    }
+
+    /// A number that rises whenever a call made so far, however deep, would now lead elsewhere. It
+    /// also rises if that happens during a request, so an answer is never kept under a wrong one.
+    pub(crate) fn stamp(&self) -> u64 {
+        let mut reached = SmallVec::new();
+        let (mut stamp, mut next) = (self.refresh(&mut reached), 0);
+        while let Some(model) = reached.get(next).cloned() {
+            stamp = stamp.max(model.callees().map_or(0, |inner| inner.refresh(&mut reached)));
+            next += 1;
+        }
+        stamp
+    }
+
+    /// Looks each callee up again, and adds to `reached` those that may call others in turn.
+    fn refresh(&self, reached: &mut SmallVec<[Arc<Model>; 8]>) -> u64 {
+        let (mut record, mut has_changed) = (self.record.lock(), false);
+        for ((name, version), generation) in &mut record.generations {
+            let model = self.server.ready_model(name, version).ok();
+            let present = model.as_ref().map(|model| model.generation());
+            has_changed |= std::mem::replace(generation, present) != present;
+            let is_new = |model: &Arc<Model>| !reached.iter().any(|other| Arc::ptr_eq(other, model));
+            if let Some(model) = model.filter(|model| model.callees().is_some() && is_new(model)) {
+                reached.push(model);
+            }
+        }
+        if has_changed {
+            record.note_change();
+        }
+        record.changed_at
+    }
+
+    fn note(&self, name: &str, version: &VersionChoice, found: &Result<Arc<Model>>) {
+        if self.server.serving().cache.is_some() {
+            self.record.lock().note(name, version, found.as_ref().ok().map(|model| model.generation()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_callee_that_changes_back_is_a_change_too() {
+        let mut record = Record::default();
+        let stamps = [Some(1), Some(1), Some(2), Some(1), None].map(|generation| {
+            record.note("m", &VersionChoice::Latest, generation);
+            record.changed_at
+        });
+        assert_eq!(stamps[..2], [0, 0]);
+        assert!(stamps[1..].is_sorted_by(|a, b| a < b), "{stamps:?}");
+    }
+
+    #[test]
+    fn forgetting_callees_is_a_change() {
+        let mut record = Record::default();
+        (0..=MAX_CALLEES).for_each(|number| record.note(&number.to_string(), &VersionChoice::Latest, None));
+        assert!(record.generations.len() <= MAX_CALLEES && record.changed_at > 0);
+    }
+}
