@@ -37,7 +37,11 @@ pub fn load(
             Error::invalid("the file is not a binary GraphDef").with_hint("for a SavedModel, name its folder")
         })?;
     let bytes = edit::pin(bytes, &[], gpu)?;
-    let mut session = Session::from_graph_def(api, &bytes, &options.session)?;
+    let (ops, mut config) = (known_ops(api)?, options.session.clone());
+    let (graph, mut wires) = (Graph::new(&graph_def, &ops), None);
+    let nodes: Vec<&str> = graph_def.node.iter().map(|node| &node.name[..]).collect();
+    config.use_per_session_threads |= graph.traits(&[], &nodes).may_hang();
+    let mut session = Session::from_graph_def(api, &bytes, &config)?;
 
     let feeds = input_names(&source.config, &graph_def);
     let fetches = output_names(&source.config, &graph_def, &session);
@@ -47,8 +51,7 @@ pub fn load(
     let bind = |names: &[&str]| {
         names.iter().map(|name| Binding::new(&session, name, name)).collect::<Result<Vec<_>>>()
     };
-    let (mut inputs, mut outputs, ops) = (bind(&feeds)?, bind(&fetches)?, known_ops(api)?);
-    let (graph, mut wires) = (Graph::new(&graph_def, &ops), None);
+    let (mut inputs, mut outputs) = (bind(&feeds)?, bind(&fetches)?);
     // Only the graph as it was says what types and shapes its tensors have.
     if let Some(wiring) = wiring {
         let typed = |bindings: &[Binding]| {
@@ -56,7 +59,7 @@ pub fn load(
         };
         let plan = wiring.plan(&graph, &[Ends { inputs: typed(&inputs), outputs: typed(&outputs) }])?;
         drop(session);
-        session = Session::from_graph_def(api, &plan.apply(&bytes, &[])?, &options.session)?;
+        session = Session::from_graph_def(api, &plan.apply(&bytes, &[])?, &config)?;
         for binding in inputs.iter_mut().chain(&mut outputs) {
             binding.port = session.port(&binding.spec.name)?;
         }

@@ -60,8 +60,7 @@ impl Entry {
     /// On the calling thread a run is quickest, but no timeout can stop it. So a graph that might
     /// loop or block for ever always goes to the pool.
     fn run_options(&self, deadline: Option<Instant>) -> RunOptions {
-        let may_hang = self.traits.loops || self.traits.stateful;
-        if !may_hang && !self.was_slow.load(Ordering::Relaxed) {
+        if !self.traits.may_hang() && !self.was_slow.load(Ordering::Relaxed) {
             return RunOptions { inter_op_thread_pool: -1, timeout_in_ms: 0 };
         }
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));

@@ -37,6 +37,14 @@ pub struct Traits {
     pub loops: bool,
 }
 
+impl Traits {
+    /// A session with such a signature gets threads of its own for its operators. In the pool that
+    /// models share, a few runs that loop or block would hold up every other model, and every load.
+    pub fn may_hang(self) -> bool {
+        self.loops || self.stateful
+    }
+}
+
 pub struct Graph<'a> {
     nodes: HashMap<&'a str, &'a NodeDef>,
     functions: HashMap<&'a str, &'a FunctionDef>,

@@ -6,7 +6,7 @@ use std::path::Path;
 use infermux_core::{Code, Error, Result};
 use infermux_wire::tensorflow::tensor_info::Encoding;
 use infermux_wire::tensorflow::{
-    DEFAULT_SIGNATURE, DataType, Description, MetaGraphDef, SignatureDef, TensorInfo,
+    DEFAULT_SIGNATURE, DataType, Description, MetaGraphDef, OpList, SignatureDef, TensorInfo,
 };
 use prost::Message;
 
@@ -39,12 +39,14 @@ pub fn load(
         edited = Some(edit::copy_saved_model(folder, &bytes)?);
     }
     let loaded = edited.as_ref().map_or(folder, |copy| copy.path());
-    let (session, meta_graph) = Session::from_saved_model(api, loaded, &options.tags, &options.session)
+    let (ops, mut config) = (known_ops(api)?, options.session.clone());
+    config.use_per_session_threads |= may_hang(folder, &options.tags, &ops).unwrap_or(true);
+    let (session, meta_graph) = Session::from_saved_model(api, loaded, &options.tags, &config)
         .map_err(|error| crate::explain(explain_load(error, folder), loaded))?;
     let meta_graph = MetaGraphDef::decode(&meta_graph[..]).map_err(|error| {
         Error::new(Code::DataLoss, format!("cannot read the SavedModel's graph: {error}"))
     })?;
-    let (graph_def, ops) = (meta_graph.graph_def.unwrap_or_default(), known_ops(api)?);
+    let graph_def = meta_graph.graph_def.unwrap_or_default();
     let graph = Graph::new(&graph_def, &ops);
     // TensorFlow skips the restore when there is no index, and then fails every request.
     if meta_graph.saver_def.is_some()
@@ -76,15 +78,32 @@ pub fn load(
     Ok((Model { session, entries, path: loaded.to_owned(), wires, _edited: edited }, description))
 }
 
-/// Plans the wiring of the graph that TensorFlow will load: the first with just these tags.
-fn survey<'a>(api: &Api, saved_model: &[u8], tags: &[String], wiring: &'a Wiring) -> Result<Plan<'a>> {
+/// The graph that TensorFlow will load: the first with just these tags.
+fn tagged_graph(saved_model: &[u8], tags: &[String]) -> Option<MetaGraphDef> {
     let tags: BTreeSet<&[u8]> = tags.iter().map(String::as_bytes).collect();
     let has_tags =
         |graph: &&[u8]| edit::values(graph, &TO_TAGS).is_some_and(|own| tags == own.into_iter().collect());
-    let found =
-        edit::values(saved_model, &edit::TO_GRAPHS[..1]).and_then(|all| all.into_iter().find(has_tags));
-    let meta_graph = found.and_then(|bytes| MetaGraphDef::decode(bytes).ok());
-    let meta_graph = meta_graph.ok_or_else(|| Error::invalid("no graph with the tags can be read"))?;
+    let found = edit::values(saved_model, &edit::TO_GRAPHS[..1])?.into_iter().find(has_tags)?;
+    MetaGraphDef::decode(found).ok()
+}
+
+/// Whether any signature may, as far as can be read before the model is loaded.
+fn may_hang(folder: &Path, tags: &[String], ops: &OpList) -> Option<bool> {
+    let meta_graph = tagged_graph(&edit::read_saved_model(folder).ok()?, tags)?;
+    let callable = meta_graph.signature_def.iter().filter(|(name, _)| !NOT_ENTRY_POINTS.contains(&&name[..]));
+    let outputs = callable.flat_map(|(_, signature)| signature.outputs.values());
+    let fetches = outputs.map(|info| match &info.encoding {
+        Some(Encoding::Name(name)) => Some(&name[..]),
+        _ => None,
+    });
+    let fetches: Vec<&str> = fetches.collect::<Option<_>>()?;
+    Some(Graph::new(meta_graph.graph_def.as_ref()?, ops).traits(&[], &fetches).may_hang())
+}
+
+/// Plans the wiring of the graph that TensorFlow will load.
+fn survey<'a>(api: &Api, saved_model: &[u8], tags: &[String], wiring: &'a Wiring) -> Result<Plan<'a>> {
+    let meta_graph = tagged_graph(saved_model, tags)
+        .ok_or_else(|| Error::invalid("no graph with the tags can be read"))?;
     let typed = |infos: &BTreeMap<String, TensorInfo>| {
         let typed = |info: &TensorInfo| match &info.encoding {
             Some(Encoding::Name(name)) => Some((name.clone(), DataType::dereferenced(info.dtype))),
