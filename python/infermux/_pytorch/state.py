@@ -13,14 +13,14 @@ def fingerprint(module: torch.nn.Module) -> list[object] | None:
     """Stands for all that the module holds. `None` if some of that cannot be read."""
     try:
         return [_digest(value) for value in _pytree.tree_leaves(_attributes(module))]
-    except (AttributeError, RuntimeError, TypeError):
+    except (AttributeError, KeyError, RuntimeError, TypeError):
         return None
 
 
 def _attributes(module: torch.nn.Module) -> list[Any]:
     if isinstance(module, torch.jit.ScriptModule):
-        found = torch._C._jit_debug_module_iterators(module._c)["attributes_r"]  # type: ignore[attr-defined]
-        return [value for value in found if not isinstance(value, torch.ScriptModule)]
+        found = torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]  # type: ignore[attr-defined]
+        return [value for _, value in found if not isinstance(value, torch.ScriptModule)]
     # An exported program can write only to tensors.
     constants = [it for each in module.modules() for it in vars(each).values() if torch.is_tensor(it)]
     return [*module.parameters(), *module.buffers(), *constants]

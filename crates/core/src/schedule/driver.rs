@@ -440,3 +440,7 @@ fn ticket(job: Job, measure: Measure, arrived: Instant) -> Ticket<Job> {
         deadline,
     }
 }
+
+#[cfg(test)]
+#[path = "driver_tests.rs"]
+mod tests;
