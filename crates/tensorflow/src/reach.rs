@@ -26,6 +26,9 @@ const LEAVE_NO_TRACE: &str = "Assert Case CheckNumerics DisableCopyOnRead HashTa
 
 const LOOPS: &str = "For NextIteration RefNextIteration StatelessWhile While";
 
+/// TensorFlow does not mark these stateful, though they wait for a disk or a network.
+const READ_FILES: &str = "MatchingFiles ReadFile";
+
 const RESTORED: &str = "MutableDenseHashTable MutableDenseHashTableV2 MutableHashTable MutableHashTableOfTensors \
     MutableHashTableOfTensorsV2 MutableHashTableV2 VarHandleOp Variable VariableV2";
 
@@ -35,13 +38,14 @@ pub struct Traits {
     /// It changes variables or tables, draws random numbers, or touches the world outside.
     pub stateful: bool,
     pub loops: bool,
+    pub reads_files: bool,
 }
 
 impl Traits {
     /// A session with such a signature gets threads of its own for its operators. In the pool that
     /// models share, a few runs that loop or block would hold up every other model, and every load.
     pub fn may_hang(self) -> bool {
-        self.loops || self.stateful
+        self.loops || self.stateful || self.reads_files
     }
 }
 
@@ -70,6 +74,7 @@ impl<'a> Graph<'a> {
             fixed_cost: ops.iter().all(|op| listed(FIXED_COST, op)),
             stateful: ops.iter().any(|op| self.stateful_ops.contains(op)),
             loops: ops.iter().any(|op| listed(LOOPS, op)),
+            reads_files: ops.iter().any(|op| listed(READ_FILES, op)),
         }
     }
 
@@ -160,7 +165,10 @@ mod tests {
 
     #[test]
     fn what_leads_only_to_a_fed_tensor_does_not_count() {
-        assert_eq!(traits(&["x:0"], &["y:0"]), Traits { fixed_cost: true, stateful: false, loops: false });
+        assert_eq!(
+            traits(&["x:0"], &["y:0"]),
+            Traits { fixed_cost: true, stateful: false, loops: false, reads_files: false }
+        );
         assert!(!traits(&["text:0"], &["y:0"]).fixed_cost);
     }
 
@@ -171,6 +179,9 @@ mod tests {
 
     #[test]
     fn functions_are_followed_even_in_a_circle() {
-        assert_eq!(traits(&[], &["call:0"]), Traits { fixed_cost: false, stateful: false, loops: true });
+        assert_eq!(
+            traits(&[], &["call:0"]),
+            Traits { fixed_cost: false, stateful: false, loops: true, reads_files: false }
+        );
     }
 }
