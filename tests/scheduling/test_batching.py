@@ -34,6 +34,11 @@ def server(module_repository, module_start):
         "preferring",
         "dynamic_batching { preferred_batch_size: [2, 4] max_queue_delay_microseconds: 2000000 }",
     )
+    add_spy(
+        models,
+        "patient",
+        "dynamic_batching { preferred_batch_size: [2, 6] max_queue_delay_microseconds: 600000000 }",
+    )
     add_spy(models, "levels", LEVELS, max_batch_size=1)
     add_spy(models, "delaying", DELAYING, max_batch_size=1)
     add_spy(models, "ordered", "dynamic_batching { preserve_ordering: true } instance_group { count: 2 }")
@@ -102,6 +107,18 @@ def test_a_request_waits_out_the_delay_for_company(spy):
     began = time.monotonic()
     assert batches([model.send(3)]) == [[3]]
     assert time.monotonic() - began >= 2
+
+
+def test_a_batch_that_can_reach_no_preferred_size_does_not_wait(spy):
+    model = spy("patient")
+    assert batches([model.queue(1, rows=3), model.send(2, rows=7)]) == [[1], [2]]
+
+
+def test_a_request_of_another_shape_sends_the_waiting_batch_at_once(spy):
+    model = spy("patient")
+    first, wide = model.queue(1), model.send(2, width=2)
+    assert batches([first]) == [[1]]
+    assert batches([wide, model.send(3, width=2)]) == [[2, 3]]
 
 
 def test_level_one_is_the_most_urgent_and_others_mean_the_default(spy):

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from harness import graphs
+from harness import graphs, wait_until
 from harness.graphs import model, node, value
 from harness.inference import infer, refused, send
+from scheduling.spy import Spy
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(100, 4)).astype(np.float32)
@@ -183,9 +184,13 @@ def test_a_ragged_batch_is_joined_described_and_scattered(server, client, spy):
 
 
 def test_requests_batch_only_with_equal_shape_tensors(server, client):
-    shapes = [(2, 3), (3, 2), (2, 3), (3, 2)]
-    rows = RANDOM.normal(size=(4, 1, 6)).astype(np.float32)
+    shapes = [(2, 3), (3, 2), (3, 2)]
+    rows = RANDOM.normal(size=(3, 1, 6)).astype(np.float32)
+    model = Spy(server, client, "shaped")
     requests = [{"x": x, "shape": np.int64(shape)} for x, shape in zip(rows, shapes, strict=True)]
-    for x, shape, answer in zip(rows, shapes, together(client, "shaped", requests), strict=True):
+    first = send(client, "shaped", requests[0])
+    wait_until(model.pending, 10, "the first request to be queued")
+    answers = together(client, "shaped", requests[1:])
+    for x, shape, answer in zip(rows, shapes, [first.result(10), *answers], strict=True):
         np.testing.assert_array_equal(answer["y"], x.reshape(1, *shape), strict=True)
     assert server.statistics("shaped")["execution_count"] == 2

@@ -172,7 +172,7 @@ def test_a_sequence_keeps_its_instance_and_the_backlog_waits_for_a_slot(spy):
     homes = {name: report(model.send(1, sequence_id=name, sequence_start=True))["instance"] for name in "ab"}
     assert homes["a"] != homes["b"]
     waiting = model.queue(1, sequence_id="c", sequence_start=True, sequence_end=True)
-    with refused("UNAVAILABLE", "timeout expired"):
+    with refused("UNAVAILABLE", "timeout of the corresponding sequence has been expired"):
         model.send(1, sequence_id="d", sequence_start=True, timeout=50_000).result(10)
     assert not waiting.done()
     assert report(model.send(1, sequence_id="b", sequence_end=True))["instance"] == homes["b"]

@@ -23,6 +23,8 @@ pub(super) struct Batcher<T> {
     /// When that should be spent, if all instances shared it.
     busy_until: Option<Instant>,
     serial: u64,
+    /// The shape of the latest request, and the serial of the first in its unbroken run.
+    latest_shape: (u64, u64),
 }
 
 /// The expected time of the batch that a new request would be in.
@@ -36,7 +38,8 @@ impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
         let (lanes, mut costs) = (Lanes::new(), Costs::default());
         rules.first_runs.iter().for_each(|(batch, took)| costs.observe(batch, *took));
-        Self { rules, instances, lanes, costs, running: Duration::ZERO, busy_until: None, serial: 0 }
+        let running = Duration::ZERO;
+        Self { rules, instances, lanes, costs, running, busy_until: None, serial: 0, latest_shape: (0, 0) }
     }
 
     pub fn waiting(&self) -> usize {
@@ -129,6 +132,9 @@ impl<T> Batcher<T> {
         let timeout = priorities.policy(level).timeout_for(ticket.queue_timeout);
         let timeout = timeout.map(|timeout| after(ticket.arrived, timeout));
         self.serial += 1;
+        if ticket.measure.shape != self.latest_shape.0 {
+            self.latest_shape = (ticket.measure.shape, self.serial);
+        }
         self.lanes.insert(Box::new(Waiting {
             place: Place { rank: priorities.rank(level), delayed: false, serial: self.serial },
             expires: timeout.into_iter().chain(ticket.deadline).min(),
@@ -201,9 +207,10 @@ impl<T> Batcher<T> {
     fn choose_batch(&self, now: Instant) -> Result<(u64, usize), Option<Instant>> {
         let mut earliest = None;
         for (shape, lane) in self.lanes.in_order() {
-            let Some(first) = lane.values().next().map(|waiting| &waiting.ticket) else { continue };
+            let Some((place, first)) = lane.first_key_value() else { continue };
+            let may_wait = !self.rules.other_shape_ends_delay || place.serial >= self.latest_shape.1;
             let queue = lane.values().map(|waiting| (waiting.ticket.measure.rows, waiting.ticket.arrived));
-            match self.rules.size.cut(now, self.row_limit_by(now, first), queue) {
+            match self.rules.size.cut(now, self.row_limit_by(now, &first.ticket), may_wait, queue) {
                 Ok(count) => return Ok((shape, count)),
                 Err(due) => earliest = Some(earliest.map_or(due, |other| due.min(other))),
             }

@@ -60,6 +60,40 @@ fn the_largest_preferred_size_runs_at_once_and_the_rest_waits_out_the_delay() {
     assert_eq!(drain(&mut batcher, 110), [vec![5]]);
 }
 
+fn patient() -> ModelDynamicBatching {
+    ModelDynamicBatching {
+        preferred_batch_size: vec![2, 6],
+        max_queue_delay_microseconds: 100,
+        ..Default::default()
+    }
+}
+
+#[test]
+fn a_batch_that_can_reach_no_preferred_size_does_not_wait() {
+    assert_eq!(drain(&mut batcher(patient(), [ticket(1, 7, 0)]), 0), [[1]]);
+    assert_eq!(drain(&mut batcher(patient(), [ticket(1, 3, 0), ticket(2, 7, 0)]), 0), [[1], [2]]);
+    assert_eq!(drain(&mut batcher(patient(), [ticket(1, 3, 0), ticket(2, 4, 0)]), 0), [[1]]);
+    assert_eq!(drain(&mut batcher(patient(), [ticket(1, 3, 0), ticket(2, 4, 0)]), 100), [[1, 2]]);
+}
+
+#[test]
+fn another_shape_ends_the_delay_of_all_that_came_before_it() {
+    assert_eq!(drain(&mut batcher(patient(), [shaped(1, 7), shaped(2, 9)]), 0), [[1]]);
+    let mut mixed = batcher(patient(), [shaped(1, 7), shaped(2, 9), shaped(3, 7), shaped(4, 5)]);
+    assert_eq!(drain(&mut mixed, 0), [vec![1, 3], vec![2]]);
+    assert_eq!(drain(&mut mixed, 100), [[4]]);
+}
+
+#[test]
+fn under_tensorflow_servings_rules_each_shape_waits_out_its_delay() {
+    let mut rules = BatchRules::up_to(8);
+    rules.size.delay = Duration::from_micros(100);
+    let mut batcher = Batcher::new(rules, Instances::new(1, 1));
+    [shaped(1, 7), shaped(2, 9)].into_iter().for_each(|ticket| batcher.push(ticket));
+    assert!(drain(&mut batcher, 99).is_empty());
+    assert_eq!(drain(&mut batcher, 100), [[1], [2]]);
+}
+
 #[test]
 fn shapes_do_not_break_each_others_batches() {
     let tickets = [shaped(1, 7), shaped(2, 9), shaped(3, 7), shaped(4, 9)];

@@ -17,6 +17,8 @@ pub(super) enum Refusal {
     WouldMissTarget(Duration),
     SequenceNotStarted,
     SequenceBroken,
+    /// Its sequence found no place in time.
+    SequenceTimeout,
 }
 
 pub(super) fn refuse(model: &Model, job: Job, refusal: Refusal) {
@@ -34,6 +36,10 @@ pub(super) fn refuse(model: &Model, job: Job, refusal: Refusal) {
         Refusal::QueueTimeout => {
             overloaded(format!("Request timeout expired in the queue of model '{name}'"))
         }
+        Refusal::SequenceTimeout => overloaded(format!(
+            "timeout of the corresponding sequence has been expired: model '{name}' had no free place for \
+             sequence {sequence}"
+        )),
         Refusal::WouldMissTarget(expected) => overloaded(format!(
             "model '{name}' is too busy to meet its latency target: this request would take {expected:.1?}"
         )),

@@ -23,6 +23,8 @@ pub(crate) struct BatchRules {
     pub first_runs: Vec<(Measure, Duration)>,
     pub latency_target: Option<Duration>,
     pub preserve_ordering: bool,
+    /// Whether a request of another shape ends the delay of those that are waiting.
+    pub(super) other_shape_ends_delay: bool,
     pub(super) priorities: Priorities,
     pub(super) max_queued_rows: Option<usize>,
 }
@@ -63,6 +65,7 @@ impl BatchRules {
         Self {
             size: SizeRules::new(max_rows, &config.preferred_batch_size, config.max_queue_delay_microseconds),
             preserve_ordering: config.preserve_ordering,
+            other_shape_ends_delay: true,
             priorities: Priorities {
                 levels: config.priority_levels,
                 default_level: config.default_priority_level,
@@ -101,21 +104,27 @@ impl SizeRules {
     }
 
     /// Given the rows and arrival of each request that could join a batch, in order, says how many
-    /// of them run now, or else until when they wait for more.
+    /// of them run now, or else until when they wait for more, which they do only if they `may_wait`.
     pub(super) fn cut(
         &self,
         now: Instant,
         max_rows: usize,
+        may_wait: bool,
         queue: impl Iterator<Item = (usize, Instant)>,
     ) -> Result<usize, Instant> {
-        let (mut count, mut total, mut oldest, mut preferred, mut full) = (0, 0usize, now, None, false);
+        let largest = self.preferred.iter().max().map_or(max_rows, |&size| size.min(max_rows));
+        let (mut count, mut total, mut oldest, mut preferred) = (0, 0usize, now, None);
         for (rows, arrived) in queue {
-            if count > 0 && total.saturating_add(rows) > max_rows {
-                full = true;
-                break;
+            let grown = total.saturating_add(rows);
+            // No preferred size can be reached any more, so there is nothing to wait for.
+            if count > 0 && grown > largest {
+                preferred.get_or_insert(count);
+                if grown > max_rows {
+                    break;
+                }
             }
-            (count, total, oldest) = (count + 1, total + rows, oldest.min(arrived));
-            if total == max_rows || self.preferred.contains(&total) {
+            (count, total, oldest) = (count + 1, grown, oldest.min(arrived));
+            if total == largest || self.preferred.contains(&total) {
                 preferred = Some(count);
             }
         }
@@ -123,7 +132,7 @@ impl SizeRules {
         let waited_in_full = !self.delay.is_zero() && due <= now;
         match preferred {
             Some(count) if !waited_in_full => Ok(count),
-            _ if full || total >= max_rows || due <= now => Ok(count),
+            _ if !may_wait || total >= largest || due <= now => Ok(count),
             _ => Err(due),
         }
     }
@@ -203,7 +212,7 @@ impl SequenceRules {
         let size = match enough {
             0 | 1 => SizeRules::new(max_rows, &[], 0),
             _ => SizeRules {
-                preferred: (enough..max_rows).take(4096).collect(),
+                preferred: (enough..=max_rows).take(4096).collect(),
                 ..SizeRules::new(max_rows, &[], delay_us)
             },
         };

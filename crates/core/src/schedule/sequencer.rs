@@ -174,7 +174,7 @@ impl<T, S> Sequencer<T, S> {
             let steps = self.sequences.get_mut(&key).map(|sequence| std::mem::take(&mut sequence.steps));
             for queued in steps.into_iter().flatten() {
                 self.waiting -= 1;
-                self.refused.push_back((queued.ticket.item, Refusal::QueueTimeout));
+                self.refused.push_back((queued.ticket.item, Refusal::SequenceTimeout));
             }
             self.vacate(now, &key);
         }
@@ -321,9 +321,10 @@ impl<T, S> Sequencer<T, S> {
         if shape == Measure::ALONE {
             return Ok((shape, vec![oldest]));
         }
+        let may_wait = self.rules.keeps_row || ready.clone().all(|(_, (other, _))| other == shape);
         let alike = ready.filter(|(_, (other, _))| *other == shape);
         let arrivals = alike.clone().map(|(_, (_, ticket))| (1, ticket.arrived));
-        let count = self.rules.size.cut(now, self.rules.size.max_rows, arrivals).map_err(Some)?;
+        let count = self.rules.size.cut(now, self.rules.size.max_rows, may_wait, arrivals).map_err(Some)?;
         Ok((shape, alike.take(count).map(|(serial, _)| serial).collect()))
     }
 

@@ -99,7 +99,7 @@ fn a_timeout_applies_in_the_backlog() {
         || (),
     );
     harness.now += IDLE / 2;
-    assert_eq!(harness.refusal(), Some(((2, 0), Refusal::QueueTimeout)));
+    assert_eq!(harness.refusal(), Some(((2, 0), Refusal::SequenceTimeout)));
     assert_eq!(harness.sequencer.waiting(), 0);
 }
 
@@ -128,6 +128,18 @@ fn owners_of_one_id_have_separate_sequences_with_different_ids_for_the_model() {
     assert_eq!(harness.run(), [Some((1, 0)), Some((9, 0))]);
     assert_eq!(harness.sequencer.model_id(&key(1)), Some(&other.id));
     assert!(harness.sequencer.model_id(&other).is_some_and(|id| *id != other.id));
+}
+
+#[test]
+fn under_the_oldest_strategy_a_step_of_another_shape_ends_the_delay() {
+    let mut harness = Harness::new(1, 4, false);
+    harness.sequencer.rules.size.delay = IDLE / 2;
+    harness.push(1, 0, false);
+    assert_eq!(harness.run(), []);
+    let wide = Ticket::plain((2, 0), Measure { shape: 2, rows: 1, bytes: 8 }, harness.now);
+    harness.sequencer.push(&key(2), &SequenceStep { id: key(2).id, start: true, end: false }, wide, || ());
+    assert_eq!(harness.run(), [Some((1, 0))]);
+    assert_eq!(harness.run(), []);
 }
 
 #[test]
