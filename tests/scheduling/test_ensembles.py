@@ -11,6 +11,16 @@ from scheduling.spy import add_spy
 from scheduling.stateful import PATIENT, SUMMING, add_countdown, summing
 
 ROWS = ["n", "m"]
+ODD_ONLY = """
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        x = requests[0].inputs()[0].as_numpy()
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("y", x)] if x.item() % 2 else [])]
+"""
+PORTS = """max_batch_size: 4
+input { name: "x" data_type: TYPE_INT32 dims: [1] } output { name: "y" data_type: TYPE_INT32 dims: [1] }"""
 
 
 def ensemble(inputs, outputs, *steps, datatype="TYPE_INT32", max_batch_size=4):
@@ -57,6 +67,8 @@ GOOD = {
     "cached": ensemble("x", "y", link("summing", "x", "y")) + "response_cache { enable: true }",
     "streaming": ensemble("x", "y", link("countdown", "x", "a"), link("plus_ten", "a", "y")),
     "follows": ensemble("x", "y", link("changing", "x", "y")),
+    "omits": ensemble("x", "y z", link("plus_one", "x", "y"), link("odd_only", "x", "z")),
+    "needs_omitted": ensemble("x", "y", link("odd_only", "x", "a"), link("plus_one", "a", "y")),
 }
 BAD = {
     "cycle": (ensemble("x", "sum difference", joining("x", "a"), link("plus_one", "sum", "a")), "cycle"),
@@ -81,6 +93,7 @@ def server(module_repository, module_start):
     add("floats", graphs.identity(np.float32, ROWS))
     add("wide", graphs.identity(np.int32, ["n", 7]))
     add("summing", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    add("odd_only", ODD_ONLY, PORTS)
     add_countdown(module_repository)
     add_spy(module_repository, "spy_a")
     add_spy(module_repository, "spy_b")
@@ -132,6 +145,29 @@ def test_sequence_fields_reach_a_stateful_step(client):
     assert ask(client, "stateful", 2, sequence_id=1, sequence_end=True) == {"y": 5}
     with refused("INVALID_ARGUMENT", "must specify the START flag"):
         ask(client, "stateful", 2, sequence_id=1)
+
+
+@pytest.mark.parametrize("sequence", [41, "named"])
+def test_an_answer_repeats_the_sequence_fields_of_its_request(server, sequence):
+    def parameters(**fields):
+        inputs = [{"name": "x", "datatype": "INT32", "shape": [1, 1], "data": [1]}]
+        answer = server.post("/v2/models/nested/infer", json={"inputs": inputs, "parameters": fields})
+        assert answer.ok, answer.text
+        return answer.json().get("parameters")
+
+    for start, end in [(True, False), (False, False), (False, True)]:
+        fields = {"sequence_id": sequence, "sequence_start": start, "sequence_end": end}
+        assert parameters(**fields) == fields
+    assert parameters() is None
+
+
+def test_an_output_that_a_step_leaves_out_is_left_out_unless_another_step_needs_it(server, client):
+    for each in (client, server.http_client()):
+        assert ask(each, "omits", 1) == {"y": 2, "z": 1}
+        assert ask(each, "omits", 2) == {"y": 3}
+    assert ask(client, "needs_omitted", 1) == {"y": 2}
+    with refused("INVALID_ARGUMENT", "model 'plus_one' needs 'a'"):
+        ask(client, "needs_omitted", 2)
 
 
 def test_each_answer_of_a_decoupled_step_goes_through_the_rest(server):

@@ -17,7 +17,9 @@ use super::graph::{Graph, Step};
 use super::lines::Place;
 use crate::responder::cancelled;
 use crate::schedule::ends_sequence;
-use crate::{Error, Job, Payload, Reply, Request, Response, Result};
+use crate::{
+    Error, Job, Parameter, Parameters, Payload, Reply, Request, Response, Result, SequenceId, SequenceStep,
+};
 
 type Values = Vec<Option<Tensor>>;
 type Flags = SmallVec<[bool; 32]>;
@@ -116,14 +118,31 @@ impl<'a> Flow<'a> {
         if !streams.is_empty() {
             return self.follow(streams, &values).await.map(|()| Response::default());
         }
-        match self.wanted.iter().find(|&&tensor| values[tensor].is_none()) {
-            Some(&tensor) if self.parts.is_none() => Err(Error::invalid(format!(
-                "unexpected deadlock: output '{}' was never made",
-                self.graph.tensors[tensor]
-            ))
-            .with_hint("a step left out an output, or an input that it needs was not sent")),
-            _ => Ok(self.outputs(&values)),
+        if self.parts.is_none() {
+            for &tensor in self.wanted.iter().filter(|&&tensor| values[tensor].is_none()) {
+                self.check_omission(tensor, &values)?;
+            }
         }
+        Ok(self.outputs(&values))
+    }
+
+    /// A step may leave an output out of its answer. One that could not run has not chosen to.
+    #[cold]
+    fn check_omission(&self, output: usize, values: &Values) -> Result<()> {
+        let Graph { name, steps, tensors, .. } = self.graph;
+        let makers = steps.iter().filter(|step| step.outputs.iter().any(|&(_, tensor)| tensor == output));
+        for step in makers {
+            let mut needed = step.inputs.iter().filter(|(.., optional)| !optional);
+            if let Some(&(_, input, _)) = needed.find(|(_, input, _)| values[*input].is_none()) {
+                return Err(Error::invalid(format!(
+                    "unexpected deadlock: output '{}' was never made, since model '{}' needs '{}'",
+                    tensors[output], step.model, tensors[input]
+                ))
+                .with_hint("an earlier step left that tensor out, or the request did not send it"));
+            }
+        }
+        tracing::debug!("Composing models did not output tensor {} of ensemble '{name}'", tensors[output]);
+        Ok(())
     }
 
     /// Runs the steps of one scope, and gives the replies of those that stream.
@@ -218,8 +237,22 @@ impl<'a> Flow<'a> {
         let made = self.wanted.iter().filter_map(|&tensor| {
             Some(NamedTensor::new(self.graph.tensors[tensor].clone(), values[tensor].clone()?))
         });
-        Payload::Tensors(made.collect()).into()
+        let parameters = self.template.sequence.as_ref().map(sequence_parameters).unwrap_or_default();
+        Response { parameters, ..Payload::Tensors(made.collect()).into() }
     }
+}
+
+/// Tells a client that streams many sequences which step an answer is for.
+fn sequence_parameters(step: &SequenceStep) -> Parameters {
+    let id = match &step.id {
+        SequenceId::Number(id) => i64::try_from(*id).map_or(Parameter::Uint(*id), Parameter::Int),
+        SequenceId::Text(id) => Parameter::Text(id.to_string()),
+    };
+    vec![
+        ("sequence_id".into(), id),
+        ("sequence_start".into(), Parameter::Bool(step.start)),
+        ("sequence_end".into(), Parameter::Bool(step.end)),
+    ]
 }
 
 fn store(step: &Step, response: Response, values: &mut Values) {
