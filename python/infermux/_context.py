@@ -97,6 +97,8 @@ class Exchange:
     _request: Request | None = None
     used_response: ResponseContext | None = None
     used_temp_dir: str | None = None
+    #: The folders of the batches that it has shared.
+    shared_folders: tuple[object, ...] = ()
 
     def __init__(self, head: bytes, body: bytes, job: Any = None) -> None:
         self.head = head
@@ -109,6 +111,14 @@ class Exchange:
 
     def fields(self) -> dict[str, Any]:
         return dict(json.loads(self.head.partition(b"\n")[2] or b"{}"))
+
+    @property
+    def is_task(self) -> bool:
+        return self.job is not None and b',"task":"' in self.job.head
+
+    @property
+    def request_id(self) -> int | None:
+        return self.request.scope.get("request_id")
 
     @property
     def request(self) -> Request:
@@ -135,10 +145,59 @@ class Exchange:
         return self.used_temp_dir
 
     def remove_temp_dir(self) -> None:
+        self.shared_folders = ()
         if self.used_temp_dir is not None:
             import shutil
 
             shutil.rmtree(self.used_temp_dir, ignore_errors=True)
+
+
+class SharedExchange(Exchange):
+    """Stands for the requests of one batch. It has no request or response, and notes if asked."""
+
+    was_asked = False
+
+    def __init__(self, members: list[Exchange]) -> None:
+        super().__init__(b"", b"", members[0].job)
+        self._members = members
+
+    def _refusal(self) -> Exception:
+        self.was_asked = True
+        return InfermuxException("a batch of several requests has no one request or response")
+
+    @property
+    def request_id(self) -> None:
+        return None
+
+    @property
+    def request(self) -> Request:
+        raise self._refusal()
+
+    @request.setter
+    def request(self, request: Request) -> None:
+        raise self._refusal()
+
+    @property
+    def response(self) -> ResponseContext:
+        raise self._refusal()
+
+    @property
+    def temp_dir(self) -> str:
+        """Lasts until the last of the requests has gone, since any of their results may be a file in it."""
+        if self.used_temp_dir is None:
+            import shutil
+            import weakref
+
+            claim: set[None] = set()
+            weakref.finalize(claim, shutil.rmtree, super().temp_dir, ignore_errors=True)
+            self._hand_out(claim)
+        return super().temp_dir
+
+    def _hand_out(self, claim: object) -> None:
+        for member in self._members:
+            member.shared_folders += (claim,)
+            if isinstance(member, SharedExchange):
+                member._hand_out(claim)
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("exchange")

@@ -32,7 +32,7 @@ def join_paths(*paths: str) -> str:
 class Service(Generic[T]):
     """Made directly and filled with `@svc.api`, or made from a class by `@service`.
 
-    Other keywords are settings: `workers`, `threads`, `traffic`, `http`, `metrics`.
+    Other keywords, and `config`, are settings: `workers`, `threads`, `traffic`, `http`, `metrics`.
     """
 
     def __init__(
@@ -48,11 +48,14 @@ class Service(Generic[T]):
         labels: dict[str, str] | None = None,
         image: Any = None,
         cmd: Sequence[str] | None = None,
-        **config: Any,
+        config: dict[str, Any] | None = None,
+        **settings: Any,
     ) -> None:
+        if inner is None and cmd is not None:
+            inner = type(name, (), {})
         self.name = name.lower() if inner is None else name
         self.inner = inner
-        self.config = config
+        self.config = {**(config or {}), **settings}
         self.runners = list(runners or ())
         self.models = list(models or ())
         self.description = description

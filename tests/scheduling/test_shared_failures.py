@@ -1,7 +1,6 @@
 """A request that fails its batch: the others get their answers or a neutral error, and never its data."""
 
 import io
-import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -235,24 +234,18 @@ def test_past_the_search_for_bad_requests_nobody_sees_anothers_value(client):
         assert not any(str(other) in str(answer) for other in set(values) - {1, x})
 
 
-def test_a_services_batch_keeps_its_status_and_type_and_loses_its_message(start, tmp_path):
+def test_in_a_services_nested_batches_only_the_bad_call_fails(start, tmp_path):
     (tmp_path / "digits.py").write_text(SERVICE)
     server = start("serve", "digits:Outer", cwd=tmp_path)
 
     def post(path, *numbers):
         return requests.post(server.url + path, json={"numbers": numbers}, timeout=30)
 
-    assert f"{BAD} is no digit" in post("/check", BAD).text
-    relayed = post("/relay", 1, BAD).json()
-    assert all("shared with others" in each for each in relayed) and str(BAD) not in json.dumps(relayed)
-
-    def shared_answers():
-        with ThreadPoolExecutor(8) as pool:
-            answers = list(pool.map(lambda x: post("/check", x), [1] * 4 + [BAD] + [1] * 3))
-        return [each for each in answers[:4] + answers[5:] if not each.ok]
-
-    for answer in wait_until(shared_answers, 30, "a shared batch"):
-        assert answer.status_code == 400 and str(BAD) not in answer.text
+    assert post("/relay", 1, BAD).json() == ["[1]", f"{BAD} is no digit"]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda x: post("/check", x), [1] * 4 + [BAD] + [1] * 3))
+    assert f"{BAD} is no digit" in answers.pop(4).text
+    assert [answer.json() for answer in answers] == [[1]] * 7
 
 
 def test_an_ensembles_sequence_outlives_a_step_that_no_member_took(client):

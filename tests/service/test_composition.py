@@ -22,6 +22,29 @@ def test_a_dependency_says_whether_it_is_ready(server):
     assert server.post("/ready").json() is True
 
 
+def test_a_dependency_that_is_slow_to_say_so_is_not_ready(serve, project):
+    source = """
+        import asyncio, bentoml
+
+        @bentoml.service
+        class Slow:
+            seconds = 0
+
+            async def __is_ready__(self):
+                return await asyncio.sleep(self.seconds, True)
+
+        @bentoml.service
+        class Asker:
+            slow = bentoml.depends(Slow)
+
+            @bentoml.api
+            def ask(self) -> bool:
+                self.slow.seconds = 600
+                return self.slow.to_sync.is_ready(0.05)
+    """
+    assert serve("alias", "service", folder=project(service__py=source)).post("/ask").json() is False
+
+
 def test_a_stray_last_slash_is_redirected(server):
     answer = server.post("/call/?a=1", json={})
     (redirect,) = answer.history
@@ -55,7 +78,7 @@ def test_mounted_applications_know_their_prefix(server):
 
 def test_what_has_no_effect_is_named(server):
     warnings = [line for line in server.log.splitlines() if " WARN " in line]
-    names = ["`workers` of 'Inner'", "`traffic.timeout` of 'Inner'", "/app/live", "BENTOML_CONFIG_OPTIONS"]
+    names = ["`workers` of 'Inner'", "`traffic.timeout` of 'Inner'", "`api_server`"]
     assert [sum(name in line for line in warnings) for name in names] == [1] * len(warnings)
 
 

@@ -1,191 +1,220 @@
-"""Joins the arguments of several calls into batches, and hands each call its share of the results."""
+"""Joins the arguments of several calls into batches, and hands each call its share of the results.
+
+Sharing a batch must change no call's outcome. So when a batch of several calls fails, or asks for
+"the" request, what it did is discarded and each call is run again by itself.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
+from typing import Any
 
-from .._optional import is_instance
+from .._context import Exchange, SharedExchange, current_exchange
+from .._worker import Host
 from ..exceptions import BadInput
+from . import rows
+from .observing import continue_span
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
+#: A call's index, and the first and end row of its part of a batch.
+Piece = tuple[int, int, int]
 
 
 class Mistake(Exception):
     """The service broke its own declaration. The message holds no data, so the client is told."""
 
 
-class SharedFailure(Exception):
-    """Stands in for an exception that failed several calls, and so may quote any of them."""
-
-    message: str
-
-    def __str__(self) -> str:
-        return self.message
-
-
-def withheld(error: BaseException, name: str) -> BaseException:
-    """An exception with the status of `error` and none of its contents. The same `except` catches it."""
-    stand_in: Any = SharedFailure()
-    with contextlib.suppress(TypeError):  # Not every type can be derived from, or made empty.
-        kind: Any = type(type(error).__name__, (SharedFailure, type(error)), {})
-        stand_in = kind.__new__(kind)
-    stand_in.message = f"'{name}' failed on a batch that this request shared with others; send it again"
-    stand_in.args, stand_in.__cause__ = (stand_in.message,), error
-    vars(stand_in)["error_code"] = getattr(error, "error_code", 500)
-    return cast(BaseException, stand_in)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Batching:
     name: str
     max_rows: int
     input_dim: int = 0
     output_dim: int = 0
+    #: A task must never run twice, so it shares no batch.
+    has_tasks: bool = False
+    #: Set once the function has been seen to use its request or response.
+    needs_request: bool = False
+    #: The context variables of a batch that is no one caller's.
+    neutral: Context = field(default_factory=copy_context)
+
+
+class Call:
+    """One caller of a batchable function."""
+
+    arguments: Arguments
+    exchange: Exchange | None
+    #: The caller's context variables, unless they are those of the thread that runs the batch.
+    context: Context | None = None
+
+    def can_repeat(self) -> bool:
+        """Asked before it shares a batch."""
+        return True
+
+    def repeated(self) -> Arguments:
+        """The arguments as they were before the function could change them."""
+        raise NotImplementedError
+
+    def give(self, result: Any) -> None:
+        raise NotImplementedError
+
+    def fail(self, error: BaseException) -> None:
+        raise NotImplementedError
 
 
 class Plan:
-    """Iterate over it for each batch's arguments, and answer each with `give` or `fail`.
+    """Iterate over it for each batch's context, run the function there on `arguments()`, and answer
+    with `give` or `fail`. Each call is answered as soon as its last row is.
 
     Calls that cannot be joined, such as arrays of different widths, go in different batches, and
     a call with more rows than a batch holds is spread over several.
     """
 
-    def __init__(self, batching: Batching, calls: Sequence[Arguments]) -> None:
+    def __init__(self, batching: Batching, calls: Sequence[Call]) -> None:
         self._batching = batching
         self._calls = calls
+        self._rows = [0] * len(calls)
         self._shares: list[list[Any]] = [[] for _ in calls]
-        self._errors: dict[int, BaseException] = {}
-        #: The call, first row and end row of each piece of the batch in hand.
-        self.pieces: list[tuple[int, int, int]] = []
+        self._failed: set[int] = set()
+        #: Of the batch in hand.
+        self.pieces: list[Piece] = []
+        self._shared: SharedExchange | None = None
+        self._is_repeat = False
+        self._discarded: BaseException | None = None
 
-    def __iter__(self) -> Iterator[Arguments]:
+    def __iter__(self) -> Iterator[Context]:
         limit = self._batching.max_rows
         for group in self._groups():
-            self.pieces, room = [], limit
-            for index, rows in group:
-                start = 0
-                while index not in self._errors:
-                    end = min(rows, start + room)
-                    self.pieces.append((index, start, end))
+            pieces: list[Piece] = []
+            room = limit
+            for index in group:
+                start, count = 0, self._rows[index]
+                while index not in self._failed:
+                    end = min(count, start + room)
+                    pieces.append((index, start, end))
                     room, start = room - (end - start), end
                     if not room:
-                        yield self._joined()
-                        self.pieces, room = [], limit
-                    if start == rows:
+                        yield from self._runs(pieces)
+                        pieces, room = [], limit
+                    if start == count:
                         break
-            if self.pieces:
-                yield self._joined()
+            if pieces:
+                yield from self._runs(pieces)
 
-    def _groups(self) -> list[list[tuple[int, int]]]:
-        dim = self._batching.input_dim
-        groups: dict[Any, list[tuple[int, int]]] = {}
-        for index, (args, kwargs) in enumerate(self._calls):
+    def _runs(self, pieces: list[Piece]) -> Iterator[Context]:
+        self._is_repeat, self._discarded = False, None
+        yield self._begin(pieces)
+        if self._discarded is None:
+            return
+        cause, was_asked, self._is_repeat = self._discarded, self._was_asked(), True
+        for piece in pieces:
+            yield self._begin([piece])
+        if Host.current and not was_asked and self._failed.isdisjoint(index for index, _, _ in pieces):
+            heading = f"'{self._batching.name}' failed on a batch of calls that each succeed alone"
+            Host.current.log_exception(heading, cause)
+
+    def _groups(self) -> list[list[int]]:
+        batching, dim = self._batching, self._batching.input_dim
+        groups: dict[Any, list[int]] = {}
+        for index, call in enumerate(self._calls):
+            args, kwargs = call.arguments
             values = [*args, *kwargs.values()]
-            counts = {_rows(value, dim) for value in values}
-            rows = counts.pop() if len(counts) == 1 else None
-            if rows is None:
-                self._errors[index] = BadInput(
-                    f"'{self._batching.name}' is batchable, so it takes a list, an array or a table "
-                    f"with rows along dimension {dim}, and as many in each argument"
+            counts = {rows.count(value, dim) for value in values}
+            count = counts.pop() if len(counts) == 1 else None
+            if count is None:
+                call.fail(
+                    BadInput(
+                        f"'{batching.name}' is batchable, so it takes a list, an array or a table "
+                        f"with rows along dimension {dim}, and as many in each argument"
+                    )
                 )
-            else:
-                groups.setdefault((*kwargs, *[_layout(value, dim) for value in values]), []).append(
-                    (index, rows)
-                )
+                continue
+            self._rows[index] = count
+            key = (self._company(call), *kwargs, *[rows.layout(value, dim) for value in values])
+            groups.setdefault(key, []).append(index)
         return list(groups.values())
 
-    def _joined(self) -> Arguments:
+    def _company(self, call: Call) -> object:
+        """Equal for calls that may share a batch."""
+        batching, exchange = self._batching, call.exchange
+        is_task = batching.has_tasks and exchange is not None and exchange.is_task
+        if is_task or len(self._calls) == 1 or not call.can_repeat():
+            return call
+        return exchange if batching.needs_request else None
+
+    def _begin(self, pieces: list[Piece]) -> Context:
+        self.pieces, self._shared = pieces, None
+        first = self._calls[pieces[0][0]]
+        exchanges = [self._calls[index].exchange for index, _, _ in pieces]
+        context = copy_context() if first.context is None else first.context.copy()
+        if any(exchange is not first.exchange for exchange in exchanges):
+            self._shared = SharedExchange([exchange for exchange in exchanges if exchange is not None])
+            if first.context is not None:
+                context = self._batching.neutral.copy()
+                continue_span(first.context, context)
+        if exchange := self._shared or first.exchange:
+            context.run(current_exchange.set, exchange)
+        return context
+
+    def _was_asked(self) -> bool:
+        return self._shared is not None and self._shared.was_asked
+
+    def arguments(self) -> Arguments:
         dim, calls = self._batching.input_dim, self._calls
+        given: list[tuple[Any, int, int]] = [
+            (calls[index].repeated() if self._is_repeat else calls[index].arguments, start, end)
+            for index, start, end in self.pieces
+        ]
 
         def column(side: int, key: Any) -> Any:
-            return _join(
-                [_cut(calls[index][side][key], start, end, dim) for index, start, end in self.pieces], dim
-            )
+            return rows.join([rows.cut(each[side][key], start, end, dim) for each, start, end in given], dim)
 
-        args, kwargs = calls[self.pieces[0][0]]
-        return [column(0, position) for position in range(len(args))], {
-            name: column(1, name) for name in kwargs
-        }
+        args, kwargs = given[0][0]
+        return [column(0, at) for at in range(len(args))], {name: column(1, name) for name in kwargs}
 
     def give(self, result: Any) -> None:
+        """Raises if `result` will not do."""
+        if self._was_asked():
+            raise Mistake("the function caught the refusal of its request, and went on without one")
         dim = self._batching.output_dim
         expected = sum(end - start for _, start, end in self.pieces)
-        for value in result if _is_several(result) else (result,):
-            rows = _rows(value, dim)
-            if rows != expected:
-                found = f"a {type(value).__name__}" if rows is None else f"{rows} rows"
+        for value in result if rows.is_several(result) else (result,):
+            count = rows.count(value, dim)
+            if count != expected:
+                found = f"a {type(value).__name__}" if count is None else f"{count} rows"
                 raise Mistake(
                     f"the batchable API '{self._batching.name}' returned {found} for a batch of "
                     f"{expected} rows; it must return one row for each, in order"
                 )
-        at = 0
-        for index, start, end in self.pieces:
-            self._shares[index].append(_cut(result, at, at + end - start, dim))
+        at, shares = 0, []
+        for _, start, end in self.pieces:
+            shares.append(rows.cut(result, at, at + end - start, dim))
             at += end - start
+        for (index, _, end), share in zip(self.pieces, shares):
+            self._shares[index].append(share)
+            if end == self._rows[index]:
+                self._finish(index)
+
+    def _finish(self, index: int) -> None:
+        try:
+            whole = rows.join(self._shares[index], self._batching.output_dim)
+        except Exception as error:
+            self._calls[index].fail(error)
+        else:
+            self._calls[index].give(whole)
 
     def fail(self, error: BaseException) -> None:
-        if len(self.pieces) > 1 and not isinstance(error, Mistake):
-            error = withheld(error, self._batching.name)
-        self._errors.update((index, error) for index, _, _ in self.pieces)
-
-    def result(self, index: int) -> Any:
-        """Raises what the call's batch raised."""
-        if index in self._errors:
-            raise self._errors[index]
-        return _join(self._shares[index], self._batching.output_dim)
-
-
-def _is_several(value: Any) -> bool:
-    """A tuple of arrays is several outputs, each with its own rows."""
-    return isinstance(value, tuple) and bool(value) and all(getattr(each, "shape", ()) for each in value)
-
-
-def _rows(value: Any, dim: int) -> int | None:
-    if isinstance(value, (list, tuple)):
-        return len(value)
-    shape = getattr(value, "shape", ())
-    return int(shape[dim]) if -len(shape) <= dim < len(shape) else None
-
-
-def _layout(value: Any, dim: int) -> Any:
-    if isinstance(value, (list, tuple)):
-        return list
-    if is_instance(value, "pandas", "DataFrame"):
-        return tuple(value.columns), tuple(map(str, value.dtypes))
-    shape = list(value.shape)
-    del shape[dim]
-    return type(value), str(value.dtype), *shape
-
-
-def _cut(value: Any, start: int, end: int, dim: int) -> Any:
-    if isinstance(value, list):
-        return value[start:end]
-    if isinstance(value, tuple):
-        return (
-            tuple(_cut(each, start, end, dim) for each in value)
-            if _is_several(value)
-            else list(value[start:end])
-        )
-    rows = (slice(None),) * (dim % len(value.shape)) + (slice(start, end),)
-    return value.iloc[rows].reset_index(drop=True) if hasattr(value, "iloc") else value[rows]
-
-
-def _join(values: list[Any], dim: int) -> Any:
-    first = values[0]
-    if len(values) == 1:
-        return first
-    if isinstance(first, list):
-        return [row for value in values for row in value]
-    if isinstance(first, tuple):
-        return tuple(_join(list(column), dim) for column in zip(*values))
-    if hasattr(first, "iloc"):
-        return sys.modules["pandas"].concat(values, axis=dim, ignore_index=dim == 0)
-    if is_instance(first, "torch", "Tensor"):
-        return sys.modules["torch"].cat(values, dim)
-    if is_instance(first, "tensorflow", "Tensor"):
-        return sys.modules["tensorflow"].concat(values, dim)
-    return sys.modules["numpy"].concatenate(values, dim)
+        if len(self.pieces) == 1:
+            ((index, _, _),) = self.pieces
+            self._failed.add(index)
+            return self._calls[index].fail(error)
+        self._discarded, batching = error, self._batching
+        if self._was_asked() and not batching.needs_request:
+            batching.needs_request = True
+            if Host.current is not None:
+                Host.current.log(
+                    "warn",
+                    f"'{batching.name}' uses the context's request or response, so different requests no "
+                    "longer share its batches; to batch them, use the context in an API that calls this one",
+                )

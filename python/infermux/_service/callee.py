@@ -5,11 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import types
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from .batches import Arguments, Batching, Plan, withheld
+from .._worker.resume import resume
+from ..exceptions import InfermuxException
+from .batches import Arguments, Batching, Call, Plan
+from .inner_call import InnerCall
 from .threads import Threads, turns_given_up, wait_for
 
 if TYPE_CHECKING:
@@ -38,7 +43,7 @@ class Callee:
         self.constants: dict[str, Any] = {}
         #: How many batches held each number of requests.
         self.batch_sizes: Counter[int] = Counter()
-        self._waiting: list[tuple[Arguments, Future[Any]]] = []
+        self._waiting: list[InnerCall] = []
         self._lock = threading.Lock()
         self._drainer: object = None
 
@@ -66,45 +71,44 @@ class Callee:
     def stream(self, args: Sequence[Any], kwargs: dict[str, Any]) -> AsyncIterator[Any]:
         return as_async_iterator(self.func(*args, **kwargs, **self.constants), self.threads)
 
-    def run_batch(self, calls: Sequence[Arguments]) -> Plan:
+    def run_batch(self, calls: Sequence[Call]) -> None:
         plan = self._plan(calls)
-        for args, kwargs in plan:
+        for context in plan:
             self.batch_sizes[len(plan.pieces)] += 1
             try:
-                plan.give(self.threads.run(self.func, args, {**kwargs, **self.constants}))
+                args, kwargs = plan.arguments()
+                plan.give(context.run(self.threads.run, self.func, args, {**kwargs, **self.constants}))
             except FAILURES as error:
                 plan.fail(error)
-        return plan
 
-    async def run_batch_async(self, calls: Sequence[Arguments]) -> Plan:
+    async def run_batch_async(self, calls: Sequence[Call]) -> None:
         plan = self._plan(calls)
-        for args, kwargs in plan:
+        for context in plan:
             self.batch_sizes[len(plan.pieces)] += 1
             try:
-                plan.give(await self.func(*args, **kwargs, **self.constants))
+                args, kwargs = plan.arguments()
+                plan.give(await _within(context, self.func(*args, **kwargs, **self.constants)))
             except FAILURES as error:
                 plan.fail(error)
-        return plan
 
-    def _plan(self, calls: Sequence[Arguments]) -> Plan:
+    def _plan(self, calls: Sequence[Call]) -> Plan:
         assert self.batching is not None
         return Plan(self.batching, calls)
 
-    def _enqueue(self, call: Arguments) -> Future[Any]:
+    def _enqueue(self, arguments: Arguments) -> Future[Any]:
         """Calls from inside the worker are batched here: all that came during one batch make the next."""
         import asyncio
-        from concurrent.futures import Future
 
-        future: Future[Any] = Future()
+        call = InnerCall(arguments)
         with self._lock:
-            self._waiting.append((call, future))
+            self._waiting.append(call)
             if self._drainer is None:
                 self._drainer = (
                     asyncio.ensure_future(self._drain_async())
                     if self.is_coroutine
                     else self._start_draining()
                 )
-        return future
+        return call.future
 
     def _start_draining(self) -> object:
         def drain() -> None:
@@ -112,41 +116,46 @@ class Callee:
             with turns_given_up():
                 while taken := self._take():
                     try:
-                        _settle(taken, self.run_batch([call for call, _ in taken]).result)
+                        self.run_batch(taken)
                     except BaseException as error:
-                        self._fail(taken, error)
+                        _abandon(taken, error)
 
         return self.threads.start(drain)
 
     async def _drain_async(self) -> None:
         while taken := self._take():
             try:
-                _settle(taken, (await self.run_batch_async([call for call, _ in taken])).result)
+                await self.run_batch_async(taken)
             except BaseException as error:
-                self._fail(taken, error)
+                _abandon(taken, error)
 
-    def _fail(self, taken: list[tuple[Arguments, Future[Any]]], error: BaseException) -> None:
-        assert self.batching is not None
-        if len(taken) > 1 and isinstance(error, FAILURES):
-            error = withheld(error, self.batching.name)
-        for _, future in taken:
-            future.set_exception(error)
-
-    def _take(self) -> list[tuple[Arguments, Future[Any]]]:
+    def _take(self) -> list[InnerCall]:
         with self._lock:
-            taken = [each for each in self._waiting if each[1].set_running_or_notify_cancel()]
+            taken = [call for call in self._waiting if call.future.set_running_or_notify_cancel()]
             self._waiting = []
             if not taken:
                 self._drainer = None
             return taken
 
 
-def _settle(taken: list[tuple[Arguments, Future[Any]]], result: Callable[[int], Any]) -> None:
-    for index, (_, future) in enumerate(taken):
-        try:
-            future.set_result(result(index))
-        except BaseException as error:
-            future.set_exception(error)
+def _abandon(calls: list[InnerCall], error: BaseException) -> None:
+    """For what no one call raised. Its text may be about any of them."""
+    if len(calls) > 1 and isinstance(error, FAILURES):
+        cause, error = error, InfermuxException("the call could not be batched")
+        error.__cause__ = cause
+    for call in calls:
+        if not call.future.done():
+            call.fail(error)
+
+
+@types.coroutine
+def _within(context: Context, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Awaits a coroutine with other context variables, and without the cost of a task."""
+    try:
+        awaited = context.run(coroutine.send, None)
+    except StopIteration as stop:
+        return stop.value
+    return (yield from resume(coroutine, awaited, context))
 
 
 def as_async_iterator(items: Any, threads: Threads) -> AsyncIterator[Any]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import copy_context
+from http import HTTPStatus
 from typing import Any
 
 from .._context import Exchange, current_exchange
 from .._worker import Job
 from .._worker.resume import resume
+from ..exceptions import InfermuxException
 from .answers import answer, answer_async, failed
-from .batches import Arguments, Plan
+from .batches import Arguments, Call
 from .callee import FAILURES
 from .endpoint import Endpoint
 
@@ -91,41 +94,59 @@ def _cancel_task_with(job: Job) -> None:
     job.on_cancel(lambda: task.get_loop().call_soon_threadsafe(cancel))
 
 
+class _RequestCall(Call):
+    exchange: Exchange
+
+    def __init__(self, endpoint: Endpoint, job: Job) -> None:
+        self._endpoint, self.exchange = endpoint, Exchange(job.head, job.body, job)
+
+    def decode(self) -> Arguments:
+        current_exchange.set(self.exchange)
+        return self._endpoint.decode(self.exchange)
+
+    def repeated(self) -> Arguments:
+        if self.exchange.job.is_cancelled():
+            raise InfermuxException("the request was cancelled", error_code=HTTPStatus.REQUEST_TIMEOUT)
+        return self.decode()
+
+    def give(self, result: Any) -> None:
+        exchange = self.exchange
+        current_exchange.set(exchange)
+        try:
+            encoded = self._endpoint.encode(result)
+            if type(encoded) is bytes and exchange.used_response is None and exchange.used_temp_dir is None:
+                exchange.job.finish(b"", encoded)
+            else:
+                answer(exchange.job, self._endpoint, exchange, encoded)
+        except FAILURES as error:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        exchange = self.exchange
+        current_exchange.set(exchange)
+        answer(exchange.job, self._endpoint, exchange, failed(self._endpoint, exchange, error))
+
+
 def batch_handler(endpoint: Endpoint) -> Callable[[list[Job]], Any]:
     """The server has chosen the batch. A request that cannot be decoded is answered alone."""
     callee = endpoint.callee
 
-    def decode(jobs: list[Job]) -> tuple[list[Exchange], list[Arguments]]:
-        exchanges, calls = [], []
+    def decode(jobs: list[Job]) -> list[Call]:
+        calls: list[Call] = []
         for job in jobs:
-            exchange = Exchange(job.head, job.body, job)
-            current_exchange.set(exchange)
+            call = _RequestCall(endpoint, job)
             try:
-                calls.append(endpoint.decode(exchange))
-                exchanges.append(exchange)
+                call.arguments = call.decode()
+                calls.append(call)
             except FAILURES as error:
-                answer(job, endpoint, exchange, failed(endpoint, exchange, error))
-        if exchanges:
-            current_exchange.set(exchanges[0])
-        return exchanges, calls
-
-    def deliver(exchanges: list[Exchange], plan: Plan) -> None:
-        for index, exchange in enumerate(exchanges):
-            try:
-                result = endpoint.encode(plan.result(index))
-            except FAILURES as error:
-                result = failed(endpoint, exchange, error)
-            if type(result) is bytes and exchange.used_response is None and exchange.used_temp_dir is None:
-                exchange.job.finish(b"", result)
-            else:
-                answer(exchange.job, endpoint, exchange, result)
+                call.fail(error)
+        return calls
 
     def handle(jobs: list[Job]) -> None:
-        exchanges, calls = decode(jobs)
-        deliver(exchanges, callee.run_batch(calls))
+        # In a context that ends with the batch, so that the thread keeps no request.
+        copy_context().run(lambda: callee.run_batch(decode(jobs)))
 
     async def handle_async(jobs: list[Job]) -> None:
-        exchanges, calls = decode(jobs)
-        deliver(exchanges, await callee.run_batch_async(calls))
+        await callee.run_batch_async(decode(jobs))
 
     return handle_async if callee.is_coroutine else handle

@@ -37,7 +37,7 @@ def prepare(arguments: dict[str, Any]) -> None:
 
 def _request_id(_context: object) -> int | None:
     exchange = current_exchange.get(None)
-    return None if exchange is None else exchange.request.scope.get("request_id")
+    return None if exchange is None else exchange.request_id
 
 
 def _theirs() -> Any:

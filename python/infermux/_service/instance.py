@@ -13,6 +13,7 @@ from .._definition import DEPLOYMENT_MARK, SHUTDOWN_MARK, STARTUP_MARK, join_pat
 from ..io import IODescriptor
 from .batches import Arguments, Batching
 from .callee import Callee, is_async
+from .configuration import config_of
 from .endpoint import Endpoint
 from .threads import Threads, directly, wait_for
 from .uploads import Uploads
@@ -43,12 +44,21 @@ def _marked(owner: Any, inner: type | None, mark: str) -> list[Callable[[], Any]
     ]
 
 
+def has_command(service: Any) -> bool:
+    return getattr(service, "cmd", None) is not None or hasattr(
+        getattr(service, "inner", None), "__command__"
+    )
+
+
 def has_async_code(service: Any) -> bool:
     """In an API, or in any other method: a hook, a mounted route, a loop that `__init__` starts."""
     inner = getattr(service, "inner", None)
     members = [inspect.getattr_static(inner, name, None) for name in dir(inner)]
     functions = [*(api.func for api in service.apis.values()), *filter(inspect.isfunction, members)]
-    return any(is_async(each) or inspect.isasyncgenfunction(each) for each in functions)
+    # The `client` that a service with a command may make is an async one.
+    return has_command(service) or any(
+        is_async(each) or inspect.isasyncgenfunction(each) for each in functions
+    )
 
 
 def _run(hooks: Sequence[Callable[[], Any]], run: Callable[..., Any] = directly) -> None:
@@ -76,7 +86,7 @@ class Instance:
         self.inner: type | None = getattr(service, "inner", None)
         self.prefix: str = getattr(service, "path_prefix", None) or ""
         default_threads = DESCRIPTOR_STYLE_THREADS if self.inner is None else 1
-        self.threads = Threads(max(int(getattr(service, "config", {}).get("threads") or default_threads), 1))
+        self.threads = Threads(max(int(config_of(service).get("threads") or default_threads), 1))
         self._context = DependencyContext(service.context.state) if is_dependency else service.context
         self._hook_threads = Threads(1)
         self.user: Any = None
@@ -91,12 +101,19 @@ class Instance:
     def _offer_is_ready(self) -> None:
         if not hasattr(self.user, "is_ready"):
             self.user.is_ready = self.user.to_async.is_ready = self._is_ready
-            self.user.to_sync.is_ready = lambda timeout=None: wait_for(self._is_ready())
+            self.user.to_sync.is_ready = lambda timeout=None: wait_for(self._is_ready(timeout))
 
     async def _is_ready(self, timeout: float | None = None) -> bool:
-        """What BentoML's proxy for a dependency offers. Nothing is remote, so nothing times out."""
-        hook = self.hook("__is_ready__")
-        return hook is None or bool(await Callee(hook, self._hook_threads).call_async((), {}))
+        """What BentoML's proxy for a dependency offers. A hook that outlasts `timeout` counts as a no."""
+        import asyncio
+
+        if (hook := self.hook("__is_ready__")) is None:
+            return True
+        try:
+            verdict = Callee(hook, self._hook_threads).call_async((), {})
+            return bool(await asyncio.wait_for(verdict, timeout or None))
+        except asyncio.TimeoutError:
+            return False
 
     def _from_descriptors(self, api: Any) -> Endpoint:
         from .descriptor_endpoint import DescriptorEndpoint
@@ -116,7 +133,10 @@ class Instance:
         for name, method in sorted(self.service.apis.items()):
             from .method_endpoint import MethodEndpoint
 
-            batching = Batching(name, method.max_batch_size, *method.batch_dim) if method.batchable else None
+            batching = None
+            if method.batchable:
+                input_dim, output_dim = method.batch_dim
+                batching = Batching(name, method.max_batch_size, input_dim, output_dim, method.is_task)
             callee = Callee(MethodType(method.func, user), self.threads, batching)
             if method.ctx_param is not None:
                 callee.constants[method.ctx_param] = self._context
@@ -131,7 +151,7 @@ class Instance:
                 setattr(user, name, caller)
 
     def hook(self, name: str) -> Callable[..., Any] | None:
-        """One of `__is_ready__`, `__is_alive__` and `__metrics__`."""
+        """One of `__is_ready__`, `__is_alive__`, `__metrics__` and `__command__`."""
         return getattr(self.user, name, None)
 
     def _hooks(self, listed: str, mark: str) -> list[Callable[[], Any]]:

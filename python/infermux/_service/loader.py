@@ -12,7 +12,7 @@ from typing import Any
 
 from .._definition import Service
 from .._worker import Host, LoadError, Restart, Source
-from . import gpus, installed
+from . import configuration, gpus, installed
 from .alias import Alias
 from .function import is_function, service_of
 from .instance import services_of
@@ -30,6 +30,7 @@ def option(source: Source, name: str) -> str:
 def load_service(source: Source, host: Host) -> tuple[Any, bool]:
     """The service, and whether the installed BentoML is in use."""
     os.environ.update(source.arguments.get("environment", {}))
+    configuration.anchor_file()
     folder = Path(source.model_dir).resolve()
     os.chdir(folder)
     sys.path.insert(0, str(folder))
@@ -144,7 +145,7 @@ def _set_environment(service: Any) -> None:
 
 def _assign_gpus(service: Any, source: Source, host: Host) -> None:
     """CUDA reads the variable once, and importing the service may have started it."""
-    configs = [getattr(each, "config", {}) for each in services_of(service)]
+    configs = [configuration.config_of(each) for each in services_of(service)]
     speaks = source.instance == 0 and source.first
     if not source.gpus:
         if speaks and any(map(gpus.asked_by, configs)):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
+from contextvars import Context
 from typing import Any
 
 from .._context import Exchange
 from .._worker import Job, LoadError
+from .configuration import config_of
 
 _FIELDS = {
     "request_content_type": "request_type",
@@ -17,7 +20,7 @@ _FIELDS = {
 
 
 def for_server(service: Any) -> dict[str, Any] | None:
-    config = getattr(service, "config", {})
+    config = config_of(service)
     tracing, access = config.get("tracing") or {}, (config.get("logging") or {}).get("access") or {}
     settings = {
         "tracing": _tracing(tracing) if tracing else None,
@@ -57,7 +60,7 @@ def _access_log(access: dict[str, Any]) -> dict[str, Any]:
 
 
 def warnings(service: Any) -> Iterator[str]:
-    config = getattr(service, "config", {})
+    config = config_of(service)
     tracing = config.get("tracing") or {}
     if tracing.get("exporter_type") not in (None, "otlp"):
         yield (
@@ -76,3 +79,10 @@ def callers_context(job: Job) -> dict[str, str]:
         return {}
     headers = Exchange(job.head, b"").fields().get("headers", ())
     return {name: value for name, value in headers if name in ("traceparent", "tracestate")}
+
+
+def continue_span(source: Context, target: Context) -> None:
+    """Makes the OpenTelemetry span that is open in `source` the open one in `target`."""
+    if (api := sys.modules.get("opentelemetry.trace")) is not None:
+        span = source.copy().run(api.get_current_span)
+        target.run(lambda: sys.modules["opentelemetry.context"].attach(api.set_span_in_context(span)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from .._worker import LoadError, Source
-from . import observing
-from .instance import services_of
+from . import configuration, observing
+from .configuration import config_of
+from .instance import has_command, services_of
 
 DEFAULT_TIMEOUT = 60.0
 #: Those that are acted on, and those that only concern building or a cloud's autoscaler.
@@ -17,14 +17,14 @@ _KNOWN = {
     "workers": None,
     "threads": None,
     "resources": None,
+    "replicate_process": None,
     "endpoints": ("livez", "readyz"),
     "traffic": ("timeout", "max_concurrency", "concurrency", "external_queue"),
-    "http": ("cors", "host", "port"),
+    "http": ("cors", "host", "port", "proxy_port"),
     "metrics": ("enabled", "namespace", "duration"),
     "tracing": ("exporter_type", "sample_rate", "timeout", "excluded_urls", "otlp"),
     "logging": ("access",),
 }
-_CONFIG_VARIABLES = ("BENTOML_CONFIG", "BENTOML_CONFIG_OPTIONS", "BENTOML_CONFIG_OVERRIDES")
 _DEFAULT_BUCKETS = [
     *(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75),
     *(1, 2.5, 5, 7.5, 10, 15, 30, 60, 120, 180),
@@ -42,15 +42,17 @@ def _positive(name: str, value: Any, kind: type) -> Any:
 
 class Settings:
     def __init__(self, service: Any, source: Source) -> None:
-        for each in services_of(service):
-            if getattr(each, "cmd", None) or hasattr(getattr(each, "inner", None), "__command__"):
-                raise LoadError(
-                    f"the service '{each.name}' has `cmd`, so it is a proxy to another server, "
-                    "which infermux does not run"
-                )
-        config = self._config = getattr(service, "config", {})
-        flags, traffic = source.parameters, config.get("traffic") or {}
-        if (config.get("ssl") or {}).get("enabled"):
+        for each in filter(has_command, services_of(service)):
+            raise LoadError(
+                f"the service '{each.name}' has `cmd`, so it is a proxy to another server, "
+                "which infermux does not run"
+            )
+        config = self._config = config_of(service)
+        for name, known in _KNOWN.items():
+            if known and not isinstance(config.get(name) or {}, dict):
+                raise LoadError(f"the service's `{name}` must be a mapping, with keys such as `{known[0]}`")
+        flags, traffic, ssl = source.parameters, config.get("traffic") or {}, config.get("ssl") or {}
+        if ssl.get("enabled", bool(ssl.get("certfile"))):
             raise LoadError(
                 "the service's `ssl` setting is not read; pass --ssl-certfile and --ssl-keyfile instead"
             )
@@ -87,7 +89,7 @@ class Settings:
 
 def warnings(service: Any, is_installed: bool) -> Iterator[str]:
     """One for each thing that is asked for and has no effect."""
-    for name, value in getattr(service, "config", {}).items():
+    for name, value in config_of(service).items():
         known = _KNOWN.get(name)
         ignored = [f"{name}.{key}" for key in value or () if key not in known] if known else []
         if name not in _KNOWN and not (name == "monitoring" and is_installed):
@@ -100,20 +102,15 @@ def warnings(service: Any, is_installed: bool) -> Iterator[str]:
                 f"{what} of '{dependency.name}' has no effect, "
                 f"since a dependency runs inside each worker of '{service.name}'"
             )
-    for app, prefix, _ in service.mount_apps:
-        for route in getattr(app, "routes", ()):
-            if type(route).__name__.endswith("WebSocketRoute"):
-                yield f"the WebSocket route {prefix.rstrip('/')}{route.path} is not served"
-    for variable in _CONFIG_VARIABLES:
-        if os.environ.get(variable):
-            yield f"{variable} has no effect on the server; use flags, or the service's own settings"
+    yield from configuration.warnings(services_of(service))
 
 
 def _ignored_in_dependency(service: Any) -> Iterator[str]:
-    for name, value in service.config.items():
+    of_command = ("http", "replicate_process") if has_command(service) else ()
+    for name, value in config_of(service).items():
         if name == "traffic":
             yield from (f"`traffic.{key}`" for key in ("timeout", "max_concurrency") if key in (value or ()))
-        elif name not in ("threads", "resources", "endpoints"):
+        elif name not in ("threads", "resources", "endpoints", *of_command):
             yield f"`{name}`"
     if service.mount_apps:
         yield "the mounted application"

@@ -3,7 +3,7 @@
 import asyncio
 
 import bentoml
-from fastapi import FastAPI, Request, WebSocket
+from fastapi import FastAPI, Request
 from starlette.background import BackgroundTask
 
 app = FastAPI()
@@ -12,11 +12,6 @@ app = FastAPI()
 @app.get("/link")
 def link(request: Request):
     return request.url_for("link").path
-
-
-@app.websocket("/live")
-async def live(socket: WebSocket):
-    await socket.accept()
 
 
 def wsgi(environ, start_response):
