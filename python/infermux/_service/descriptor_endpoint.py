@@ -94,6 +94,10 @@ class DescriptorEndpoint(Endpoint):
 
         return [plain(each.openapi_schema()) or {} for each in (self._input, self._output)]
 
+    def descriptor_specs(self) -> Sequence[Schema]:
+        # With no id, a client leaves out this one API.
+        return [each.to_spec() or {"id": None} for each in (self._input, self._output)]
+
     def example_schema(self) -> Schema:
         descriptor = self._input
         kind, sample = type(descriptor).__name__, getattr(descriptor, "sample", None)

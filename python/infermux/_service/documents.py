@@ -81,10 +81,16 @@ def openapi_document(instance: Instance, version: str, mounted: Sequence[tuple[s
 
 def _operations(service: str, endpoint: Endpoint, components: Schema) -> Schema:
     given, output = (as_component(schema, components) for schema in endpoint.openapi_schemas())
-    body = {"content": {endpoint.input_type: {"schema": given}}}
-    success = {"description": "Successful Response", "content": {endpoint.output_type: {"schema": output}}}
+    body: Schema = {"content": {endpoint.input_type: {"schema": given}}}
+    success: Schema = {
+        "description": "Successful Response",
+        "content": {endpoint.output_type: {"schema": output}},
+    }
     errors = {"400": {"description": "Bad Request"}, "500": {"description": "Internal Server Error"}}
+    for part, spec in zip((body, success), endpoint.descriptor_specs()):
+        part["x-bentoml-io-descriptor"] = spec
     post = {
+        "x-bentoml-name": endpoint.name,
         "tags": ["Service APIs"],
         "operationId": f"{service}__{endpoint.name}",
         "description": endpoint.doc or "",

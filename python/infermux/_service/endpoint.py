@@ -64,6 +64,10 @@ class Endpoint:
         """Of the input and the output."""
         raise NotImplementedError
 
+    def descriptor_specs(self) -> Sequence[Schema]:
+        """Of the input and the output, for the classes of `bentoml.client`. Empty without descriptors."""
+        return ()
+
     def example_schema(self) -> Schema:
         """What a body is made up from, in the dialect of `input_schema`."""
         return self.input_schema

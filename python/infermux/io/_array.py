@@ -46,6 +46,15 @@ class NumpyNdarray(BuiltIn[Any]):
             schema = {"type": "array", "items": schema}
         return schema
 
+    def to_spec(self) -> dict[str, Any]:
+        args = {
+            "dtype": None if self._dtype is None else self._dtype.name,
+            "shape": self._shape,
+            "enforce_dtype": self._enforce_dtype,
+            "enforce_shape": self._enforce_shape,
+        }
+        return {"id": "bentoml.io.NumpyNdarray", "args": args}
+
     def decode(self, body: Body) -> Any:
         return self.validate(body.json())
 

@@ -46,6 +46,10 @@ class IODescriptor(ABC, Generic[IOType]):
         """The JSON Schema that `/docs.json` shows."""
         return {}
 
+    def to_spec(self) -> dict[str, Any] | None:
+        """What the classes of `bentoml.client` make a descriptor of their own from, if they can."""
+        return None
+
     @classmethod
     def from_sample(cls: type[Descriptor], sample: Any, **options: Any) -> Descriptor:
         """Takes the options that are not given, such as dtype and shape, from an example."""

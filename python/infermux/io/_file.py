@@ -12,6 +12,8 @@ from ..exceptions import BadInput, InvalidArgument
 from ._base import BuiltIn
 
 _BINARY = {"type": "string", "format": "binary"}
+#: Formats that Pillow has a media type for, and cannot open.
+_WRITE_ONLY = ("PALM", "PDF")
 
 
 class FileLike(io.BytesIO):
@@ -39,6 +41,10 @@ class File(BuiltIn[Any]):
 
     def openapi_schema(self) -> Any:
         return dict(_BINARY)
+
+    def to_spec(self) -> dict[str, Any]:
+        args = {"kind": "binaryio", "mime_type": self._required_type}
+        return {"id": "bentoml.io.File", "args": args}
 
     def decode(self, body: Body) -> Any:
         files = (
@@ -84,8 +90,9 @@ class Image(BuiltIn[Any]):
             )
         self._format = writable[self._mime_type]
         self._pilmode = pilmode
-        readable = [*self._pillow.MIME.values(), "image/jpg"]
-        self._allowed_mimes = {mime.lower() for mime in allowed_mime_types or readable}
+        readable = [mime for name, mime in self._pillow.MIME.items() if name not in _WRITE_ONLY]
+        self._listed_mimes = sorted(mime.lower() for mime in allowed_mime_types or ())
+        self._allowed_mimes = set(self._listed_mimes or [*readable, "image/jpg"])
 
     def input_type(self) -> Any:
         try:
@@ -95,6 +102,14 @@ class Image(BuiltIn[Any]):
 
     def openapi_schema(self) -> Any:
         return dict(_BINARY)
+
+    def to_spec(self) -> dict[str, Any]:
+        args = {
+            "pilmode": self._pilmode,
+            "mime_type": self._mime_type,
+            "allowed_mime_types": self._listed_mimes or None,
+        }
+        return {"id": "bentoml.io.Image", "args": args}
 
     def decode(self, body: Body) -> Any:
         is_form = body.media_type == FORM

@@ -63,6 +63,13 @@ class JSON(BuiltIn[Any]):
             return {"type": "object"}
         return model.model_json_schema() if hasattr(model, "model_json_schema") else model.schema()
 
+    def to_spec(self) -> dict[str, Any]:
+        args = {
+            "has_pydantic_model": self._pydantic_model is not None,
+            "has_json_encoder": self._json_encoder is not DefaultJsonEncoder,
+        }
+        return {"id": "bentoml.io.JSON", "args": args}
+
     def decode(self, body: Body) -> Any:
         return self.validate(body.json())
 

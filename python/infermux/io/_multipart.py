@@ -29,6 +29,10 @@ class Multipart(IODescriptor["dict[str, Any]"]):
         properties = {name: descriptor.openapi_schema() for name, descriptor in self._inputs.items()}
         return {"type": "object", "properties": properties, "required": list(properties)}
 
+    def to_spec(self) -> dict[str, Any]:
+        args = {name: descriptor.to_spec() or {"id": None} for name, descriptor in self._inputs.items()}
+        return {"id": "bentoml.io.Multipart", "args": args}
+
     async def from_http_request(self, request: Any) -> dict[str, Any]:
         body = Body(await request.body(), request.headers.get("content-type", ""))
         if body.media_type not in (FORM, URL_ENCODED_FORM):

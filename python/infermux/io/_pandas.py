@@ -29,6 +29,12 @@ def _read_json(pandas: Any, body: Body, **options: Any) -> Any:
         ) from None
 
 
+def _dtype_spec(dtype: Any) -> Any:
+    if isinstance(dtype, dict):
+        return {str(column): _dtype_spec(each) for column, each in dtype.items()}
+    return dtype if dtype is None or isinstance(dtype, bool) else getattr(dtype, "__name__", str(dtype))
+
+
 class PandasDataFrame(BuiltIn[Any]):
     """A table as JSON, CSV or Parquet, told apart by content type. Answers are in `default_format`."""
 
@@ -70,6 +76,18 @@ class PandasDataFrame(BuiltIn[Any]):
 
     def openapi_schema(self) -> Any:
         return {"type": "array", "items": {}} if self._orient in ("records", "values") else {"type": "object"}
+
+    def to_spec(self) -> dict[str, Any]:
+        args = {
+            "orient": self._orient,
+            "columns": self._columns,
+            "dtype": _dtype_spec(self._dtype),
+            "shape": self._shape,
+            "enforce_dtype": self._enforce_dtype,
+            "enforce_shape": self._enforce_shape,
+            "default_format": self._default_format,
+        }
+        return {"id": "bentoml.io.PandasDataFrame", "args": args}
 
     def decode(self, body: Body) -> Any:
         if body.media_type == FORM:
@@ -150,6 +168,16 @@ class PandasSeries(BuiltIn[Any]):
 
     def openapi_schema(self) -> Any:
         return {"type": "array", "items": {}} if self._orient in ("records", "values") else {"type": "object"}
+
+    def to_spec(self) -> dict[str, Any]:
+        args = {
+            "orient": self._orient,
+            "dtype": _dtype_spec(self._dtype),
+            "shape": self._shape,
+            "enforce_dtype": self._enforce_dtype,
+            "enforce_shape": self._enforce_shape,
+        }
+        return {"id": "bentoml.io.PandasSeries", "args": args}
 
     def decode(self, body: Body) -> Any:
         dtype = self._dtype if self._enforce_dtype and self._dtype is not None else True

@@ -23,6 +23,9 @@ class Text(BuiltIn[str]):
     def openapi_schema(self) -> Any:
         return {"type": "string"}
 
+    def to_spec(self) -> dict[str, Any]:
+        return {"id": "bentoml.io.Text"}
+
     def decode(self, body: Body) -> str:
         return body.text()
 
