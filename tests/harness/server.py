@@ -79,7 +79,8 @@ class Server:
         with open(descriptor, "wb") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in (*words, *args, *self._listener_flags(command))],
-                env=_environment(env),
+                # Tests write code in place, and most have finished before the server looks.
+                env=_environment({"INFERMUX_SETTLE_SECS": 0, **(env or {})}),
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

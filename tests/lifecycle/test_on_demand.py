@@ -1,6 +1,8 @@
 """Under a memory budget, models load at their first request and the least recently used leave."""
 
+import joblib
 import pytest
+from sklearn.linear_model import LinearRegression
 
 from harness.configs import ensemble
 from harness.graphs import add_constant
@@ -46,3 +48,13 @@ def test_a_model_that_cannot_load_says_why_and_loads_once_mended(server, module_
     assert server.post("/v2/models/absent/infer", json=BODY).status_code == 404
     module_repository.add("broken", add_constant(8))
     wait_for_amount(server, "broken", 8)
+
+
+def test_a_classic_models_workers_are_estimated_before_they_start(start, repository):
+    repository.add("small", add_constant(1))
+    folder = repository.add("linear")
+    joblib.dump(LinearRegression().fit([[0.0], [1.0]], [0, 1]), folder / "1/model.joblib")
+    server = start("serve", repository, "--memory-budget=150MiB", "--workers=2", *QUICK)
+    assert amount(server, "small") == 1
+    server.get("/v2/models/linear")
+    assert "evicting model=small needed_by=linear" in server.log

@@ -99,7 +99,7 @@ def test_a_broken_configuration_changes_nothing_until_it_is_mended(server, modul
 
 def test_deleting_a_model_unloads_it(server, serving):
     shutil.rmtree(serving("deleted"))
-    wait_for_state(server, "deleted", 1, "unloaded")
+    wait_until(lambda: not rows(server, "deleted"))
     assert server.get("/v2/models/deleted").status_code == 404
 
 

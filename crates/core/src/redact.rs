@@ -30,6 +30,11 @@ static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
         .collect()
 });
 
+/// Reads now what could not be read once the error to redact is a shortage of file descriptors.
+pub(crate) fn prepare() {
+    LazyLock::force(&ROOTS);
+}
+
 impl Error {
     /// As a client may see it.
     #[must_use]

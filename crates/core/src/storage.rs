@@ -7,10 +7,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use crate::{Code, Error, Result};
+
+/// The longest that anything may be asked to have been left alone.
+pub const LONGEST_QUIET: Duration = Duration::from_secs(3600);
 
 static STORE: OnceLock<Box<dyn Store>> = OnceLock::new();
 
@@ -34,9 +38,10 @@ pub trait Store: Send + Sync {
     /// The present contents of one object, up to `limit` bytes. `url` need not have been admitted.
     fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>>;
 
-    /// Copies the `wanted` objects at or under `url`, all or none. Fails with [`Code::Aborted`] if
-    /// they are no longer as listed, and then the listing has been brought up to date.
-    fn fetch(&self, url: &str, wanted: &dyn Fn(&str) -> bool) -> Result<Fetched>;
+    /// Copies the `wanted` objects at or under `url`, all or none, once they have been left alone for
+    /// at least `quiet`. Fails with [`Code::Aborted`] if they are no longer as listed, and then the
+    /// listing has been brought up to date.
+    fn fetch(&self, url: &str, wanted: &dyn Fn(&str) -> bool, quiet: Duration) -> Result<Fetched>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

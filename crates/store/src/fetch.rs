@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use infermux_core::storage::Fetched;
@@ -23,6 +23,7 @@ impl Stores {
         root: &Arc<Root>,
         path: &str,
         wanted: &dyn Fn(&str) -> bool,
+        quiet: Duration,
     ) -> Result<Fetched> {
         let choose = || -> Vec<(String, Item)> {
             let listed = root.listed.lock();
@@ -39,7 +40,7 @@ impl Stores {
             (
                 listed.address.place.to_string(),
                 listed.source.clone(),
-                listed.snapshot.settles_at(path, wanted),
+                listed.snapshot.settles_at(path, wanted, quiet),
             )
         };
         let confirm = || {

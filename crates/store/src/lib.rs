@@ -141,9 +141,9 @@ impl Store for Stores {
         read.map_err(|error| error.prefixed(format_args!("cannot read {url}: ")))
     }
 
-    fn fetch(&self, url: &str, wanted: &dyn Fn(&str) -> bool) -> Result<Fetched> {
+    fn fetch(&self, url: &str, wanted: &dyn Fn(&str) -> bool, quiet: Duration) -> Result<Fetched> {
         let (root, path) = self.locate(url).ok_or_else(faults::changed)?;
-        self.fetch_whole(url, &root, path, wanted)
+        self.fetch_whole(url, &root, path, wanted, quiet)
     }
 }
 

@@ -10,26 +10,36 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::{Duration, Instant, SystemTime};
 
+use infermux_core::storage::LONGEST_QUIET;
+
 use crate::address::join;
 use crate::source::{Item, Items};
 
 pub struct Snapshot {
     items: Items,
-    /// When each path that lately appeared, changed or vanished will have been left alone long enough.
-    unsettled: BTreeMap<String, Instant>,
+    /// Of each path that lately appeared, changed or vanished.
+    changes: BTreeMap<String, Change>,
+    /// The least that any version must have been left alone.
     settle: Duration,
     /// When the last listing that changed anything began. One that began earlier is out of date.
     latest: Option<Instant>,
 }
 
+struct Change {
+    at: Instant,
+    /// How long after it a listing found no further one.
+    quiet_for: Duration,
+}
+
 impl Snapshot {
     /// With nothing to compare them to, the objects' own times must do.
     pub fn first(items: Items, settle: Duration, now: Instant, wall_clock: SystemTime) -> Self {
-        let unsettled = items.iter().filter_map(|(path, item)| {
+        let changes = items.iter().filter_map(|(path, item)| {
             let age = wall_clock.duration_since(item.modified?).unwrap_or_default();
-            (age < settle).then(|| (path.clone(), now + (settle - age)))
+            let change = Change { at: now.checked_sub(age)?, quiet_for: age };
+            (age < settle.max(LONGEST_QUIET)).then(|| (path.clone(), change))
         });
-        Self { unsettled: unsettled.collect(), items, settle, latest: None }
+        Self { changes: changes.collect(), items, settle, latest: None }
     }
 
     /// The objects at or under `path`, by their paths below it.
@@ -37,9 +47,13 @@ impl Snapshot {
         under(&self.items, path)
     }
 
-    /// When to list again before trusting the `wanted` objects under `path`, if that is needed.
-    pub fn settles_at(&self, path: &str, wanted: &dyn Fn(&str) -> bool) -> Option<Instant> {
-        under(&self.unsettled, path).filter(|(below, _)| wanted(below)).map(|(_, at)| *at).max()
+    /// When to list again before trusting the `wanted` objects under `path`, if they have not yet been
+    /// seen to be left alone for `quiet`.
+    pub fn settles_at(&self, path: &str, wanted: &dyn Fn(&str) -> bool, quiet: Duration) -> Option<Instant> {
+        let quiet = quiet.max(self.settle);
+        let unsettled =
+            under(&self.changes, path).filter(|(below, it)| it.quiet_for < quiet && wanted(below));
+        unsettled.map(|(_, change)| change.at + quiet).max()
     }
 
     /// Takes in a listing of `path`.
@@ -47,10 +61,13 @@ impl Snapshot {
         if self.latest.is_some_and(|latest| began < latest) {
             return;
         }
-        let settled = under(&self.unsettled, path).filter(|(_, at)| **at <= began);
-        for settled in settled.map(|(below, _)| join(path, below)).collect::<Vec<_>>() {
-            self.unsettled.remove(&settled);
-        }
+        self.changes.retain(|whole, change| {
+            let below = whole.strip_prefix(path);
+            if below.is_some_and(|below| path.is_empty() || below.is_empty() || below.starts_with('/')) {
+                change.quiet_for = change.quiet_for.max(began.saturating_duration_since(change.at));
+            }
+            change.quiet_for < self.settle.max(LONGEST_QUIET)
+        });
         let gone = self.under(path).filter(|(below, _)| !listed.contains_key(*below));
         let mut changes: Vec<_> = gone.map(|(below, _)| (join(path, below), None)).collect();
         for (below, item) in listed {
@@ -61,9 +78,7 @@ impl Snapshot {
         }
         for (whole, item) in changes {
             self.latest = Some(began);
-            if !self.settle.is_zero() {
-                self.unsettled.insert(whole.clone(), ended + self.settle);
-            }
+            self.changes.insert(whole.clone(), Change { at: ended, quiet_for: Duration::ZERO });
             match item {
                 Some(item) => self.items.insert(whole, item),
                 None => self.items.remove(&whole),
@@ -107,7 +122,7 @@ mod tests {
     #[test]
     fn an_upload_settles_only_when_a_later_listing_finds_no_more() {
         let (mut snapshot, at) = start(&["m/1/a"]);
-        let settles_at = |snapshot: &Snapshot, path| snapshot.settles_at(path, &|_| true);
+        let settles_at = |snapshot: &Snapshot, path| snapshot.settles_at(path, &|_| true, Duration::ZERO);
         snapshot.amend("", items(&["m/1/a", "m/2/a"]), at(10), at(10));
         assert_eq!((settles_at(&snapshot, "m/1"), settles_at(&snapshot, "m/2")), (None, Some(at(12))));
         snapshot.amend("m", items(&["1/a", "2/a", "2/b"]), at(12), at(13));
@@ -117,6 +132,22 @@ mod tests {
         assert_eq!(settles_at(&snapshot, "m/2"), None);
         snapshot.amend("", items(&["m/1/a", "m/2/b"]), at(20), at(20));
         assert_eq!(settles_at(&snapshot, "m/2"), Some(at(22)));
+    }
+
+    #[test]
+    fn what_has_settled_for_a_model_file_may_not_have_for_code() {
+        let (mut snapshot, at) = start(&["m/1/a"]);
+        let for_code = |snapshot: &Snapshot| snapshot.settles_at("m", &|_| true, Duration::from_secs(5));
+        assert_eq!(for_code(&snapshot), None);
+        for seconds in [10, 13] {
+            snapshot.amend("", items(&["m/1/a", "m/2/a"]), at(seconds), at(seconds));
+        }
+        assert_eq!(
+            (snapshot.settles_at("m", &|_| true, Duration::ZERO), for_code(&snapshot)),
+            (None, Some(at(15)))
+        );
+        snapshot.amend("m", items(&["1/a", "2/a"]), at(15), at(15));
+        assert_eq!(for_code(&snapshot), None);
     }
 
     #[test]
@@ -132,6 +163,6 @@ mod tests {
         let (now, wall_clock) = (Instant::now(), SystemTime::now());
         let item = Item { modified: Some(wall_clock + Duration::from_secs(3600)), ..Item::default() };
         let snapshot = Snapshot::first([("a".into(), item)].into(), SETTLE, now, wall_clock);
-        assert_eq!(snapshot.settles_at("", &|_| true), Some(now + SETTLE));
+        assert_eq!(snapshot.settles_at("", &|_| true, Duration::ZERO), Some(now + SETTLE));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use infermux_core::storage::LONGEST_QUIET;
+
 use crate::launch::Launch;
 use crate::units;
 
@@ -24,6 +26,16 @@ pub struct LifecycleFlags {
     /// MODEL_INIT_MODE is async]
     #[arg(long, value_name = "SECONDS", value_parser = units::seconds)]
     wait_for_models_secs: Option<Duration>,
+
+    /// How long a version that holds code must be left alone before it serves, unless it arrived whole,
+    /// by a rename or a link
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = settle_seconds)]
+    settle_secs: Duration,
+}
+
+fn settle_seconds(text: &str) -> Result<Duration, String> {
+    let too_long = || format!("it must be at most {}", LONGEST_QUIET.as_secs());
+    Some(units::seconds(text)?).filter(|quiet| *quiet <= LONGEST_QUIET).ok_or_else(too_long)
 }
 
 impl LifecycleFlags {
@@ -37,6 +49,7 @@ impl LifecycleFlags {
                 .push("--wait-for-models-secs has no effect: base paths are waited for without end".into());
         }
         launch.server.memory_limit = self.memory_limit;
+        launch.server.settle = self.settle_secs;
         launch.server.run_limit = self.stuck_run_secs;
         let is_late = std::env::var_os(KSERVE_LATE_MODELS).is_some_and(|mode| mode == "async");
         launch.wait_for_models = self.wait_for_models_secs.or(is_late.then_some(KSERVE_PATIENCE));

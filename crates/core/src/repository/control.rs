@@ -8,7 +8,7 @@ use infermux_tensor::Name;
 use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
 use super::scan::Sighting;
-use super::state::{State, Tracked, Want};
+use super::state::{Requester, State, Tracked, Want};
 use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionState, VersionStatus};
 use crate::{Code, Error, Result};
 
@@ -32,12 +32,22 @@ impl Repository {
     }
 
     pub async fn load(self: &Arc<Self>, name: &str, overrides: Overrides) -> Result<()> {
-        self.reload(self.check_control(name)?, overrides).await
+        self.load_for(Requester::Client, self.check_control(name)?, overrides).await
     }
 
     pub async fn reload(self: &Arc<Self>, name: Name, overrides: Overrides) -> Result<()> {
+        self.load_for(Requester::Editor, name, overrides).await
+    }
+
+    async fn load_for(
+        self: &Arc<Self>,
+        requester: Requester,
+        name: Name,
+        overrides: Overrides,
+    ) -> Result<()> {
         let loading = name.clone();
-        let mut outcome = self.blocking(move |repository| repository.begin_load(&loading, &overrides)).await;
+        let begin = self.blocking(move |repository| repository.begin_load(requester, &loading, &overrides));
+        let mut outcome = begin.await;
         if outcome.is_ok() {
             outcome = self.until(|state| state.outcome(&name)).await;
         }
@@ -48,12 +58,16 @@ impl Repository {
     }
 
     /// Whatever can be refused is refused before the state changes, so the old version serves on.
-    fn begin_load(self: &Arc<Self>, name: &Name, overrides: &Overrides) -> Result<()> {
+    fn begin_load(self: &Arc<Self>, requester: Requester, name: &Name, overrides: &Overrides) -> Result<()> {
         let config = overrides.parse_config()?;
         let upload = overrides.write_files(name)?.map(Arc::new);
         let mut catalog = self.catalog.lock();
         let mut origins = catalog.search(&self.formats);
         self.review_names(&catalog);
+        self.watch_for_renames(&origins);
+        if requester == Requester::Client {
+            self.forget_all_but(&origins.keys().cloned().collect());
+        }
         let origin = match (&upload, origins.remove(name)) {
             (Some(upload), _) => {
                 let location = Location::Versions { folder: upload.path().join(name), leading_zeros: false };
@@ -79,6 +93,7 @@ impl Repository {
                 state.edit(&sighting.name).outdate();
                 state.record(sighting);
             }
+            state.edit(name).requester = Some(requester);
             state.want(name);
         });
         Ok(())
@@ -161,10 +176,16 @@ impl Repository {
     /// With the server's paths left in, for its own output.
     pub fn report(&self, name: Option<&str>) -> Vec<VersionStatus> {
         let state = self.state.lock();
-        match name {
-            Some(name) => state.models.get_key_value(name).map(|(n, m)| m.statuses(n)).unwrap_or_default(),
-            None => state.models.iter().flat_map(|(name, model)| model.statuses(name)).collect(),
+        if let Some(name) = name {
+            let tracked = state.models.get_key_value(name).map(|(name, model)| model.statuses(name));
+            return tracked.or_else(|| state.departed.get(name).cloned()).unwrap_or_default();
         }
+        let mut rows: Vec<_> = state.models.iter().flat_map(|(name, model)| model.statuses(name)).collect();
+        if self.options.lists_departed() {
+            rows.extend(state.departed.values().flatten().cloned());
+            rows.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        rows
     }
 
     pub fn faults(&self) -> Vec<VersionStatus> {
@@ -178,14 +199,22 @@ impl Repository {
         }
     }
 
-    pub fn statuses(&self, name: Option<&str>) -> Vec<VersionStatus> {
-        let mut rows = self.report(name);
+    pub fn statuses(self: &Arc<Self>, name: Option<&str>) -> Vec<VersionStatus> {
         // Under explicit control nothing polls, yet the index lists what could be loaded.
-        if name.is_none() && matches!(self.options.loading, Loading::Explicit(_)) {
+        let found = (name.is_none() && matches!(self.options.loading, Loading::Explicit(_))).then(|| {
             let stored = self.stored_names.lock().clone();
-            let found =
-                stored.unwrap_or_else(|| self.catalog.lock().search(&self.formats).into_keys().collect());
-            let mut unlisted = BTreeSet::from_iter(found);
+            // Held until the rest are forgotten, so that no load comes between.
+            let mut catalog =
+                if stored.is_some() { self.catalog.try_lock() } else { Some(self.catalog.lock()) };
+            let searched = || Some(catalog.as_mut()?.search(&self.formats).into_keys().collect());
+            let found = BTreeSet::from_iter(stored.or_else(searched).unwrap_or_default());
+            if catalog.is_some() {
+                self.forget_all_but(&found);
+            }
+            found
+        });
+        let mut rows = self.report(name);
+        if let Some(mut unlisted) = found {
             rows.iter().for_each(|row| _ = unlisted.remove(&row.name));
             let idle = |name| VersionStatus { name, version: None, state: VersionState::Idle, error: None };
             rows.extend(unlisted.into_iter().map(idle));

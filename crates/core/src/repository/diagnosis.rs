@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
@@ -64,7 +65,7 @@ impl Repository {
         let problem = listing.problem(name, &self.formats);
         review.findings.extend(problem.map(|error| Finding { position: None, error }));
         let Some(&version) = listing.versions.keys().next_back().filter(|_| !is_astray) else { return };
-        let Ok(copy) = listing.fetch(version) else { return };
+        let Ok(copy) = listing.fetch(version, Duration::ZERO) else { return };
         let local = copy.as_ref().unwrap_or(&listing);
         let Some(folder) = local.versions.get(&version) else { return };
         let choice = match self.formats.choose(config, &local.location, folder) {

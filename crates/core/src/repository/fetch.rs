@@ -5,23 +5,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_tensor::Name;
-
 use super::catalog::Location;
-use super::fingerprint::{Fingerprint, is_ignored};
+use super::fingerprint::is_ignored;
 use super::listing::{Listing, version_number};
-use super::state::{Blocked, Version};
-use super::{Loading, Repository};
-use crate::{Code, Error, Result, storage};
-
-/// The longest pause between tries while the store is away or the disk is full.
-const PAUSE_FOR_PASSING_FAULTS: Duration = Duration::from_secs(15);
-/// Damaged objects are paid for at each try.
-const PAUSE_FOR_DAMAGE: Duration = Duration::from_secs(3600);
+use crate::{Error, Result, storage};
 
 impl Listing {
     /// This listing as it reads from a local copy of one version. `None` if it is local already.
-    pub(super) fn fetch(&self, number: i64) -> Result<Option<Self>> {
+    /// It waits until the version's objects have been left alone for `quiet`.
+    pub(super) fn fetch(&self, number: i64, quiet: Duration) -> Result<Option<Self>> {
         let Some((store, url)) = storage::remote(self.location.path()) else { return Ok(None) };
         let failed = |error: Error| error.prefixed(format_args!("cannot download {url}: "));
         let (location, version, fetched) = match &self.location {
@@ -37,12 +29,12 @@ impl Listing {
                     Some((first, _)) if is_ignored(first.as_ref()) => false,
                     _ => shares,
                 };
-                let fetched = store.fetch(url, &wanted).map_err(failed)?;
+                let fetched = store.fetch(url, &wanted, quiet).map_err(failed)?;
                 let (folder, leading_zeros) = (fetched.path.clone(), *leading_zeros);
                 (Location::Versions { folder, leading_zeros }, fetched.path.join(name), fetched)
             }
             _ => {
-                let fetched = store.fetch(url, &|_| true).map_err(failed)?;
+                let fetched = store.fetch(url, &|_| true, quiet).map_err(failed)?;
                 (
                     Location::Lone { path: fetched.path.clone(), version: number },
                     fetched.path.clone(),
@@ -59,40 +51,5 @@ impl Listing {
         let [local, url] = [copy, self].map(|listing| listing.location.path().to_string_lossy());
         let translated = Error::new(error.code(), error.message().replace(&*local, &url));
         translated.with_any_hint(error.hint())
-    }
-}
-
-impl Repository {
-    /// Records a failed download. It says nothing of the files, so it is tried again whatever the
-    /// limit on retries, unless a client asked for the load and has been told.
-    pub(super) fn postpone(
-        self: &Arc<Self>,
-        (name, number): (Name, i64),
-        version: &mut Version,
-        error: Error,
-        fingerprint: Fingerprint,
-    ) {
-        if version.error.as_ref() != Some(&error) {
-            tracing::error!(model = %name, version = number, %error, "failed to load");
-        }
-        let longest =
-            if error.code() == Code::DataLoss { PAUSE_FOR_DAMAGE } else { PAUSE_FOR_PASSING_FAULTS };
-        let pause = Duration::from_secs(2u64.saturating_pow(version.failures)).min(longest);
-        version.failures += 1;
-        version.error = Some(error);
-        version.blocked = Some(Blocked { fingerprint, will_retry: false });
-        if matches!(self.options.loading, Loading::Explicit(_)) {
-            return;
-        }
-        let (repository, failures) = (self.clone(), version.failures);
-        self.tokio.spawn(async move {
-            tokio::time::sleep(pause).await;
-            repository.update(|state| {
-                if let Some(version) = state.edit(&name).versions.get_mut(&number) {
-                    let is_latest = version.failures == failures;
-                    version.blocked.take_if(|blocked| is_latest && blocked.fingerprint == fingerprint);
-                }
-            });
-        });
     }
 }

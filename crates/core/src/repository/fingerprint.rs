@@ -12,12 +12,15 @@ use walkdir::WalkDir;
 
 use crate::storage::{self, Object};
 
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
+const CODE_EXTENSIONS: [&str; 3] = ["py", "pyc", "so"];
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Fingerprint {
     pub hash: u64,
     pub bytes: u64,
+    /// The hash of the files that are code, or 0 if none is.
+    pub code: u64,
     /// When a file was last written, as time since the Unix epoch.
     touched: Duration,
 }
@@ -59,27 +62,39 @@ impl Fingerprint {
         }
         let mut fingerprint = Self::default();
         for object in objects.iter().filter(|object| !Path::new(&object.path).iter().any(is_ignored)) {
-            fingerprint.hash = fingerprint.hash.wrapping_add(hash_of(&(url, &object.path, object.tag)));
-            fingerprint.bytes = fingerprint.bytes.saturating_add(object.bytes);
+            let path = if object.path.is_empty() { url } else { &object.path };
+            fingerprint.include(path.as_ref(), hash_of(&(url, &object.path, object.tag)), object.bytes);
         }
         Ok(fingerprint)
     }
 
     fn add(&mut self, path: &Path, metadata: &Metadata) {
-        // A sum, because folders list their entries in no fixed order. The mode is there so that
-        // making an unreadable file readable counts as a change.
+        // The mode is there so that making an unreadable file readable counts as a change.
         let facts = (path, metadata.len(), metadata.mtime(), metadata.mtime_nsec(), metadata.mode());
-        self.hash = self.hash.wrapping_add(hash_of(&facts));
-        self.bytes = self.bytes.saturating_add(metadata.len());
-        // Copying tools set the modification time back, but cannot set this one.
-        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        self.touched = self.touched.max(changed);
+        self.include(path, hash_of(&facts), metadata.len());
+        self.touched = self.touched.max(changed_at(metadata));
+    }
+
+    fn include(&mut self, path: &Path, hash: u64, bytes: u64) {
+        // Sums, because folders list their entries in no fixed order.
+        self.hash = self.hash.wrapping_add(hash);
+        self.code = self.code.wrapping_add(if is_code(path) { hash } else { 0 });
+        self.bytes = self.bytes.saturating_add(bytes);
     }
 
     /// How long the files have been left alone.
     pub fn age(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.touched)
     }
+}
+
+/// Since the Unix epoch. Copying tools set the modification time back, but cannot set this one.
+pub(super) fn changed_at(metadata: &Metadata) -> Duration {
+    Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+}
+
+pub(super) fn is_code(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| CODE_EXTENSIONS.iter().any(|known| extension == *known))
 }
 
 pub(super) fn hash_of(value: &impl Hash) -> u64 {

@@ -19,7 +19,7 @@ use crate::{Code, Error, Result, config, storage};
 pub(super) const CONFIG_FILE: &str = "config.pbtxt";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 /// The folders beside the versions that a configuration can refer to.
-const SHARED_FOLDERS: [&str; 3] = ["configs", "warmup", "initial_state"];
+pub(super) const SHARED_FOLDERS: [&str; 3] = ["configs", "warmup", "initial_state"];
 
 #[derive(Clone)]
 pub(super) struct Listing {
@@ -29,6 +29,8 @@ pub(super) struct Listing {
     pub config: Arc<ModelConfig>,
     /// Whether `config` came from a file or a client.
     pub is_configured: bool,
+    /// Whether it came from a client.
+    pub is_overridden: bool,
     pub versions: BTreeMap<i64, PathBuf>,
     /// Holds uploaded or downloaded files for as long as a version made from them lives.
     pub upload: Option<Arc<TempDir>>,
@@ -89,8 +91,9 @@ impl Listing {
             ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
         };
         ensure_named(&config, name)?;
-        let is_configured = shared.is_some() || matches!(source, ConfigSource::Given(_));
-        Ok(Self { location: location.clone(), stamp, config, is_configured, versions, upload: None })
+        let is_overridden = matches!(source, ConfigSource::Given(_));
+        let (location, is_configured) = (location.clone(), shared.is_some() || is_overridden);
+        Ok(Self { location, stamp, config, is_configured, is_overridden, versions, upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.

@@ -11,35 +11,75 @@ use infermux_wire::inference::ModelConfig;
 use super::catalog::Location;
 use super::fingerprint::Fingerprint;
 use super::listing::Listing;
-use super::state::{Blocked, Live, State, Tracked, Want};
-use super::swap::NoRoom;
-use super::{ModelSettings, Repository};
-use crate::{Code, Error, Model, ModelSource, Result, Server, gate};
+use super::outcome::Outcome;
+use super::settle::{LOOK_AGAIN, Observation};
+use super::state::{Live, Requester, State, Tracked, Want};
+use super::{ModelSettings, Repository, retry};
+use crate::{Code, Error, Model, ModelSource, Result, Server, gate, storage};
 
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
 /// Graph optimisers recurse deeply.
 pub(super) const STACK_BYTES: usize = 16 << 20;
-/// How long a file that a poll found must have been left alone. Half a script may well load.
-const QUIET: Duration = Duration::from_millis(250);
+/// How many times the files may change under a load before that is reported.
+const MAX_SPOILED_TRIES: u32 = 3;
 
+/// One try at loading a version.
 #[derive(Clone)]
-struct Job {
-    name: Name,
-    number: i64,
-    epoch: u64,
-    listing: Arc<Listing>,
-    settings: ModelSettings,
+pub(super) struct Job {
+    pub name: Name,
+    pub number: i64,
+    pub epoch: u64,
+    pub listing: Arc<Listing>,
+    pub settings: ModelSettings,
+    pub progress: Progress,
+    /// The server's start or a client waits for it, where a poll's load has nobody waiting.
+    pub is_awaited: bool,
+    /// It is among the server's first loads.
+    pub is_first: bool,
+    /// The version serves, and `--reload` has seen its code edited.
+    pub is_edit: bool,
+    pub replaces_code: bool,
+    /// Something waits for it that an older version would satisfy.
+    pub has_fallback: bool,
 }
 
-enum Outcome {
-    Loaded(Live),
-    Failed(Error, Fingerprint),
-    Refused(NoRoom, Fingerprint),
-    /// Its files could not be brought from their store.
-    Unfetched(Error, Fingerprint),
-    /// The files changed under the load, so neither success nor failure means anything.
-    Changing,
+/// What one load carries from each of its tries to the next.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub observation: Option<Observation>,
+    /// Tries under which the files changed.
+    spoiled: u32,
+    retries: u32,
+}
+
+impl Job {
+    fn fail(&mut self, error: Error, files: Fingerprint) -> Outcome {
+        if !(self.is_first && self.progress.retries < retry::RETRIES_AT_START && retry::may_pass(&error)) {
+            return Outcome::Failed(error, files);
+        }
+        self.progress.retries += 1;
+        let pause = retry::pause(self.progress.retries, retry::LONGEST_PAUSE);
+        tracing::warn!(model = %self.name, version = self.number, %error, "trying the load again in {pause:?}");
+        Outcome::Paused(pause)
+    }
+
+    fn spoil(&mut self) -> Outcome {
+        self.progress.spoiled += 1;
+        if self.progress.spoiled < MAX_SPOILED_TRIES {
+            Outcome::Paused(Duration::ZERO)
+        } else {
+            Outcome::Changing
+        }
+    }
+
+    /// For files that had settled, and changed under the load. Python code that writes beside itself
+    /// whenever it starts would otherwise never be whole.
+    fn wrote_its_own_files(&self, live: &Live, after: Fingerprint) -> bool {
+        live.model.config().backend == "python"
+            && !storage::is_url(self.listing.location.path())
+            && (self.progress.spoiled > 0 || (self.is_awaited && after.code == live.fingerprint.code))
+    }
 }
 
 impl State {
@@ -50,22 +90,6 @@ impl State {
         let waits = |name: &Name| self.models.get(name).is_some_and(|model| model.members().any(is_loading));
         let is_stuck = self.running_loads == 0 && !self.queue.is_empty();
         self.queue.iter().position(|(name, _)| !waits(name)).or(is_stuck.then_some(0))
-    }
-
-    fn take_job(&mut self) -> Option<Job> {
-        loop {
-            let (name, number) = self.queue.remove(self.next_runnable()?)?;
-            let Some(model) = self.models.get(&name) else { continue };
-            if let (Some(origin), Some(listing)) = (&model.origin, &model.listing)
-                && model.want != Want::No
-                && listing.versions.contains_key(&number)
-            {
-                self.running_loads += 1;
-                let (listing, settings) = (listing.clone(), origin.settings.clone());
-                return Some(Job { name, number, epoch: model.epoch, listing, settings });
-            }
-            self.edit(&name).versions.entry(number).or_default().loading = false;
-        }
     }
 }
 
@@ -79,72 +103,139 @@ impl Repository {
             let repository = self.clone();
             let thread = std::thread::Builder::new().name("loader".into()).stack_size(STACK_BYTES);
             if let Err(error) = thread.spawn(move || repository.run_loads()) {
-                return tracing::error!(%error, "cannot start a thread to load models");
+                if !std::mem::replace(&mut state.lacks_threads, true) {
+                    tracing::error!(%error, "cannot start a thread to load models");
+                    let repository = self.clone();
+                    self.tokio.spawn(async move {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                        repository.update(|state| state.lacks_threads = false);
+                    });
+                }
+                return;
             }
             state.loader_threads += 1;
+        }
+    }
+
+    fn take_job(&self, state: &mut State) -> Option<Job> {
+        let is_ready = self.is_ready.load(Ordering::Relaxed);
+        loop {
+            let (name, number) = state.queue.remove(state.next_runnable()?)?;
+            let Some(model) = state.models.get(&name) else { continue };
+            if let (Some(origin), Some(listing)) = (&model.origin, &model.listing)
+                && let Some(version) = model.versions.get(&number)
+                && model.want != Want::No
+                && listing.versions.contains_key(&number)
+            {
+                state.running_loads += 1;
+                let has_older = listing.versions.range(..number).next().is_some();
+                return Some(Job {
+                    name,
+                    number,
+                    epoch: model.epoch,
+                    listing: listing.clone(),
+                    settings: origin.settings.clone(),
+                    progress: version.progress,
+                    is_awaited: self.options.poll.is_none() || !is_ready || model.waiters > 0,
+                    is_first: !state.has_settled,
+                    is_edit: model.requester == Some(Requester::Editor) && version.live.is_some(),
+                    replaces_code: model.live().any(|live| live.model.config().backend == "python"),
+                    has_fallback: self.options.fall_back && has_older && !(is_ready && model.is_serving()),
+                });
+            }
+            let version = state.edit(&name).versions.entry(number).or_default();
+            (version.loading, version.progress) = (false, Progress::default());
         }
     }
 
     fn run_loads(self: Arc<Self>) {
         let _tokio = self.tokio.enter();
         let next = |state: &mut State| {
-            let job = state.take_job();
+            let job = self.take_job(state);
             state.loader_threads -= usize::from(job.is_none());
             job
         };
-        while let Some(job) = self.update(next) {
-            let outcome = self.load_whole(&job);
+        let mut has_worked = false;
+        while let Some(mut job) = self.update(next) {
+            let tries = (job.progress.spoiled, job.progress.retries);
+            let outcome = self.load_whole(&mut job);
+            has_worked |= !matches!(outcome, Outcome::Paused(_))
+                || tries != (job.progress.spoiled, job.progress.retries);
             self.update(|state| self.finish(state, job, outcome));
         }
-        if self.state.lock().loader_threads == 0 {
+        let is_last = {
+            let mut state = self.state.lock();
+            state.has_garbage |= has_worked;
+            state.loader_threads == 0 && std::mem::take(&mut state.has_garbage)
+        };
+        if is_last {
             self.release_memory();
         }
     }
 
-    /// Loads a version, and accepts it only if its files were the same before and after.
-    fn load_whole(self: &Arc<Self>, job: &Job) -> Outcome {
-        let fingerprint = || job.listing.fingerprint(job.number);
-        let is_polled = self.options.poll.is_some() && self.is_ready.load(Ordering::Relaxed);
-        for attempt in 0..3 {
-            let before = match fingerprint() {
-                Ok(before) => before,
-                Err(error) => {
-                    let message = format!("cannot read version {} of '{}': {error}", job.number, job.name);
-                    return Outcome::Failed(Error::new(Code::NotFound, message), Fingerprint::default());
-                }
+    /// Loads a version, and accepts it only if its files have settled and were the same before and after.
+    fn load_whole(self: &Arc<Self>, job: &mut Job) -> Outcome {
+        let files = job.listing.fingerprint(job.number).map_err(|error| {
+            Error::new(
+                Code::NotFound,
+                format!("cannot read version {} of '{}': {error}", job.number, job.name),
+            )
+        });
+        let before = files.as_ref().copied().unwrap_or_default();
+        if let Err(error) = retry::check_descriptors().and(files) {
+            return job.fail(error, before);
+        }
+
+        // One that is waited for loads while it settles, which costs a second load if it does change.
+        let may_load_early = job.is_awaited && job.progress.observation.is_none();
+        let unsettled_for = self.time_to_settle(job, before);
+        let is_settled = unsettled_for.is_zero();
+        if !is_settled && !may_load_early {
+            return match job.is_out_of_patience() {
+                true => Outcome::Changing,
+                false => Outcome::Paused(unsettled_for.min(LOOK_AGAIN)),
             };
-            if is_polled && before.age() < QUIET {
-                std::thread::sleep(QUIET.saturating_sub(before.age()));
-                if fingerprint().ok() != Some(before) {
-                    return Outcome::Changing;
-                }
-            }
-            let _promise = match self.promise_room(&job.name, &job.settings, before.bytes) {
-                Ok(promise) => promise,
-                Err(no_room) => return Outcome::Refused(no_room, before),
-            };
-            let loaded = match job.listing.fetch(job.number) {
-                Ok(None) => self.load_once(job, before),
-                Ok(Some(copy)) => {
-                    let local = Job { listing: Arc::new(copy), ..job.clone() };
-                    self.load_once(&local, before).map_err(|e| job.listing.translate(&local.listing, &e))
-                }
-                Err(error) if error.code() == Code::Aborted => continue,
-                Err(error) => return Outcome::Unfetched(error, before),
-            };
-            let after = fingerprint().unwrap_or_default();
-            match loaded {
-                Err(error) if after == before => return Outcome::Failed(error, before),
-                Err(_) => {}
-                Ok(live) if after == before => return Outcome::Loaded(live),
-                // Python code that writes beside itself whenever it starts would never be whole.
-                Ok(live) if live.model.config().backend == "python" && (attempt > 0 || !is_polled) => {
-                    return Outcome::Loaded(Live { fingerprint: after, ..live });
-                }
-                Ok(live) => self.update(|state| state.used_bytes -= live.bytes),
+        }
+        if job.progress.spoiled > 0 || (job.progress.observation.is_some() && !(is_settled && may_load_early))
+        {
+            match self.relist(job) {
+                Ok(false) => {}
+                Ok(true) => return Outcome::Paused(Duration::ZERO),
+                Err(error) => return job.fail(error, before),
             }
         }
-        Outcome::Changing
+
+        let promise = match self.promise_room(&job.name, &job.settings, before.bytes) {
+            Ok(promise) => promise,
+            Err(no_room) => return Outcome::Refused(no_room, before),
+        };
+        let loaded = match job.listing.fetch(job.number, self.quiet_period(job, before)) {
+            Ok(None) => self.load_once(job, before),
+            Ok(Some(copy)) => {
+                let local = Job { listing: Arc::new(copy), ..job.clone() };
+                self.load_once(&local, before).map_err(|e| job.listing.translate(&local.listing, &e))
+            }
+            Err(error) if error.code() == Code::Aborted => return job.spoil(),
+            Err(error) => return Outcome::Unfetched(error, before),
+        };
+        drop(promise);
+        let after = job.listing.fingerprint(job.number).unwrap_or_default();
+        match loaded {
+            Err(error) if after == before => {
+                job.fail(retry::check_descriptors().err().unwrap_or(error), before)
+            }
+            Err(_) => job.spoil(),
+            Ok(live) if after == before && (is_settled || self.stays_unchanged(job, before)) => {
+                Outcome::Loaded(live)
+            }
+            Ok(live) if is_settled && job.wrote_its_own_files(&live, after) => {
+                Outcome::Loaded(Live { fingerprint: after, ..live })
+            }
+            Ok(live) => {
+                self.abandon(live);
+                job.spoil()
+            }
+        }
     }
 
     fn load_once(self: &Arc<Self>, job: &Job, fingerprint: Fingerprint) -> Result<Live> {
@@ -175,7 +266,7 @@ impl Repository {
             adjust(version_path, &mut options)?;
         }
 
-        let bytes = self.reserve(name, settings, choice.format, fingerprint.bytes)?;
+        let bytes = self.reserve(job, &config, fingerprint)?;
         let source = ModelSource {
             name: name.clone(),
             version: *number,
@@ -193,14 +284,13 @@ impl Repository {
             });
         let admitted = loaded.and_then(|model| self.admit(model, settings));
         let model = admitted.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
-        Ok(Live {
-            model,
-            listing: listing.clone(),
-            fingerprint,
-            is_stale: false,
-            bytes,
-            since: Instant::now(),
-        })
+        let listing = listing.clone();
+        Ok(Live { model, listing, fingerprint, is_stale: false, bytes, since: Instant::now() })
+    }
+
+    fn abandon(self: &Arc<Self>, live: Live) {
+        self.discard(live.model);
+        self.update(|state| state.used_bytes -= live.bytes);
     }
 
     /// Clears a version for traffic. Until then a run that hangs fails the version, not the server.
@@ -214,63 +304,5 @@ impl Repository {
             model.run_limit.get_or_init(|| limit);
         }
         Ok(model)
-    }
-
-    fn finish(self: &Arc<Self>, state: &mut State, job: Job, outcome: Outcome) {
-        let Job { name, number, epoch, .. } = job;
-        state.running_loads -= 1;
-        if let Outcome::Loaded(new) = &outcome {
-            if let Some(old) = state.edit(&name).live().find(|old| old.model.version() == number) {
-                new.model.replaces(&old.model);
-            }
-            state.retire(&name, number);
-            state.outdate_callers(&name);
-        }
-        let model = state.edit(&name);
-        let is_outdated = model.epoch != epoch;
-        let version = model.versions.entry(number).or_default();
-        (version.loading, version.lacked_bytes) = (false, None);
-        let (error, fingerprint, retry_in) = match outcome {
-            Outcome::Loaded(live) => {
-                let (engine, ms) = (live.model.engine(), live.model.load_time().as_millis() as u64);
-                tracing::info!(model = %name, version = number, engine, ms, "loaded");
-                version.live = Some(Live { is_stale: is_outdated, ..live });
-                (version.error, version.blocked, version.failures) = (None, None, 0);
-                return;
-            }
-            _ if is_outdated => return,
-            Outcome::Unfetched(error, files) => return self.postpone((name, number), version, error, files),
-            Outcome::Changing => {
-                let error = Error::new(Code::Unavailable, "its files are still being written");
-                (error, Fingerprint::default(), Some(QUIET * 2))
-            }
-            Outcome::Refused(NoRoom { error, needed }, fingerprint) => {
-                tracing::error!(model = %name, version = number, %error, "refused a swap");
-                version.lacked_bytes = Some(needed);
-                (error, fingerprint, None)
-            }
-            Outcome::Failed(error, fingerprint) => {
-                tracing::error!(model = %name, version = number, %error, "failed to load");
-                version.failures += 1;
-                let has_retries = version.failures <= self.options.retries;
-                (error, fingerprint, has_retries.then_some(self.options.retry_interval))
-            }
-        };
-        version.error = Some(error);
-        if retry_in != Some(Duration::ZERO) {
-            version.blocked = Some(Blocked { fingerprint, will_retry: retry_in.is_some() });
-            if let Some(pause) = retry_in {
-                self.tokio.spawn(self.clone().retry(name, number, fingerprint, pause));
-            }
-        }
-    }
-
-    async fn retry(self: Arc<Self>, name: Name, number: i64, fingerprint: Fingerprint, pause: Duration) {
-        tokio::time::sleep(pause).await;
-        self.update(|state| {
-            if let Some(version) = state.edit(&name).versions.get_mut(&number) {
-                version.blocked.take_if(|blocked| blocked.will_retry && blocked.fingerprint == fingerprint);
-            }
-        });
     }
 }

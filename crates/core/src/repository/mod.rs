@@ -1,25 +1,34 @@
 //! Keeps the table of ready versions in step with the files and with what operators ask for.
 //!
 //! `catalog` finds models and `listing` their versions; `scan` repeats both and records what
-//! changed in `state`; `policy` decides; `loader` and `teardown` act. Requests read only `table`,
+//! changed in `state`; `policy` decides; `loader` and `teardown` act. A load waits for its files in
+//! `settle` and for memory in `budget`, and `outcome` records its end. Requests read only `table`,
 //! so no load, scan or unload can delay one.
 
+mod activity;
 mod arrival;
+mod budget;
 mod catalog;
 mod control;
 mod default_version;
 mod demand;
+mod departed;
 mod diagnosis;
 mod fetch;
 mod files;
 mod fingerprint;
+mod footprint;
 mod format;
 mod listing;
 mod loader;
 mod options;
+mod outcome;
 mod overrides;
 mod policy;
+mod renames;
+mod retry;
 mod scan;
+mod settle;
 mod state;
 mod status;
 mod swap;
@@ -55,6 +64,7 @@ pub(crate) struct Repository {
     /// Held for the whole of a scan, so that an older scan cannot overwrite a newer one.
     catalog: Mutex<Catalog>,
     stored_names: catalog::StoredNames,
+    renames: renames::Renames,
     /// Never held while touching a disk or a runtime.
     state: Mutex<State>,
     /// Tell threads, and tasks, that the state has changed.
@@ -65,6 +75,7 @@ pub(crate) struct Repository {
 
 impl Repository {
     pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>, tokio: Handle) -> Self {
+        crate::redact::prepare();
         let catalog = Catalog::new(&options);
         Self {
             table: ArcSwap::default(),
@@ -74,6 +85,7 @@ impl Repository {
             formats: Formats::new(runtimes),
             stored_names: catalog.stored_names.clone(),
             catalog: Mutex::new(catalog),
+            renames: Default::default(),
             state: Mutex::default(),
             changed: Condvar::new(),
             changes: watch::Sender::new(()),
@@ -106,6 +118,7 @@ impl Repository {
             self.tokio.spawn(self.clone().tear_down(live));
         }
         self.start_loaders(state);
+        state.has_settled |= state.is_settled();
         if state.is_settled() && !self.is_ready.load(Ordering::Relaxed) {
             let is_ready = match self.options.readiness {
                 Readiness::AnyModel => state.models.values().any(|it| it.default_version.is_some()),

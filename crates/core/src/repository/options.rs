@@ -94,7 +94,11 @@ pub struct ServerOptions {
     pub allow_unready_labels: bool,
     /// How many loads run at once; 0 means 4.
     pub load_threads: usize,
-    /// Further tries at a failed load. A version whose files change is always tried again.
+    /// How many workers a model is taken to have before its load, if its configuration does not say.
+    pub workers: Option<usize>,
+    /// How long a version that holds code must have been left alone, unless it arrived whole.
+    pub settle: Duration,
+    /// Further tries at any failed load. One whose cause may pass, or whose files change, gets them anyway.
     pub retries: u32,
     pub retry_interval: Duration,
     /// What the server and its workers may hold during a swap. The cgroup's limit applies as well.

@@ -42,13 +42,15 @@ impl Repository {
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         self.blocking(Self::first_scan).await?;
         if let Some(interval) = self.options.poll {
-            let repository = self.clone();
-            let watcher = std::thread::Builder::new().name("watcher".into());
-            watcher
-                .spawn(move || repository.watch(interval))
-                .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
+            self.spawn("watcher", move |repository| repository.watch(interval))?;
         }
         Ok(())
+    }
+
+    fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(Arc<Self>) + Send + 'static) -> Result<()> {
+        let repository = self.clone();
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(move || work(repository));
+        spawned.map(drop).map_err(|error| Error::internal(format!("cannot start a thread: {error}")))
     }
 
     fn first_scan(self: &Arc<Self>) -> Result<()> {
@@ -58,6 +60,7 @@ impl Repository {
             return Err(error);
         }
         self.review_names(&catalog);
+        self.watch_for_renames(&origins);
         match &self.options.loading {
             Loading::Explicit(names) if !names.iter().any(|name| name == "*") => {
                 if let Some(name) = names.iter().find(|name| !origins.contains_key(*name)) {
@@ -85,7 +88,9 @@ impl Repository {
             }
             let started = Instant::now();
             let mut catalog = self.catalog.lock();
-            self.refresh(catalog.search(&self.formats), |_| true);
+            let origins = catalog.search(&self.formats);
+            self.watch_for_renames(&origins);
+            self.refresh(origins, |_| true);
             self.review_names(&catalog);
             drop(catalog);
             self.retry_swaps();
@@ -112,10 +117,7 @@ impl Repository {
             return;
         }
         self.update(|state| {
-            for name in &gone {
-                let model = state.edit(name);
-                (model.origin, model.listing, model.problem, model.want) = (None, None, None, Want::No);
-            }
+            gone.iter().for_each(|name| state.edit(name).depart());
             for sighting in sightings {
                 let name = sighting.name.clone();
                 state.record(sighting);

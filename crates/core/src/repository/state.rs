@@ -7,15 +7,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use hashlink::LinkedHashMap;
 use infermux_tensor::Name;
 
 use super::catalog::Origin;
 use super::default_version::{Choice, Rules};
 use super::fingerprint::Fingerprint;
 use super::listing::Listing;
+use super::loader::Progress;
 use super::policy::{Plan, Standing, plan};
 use super::table::Entry;
-use super::{ServerOptions, VersionPolicy, warnings};
+use super::{ServerOptions, VersionPolicy, VersionStatus, warnings};
 use crate::{Code, Error, Model};
 
 /// How many ended versions of a model keep their status.
@@ -25,12 +27,18 @@ const REMEMBERED_VERSIONS: usize = 1000;
 pub(crate) struct State {
     pub(super) models: BTreeMap<Name, Tracked>,
     pub(super) ensembles: BTreeSet<Name>,
+    /// The last statuses of models that have been forgotten, oldest first.
+    pub(super) departed: LinkedHashMap<Name, Vec<VersionStatus>>,
     edited: BTreeSet<Name>,
     /// The warning for each name that has settings and no model.
     pub(super) unmatched_settings: BTreeMap<Name, Vec<Error>>,
     pub(super) queue: VecDeque<(Name, i64)>,
     pub(super) running_loads: usize,
     pub(super) loader_threads: usize,
+    /// A loader thread could not be started, and another try is due.
+    pub(super) lacks_threads: bool,
+    /// Loads have freed memory that the allocators still keep.
+    pub(super) has_garbage: bool,
     /// Loader threads that wait for room under the memory budget, and so do not count as busy.
     pub(super) waiting_loads: usize,
     /// Out of the table, and not yet handed to a teardown.
@@ -41,6 +49,8 @@ pub(crate) struct State {
     /// What the swaps under way are expected to need.
     pub(super) promised_bytes: u64,
     pub(super) is_scanned: bool,
+    /// The first loads have ended.
+    pub(super) has_settled: bool,
     pub(super) is_stopping: bool,
 }
 
@@ -53,6 +63,14 @@ pub(super) enum Want {
     Yes,
 }
 
+/// Who asked for a load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Requester {
+    Client,
+    /// `--reload`, for someone who is editing the code.
+    Editor,
+}
+
 #[derive(Default)]
 pub(super) struct Tracked {
     /// `None` once it has left its repository or the model list.
@@ -62,6 +80,8 @@ pub(super) struct Tracked {
     /// What is wrong with the model as a whole.
     pub problem: Option<Error>,
     pub want: Want,
+    /// Of the last load that was asked for.
+    pub requester: Option<Requester>,
     /// Counts the changes that outdate a load already under way.
     pub epoch: u64,
     pub versions: BTreeMap<i64, Version>,
@@ -79,6 +99,8 @@ pub(super) struct Tracked {
 pub(super) struct Version {
     pub live: Option<Live>,
     pub loading: bool,
+    /// Of the load under way.
+    pub progress: Progress,
     pub unloading: usize,
     pub error: Option<Error>,
     /// Set while the last failure stands in the way of another try.
@@ -317,10 +339,7 @@ impl State {
             excess -= usize::from(is_forgotten);
             !is_forgotten
         });
-        if model.origin.is_none() && model.versions.is_empty() && model.waiters == 0 {
-            self.models.remove(name);
-            self.ensembles.remove(name);
-        }
+        self.forget_if_departed(name, options);
 
         plan.retire.iter().for_each(|&number| self.retire(name, number));
         if has_moved {

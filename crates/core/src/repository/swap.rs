@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use infermux_tensor::Name;
 
-use super::demand::estimate;
+use super::footprint::estimate;
 use super::{ModelSettings, Repository};
 use crate::run::Engine;
 use crate::{Code, Error, Model, memory};

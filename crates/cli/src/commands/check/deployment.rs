@@ -57,6 +57,8 @@ impl Deployment {
         }
         // One try at each version is what shows every fault.
         (server.fall_back, server.retries, server.poll) = (false, 0, None);
+        // Nothing is served, so the files are taken as they are.
+        server.settle = Default::default();
         let listed: HashSet<_> = server.model_list.iter().flatten().map(|spec| spec.name.clone()).collect();
         let has_models = !(server.targets.is_empty() && listed.is_empty());
         if !has_models && report.is_ok() && report.sound_files.is_empty() {

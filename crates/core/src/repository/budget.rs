@@ -1,0 +1,118 @@
+//! Keeps the models that load on demand within the memory budget, by evicting the least recently used.
+//!
+//! Room is made before a load, by an estimate.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use infermux_tensor::Name;
+use infermux_wire::inference::ModelConfig;
+
+use super::fingerprint::Fingerprint;
+use super::footprint::{estimate, worker_bytes};
+use super::loader::Job;
+use super::state::{State, Tracked, Want};
+use super::{Loading, Repository};
+use crate::{Code, Error, Result, config};
+
+/// How long a load waits for models that are in use to make room.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The one lack of room that passes.
+pub(super) const IN_USE: &str = "and models in use hold the rest of the memory budget";
+
+fn no_room(bytes: u64, why: &str, budget: u64) -> Error {
+    Error::new(Code::ResourceExhausted, format!("it needs {bytes} bytes, {why} of {budget}"))
+        .with_hint("raise --memory-budget")
+}
+
+fn ensure_within(budget: u64, bytes: u64) -> Result<()> {
+    if bytes <= budget {
+        Ok(())
+    } else {
+        Err(no_room(bytes, "which is more than the whole memory budget", budget))
+    }
+}
+
+impl Repository {
+    pub(super) fn budget(&self) -> Option<u64> {
+        if let Loading::OnDemand { budget } = self.options.loading { Some(budget) } else { None }
+    }
+
+    /// Makes room for a version that is about to load, and returns what it was charged.
+    pub(super) fn reserve(
+        self: &Arc<Self>,
+        job: &Job,
+        config: &ModelConfig,
+        files: Fingerprint,
+    ) -> Result<u64> {
+        let Some(budget) = self.budget() else { return Ok(0) };
+        let (least, likely) = match job.settings.memory {
+            Some(known) => (known, known),
+            // Only a measurement can show that workers are too large.
+            None if worker_bytes(&config.backend).is_some() => {
+                let workers = config::instance_count(config).or(self.options.workers).unwrap_or(1);
+                (files.bytes, estimate(&config.backend, files.bytes).saturating_mul(workers as u64))
+            }
+            None => (estimate(&config.backend, files.bytes), estimate(&config.backend, files.bytes)),
+        };
+        ensure_within(budget, least)?;
+        self.make_room(&job.name, likely.min(budget), budget)
+    }
+
+    fn make_room(self: &Arc<Self>, name: &Name, bytes: u64, budget: u64) -> Result<u64> {
+        let give_up = Instant::now() + PATIENCE;
+        let mut state = self.state.lock();
+        loop {
+            // The version that this one replaces must serve until then, so a swap may overshoot.
+            let outgoing = state.models.get(name).and_then(|model| model.live().map(|live| live.bytes).max());
+            if (state.used_bytes - outgoing.unwrap_or(0)).saturating_add(bytes) <= budget {
+                state.used_bytes += bytes;
+                return Ok(bytes);
+            }
+            if Instant::now() >= give_up {
+                return Err(no_room(bytes, IN_USE, budget));
+            }
+            // Room that is about to come free is waited for, unless a long request holds it.
+            let waited = state.unloading == 0 || self.changed.wait_for(&mut state, PATIENCE / 30).timed_out();
+            if !waited {
+                continue;
+            }
+            if let Some(victim) = state.least_recently_used(name) {
+                tracing::info!(model = %victim, needed_by = %name, "evicting");
+                state.edit(&victim).want = Want::No;
+                self.commit(&mut state);
+            } else {
+                // What holds the room may be an ensemble whose own load is queued behind this one.
+                state.waiting_loads += 1;
+                self.start_loaders(&mut state);
+                // The end of a sequence is not announced.
+                self.changed.wait_for(&mut state, PATIENCE / 300);
+                state.waiting_loads -= 1;
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn last_use(&self) -> Option<Instant> {
+        self.live().map(|live| live.model.last_used().map_or(live.since, |at| at.max(live.since))).max()
+    }
+}
+
+impl State {
+    fn least_recently_used(&self, except: &Name) -> Option<Name> {
+        let is_resident = |model: &Tracked| {
+            model.is_loading() || model.versions.values().any(|v| v.live.is_some() || v.unloading > 0)
+        };
+        (self.models.iter())
+            .filter(|(name, model)| *name != except && model.want != Want::No)
+            .filter(|(_, model)| model.waiters == 0 && !model.is_loading())
+            .filter(|(name, _)| !self.callers(name).any(|(_, caller)| is_resident(caller)))
+            // A live sequence would keep it in memory, and out of its next step's reach.
+            .filter(|(_, model)| !model.live().any(|live| live.model.serving.sequences.any_on(&live.model)))
+            .filter_map(|(name, model)| Some((model.last_use()?, name)))
+            .min()
+            .map(|(_, name)| name.clone())
+    }
+}

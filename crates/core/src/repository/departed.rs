@@ -1,0 +1,71 @@
+//! Forgets the models that have left their repository, so that names which come and go cost nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use infermux_tensor::Name;
+
+use super::state::{State, Tracked, Want};
+use super::{Repository, ServerOptions, Target};
+
+/// How many of them keep their last status, where a peer's clients look for it.
+const REMEMBERED_MODELS: usize = 256;
+
+impl ServerOptions {
+    /// Triton's index goes on listing a model that has left.
+    pub(super) fn lists_departed(&self) -> bool {
+        self.targets.iter().any(|target| matches!(target, Target::Repository(_)))
+    }
+
+    /// TensorFlow Serving tells one who asks for it by name that its versions have ended.
+    fn remembers_departed(&self) -> bool {
+        self.lists_departed() || self.model_list.is_some()
+    }
+}
+
+impl Tracked {
+    /// Whether nothing of it is in memory, on its way there, or waited for.
+    fn is_at_rest(&self) -> bool {
+        self.waiters == 0
+            && self.versions.values().all(|it| it.live.is_none() && !it.loading && it.unloading == 0)
+    }
+
+    pub(super) fn depart(&mut self) {
+        (self.origin, self.listing, self.problem, self.want) = (None, None, None, Want::No);
+    }
+}
+
+impl State {
+    pub(super) fn forget_if_departed(&mut self, name: &Name, options: &ServerOptions) {
+        let Some(model) = self.models.get(name) else { return };
+        if model.origin.is_some() {
+            self.departed.remove(name);
+        } else if model.is_at_rest() {
+            if options.remembers_departed() && !model.versions.is_empty() {
+                self.departed.insert(name.clone(), model.statuses(name));
+            }
+            if self.departed.len() > REMEMBERED_MODELS {
+                self.departed.pop_front();
+            }
+            self.models.remove(name);
+            self.ensembles.remove(name);
+        }
+    }
+}
+
+impl Repository {
+    /// Under explicit control nothing polls, so a deletion is noticed by whoever next searches.
+    /// A model that is loaded stays until it is unloaded.
+    pub(super) fn forget_all_but(self: &Arc<Self>, found: &BTreeSet<Name>) {
+        let mut state = self.state.lock();
+        let is_uploaded = |model: &Tracked| model.listing.as_ref().is_some_and(|it| it.upload.is_some());
+        let gone: Vec<_> = (state.models.iter())
+            .filter(|(name, model)| !found.contains(*name) && model.is_at_rest() && !is_uploaded(model))
+            .map(|(name, _)| name.clone())
+            .collect();
+        if !gone.is_empty() {
+            gone.iter().for_each(|name| state.edit(name).depart());
+            self.commit(&mut state);
+        }
+    }
+}
