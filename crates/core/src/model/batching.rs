@@ -156,7 +156,7 @@ impl Planner<'_> {
                 if plan.rules.size.max_rows < 2 {
                     "the model does not batch".into()
                 } else if let Verdict::Unproven(reason) =
-                    probe(native, 0, real, Question::Batches(padder.clone()))?
+                    probe(self.source, native, 0, real, Question::Batches(padder.clone()))?
                 {
                     reason
                 } else {
@@ -199,7 +199,7 @@ impl Planner<'_> {
         let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
         self.stateless(index)
             .filter(|_| needs_trial)
-            .map_or(Ok(()), |native| probe(native, index, real, Question::Runs).map(drop))
+            .map_or(Ok(()), |native| probe(self.source, native, index, real, Question::Runs).map(drop))
     }
 
     fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
@@ -209,7 +209,7 @@ impl Planner<'_> {
         }
         match self.stateless(index) {
             Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
-                let verdict = probe(native, index, real, Question::Batches(Padder::None))?;
+                let verdict = probe(self.source, native, index, real, Question::Batches(Padder::None))?;
                 // The first dimension of these is not rows, though it may be as long.
                 let ModelConfig { input, batch_input, .. } = &self.source.config;
                 let is_ragged = !batch_input.is_empty() || input.iter().any(|input| input.allow_ragged_batch);

@@ -13,12 +13,11 @@ use infermux_tensor::{Name, NamedTensor, Tensor, element_count, rows};
 
 use super::Measure;
 use super::samples::{floats, generate, is_float};
-use crate::run::{Padder, call_guarded};
-use crate::{Call, Code, Error, NativeModel, Result, Signature, TensorSpec};
+use crate::run::{GPU_START_LIMIT, Padder, call_guarded};
+use crate::watchdog::{Terms, Watched};
+use crate::{Call, Code, Error, ModelSource, NativeModel, Result, RunContext, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-/// TensorRT builds its engines during the first runs.
-const GPU_TIME_LIMIT: Duration = Duration::from_secs(900);
 /// A GPU multiplies FP32 with ten bits of mantissa, in an order that depends on the batch's size.
 const GPU_TOLERANCE: f64 = 5e-3;
 
@@ -49,17 +48,20 @@ pub(super) enum Question {
 
 /// An error means that no input could work.
 pub(super) fn probe(
+    source: &ModelSource,
     model: &Arc<dyn NativeModel>,
     index: usize,
     signature: &Signature,
     question: Question,
 ) -> Result<Verdict> {
-    let trial =
-        Trial { model: Arc::clone(model), index, signature: signature.clone(), runs: RefCell::default() };
+    let limit = if model.gpu_instances() > 0 { GPU_START_LIMIT } else { TIME_LIMIT };
+    let terms = Terms { limit: Some(limit), ..Terms::default() };
+    let watched = Watched::new(&source.name, source.version, Instant::now(), terms);
+    let (model, signature) = (Arc::clone(model), signature.clone());
+    let trial = Trial { model, index, signature, watched, runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
-    // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
+    // A run that will not stop is left to finish on its thread.
     crate::run::spawn(tokio::runtime::Handle::current(), move || drop(sender.send(trial.judge(&question))));
-    let limit = if model.gpu_instances() > 0 { GPU_TIME_LIMIT } else { TIME_LIMIT };
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {limit:?}")));
     receiver.recv_timeout(limit).unwrap_or_else(late)
 }
@@ -68,6 +70,7 @@ struct Trial {
     model: Arc<dyn NativeModel>,
     index: usize,
     signature: Signature,
+    watched: Watched,
     runs: RefCell<Vec<(Measure, Duration)>>,
 }
 
@@ -183,7 +186,15 @@ impl Trial {
         let rows = inputs.first().and_then(|input| input.tensor.shape().first()).copied().unwrap_or(1);
         let bytes = inputs.iter().map(|input| input.tensor.data().len()).sum();
         let started = Instant::now();
-        let call = Call { instance, signature: self.index, inputs, outputs: &outputs, ..Call::default() };
+        let call = Call {
+            instance,
+            signature: self.index,
+            inputs: &inputs,
+            outputs: &outputs,
+            deadline: self.watched.deadline,
+            context: RunContext::new(Some(&self.watched)),
+            ..Call::default()
+        };
         let mut outputs = call_guarded(&*self.model, call)?;
         self.runs.borrow_mut().push((Measure { shape: 0, rows, bytes }, started.elapsed()));
         outputs.sort_by(|a, b| a.name.cmp(&b.name));
