@@ -21,6 +21,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// A GPU multiplies FP32 with ten bits of mantissa, in an order that depends on the batch's size.
 const GPU_TOLERANCE: f64 = 5e-3;
 
+pub(super) const OTHER_ROWS: &str = "its outputs do not have one row for each row of input";
+
 /// The magnitude of each row's floats.
 const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
 
@@ -42,6 +44,8 @@ pub(super) enum Verdict {
 
 pub(super) enum Question {
     Runs,
+    /// Whether each output has as many rows as the input, whatever they hold. A no is [`OTHER_ROWS`].
+    KeepsRows,
     /// Whether rows joined in this way get the answers that they get alone.
     Batches(Padder),
 }
@@ -80,6 +84,7 @@ impl Trial {
         for recipe in if self.is_on_gpu() { &GPU_RECIPES[..] } else { &RECIPES } {
             let attempt = match question {
                 Question::Batches(padder) => self.compare(recipe, padder),
+                Question::KeepsRows => self.count_rows(recipe),
                 Question::Runs => self
                     .row(recipe, 0, &Padder::None)
                     .and_then(|row| self.run(row))
@@ -114,6 +119,22 @@ impl Trial {
         errors.find(|error| self.is_fatal(error)).map_or(Ok(()), Err)
     }
 
+    fn count_rows(&self, recipe: &Recipe) -> Result<Verdict> {
+        let inputs = (0..SCALES.len()).map(|row| self.row(recipe, row, &Padder::None));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let differs = |outputs: Vec<NamedTensor>, count: usize| {
+            outputs.iter().any(|output| output.tensor.shape().first() != Some(&count))
+        };
+        // A count that depends on the values may be right once by chance.
+        let others = || join(&inputs[1..], &Padder::None).and_then(|joined| self.run(joined).ok());
+        if differs(self.run(inputs[0].clone())?, 1)
+            || others().is_some_and(|it| differs(it, inputs.len() - 1))
+        {
+            return Ok(Verdict::Unproven(OTHER_ROWS.into()));
+        }
+        Ok(Verdict::Independent(Vec::new()))
+    }
+
     fn compare(&self, recipe: &Recipe, padder: &Padder) -> Result<Verdict> {
         let inputs =
             (0..SCALES.len()).map(|row| self.row(recipe, row, padder)).collect::<Result<Vec<_>>>()?;
@@ -126,7 +147,7 @@ impl Trial {
         let agree = |a: &Tensor, b: &Tensor| agree(a, b, least);
         for (row, expected) in alone.iter().enumerate() {
             let Some(mut answer) = take_row(&together, row) else {
-                return unproven("its outputs do not have one row for each row of input");
+                return unproven(OTHER_ROWS);
             };
             if let Padder::AlongAxes(axes) = padder {
                 axes.trim(&mut answer, axes.length(&inputs[row]).unwrap_or(0))?;
