@@ -7,8 +7,10 @@ mod cost;
 mod coupling;
 mod embedded;
 mod graph;
+mod indices;
 #[allow(unsafe_code)]
 mod library;
+mod op_libraries;
 mod plans;
 mod providers;
 mod repair;
@@ -111,6 +113,7 @@ impl Runtime for Onnx {
         let (mut settings, mut warnings) = Settings::read(&source.config, library.is_some())?;
         // A model with external data may be a folder, which holds the graph under the default name.
         let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
+        settings.op_libraries = op_libraries::find(source, library.is_some())?;
         let graph = Graph::read(&path, &source.config, &mut warnings)?;
         if settings.intra_op_threads == 0 && text::is_repeated(&graph.body, &graph.signature) {
             settings.intra_op_threads = 1;

@@ -1,5 +1,7 @@
 //! What a model's configuration asks of ONNX Runtime, under the names that Triton gives it.
 
+use std::path::PathBuf;
+
 use infermux_core::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 
@@ -33,6 +35,8 @@ pub struct Settings {
     pub session_entries: Vec<(String, String)>,
     /// For instances on a GPU.
     pub providers: Providers,
+    /// Libraries of custom operators.
+    pub op_libraries: Vec<PathBuf>,
 }
 
 impl Settings {

@@ -161,6 +161,14 @@ impl Library {
             for (key, value) in &settings.session_entries {
                 set(&CString::new(key.as_str())?, &CString::new(value.as_str())?)?;
             }
+            for library in &settings.op_libraries {
+                let path = CString::new(library.as_os_str().as_bytes())?;
+                api.check((api.RegisterCustomOpsLibrary_V2)(options, path.as_ptr())).map_err(|failure| {
+                    let name = library.file_name().unwrap_or_default().to_string_lossy();
+                    let cause = failure.message.replace(&*library.to_string_lossy(), &name);
+                    Failure { message: format!("'{name}' in `model_operations` cannot be used: {cause}") }
+                })?;
+            }
             Ok(owned)
         }
     }
