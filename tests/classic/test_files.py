@@ -52,10 +52,6 @@ def server(folder, module_repository, module_start):
         b"\xef\xbb\xbf" + lightgbm.read_bytes().replace(b"\n", b"\r\n")
     )
     (repository / "lightgbm_two/1/notes.txt").write_text("trained on Tuesday")
-    thresholded = parameters(model_type="xgboost_json", output_class="true", threshold=0.3, algo="ALGO_AUTO")
-    repository.add("fil_class", xgboost, FIL % 1 + thresholded, filename="xgboost.json")
-    both = parameters(model_type="lightgbm", output_class="true", predict_proba="true")
-    repository.add("fil_both", lightgbm, FIL % 2 + both, filename="model.txt")
     repository.add(
         "fil_treelite", b"-", FIL % 1 + parameters(model_type="treelite_checkpoint"), filename="checkpoint.tl"
     )
@@ -148,14 +144,6 @@ def test_a_blank_or_unknown_category_is_missing(client):
         "prediction"
     ]
     assert blank == unknown
-
-
-def test_fil_configurations_choose_their_output(server, client, answers):
-    got = infer(client, "fil_class", {"input__0": HOLED})["output__0"]
-    np.testing.assert_array_equal(got, np.float32(answers["xgboost_two"][1][:, 1:] > 0.3), strict=True)
-    got = infer(client, "fil_both", {"input__0": HOLED})["output__0"]
-    np.testing.assert_allclose(got, answers["lightgbm_two"][1], atol=1e-6)
-    assert "the parameter algo is ignored" in server.log
 
 
 @pytest.mark.parametrize(

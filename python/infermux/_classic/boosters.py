@@ -8,12 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from infermux._worker import LoadError
 from infermux._worker.arrays import Array
 
-from .predictor import Column, Predictor, classified
+from .predictor import Column, Predictor, classified, softmax
 
 
 def _first_line(error: Exception) -> str:
@@ -57,10 +55,13 @@ class XGBoost(Predictor):
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
         self._gives_only_labels = objective == "multi:softmax"
         if objective.startswith("multi:"):
-            self.classes = range(int(sizes["num_class"]))
+            self.classes, self.scores_each_class = range(int(sizes["num_class"])), True
         elif objective == "binary:logistic" and sizes.get("num_target", "1") == "1":
             self.classes = range(2)
         self.outputs = ["label", "probabilities"] if self.classes else ["prediction"]
+
+    def use_all_trees(self) -> None:
+        self._rounds = (0, 0)
 
     def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
         if self._is_linear:
@@ -71,8 +72,7 @@ class XGBoost(Predictor):
             kind = "margin" if self._gives_only_labels else "value"
             scores = self._booster.inplace_predict(rows, self._rounds, kind, validate_features=False)
         if self._gives_only_labels:
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-            scores /= scores.sum(axis=1, keepdims=True)
+            scores = softmax(scores)
         return classified(scores) if self.classes else {"prediction": scores}
 
 
@@ -128,10 +128,17 @@ class LightGBM(Predictor):
         objective = re.search(r"^objective=(\w+)", booster.model_to_string(num_iteration=1), re.MULTILINE)
         if objective and objective[1] in ("binary", "multiclass", "multiclassova"):
             self.classes = range(max(2, booster.num_model_per_iteration()))
+            self.scores_each_class = objective[1] != "binary"
+        self._uses_softmax = False
         self.outputs = ["label", "probabilities"] if self.classes else ["prediction"]
 
+    def use_softmax(self) -> None:
+        """Over the classes' margins, where `multiclassova` would give each its own sigmoid."""
+        self._uses_softmax = self.scores_each_class
+
     def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
-        scores = self._booster.predict(rows)
+        scores = self._booster.predict(rows, raw_score=self._uses_softmax)
+        scores = softmax(scores) if self._uses_softmax else scores
         return classified(scores) if self.classes else {"prediction": scores}
 
 

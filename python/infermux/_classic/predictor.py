@@ -64,6 +64,8 @@ class Predictor:
     needs_fp32 = False
     outputs: Sequence[str]
     classes: Sequence[Any] = ()
+    #: Whether a booster has trees for each class, as one with a multiclass objective has even for two.
+    scores_each_class = False
     #: Says that another version of the library saved it, and how to install that.
     mismatch = ""
 
@@ -74,6 +76,11 @@ class Predictor:
     def gather(self, values: Sequence[Array]) -> Any:
         """Rows, from each column's values."""
         return np.column_stack(values)
+
+
+def softmax(margins: Array) -> Array:
+    powers = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def classified(probabilities: Array) -> dict[str, Array]:

@@ -81,7 +81,8 @@ class _ClassicModel(JoiningModel):
             datatype = datatype_in(tensor) or spec.datatype
             if spec.datatype == "BYTES" and datatype != "BYTES":
                 raise LoadError(f"the output '{tensor['name']}' holds texts; hint: make it TYPE_STRING")
-            row = model_dims(tensor)[0 if self.has_rows else 1 :]
+            is_fil = isinstance(self._predictor, fil.Fil)
+            row = fil.row_shape(tensor) if is_fil else model_dims(tensor)[0 if self.has_rows else 1 :]
             fits = spec.dims is not None and math.prod(row) == math.prod(spec.dims[1:])
             self._outputs[tensor["name"]] = spec.name, datatype, row if fits else []
 
