@@ -44,6 +44,7 @@ const FORMATS: &[Format] = &[
     file("python", "model.py", &["py"]),
     Format { platform: "pytorch_libtorch", ..file("pytorch", "model.pt", &["pt"]) },
     Format { platform: "pytorch_export", ..file("pytorch", "model.pt2", &["pt2"]) },
+    Format { platform: "torch_aoti", ..file("pytorch", "model.pt2", &["pt2"]) },
     Format { platform: "tensorrt_plan", ..file("tensorrt", "model.plan", &["plan", "engine"]) },
     file("sklearn", "model.joblib", &["joblib", "pkl", "pickle"]),
     file("xgboost", "model.ubj", &["ubj", "json", "bst"]),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from infermux._worker import LoadError
 
@@ -14,6 +16,25 @@ def positions(names: Sequence[str], own_names: Sequence[str] = ()) -> dict[str, 
         return {name: own_names.index(name) for name in names}
     indexes = {name: int(match[1]) for name in names if (match := re.fullmatch(r".*__([0-9]+)", name))}
     return indexes if len(indexes) == len(names) else {name: index for index, name in enumerate(names)}
+
+
+def path_name(keys: Sequence[Any], prefixes: Sequence[str]) -> str:
+    """As in `ARGS[2][key]`. If there are several prefixes, the first key chooses one."""
+    words = [dataclasses.astuple(key)[0] for key in keys]
+    prefix = prefixes[words.pop(0)] if len(prefixes) > 1 else prefixes[0]
+    return prefix + "".join(f"[{word}]" for word in words)
+
+
+def by_path(names: Sequence[str], paths: Sequence[str]) -> dict[str, int]:
+    """For a compiled package, whose configuration may mix paths with numbered names."""
+    numbered = {name: int(match[1]) for name in names if (match := re.fullmatch(r".*__([0-9]+)", name))}
+    places = {name: paths.index(name) if name in paths else numbered.get(name, -1) for name in names}
+    if unknown := [name for name, place in places.items() if not 0 <= place < len(paths)]:
+        raise LoadError(
+            f"the tensor '{unknown[0]}' is in the configuration but not in the model; "
+            f"hint: name it one of {', '.join(paths)}, or number it as NAME__0"
+        )
+    return places
 
 
 def arguments(names: Sequence[str], parameters: Sequence[str], required: int) -> dict[str, str]:

@@ -1,7 +1,10 @@
-"""The two kinds of file, each as a function from named inputs to named outputs."""
+"""The kinds of file, each as a function from named inputs to named outputs."""
 
 from __future__ import annotations
 
+import importlib
+import os
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -32,17 +35,28 @@ def open_program(path: str, config: dict[str, Any], device: str | None) -> Progr
     """
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {name.rpartition("/")[2] for name in archive.namelist()}
+            paths = archive.namelist()
+            _register_operators(archive)
     except zipfile.BadZipFile:
-        members = set()
+        paths = []
+    members = {name.rpartition("/")[2] for name in paths}
     if "constants.pkl" in members:
         return Script(path, config, device)
+    if any("data/aotinductor/" in name for name in paths):
+        return Compiled(path, config, device)
     if members & {"archive_format", "serialized_exported_program.json"}:
         return Exported(path, config, device)
     raise LoadError(
         "the file is neither TorchScript nor a torch.export archive, or is cut short; "
         "hint: write it with torch.export.save or torch.jit.save, not torch.save"
     )
+
+
+def _register_operators(archive: zipfile.ZipFile) -> None:
+    """Importing torchvision registers `nms` and its like. That takes seconds, so it is done only for them."""
+    programs = (name for name in archive.namelist() if name.endswith((".py", ".json")))
+    if any(re.search(rb"ops\.torchvision\.|torchvision::", archive.read(name)) for name in programs):
+        importlib.import_module("torchvision")
 
 
 def _named(results: Sequence[Any], places: dict[str, int]) -> dict[str, Any]:
@@ -142,6 +156,74 @@ class Exported(Program):
         ]
         arguments, keywords = self._trees.tree_unflatten(leaves, self._structure)
         return _named(self._trees.tree_leaves(self.module(*arguments, **keywords)), self._places)
+
+
+class Compiled(Program):
+    """A package from `aoti_compile_and_package`: machine code for one kind of device."""
+
+    #: Its state cannot be read.
+    module = None
+
+    def __init__(self, path: str, config: dict[str, Any], device: str | None) -> None:
+        from torch.utils import _pytree
+
+        if not config["output"]:
+            raise LoadError(
+                "an AOT Inductor package does not say what it takes and gives; "
+                "hint: list its inputs and outputs in config.pbtxt, as INPUT__0, OUTPUT__0 and so on"
+            )
+        # Unchecked, the code reads an input of another shape or type as if it were the right one.
+        os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"
+        loader = torch._C._aoti.AOTIModelPackageLoader
+        target = loader.load_metadata_from_package(path, "model")["AOTI_DEVICE_KEY"]  # type: ignore[attr-defined]
+        if target != "cpu" and device == "cpu":
+            raise LoadError(
+                f"the package was compiled for {target}, but its instance is on the CPU; "
+                "hint: give it a KIND_GPU instance, or compile it again for the CPU"
+            )
+        self._instance_device = device or "cpu"
+        self._device = torch.device("cpu" if target == "cpu" else device or target)
+        index = -1 if self._device.index is None else self._device.index
+        self._loader = loader(path, "model", False, 1, index)
+        self._has_rows = config["max_batch_size"] > 0
+        #: The compiler may take a dimension that varies to be at least 2. A lone row is then doubled.
+        self._needs_two_rows = False
+
+        def names(structure: str, *prefixes: str) -> list[str]:
+            tree = _pytree.treespec_loads(structure)
+            found = _pytree.tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]
+            return [naming.path_name(keys, prefixes) for keys, _ in found]
+
+        takes, gives = self._loader.get_call_spec()
+        own_inputs, own_outputs = names(takes, "ARGS", "KWARGS"), names(gives, "RESULT")
+        inputs = naming.by_path(configs.input_names(config), own_inputs)
+        if sorted(inputs.values()) != list(range(len(inputs))):
+            raise LoadError(
+                f"the configuration's inputs ({', '.join(inputs)}) do not fit the model's "
+                f"({', '.join(own_inputs)}); hint: list each tensor once, by that name or its number"
+            )
+        self._order = sorted(inputs, key=inputs.__getitem__)
+        self._places = naming.by_path(list(configs.output_types(config)), own_outputs)
+
+    def __call__(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
+        tensors = [inputs[name].to(self._device).contiguous() for name in self._order]
+        try:
+            results = self._run(tensors)
+        except RuntimeError as error:
+            # The cause comes first, and then advice for the authors of operators.
+            raise RuntimeError(str(error).partition("\n")[0]) from None
+        return _named([each.to(self._instance_device) for each in results], self._places)
+
+    def _run(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        is_lone_row = self._has_rows and len(tensors[0]) == 1
+        if not (is_lone_row and self._needs_two_rows):
+            try:
+                return self._loader.run(tensors)
+            except RuntimeError as error:
+                if not (is_lone_row and "too small at 0" in str(error)):
+                    raise
+                self._needs_two_rows = True
+        return [each[:1] for each in self._loader.run([torch.cat([it, it]) for it in tensors])]
 
 
 def _examples(program: Any) -> dict[str, Any]:
