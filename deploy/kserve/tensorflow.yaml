@@ -3,6 +3,9 @@ apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
   name: infermux-tensorflow
+  annotations:
+    # For a predictor that asks for a GPU, KServe then adds `-gpu` to the image's tag.
+    serving.kserve.io/server-type: tensorflow-serving
 spec:
   annotations:
     prometheus.kserve.io/port: "8080"

@@ -3,6 +3,8 @@ apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
   name: infermux-triton
+  annotations:
+    serving.kserve.io/server-type: tritonserver
 spec:
   annotations:
     prometheus.kserve.io/port: "8002"
@@ -13,6 +15,8 @@ spec:
     - {name: pytorch, version: "1"}
     - {name: tensorflow, version: "1"}
     - {name: tensorflow, version: "2"}
+    - {name: tensorrt, version: "8"}
+    - {name: tensorrt, version: "10"}
     - {name: triton, version: "2"}
   containers:
     - name: kserve-container

@@ -275,7 +275,6 @@ impl Repository {
             path: choice.path,
             config,
             options,
-            run_limit: settings.run_limit.unwrap_or(self.options.run_limit),
             server: Server(self.clone(), None),
         };
         tracing::debug!(model = %name, version = number, "loading");
@@ -300,7 +299,10 @@ impl Repository {
             self.discard(model);
             return Err(error);
         }
-        model.takes_traffic.store(true, std::sync::atomic::Ordering::Relaxed);
+        let limit = settings.run_limit.unwrap_or(self.options.run_limit);
+        if !limit.is_zero() {
+            model.run_limit.get_or_init(|| limit);
+        }
         Ok(model)
     }
 }

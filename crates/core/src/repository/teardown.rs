@@ -69,8 +69,11 @@ impl Repository {
         self.until(|state| (state.unloading == 0).then_some(())).await;
     }
 
-    /// Allocators keep freed pages.
+    /// Allocators keep freed pages. Ours is asked through a hook; C libraries use the system's.
     pub(super) fn release_memory(&self) {
-        crate::memory::start_afresh();
+        if let Some(release) = self.options.release_memory {
+            release();
+        }
+        system_heap::trim();
     }
 }

@@ -64,11 +64,9 @@ pub(super) async fn answer(
 fn events(first: Option<Vec<u8>>, answers: Answers) -> Response {
     let later = stream::unfold(answers, |mut answers| async { Some((answers.next().await?, answers)) });
     let events = stream::iter(first.map(Ok)).chain(later).map(|answer| {
-        let mut event: Vec<u8> =
+        let json =
             answer.unwrap_or_else(|error| serde_json::json!({"error": error.to_string()}).to_string().into());
-        event.splice(..0, *b"data: ");
-        event.extend_from_slice(b"\n\n");
-        Ok(Bytes::from(event))
+        Ok(Bytes::from([b"data: ", &json[..], b"\n\n"].concat()))
     });
     let content_type = HeaderValue::from_static("text/event-stream; charset=utf-8");
     let mut response = respond(StatusCode::OK, content_type, Body::stream(events));
@@ -109,9 +107,7 @@ impl Answers {
 fn write(outputs: &Outputs, payload: Payload, style: Style) -> Result<Vec<u8>> {
     let mut out = Vec::with_capacity(256);
     encode::open(&mut out, outputs);
-    let tensors = outputs.deliver(payload)?;
-    let _room = encode::make_room(&mut out, &tensors, style, |_| true)?;
-    for NamedTensor { name, tensor } in tensors {
+    for NamedTensor { name, tensor } in outputs.deliver(payload)? {
         out.push(b',');
         write_string(&mut out, &name);
         out.push(b':');

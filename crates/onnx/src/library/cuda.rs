@@ -12,7 +12,8 @@ use super::gpu_errors::concise;
 use super::handle::{Failure, Handle};
 use crate::providers::{ProviderOptions, Providers};
 
-pub const GPU_WHEEL: &str = "`pip install 'onnxruntime-gpu[cuda,cudnn]'` in place of onnxruntime";
+pub const GPU_WHEEL: &str =
+    "`pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'`";
 
 /// What the providers need of NVIDIA's wheels, each after those that it needs itself.
 const CUDA_LIBRARIES: [&str; 8] =
