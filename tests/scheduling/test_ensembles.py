@@ -67,6 +67,9 @@ GOOD = {
     "cached": ensemble("x", "y", link("summing", "x", "y")) + "response_cache { enable: true }",
     "streaming": ensemble("x", "y", link("countdown", "x", "a"), link("plus_ten", "a", "y")),
     "follows": ensemble("x", "y", link("changing", "x", "y")),
+    "one_row": ensemble("x", "y", link("flat", "x", "a"), link("spy_a", "a", "b"), link("flat", "b", "y")),
+    "no_rows": ensemble("x", "y", link("spy_a", "x", "y"), max_batch_size=0),
+    "reshaped": ensemble("x", "y", link("cubes", "x", "y")).replace("[1]", "[1] reshape { shape: [1, 1] }"),
     "omits": ensemble("x", "y z", link("plus_one", "x", "y"), link("odd_only", "x", "z")),
     "needs_omitted": ensemble("x", "y", link("odd_only", "x", "a"), link("plus_one", "a", "y")),
 }
@@ -93,6 +96,8 @@ def server(module_repository, module_start):
     add("floats", graphs.identity(np.float32, ROWS))
     add("wide", graphs.identity(np.int32, ["n", 7]))
     add("summing", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    add("flat", graphs.add_constant(1, np.int32, [1]), PORTS.replace("size: 4", "size: 0"))
+    add("cubes", graphs.add_constant(1, np.int32, ["n", 1, 1]))
     add("odd_only", ODD_ONLY, PORTS)
     add_countdown(module_repository)
     add_spy(module_repository, "spy_a")
@@ -177,6 +182,26 @@ def test_each_answer_of_a_decoupled_step_goes_through_the_rest(server):
         client.start_stream(lambda result, error: answers.put(error or result.as_numpy("y").item()))
         client.async_stream_infer("streaming", tensors({"x": np.int32([[20]])}))
         assert [answers.get(timeout=10) for _ in range(20)] == list(range(30, 10, -1))
+
+
+def test_the_last_answer_of_a_stream_has_the_final_flag(server):
+    answers = queue.Queue()
+    with server.grpc_client() as client:
+        client.start_stream(lambda result, error: answers.put(error or result.get_response()))
+        client.async_stream_infer("streaming", tensors({"x": np.int32([[3]])}))
+        flags = [answers.get(timeout=10).parameters["triton_final_response"].bool_param for _ in range(3)]
+    assert flags == [False, False, True]
+
+
+def test_one_row_passes_between_models_that_batch_and_those_that_do_not(client):
+    assert infer(client, "one_row", {"x": np.int32([[5]])})["y"].tolist() == [[7]]
+    assert infer(client, "no_rows", {"x": np.int32([5])})["y"].tolist() == [5]
+    with refused("INVALID_ARGUMENT", "model 'flat'. Expected [1], got [2,1]"):
+        infer(client, "one_row", {"x": np.int32([[5], [6]])})
+
+
+def test_steps_see_the_shapes_of_the_ensembles_reshape(client):
+    assert infer(client, "reshaped", {"x": np.int32([[5], [6]])})["y"].tolist() == [[6], [7]]
 
 
 def test_an_ensemble_follows_its_members_new_version(client, module_repository):

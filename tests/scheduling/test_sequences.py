@@ -151,7 +151,7 @@ def test_controls_are_spelled_as_configured(spy):
 
 
 def test_an_id_of_the_wrong_type_is_refused(spy):
-    with refused("INVALID_ARGUMENT", "sequence"):
+    with refused("INVALID_ARGUMENT", "data-type is 'BYTES', but model 'oldest' expects"):
         spy("oldest").send(1, sequence_id="text", sequence_start=True).result(10)
 
 

@@ -7,13 +7,13 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::future::{BoxFuture, Either, select, try_join_all};
+use futures_util::future::{BoxFuture, Either, FutureExt, select, try_join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use infermux_tensor::{NamedTensor, Tensor};
 use smallvec::{SmallVec, smallvec};
 use tokio::sync::mpsc;
 
-use super::graph::{Graph, Step};
+use super::graph::{Graph, Input, Step};
 use super::lines::Place;
 use crate::responder::cancelled;
 use crate::schedule::ends_sequence;
@@ -43,7 +43,7 @@ pub(super) async fn run(graph: &Graph, mut job: Job, mut place: Option<Place>) {
             values[index] = Some(tensor);
         }
     }
-    let mut wanted = graph.outputs.clone();
+    let mut wanted: Vec<usize> = graph.outputs.iter().map(|&(tensor, _)| tensor).collect();
     if !request.outputs.is_empty() {
         wanted.retain(|&tensor| request.outputs.contains(&graph.tensors[tensor]));
     }
@@ -99,7 +99,7 @@ impl<'a> Flow<'a> {
             let keeps_state = step.is_stateful && template.sequence.is_some();
             if keeps_state || step.outputs.iter().any(|&(_, tensor)| needed_tensors[tensor]) {
                 needed_steps[index] = true;
-                step.inputs.iter().for_each(|&(_, tensor, _)| needed_tensors[tensor] = true);
+                step.inputs.iter().for_each(|input| needed_tensors[input.tensor] = true);
             }
         }
         Self {
@@ -116,7 +116,7 @@ impl<'a> Flow<'a> {
     async fn run(&self, mut values: Values) -> Result<Response> {
         let streams = self.run_steps(None, &mut values).await?;
         if !streams.is_empty() {
-            return self.follow(streams, &values).await.map(|()| Response::default());
+            return self.follow(streams, &values, true).await.map(Option::unwrap_or_default);
         }
         if self.parts.is_none() {
             for &tensor in self.wanted.iter().filter(|&&tensor| values[tensor].is_none()) {
@@ -132,11 +132,11 @@ impl<'a> Flow<'a> {
         let Graph { name, steps, tensors, .. } = self.graph;
         let makers = steps.iter().filter(|step| step.outputs.iter().any(|&(_, tensor)| tensor == output));
         for step in makers {
-            let mut needed = step.inputs.iter().filter(|(.., optional)| !optional);
-            if let Some(&(_, input, _)) = needed.find(|(_, input, _)| values[*input].is_none()) {
+            let is_lacking = |input: &&Input| !input.is_optional && values[input.tensor].is_none();
+            if let Some(input) = step.inputs.iter().find(is_lacking) {
                 return Err(Error::invalid(format!(
                     "unexpected deadlock: output '{}' was never made, since model '{}' needs '{}'",
-                    tensors[output], step.model, tensors[input]
+                    tensors[output], step.model, tensors[input.tensor]
                 ))
                 .with_hint("an earlier step left that tensor out, or the request did not send it"));
             }
@@ -174,10 +174,10 @@ impl<'a> Flow<'a> {
     /// `None` if an input that the step needs was never made.
     fn request(&self, step: &Step, values: &Values) -> Option<Request> {
         let mut inputs = Vec::with_capacity(step.inputs.len());
-        for (name, tensor, optional) in &step.inputs {
+        for Input { name, tensor, is_optional, rows } in &step.inputs {
             match &values[*tensor] {
-                Some(value) => inputs.push(NamedTensor::new(name.clone(), value.clone())),
-                None if *optional => {}
+                Some(value) => inputs.push(NamedTensor::new(name.clone(), rows.apply(value))),
+                None if *is_optional => {}
                 None => return None,
             }
         }
@@ -191,7 +191,7 @@ impl<'a> Flow<'a> {
 
     /// Whether all that read `tensor`, the caller included, can do so on a GPU.
     fn may_stay_on_device(&self, tensor: usize) -> bool {
-        let reads = |step: &Step| step.inputs.iter().any(|&(_, input, _)| input == tensor);
+        let reads = |step: &Step| step.inputs.iter().any(|input| input.tensor == tensor);
         let mut steps = self.graph.steps.iter().zip(&self.needed_steps);
         (!self.wanted.contains(&tensor) || self.template.may_stay_on_device(&self.graph.tensors[tensor]))
             && steps.all(|(step, &is_needed)| step.takes_device_tensors || !(is_needed && reads(step)))
@@ -213,32 +213,60 @@ impl<'a> Flow<'a> {
         answer.map(Outcome::Answered)
     }
 
-    fn follow<'f>(&'f self, streams: Vec<(usize, Reply)>, values: &'f Values) -> BoxFuture<'f, Result<()>> {
+    /// If nothing can come after these streams (`ends_request`), their last answer may be returned
+    /// and not sent. It then ends the request, and a client that waits for the final flag on an
+    /// answer with data gets it, as from Triton.
+    fn follow<'f>(
+        &'f self,
+        streams: Vec<(usize, Reply)>,
+        values: &'f Values,
+        ends_request: bool,
+    ) -> BoxFuture<'f, Result<Option<Response>>> {
+        let ends_request = ends_request && streams.len() == 1;
         let followed = streams.into_iter().map(move |(index, mut reply)| async move {
-            while let Some(response) = reply.next().await.transpose()? {
-                if response.payload.tensors().is_empty() {
-                    continue;
-                }
+            let mut next = next_with_data(&mut reply).await;
+            while let Some(response) = next.transpose()? {
                 let mut values = values.clone();
                 store(&self.graph.steps[index], response, &mut values);
                 let inner = self.run_steps(Some(index), &mut values).await?;
-                if !inner.is_empty() {
-                    self.follow(inner, &values).await?;
-                } else if let Some(parts) = &self.parts {
-                    parts.send(Ok(self.outputs(&values))).await.map_err(|_| cancelled())?;
+                let at_hand = tokio::task::unconstrained(next_with_data(&mut reply)).now_or_never();
+                let is_last = ends_request && matches!(at_hand, Some(None));
+                let answer = match inner.is_empty() {
+                    true => Some(self.outputs(&values)),
+                    false => self.follow(inner, &values, is_last).await?,
+                };
+                if is_last {
+                    return Ok(answer);
                 }
+                if let Some((parts, answer)) = self.parts.as_ref().zip(answer) {
+                    parts.send(Ok(answer)).await.map_err(|_| cancelled())?;
+                }
+                next = match at_hand {
+                    Some(next) => next,
+                    None => next_with_data(&mut reply).await,
+                };
             }
-            Ok(())
+            Ok(None)
         });
-        Box::pin(async { try_join_all(followed).await.map(drop) })
+        Box::pin(async { try_join_all(followed).await.map(|mut answers| answers.pop().flatten()) })
     }
 
     fn outputs(&self, values: &Values) -> Response {
-        let made = self.wanted.iter().filter_map(|&tensor| {
-            Some(NamedTensor::new(self.graph.tensors[tensor].clone(), values[tensor].clone()?))
+        let wanted = self.graph.outputs.iter().filter(|(tensor, _)| self.wanted.contains(tensor));
+        let made = wanted.filter_map(|&(tensor, rows)| {
+            Some(NamedTensor::new(self.graph.tensors[tensor].clone(), rows.apply(values[tensor].as_ref()?)))
         });
         let parameters = self.template.sequence.as_ref().map(sequence_parameters).unwrap_or_default();
         Response { parameters, ..Payload::Tensors(made.collect()).into() }
+    }
+}
+
+async fn next_with_data(reply: &mut Reply) -> Option<Result<Response>> {
+    loop {
+        match reply.next().await {
+            Some(Ok(response)) if response.payload.tensors().is_empty() => {}
+            other => return other,
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use infermux_tensor::{DataType, Name};
+use infermux_wire::inference::ModelTensorReshape;
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::model_ensembling::Step as StepConfig;
 
+use super::rows::RowChange;
 use crate::config::datatype;
 use crate::model::{are_compatible, names, spell};
 use crate::request::SequenceKey;
@@ -19,7 +21,7 @@ pub(super) struct Graph {
     pub callees: Callees,
     /// Every tensor of the ensemble; the rest of the graph refers to them by index.
     pub tensors: Vec<Name>,
-    pub outputs: Vec<usize>,
+    pub outputs: Vec<(usize, RowChange)>,
     /// Each comes after those that feed it.
     pub steps: Vec<Step>,
     pub has_sequences: bool,
@@ -30,8 +32,7 @@ pub(super) struct Graph {
 pub(super) struct Step {
     pub model: Name,
     pub version: VersionChoice,
-    /// The member's name for it, the ensemble's tensor, and whether the member can do without.
-    pub inputs: Vec<(Name, usize, bool)>,
+    pub inputs: Vec<Input>,
     pub outputs: Vec<(Name, usize)>,
     /// The steps that make its inputs.
     pub feeders: Vec<usize>,
@@ -45,6 +46,14 @@ pub(super) struct Step {
     pub scope: Option<usize>,
 }
 
+pub(super) struct Input {
+    /// The member's name for it.
+    pub name: Name,
+    pub tensor: usize,
+    pub is_optional: bool,
+    pub rows: RowChange,
+}
+
 /// What is known of a tensor from the place that makes it.
 struct Origin {
     step: Option<usize>,
@@ -52,6 +61,8 @@ struct Origin {
     datatype: DataType,
     dims: Option<Vec<i64>>,
     batched: bool,
+    /// It holds a shape, and so has no rows even in a model that batches.
+    is_shape: bool,
     is_used: bool,
 }
 
@@ -86,8 +97,9 @@ impl Graph {
         };
         let mut builder = Builder { source, graph, origins: Vec::new() };
         for input in &source.config.input {
-            let origin = builder.declared("input", &input.name, input.data_type, &input.dims)?;
-            builder.define(&input.name, origin)?;
+            let dims = inner_dims(&input.dims, &input.reshape);
+            let origin = builder.declared("input", &input.name, input.data_type, dims)?;
+            builder.define(&input.name, Origin { is_shape: input.is_shape_tensor, ..origin })?;
         }
         builder.add_steps(steps)?;
         builder.finish()
@@ -124,6 +136,11 @@ impl Graph {
     fn is_within(&self, inner: Option<usize>, outer: Option<usize>) -> bool {
         inner == outer || inner.is_some_and(|step| self.is_within(self.steps[step].scope, outer))
     }
+}
+
+/// An ensemble's `reshape` is the shape that its steps see.
+fn inner_dims<'a>(dims: &'a [i64], reshape: &'a Option<ModelTensorReshape>) -> &'a [i64] {
+    reshape.as_ref().map_or(dims, |reshape| &reshape.shape)
 }
 
 fn title(number: usize, step: &StepConfig) -> String {
@@ -212,6 +229,7 @@ impl Builder<'_> {
             datatype: spec.datatype,
             dims: spec.dims.clone(),
             batched: signature.max_batch_size > 0,
+            is_shape: member.entries[0].contract.shape_tensors.contains(&spec.name),
             is_used: false,
         };
         let mut step = Step {
@@ -228,8 +246,8 @@ impl Builder<'_> {
         };
         for spec in &signature.inputs {
             let Some(name) = config.input_map.get(spec.name.as_str()) else { continue };
-            let tensor = self.consume(name, &origin("input", spec))?;
-            step.inputs.push((spec.name.clone(), tensor, spec.optional));
+            let (tensor, rows) = self.consume(name, &origin("input", spec))?;
+            step.inputs.push(Input { name: spec.name.clone(), tensor, is_optional: spec.optional, rows });
             let Some(feeder) = self.origins[tensor].step else { continue };
             step.feeders.push(feeder);
             let scope =
@@ -254,9 +272,10 @@ impl Builder<'_> {
 
     fn finish(mut self) -> Result<Graph> {
         for output in &self.source.config.output {
-            let wanted = self.declared("output", &output.name, output.data_type, &output.dims)?;
-            let tensor = self.consume(&output.name, &wanted)?;
-            self.graph.outputs.push(tensor);
+            let dims = inner_dims(&output.dims, &output.reshape);
+            let wanted = self.declared("output", &output.name, output.data_type, dims)?;
+            let made = self.consume(&output.name, &Origin { is_shape: output.is_shape_tensor, ..wanted })?;
+            self.graph.outputs.push(made);
         }
         match self.origins.iter().find(|origin| origin.step.is_none() && !origin.is_used) {
             Some(unused) => Err(Error::invalid(format!("no step reads {}", unused.place))),
@@ -270,7 +289,7 @@ impl Builder<'_> {
             datatype(data_type).ok_or_else(|| Error::invalid(format!("{place} has no `data_type`")))?;
         let batched = self.source.config.max_batch_size > 0;
         let dims = Some([&[-1][..usize::from(batched)], dims].concat());
-        Ok(Origin { step: None, place, datatype, dims, batched, is_used: false })
+        Ok(Origin { step: None, place, datatype, dims, batched, is_shape: false, is_used: false })
     }
 
     fn define(&mut self, name: &str, origin: Origin) -> Result<usize> {
@@ -283,7 +302,7 @@ impl Builder<'_> {
         Ok(self.origins.len() - 1)
     }
 
-    fn consume(&mut self, name: &str, wanted: &Origin) -> Result<usize> {
+    fn consume(&mut self, name: &str, wanted: &Origin) -> Result<(usize, RowChange)> {
         let tensor = self.graph.tensor(name);
         let tensor = tensor.ok_or_else(|| Error::invalid(format!("no step makes {}", wanted.place)))?;
         let made = &mut self.origins[tensor];
@@ -306,7 +325,8 @@ impl Builder<'_> {
                 return Err(mismatch(spell(has), spell(wants)));
             }
         }
-        Ok(tensor)
+        let rank = wanted.dims.as_ref().map(Vec::len).filter(|_| !made.is_shape && !wanted.is_shape);
+        Ok((tensor, RowChange::between(made.batched, wanted.batched, rank)))
     }
 }
 

@@ -6,6 +6,7 @@
 mod flow;
 mod graph;
 mod lines;
+mod rows;
 
 use std::sync::Arc;
 use std::task::{Context, Waker};

@@ -107,8 +107,10 @@ impl Controls {
         }
         match &self.correlation {
             Some((name, datatype)) if self.id_tensor(*datatype, id).is_none() => {
+                let given = if matches!(id, SequenceId::Text(_)) { DataType::Bytes } else { DataType::U64 };
                 Err(Error::invalid(format!(
-                    "sequence id {id} does not fit control '{name}' of model '{model}', which is {datatype}"
+                    "sequence batching control '{name}' data-type is '{given}', but model '{model}' expects \
+                     '{datatype}': sequence id {id} does not fit"
                 ))
                 .with_hint("send a string for a BYTES control, and otherwise an integer in its range"))
             }
