@@ -152,6 +152,11 @@ pub trait WorkerModel: Send + Sync {
         false
     }
 
+    /// The latest process of each instance, whose memory counts as the model's.
+    fn process_ids(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// What it finds other models through, if it may call any.
     fn callees(&self) -> Option<&Callees> {
         None

@@ -1,6 +1,7 @@
 //! A loaded Python model: its instances, as the core sees them.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
@@ -25,6 +26,9 @@ use crate::reload::Watcher;
 use crate::worker::Restart;
 use crate::{default_place, kind_of, metrics};
 
+/// By instance.
+type ProcessIds = Arc<Mutex<BTreeMap<usize, u32>>>;
+
 /// All that it takes to start a worker for one model.
 pub struct Plan {
     pub name: Name,
@@ -32,6 +36,7 @@ pub struct Plan {
     pub callees: Arc<Callees>,
     pub options: PythonOptions,
     pub interpreter: Interpreter,
+    pub process_ids: ProcessIds,
     order: Value,
     placement: Mutex<Placement>,
     arguments: Mutex<Map<String, Value>>,
@@ -66,6 +71,7 @@ impl Plan {
             server,
             options,
             interpreter,
+            process_ids: ProcessIds::default(),
             order,
             placement: Mutex::new(placement),
             arguments: Mutex::default(),
@@ -110,6 +116,7 @@ struct PythonModel {
     /// Disconnects when every instance's task has ended.
     alive: Mutex<Receiver<()>>,
     callees: Arc<Callees>,
+    process_ids: ProcessIds,
     has_metrics: bool,
     takes_device_tensors: bool,
     gives_device_tensors: bool,
@@ -128,6 +135,7 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         instances: Vec::new(),
         alive: Mutex::new(ended),
         callees: plan.callees.clone(),
+        process_ids: plan.process_ids.clone(),
         has_metrics: false,
         takes_device_tensors: false,
         gives_device_tensors: false,
@@ -210,6 +218,10 @@ impl WorkerModel for PythonModel {
 
     fn gives_device_tensors(&self) -> bool {
         self.gives_device_tensors
+    }
+
+    fn process_ids(&self) -> Vec<u32> {
+        self.process_ids.lock().values().copied().collect()
     }
 
     fn callees(&self) -> Option<&Callees> {

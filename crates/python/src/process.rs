@@ -98,6 +98,10 @@ impl Process {
         self.child.wait().await.map_or_else(|_| "was lost".into(), describe_exit)
     }
 
+    pub fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     pub fn resident_bytes(&self) -> Option<u64> {
         infermux_core::proc_bytes(&format!("{}/status", self.child.id()?), "VmRSS:")
     }

@@ -108,6 +108,7 @@ impl Worker {
         exchange: Option<&Arc<Exchange>>,
     ) -> Result<Self> {
         let (process, jobs, mut control) = Process::start(&plan.interpreter, &plan.name).await?;
+        plan.process_ids.lock().extend(process.id().map(|id| (instance, id)));
         control.outbox.json(Header::new(kind::LOAD, 0), &plan.order(instance, first));
         let (sender, events) = mpsc::unbounded_channel();
         let memory_limit = plan.options.worker_memory_limit.filter(|&limit| limit > 0);

@@ -1,6 +1,6 @@
 //! Keeps the models that load on demand within the memory budget, by evicting the least recently used.
 //!
-//! Room is made before a load, by an estimate.
+//! Room is made before a load, by an estimate. Workers are measured after it, and again while they run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,14 +9,17 @@ use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
 
 use super::fingerprint::Fingerprint;
-use super::footprint::{estimate, worker_bytes};
+use super::footprint::{Processes, estimate, worker_bytes, workers_of};
 use super::loader::Job;
-use super::state::{State, Tracked, Want};
+use super::state::{Live, State, Tracked, Want};
 use super::{Loading, Repository};
 use crate::{Code, Error, Result, config};
 
 /// How long a load waits for models that are in use to make room.
 const PATIENCE: Duration = Duration::from_secs(30);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+/// Measuring slows down to take at most this share of a core.
+const MEASURING_DUTY: u32 = 50;
 
 /// The one lack of room that passes.
 pub(super) const IN_USE: &str = "and models in use hold the rest of the memory budget";
@@ -47,7 +50,8 @@ impl Repository {
         files: Fingerprint,
     ) -> Result<u64> {
         let Some(budget) = self.budget() else { return Ok(0) };
-        let (least, likely) = match job.settings.memory {
+        let measured = job.measured.filter(|(of, _)| *of == files).map(|(_, bytes)| bytes);
+        let (least, likely) = match job.settings.memory.max(measured) {
             Some(known) => (known, known),
             // Only a measurement can show that workers are too large.
             None if worker_bytes(&config.backend).is_some() => {
@@ -92,6 +96,78 @@ impl Repository {
             }
         }
     }
+
+    /// Charges a version that has loaded for what its workers hold, in place of the estimate. Fails if
+    /// that is more than the whole budget.
+    pub(super) fn charge(self: &Arc<Self>, job: &Job, live: &mut Live) -> Result<()> {
+        let workers = workers_of(&live.model);
+        let Some(budget) = self.budget().filter(|_| !workers.is_empty()) else { return Ok(()) };
+        let Some(measured) = Processes::read().held_by(&workers) else { return Ok(()) };
+        let bytes = measured.max(job.settings.memory.unwrap_or(0));
+        self.update(|state| {
+            state.used_bytes = state.used_bytes - std::mem::replace(&mut live.bytes, bytes) + bytes;
+            let model = state.models.get_mut(&job.name).filter(|model| model.epoch == job.epoch);
+            if let Some(version) = model.and_then(|model| model.versions.get_mut(&job.number)) {
+                version.measured = Some((live.fingerprint, measured));
+            }
+        });
+        ensure_within(budget, bytes)
+    }
+
+    /// Follows what the workers hold for as long as the server runs.
+    pub(super) fn measure_workers(self: Arc<Self>, budget: u64) {
+        let (mut pause, mut was_within) = (MEASURE_EVERY, true);
+        while !self.state.lock().is_stopping {
+            std::thread::sleep(pause);
+            let started = Instant::now();
+            self.measure_once();
+            pause = MEASURE_EVERY.max(started.elapsed() * MEASURING_DUTY);
+
+            let mut state = self.state.lock();
+            self.evict_excess(&mut state);
+            let held = state.held_bytes();
+            if std::mem::replace(&mut was_within, held <= budget) && held > budget {
+                tracing::warn!(held, budget, "the models in use have grown past --memory-budget");
+            }
+        }
+    }
+
+    fn measure_once(&self) {
+        let mut versions = Vec::new();
+        for (name, model) in &self.state.lock().models {
+            let described = |live: &Live| (name.clone(), live.model.version(), workers_of(&live.model));
+            versions.extend(model.live().map(described).filter(|(.., workers)| !workers.is_empty()));
+        }
+        if versions.is_empty() {
+            return;
+        }
+        let mut processes = Processes::read();
+        for (name, number, workers) in versions {
+            let Some(measured) = processes.held_by(&workers) else { continue };
+            let state = &mut *self.state.lock();
+            let Some(model) = state.models.get_mut(&name) else { continue };
+            let bytes = measured.max(model.origin.as_ref().and_then(|it| it.settings.memory).unwrap_or(0));
+            let live = model.versions.get_mut(&number).and_then(|version| version.live.as_mut());
+            if let Some(live) = live.filter(|live| workers_of(&live.model) == workers) {
+                state.used_bytes =
+                    (state.used_bytes - std::mem::replace(&mut live.bytes, bytes)).saturating_add(bytes);
+            }
+        }
+    }
+
+    /// For when models hold more than room was made for. The one used last stays, since its next
+    /// request would only load it again.
+    pub(super) fn evict_excess(self: &Arc<Self>, state: &mut State) {
+        let Some(budget) = self.budget() else { return };
+        while state.held_bytes() > budget
+            && let Some(latest) = state.most_recently_used()
+            && let Some(victim) = state.least_recently_used(&latest)
+        {
+            tracing::info!(model = %victim, held = state.held_bytes(), budget, "evicting");
+            state.edit(&victim).want = Want::No;
+            self.commit(state);
+        }
+    }
 }
 
 impl Tracked {
@@ -101,6 +177,16 @@ impl Tracked {
 }
 
 impl State {
+    /// What the versions that serve count for, without those that are coming or going.
+    fn held_bytes(&self) -> u64 {
+        self.models.values().flat_map(Tracked::live).fold(0, |total, live| total.saturating_add(live.bytes))
+    }
+
+    fn most_recently_used(&self) -> Option<Name> {
+        let uses = self.models.iter().filter_map(|(name, model)| Some((model.last_use()?, name)));
+        uses.max().map(|(_, name)| name.clone())
+    }
+
     fn least_recently_used(&self, except: &Name) -> Option<Name> {
         let is_resident = |model: &Tracked| {
             model.is_loading() || model.versions.values().any(|v| v.live.is_some() || v.unloading > 0)

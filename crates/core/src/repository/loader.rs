@@ -33,6 +33,7 @@ pub(super) struct Job {
     pub listing: Arc<Listing>,
     pub settings: ModelSettings,
     pub progress: Progress,
+    pub measured: Option<(Fingerprint, u64)>,
     /// The server's start or a client waits for it, where a poll's load has nobody waiting.
     pub is_awaited: bool,
     /// It is among the server's first loads.
@@ -136,6 +137,7 @@ impl Repository {
                     listing: listing.clone(),
                     settings: origin.settings.clone(),
                     progress: version.progress,
+                    measured: version.measured,
                     is_awaited: self.options.poll.is_none() || !is_ready || model.waiters > 0,
                     is_first: !state.has_settled,
                     is_edit: model.requester == Some(Requester::Editor) && version.live.is_some(),
@@ -162,6 +164,7 @@ impl Repository {
             has_worked |= !matches!(outcome, Outcome::Paused(_))
                 || tries != (job.progress.spoiled, job.progress.retries);
             self.update(|state| self.finish(state, job, outcome));
+            self.evict_excess(&mut self.state.lock());
         }
         let is_last = {
             let mut state = self.state.lock();
@@ -285,7 +288,14 @@ impl Repository {
         let admitted = loaded.and_then(|model| self.admit(model, settings));
         let model = admitted.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
         let listing = listing.clone();
-        Ok(Live { model, listing, fingerprint, is_stale: false, bytes, since: Instant::now() })
+        let mut live = Live { model, listing, fingerprint, is_stale: false, bytes, since: Instant::now() };
+        match self.charge(job, &mut live) {
+            Ok(()) => Ok(live),
+            Err(error) => {
+                self.abandon(live);
+                Err(error)
+            }
+        }
     }
 
     fn abandon(self: &Arc<Self>, live: Live) {

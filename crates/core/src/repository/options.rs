@@ -38,7 +38,8 @@ pub struct ModelSettings {
     pub labels: Vec<(Name, i64)>,
     pub options: ModelOptions,
     pub instances: Option<u16>,
-    /// What one version counts against the memory budget and limit, in place of an estimate.
+    /// What one version counts against the memory budget and limit, in place of an estimate. Workers
+    /// that are measured to hold more count against the budget for that.
     pub memory: Option<u64>,
     /// What a version must answer before it takes traffic.
     pub golden: Vec<Golden>,

@@ -44,6 +44,9 @@ impl Repository {
         if let Some(interval) = self.options.poll {
             self.spawn("watcher", move |repository| repository.watch(interval))?;
         }
+        if let Some(budget) = self.budget() {
+            self.spawn("memory-budget", move |repository| repository.measure_workers(budget))?;
+        }
         Ok(())
     }
 

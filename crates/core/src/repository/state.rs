@@ -101,6 +101,8 @@ pub(super) struct Version {
     pub loading: bool,
     /// Of the load under way.
     pub progress: Progress,
+    /// What the workers of these files held when they last loaded.
+    pub measured: Option<(Fingerprint, u64)>,
     pub unloading: usize,
     pub error: Option<Error>,
     /// Set while the last failure stands in the way of another try.
@@ -127,7 +129,7 @@ pub(super) struct Blocked {
 impl Version {
     /// Has it loaded again, if it is still wanted.
     pub fn outdate(&mut self) {
-        (self.blocked, self.failures) = (None, 0);
+        (self.blocked, self.failures, self.measured) = (None, 0, None);
         if let Some(live) = &mut self.live {
             live.is_stale = true;
         }
