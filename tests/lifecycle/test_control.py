@@ -1,7 +1,10 @@
 """Triton's model control, through its official client."""
 
 import json
+import os
 import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -9,6 +12,7 @@ from harness import Repository, run, wait_until
 from harness.configs import ensemble
 from harness.graphs import add_constant
 from harness.inference import refused
+from harness.scripts import CONFIG, adds_one
 from harness.traffic import amount, ready, steady_load, wait_for_amount, wait_for_state
 
 ENGINE = "--onnx-engine=embedded"
@@ -80,11 +84,59 @@ def test_a_failed_reload_leaves_the_old_version_serving(server, module_repositor
         assert amount(server, "reloaded") == 2
 
 
-def test_a_config_override_lasts_until_the_next_plain_load(server, client):
-    client.load_model("first", config='{"max_batch_size": 16}')
-    assert server.get("/v2/models/first/config").json()["max_batch_size"] == 16
+@pytest.mark.parametrize("end", ["configuration", "version", "unload"])
+def test_a_config_override_outlasts_plain_loads_until_the_files_change(server, module_repository, end):
+    name, client = f"pinned_until_{end}", server.grpc_client()
+    for version in (1, 2):
+        folder = module_repository.add(name, add_constant(version), version=version)
+    client.load_model(name, config='{"version_policy": {"specific": {"versions": [1]}}}')
+    with refused("INVALID_ARGUMENT", "load failed"):
+        client.load_model(name, config='{"default_model_filename": "absent.onnx"}')
+    client.load_model(name)
+    assert amount(server, name) == 1
+    if end == "configuration":
+        (folder / "config.pbtxt").touch()
+    elif end == "version":
+        module_repository.add(name, add_constant(3), version=3)
+    else:
+        client.unload_model(name)
+    client.load_model(name)
+    assert amount(server, name) == (3 if end == "version" else 2)
+
+
+def test_a_plain_load_replaces_uploaded_files(server, client):
+    client.load_model("first", config=ONNX, files={"file:/1/model.onnx": add_constant(9).SerializeToString()})
+    assert amount(server, "first") == 9
     client.load_model("first")
-    assert server.get("/v2/models/first/config").json()["max_batch_size"] == 4
+    assert amount(server, "first") == 1
+
+
+def test_a_refused_load_begins_with_the_words_that_clients_match(server):
+    client = server.grpc_client()
+    for name, status, overrides in [
+        ("absent", "INVALID_ARGUMENT", {}),
+        ("first", "INVALID_ARGUMENT", {"config": "{{"}),
+        ("first", "INVALID_ARGUMENT", {"files": {"file:1/model.onnx": b"x"}}),
+        ("first", "INTERNAL", {"config": "{}", "files": {"file:" + "a" * 256: b"x"}}),
+    ]:
+        with refused(status, f"failed to load '{name}', failed to poll from model repository: "):
+            client.load_model(name, **overrides)
+
+
+@pytest.mark.parametrize("loaded", ["member", "ensemble"])
+def test_an_unload_waits_for_the_load_under_way(server, module_repository, tmp_path, loaded):
+    names = {"member": f"slow_{loaded}", "ensemble": f"around_{loaded}"}
+    os.mkfifo(gate := tmp_path / "gate")
+    module_repository.add(names["member"], adds_one(f"open({str(gate)!r}).read()"), CONFIG)
+    module_repository.add(names["ensemble"], config=ensemble(names["member"]))
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(server.post, f"/v2/repository/models/{names[loaded]}/load")
+        with gate.open("w"):
+            unload = pool.submit(lambda: server.grpc_client().unload_model(names["member"]))
+            assert not wait([unload], timeout=0.5).done
+        assert load.result().ok, load.result().text
+        unload.result()
+    assert not ready(server) & set(names.values())
 
 
 def test_uploaded_files_serve_and_are_removed_at_unload(server, client, module_repository, uploads):
@@ -98,7 +150,7 @@ def test_uploaded_files_serve_and_are_removed_at_unload(server, client, module_r
 
 def test_names_and_paths_must_stay_inside_the_model(server, uploads):
     client = server.grpc_client()
-    for path in ("../stray", "1/../../stray", str(uploads / "stray")):
+    for path in ("../stray", "1/../../stray", "/../stray"):
         with refused("INVALID_ARGUMENT", "leaves the model's folder"):
             client.load_model("sent", config=ONNX, files={f"file:{path}": b"x"})
     with refused("INVALID_ARGUMENT", "leaves the model's folder"):
@@ -156,6 +208,57 @@ def test_one_failure_at_start_ends_the_process_unless_told_otherwise(start, repo
     wait_for_state(strict, "bad", 1, "failed")
     assert (strict.get("/v2/health/ready").status_code, amount(strict, "good")) == (400, 1)
     start("tritonserver", *flags, "--exit-on-error=false", "--strict-readiness=false")
+
+
+def test_folders_that_triton_passes_over_do_not_hold_back_readiness(start, repository):
+    repository.add("good", add_constant(1))
+    repository.add("garbled", add_constant(1), "no such field {")
+    repository.add("misnamed", add_constant(1), 'name: "other"')
+    repository.add("invalid", add_constant(1), "max_batch_size: -1")
+    (repository / "notes").mkdir()
+    server = start("tritonserver", "--model-repository", repository, "--exit-on-error=false", ENGINE)
+    assert ready(server) == {"good"}
+    for name in ("garbled", "misnamed", "invalid", "notes"):
+        assert f"'{name}' is not found" in server.get(f"/v2/models/{name}").text
+        assert index(server, name)[0]["reason"]
+
+
+def test_what_is_missing_at_start_ends_the_process_unless_told_otherwise(start, repository):
+    repository.add("good", add_constant(1))
+    lacks_folder = ("--model-repository", repository / "absent", ENGINE)
+    names = ("--model-control-mode=explicit", "--load-model=good", "--load-model=absent")
+    lacks_model = ("--model-repository", repository, *names, ENGINE)
+    assert [run("tritonserver", *flags, *ANY_PORTS).returncode for flags in (lacks_folder, lacks_model)] == [
+        1,
+        1,
+    ]
+
+    server = start("tritonserver", *lacks_model, "--exit-on-error=false")
+    assert (amount(server, "good"), "failed to load 'absent'" in server.log) == (1, True)
+
+    server = start(
+        "tritonserver", *lacks_folder, "--exit-on-error=false", "--strict-readiness=false", wait=None
+    )
+    server.wait_for("/v2")
+    assert [server.get(f"/v2/health/{check}").status_code for check in ("live", "ready")] == [400, 400]
+    assert str(repository / "absent") in server.log
+    assert server.stop() == 0
+
+
+def test_polling_unloads_a_name_for_as_long_as_two_repositories_have_it(start, tmp_path):
+    first, second = Repository(tmp_path / "first"), Repository(tmp_path / "second")
+    first.add("m", add_constant(1))
+    second.add(".m", add_constant(2))
+    flags = ("--model-control-mode=poll", "--repository-poll-secs=0.05", ENGINE)
+    server = start("tritonserver", "--model-repository", first, "--model-repository", second, *flags)
+    (second / ".m").rename(second / "m")
+    wait_for_amount(server, "m", None)
+    wait_until(lambda: index(server, "m")[0].get("reason") == "model appears in two or more repositories")
+    shutil.rmtree(first / "m")
+    wait_for_amount(server, "m", 2)
+    (second / "m").rename(second / ".m")
+    wait_until(lambda: index(server, "m")[0].get("reason") == "unloaded")
+    assert "'m' has no available versions" in server.get("/v2/models/m").text
 
 
 def test_metrics_outlive_a_reload_but_not_an_unload_as_in_triton(server, module_repository):

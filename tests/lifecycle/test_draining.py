@@ -127,7 +127,7 @@ def test_a_sequence_that_names_its_version_goes_on_after_that_retires(serve, rep
     assert [step(client, 1, 1, model_version="1") for client in clients] == [2, 3]
     for client, status in zip(clients, ("NOT_FOUND", 404), strict=True):
         for sequence, starts in ((1, True), (2, True), (2, False)):
-            with refused(status, "version 1 is not found"):
+            with refused(status, "version 1 is not at ready state"):
                 step(client, sequence, 1, sequence_start=starts, model_version="1")
     assert step(clients[0], 1, 1, sequence_end=True, model_version="1") == 4
     wait_for_state(server, "sum", 1, "unloaded")

@@ -186,7 +186,7 @@ def test_each_kind_of_target_is_recognised(start, tmp_path):
     (tmp_path / "lone.ONNX").write_bytes(add_constant(3).SerializeToString())
     server = start("serve", first, second, ".", "../lone.ONNX", *QUICK, cwd=base)
     assert [amount(server, "listed"), amount(server, "base", version=7), amount(server, "lone")] == [1, 2, 3]
-    assert "appears in two places" in rows(server, "twice")[None]["error"]
+    assert "appears in two or more repositories" in rows(server, "twice")[None]["error"]
 
 
 def test_a_thousand_models_load(start, repository):

@@ -71,7 +71,7 @@ impl Launch {
         status
     }
 
-    async fn serve(self, runtimes: Vec<Arc<dyn Runtime>>) -> Result<u8> {
+    async fn serve(mut self, runtimes: Vec<Arc<dyn Runtime>>) -> Result<u8> {
         let mut signals = Signals::listen()?;
         // Bound before any load, so that a port in use is reported at once.
         let mut ports =
@@ -79,6 +79,9 @@ impl Launch {
         let triton = self.front_ends.kserve.trace.opentelemetry();
         let triton = triton.map(|it| Tracing::from_triton(it.share, it.count, it.settings)).transpose()?;
         let telemetry = Telemetry::start(self.telemetry, triton.unwrap_or_default())?;
+        // Triton, told not to exit, stays up even without a repository, and is then not live.
+        let stays_up = self.on_failure == OnFailure::CarryOn && self.server.follows_triton();
+        self.server.skip_absent = stays_up;
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
         let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends, telemetry)));
@@ -90,7 +93,13 @@ impl Launch {
                 }
                 server.wait_for_targets(patience).await;
             }
-            server.start().await?;
+            match server.start().await {
+                Err(error) if stays_up => {
+                    infermux_core::demand_restart(error);
+                    return ports.open(routes).map(|_| None);
+                }
+                started => started?,
+            }
             self.follower.map_or(Ok(()), |follow| follow(server.clone()))?;
             if self.open_at_once {
                 ports.open(routes)?;

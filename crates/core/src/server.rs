@@ -245,7 +245,7 @@ impl Server {
     /// were loaded only for it leave too. An unknown name is no error.
     pub async fn unload(&self, name: &str, dependents: bool) -> Result<()> {
         self.demand_model(name)?;
-        self.0.unload(name, dependents)
+        self.0.unload(name, dependents).await
     }
 
     /// Replaces the model list, and returns when each model in it serves or has failed. Every entry

@@ -30,11 +30,18 @@ fn row(VersionStatus { name, version, state, error }: VersionStatus) -> ModelInd
         VersionState::Unloaded => ("UNAVAILABLE", "unloaded"),
         VersionState::Failed => ("UNAVAILABLE", ""),
     };
+    let reason = match error {
+        Some(error) if error.message().starts_with(VersionStatus::DUPLICATE) => {
+            VersionStatus::DUPLICATE.to_owned()
+        }
+        Some(error) => error.to_string(),
+        None => reason.to_owned(),
+    };
     ModelIndex {
         name: name.into(),
         version: version.map(|number| number.to_string()).unwrap_or_default(),
         state: state.to_owned(),
-        reason: error.map_or_else(|| reason.to_owned(), |error| error.to_string()),
+        reason,
     }
 }
 

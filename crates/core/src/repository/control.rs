@@ -9,6 +9,7 @@ use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
 use super::scan::Sighting;
 use super::state::{Requester, State, Tracked, Want};
+use super::waiter::Waiter;
 use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionState, VersionStatus};
 use crate::{Code, Error, Result};
 
@@ -47,18 +48,25 @@ impl Repository {
     ) -> Result<()> {
         let loading = name.clone();
         let begin = self.blocking(move |repository| repository.begin_load(requester, &loading, &overrides));
-        let mut outcome = begin.await;
-        if outcome.is_ok() {
-            outcome = self.until(|state| state.outcome(&name)).await;
-        }
-        outcome.map_err(|cause| {
-            let error = Error::invalid(format!("load failed for model '{name}': {}", cause.message()));
-            error.with_any_hint(cause.hint()).redacted()
-        })
+        let failed = |prefix: String, code, cause: Error| {
+            Error::new(code, format!("{prefix}: {}", cause.message())).with_any_hint(cause.hint()).redacted()
+        };
+        let _waiter = begin.await.map_err(|cause| {
+            let code = if cause.code() == Code::Internal { Code::Internal } else { Code::InvalidArgument };
+            failed(format!("failed to load '{name}', failed to poll from model repository"), code, cause)
+        })?;
+        let outcome = self.until(|state| state.outcome(&name)).await;
+        outcome
+            .map_err(|cause| failed(format!("load failed for model '{name}'"), Code::InvalidArgument, cause))
     }
 
     /// Whatever can be refused is refused before the state changes, so the old version serves on.
-    fn begin_load(self: &Arc<Self>, requester: Requester, name: &Name, overrides: &Overrides) -> Result<()> {
+    fn begin_load(
+        self: &Arc<Self>,
+        requester: Requester,
+        name: &Name,
+        overrides: &Overrides,
+    ) -> Result<Option<Waiter>> {
         let config = overrides.parse_config()?;
         let upload = overrides.write_files(name)?.map(Arc::new);
         let mut catalog = self.catalog.lock();
@@ -75,45 +83,49 @@ impl Repository {
             }
             (None, Some(origin)) => origin,
             (None, None) => {
-                return Err(Error::invalid("failed to poll from model repository, no folder has that name"));
+                return Err(Error::invalid("no folder has that name"));
             }
         };
         let files = ConfigSource::Files { config_name: self.options.config_name.as_deref(), previous: None };
         let source = config.as_ref().map_or(files, ConfigSource::Given);
-        let listing = Listing::read(name, &origin.location, source)
+        let kept = config.is_none().then(|| self.kept_override(name, &origin.location)).flatten();
+        let listing = (kept.map_or_else(|| Listing::read(name, &origin.location, source), Ok))
             .and_then(|listing| listing.problem(name, &self.formats).map_or(Ok(listing), Err))
-            .inspect_err(|error| tracing::error!(model = %name, %error, "cannot load"))
-            .map_err(|error| error.prefixed("failed to poll from model repository: "))?;
+            .inspect_err(|error| tracing::error!(model = %name, %error, "cannot load"))?;
 
         let mut sightings = self.look_with_members(listing.members().map(Name::from).collect(), &origins);
         let listing = Ok(Arc::new(Listing { upload, ..listing }));
         sightings.push(Sighting { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
-        self.update(|state| {
+        Ok(self.update(|state| {
             for sighting in sightings {
                 state.edit(&sighting.name).outdate();
                 state.record(sighting);
             }
             state.edit(name).requester = Some(requester);
             state.want(name);
-        });
-        Ok(())
+            (requester == Requester::Client).then(|| Waiter::new(self, state, name))
+        }))
     }
 
-    pub fn unload(self: &Arc<Self>, name: &str, dependents: bool) -> Result<()> {
+    /// As in Triton, a client's configuration outlasts plain loads until any of the model's files changes.
+    fn kept_override(&self, name: &Name, location: &Location) -> Option<Listing> {
+        let old = self.state.lock().models.get(name)?.live().max_by_key(|live| live.since)?.listing.clone();
+        let files = old.overridden?;
+        let new = Listing::read(name, location, ConfigSource::Given(&old.config)).ok();
+        let kept = new.filter(|new| new.overridden == Some(files));
+        if kept.is_none() {
+            tracing::info!(model = %name, "the repository's files replace the configuration that a client gave");
+        }
+        kept
+    }
+
+    /// Waits first for the loads that clients have asked for, of this model or of an ensemble that calls it.
+    pub async fn unload(self: &Arc<Self>, name: &str, dependents: bool) -> Result<()> {
         let name = self.check_control(name)?;
-        self.update(|state| {
-            let members = if dependents { state.all_members(&name) } else { BTreeSet::new() };
-            let model = state.edit(&name);
-            (model.want, model.problem) = (Want::No, None);
-            model.versions.values_mut().for_each(|version| version.error = None);
-            // A member leaves when no ensemble that stays calls it; outer ensembles go first.
-            while let Some(member) = members.iter().find(|member| {
-                state.models.get(*member).is_some_and(|model| model.want == Want::AsMember)
-                    && state.callers(member).all(|(_, caller)| caller.want == Want::No)
-            }) {
-                state.edit(member).want = Want::No;
-            }
-        });
+        let is_free = |state: &State| state.models.get(&name).is_none_or(|model| model.waiters == 0);
+        while self.update(|state| is_free(state).then(|| state.unload(&name, dependents))).is_none() {
+            self.until(|state| is_free(state).then_some(())).await;
+        }
         Ok(())
     }
 
@@ -181,7 +193,7 @@ impl Repository {
             return tracked.or_else(|| state.departed.get(name).cloned()).unwrap_or_default();
         }
         let mut rows: Vec<_> = state.models.iter().flat_map(|(name, model)| model.statuses(name)).collect();
-        if self.options.lists_departed() {
+        if self.options.follows_triton() {
             rows.extend(state.departed.values().flatten().cloned());
             rows.sort_by(|a, b| a.name.cmp(&b.name));
         }
@@ -226,6 +238,20 @@ impl Repository {
 }
 
 impl State {
+    fn unload(&mut self, name: &Name, dependents: bool) {
+        let members = if dependents { self.all_members(name) } else { BTreeSet::new() };
+        let model = self.edit(name);
+        (model.want, model.problem) = (Want::No, None);
+        model.versions.values_mut().for_each(|version| version.error = None);
+        // A member leaves when no ensemble that stays calls it; outer ensembles go first.
+        while let Some(member) = members.iter().find(|member| {
+            self.models.get(*member).is_some_and(|model| model.want == Want::AsMember)
+                && self.callers(member).all(|(_, caller)| caller.want == Want::No)
+        }) {
+            self.edit(member).want = Want::No;
+        }
+    }
+
     /// How a requested load ended, once it has.
     fn outcome(&self, name: &Name) -> Option<Result<()>> {
         let absent = Tracked::default();

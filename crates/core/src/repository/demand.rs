@@ -1,37 +1,15 @@
 //! Loads a model at its first request, which waits for it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use infermux_tensor::Name;
 
 use super::Repository;
 use super::state::{State, Tracked};
+use super::waiter::Waiter;
 use crate::{Code, Error, Model, Result, VersionChoice};
 
 const MAX_WAITERS: usize = 4096;
-
-/// Keeps models from being evicted between their load and the request that asked for it.
-struct Waiter<'a> {
-    repository: &'a Arc<Repository>,
-    names: BTreeSet<Name>,
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        let mut state = self.repository.state.lock();
-        for name in &self.names {
-            let Some(model) = state.models.get_mut(name) else { continue };
-            model.waiters -= 1;
-            // It was deleted meanwhile, and can now be forgotten.
-            if model.origin.is_none() {
-                state.edit(name);
-                self.repository.commit(&mut state);
-            }
-        }
-        self.repository.changed.notify_all();
-    }
-}
 
 impl Repository {
     /// For a request that found no ready version.
@@ -60,23 +38,21 @@ impl Repository {
         found
     }
 
-    fn enlist(self: &Arc<Self>, name: &Name) -> Result<Waiter<'_>> {
+    fn enlist(self: &Arc<Self>, name: &Name) -> Result<Option<Waiter>> {
         let mut state = self.state.lock();
-        let mut names = BTreeSet::new();
-        let Some(model) = state.models.get(name) else { return Ok(Waiter { repository: self, names }) };
+        let Some(model) = state.models.get(name) else { return Ok(None) };
         if model.waiters >= MAX_WAITERS {
             let message = format!("{MAX_WAITERS} requests are already waiting for model '{name}' to load");
             return Err(Error::new(Code::Overloaded, message));
         }
         let is_first = model.waiters == 0 && !model.is_serving();
-        names = state.all_members(name);
-        names.insert(name.clone());
+        let waiter = Waiter::new(self, &mut state, name);
+        let names = waiter.names();
         // A lack of room passes, unlike a fault in the files.
         let lacked_room = (names.iter().filter_map(|name| state.models.get(name)?.failure()))
             .any(|error| error.code() == Code::ResourceExhausted);
-        for name in &names {
+        for name in names {
             let Some(model) = state.models.get_mut(name) else { continue };
-            model.waiters += 1;
             if is_first && lacked_room && !model.is_serving() {
                 model.forgive();
             }
@@ -85,6 +61,6 @@ impl Repository {
             state.want(name);
             self.commit(&mut state);
         }
-        Ok(Waiter { repository: self, names })
+        Ok(Some(waiter))
     }
 }

@@ -6,20 +6,17 @@ use std::sync::Arc;
 use infermux_tensor::Name;
 
 use super::state::{State, Tracked, Want};
-use super::{Repository, ServerOptions, Target};
+use super::table::Entry;
+use super::{Repository, ServerOptions};
 
 /// How many of them keep their last status, where a peer's clients look for it.
 const REMEMBERED_MODELS: usize = 256;
 
 impl ServerOptions {
-    /// Triton's index goes on listing a model that has left.
-    pub(super) fn lists_departed(&self) -> bool {
-        self.targets.iter().any(|target| matches!(target, Target::Repository(_)))
-    }
-
-    /// TensorFlow Serving tells one who asks for it by name that its versions have ended.
+    /// Triton's index goes on listing a model that has left, and TensorFlow Serving tells one who asks
+    /// for it by name that its versions have ended.
     fn remembers_departed(&self) -> bool {
-        self.lists_departed() || self.model_list.is_some()
+        self.follows_triton() || self.model_list.is_some()
     }
 }
 
@@ -36,6 +33,18 @@ impl Tracked {
 }
 
 impl State {
+    /// What requests see of a model, also of one that has left, where Triton still knows its name.
+    pub(super) fn entry(&self, name: &Name, options: &ServerOptions) -> Option<Entry> {
+        if let Some(model) = self.models.get(name) {
+            return model.entry(options);
+        }
+        let statuses = self.departed.get(name).filter(|_| options.follows_triton())?;
+        Some(Entry {
+            known: statuses.iter().filter_map(|status| status.version).collect(),
+            ..Entry::default()
+        })
+    }
+
     pub(super) fn forget_if_departed(&mut self, name: &Name, options: &ServerOptions) {
         let Some(model) = self.models.get(name) else { return };
         if model.origin.is_some() {
@@ -45,7 +54,7 @@ impl State {
                 self.departed.insert(name.clone(), model.statuses(name));
             }
             if self.departed.len() > REMEMBERED_MODELS {
-                self.departed.pop_front();
+                self.edited.extend(self.departed.pop_front().map(|(oldest, _)| oldest));
             }
             self.models.remove(name);
             self.ensembles.remove(name);

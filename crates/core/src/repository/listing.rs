@@ -10,6 +10,7 @@ use infermux_wire::inference::ModelConfig;
 use infermux_wire::inference::model_config::SchedulingChoice;
 use tempfile::TempDir;
 
+use super::VersionStatus;
 use super::catalog::Location;
 use super::files;
 use super::fingerprint::{Fingerprint, hash_of, is_ignored};
@@ -29,8 +30,8 @@ pub(super) struct Listing {
     pub config: Arc<ModelConfig>,
     /// Whether `config` came from a file or a client.
     pub is_configured: bool,
-    /// Whether it came from a client.
-    pub is_overridden: bool,
+    /// If it came from a client: a hash of all the model's files at that time.
+    pub overridden: Option<u64>,
     pub versions: BTreeMap<i64, PathBuf>,
     /// Holds uploaded or downloaded files for as long as a version made from them lives.
     pub upload: Option<Arc<TempDir>>,
@@ -75,10 +76,8 @@ impl Listing {
             Location::Service { target, .. } => ([(1, target.into())].into(), None),
             Location::Ambiguous(first, second) => {
                 let (first, second) = (first.display(), second.display());
-                return Err(Error::invalid(format!(
-                    "model '{name}' appears in two places: {first} and {second}"
-                ))
-                .with_hint("rename one of them"));
+                let message = format!("{}: {first} and {second}", VersionStatus::DUPLICATE);
+                return Err(Error::invalid(message).with_hint("rename one of them"));
             }
         };
         let stamp = hash_of(&(location, shared));
@@ -91,9 +90,13 @@ impl Listing {
             ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
         };
         ensure_named(&config, name)?;
-        let is_overridden = matches!(source, ConfigSource::Given(_));
-        let (location, is_configured) = (location.clone(), shared.is_some() || is_overridden);
-        Ok(Self { location, stamp, config, is_configured, is_overridden, versions, upload: None })
+        let overridden = matches!(source, ConfigSource::Given(_)).then(|| {
+            let files =
+                versions.iter().map(|(number, path)| (number, Fingerprint::of(path).ok().map(|it| it.hash)));
+            hash_of(&(stamp, files.collect::<Vec<_>>()))
+        });
+        let (location, is_configured) = (location.clone(), shared.is_some() || overridden.is_some());
+        Ok(Self { location, stamp, config, is_configured, overridden, versions, upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.

@@ -35,6 +35,7 @@ mod swap;
 mod system_heap;
 mod table;
 mod teardown;
+mod waiter;
 mod warnings;
 
 use std::sync::Arc;
@@ -107,7 +108,7 @@ impl Repository {
         if !edited.is_empty() {
             let mut table = Table::clone(&self.table.load());
             for name in edited {
-                match state.models.get(&name).and_then(state::Tracked::entry) {
+                match state.entry(&name, &self.options) {
                     Some(entry) => table.0.insert(name, Arc::new(entry)),
                     None => table.0.remove(&name),
                 };
@@ -122,7 +123,7 @@ impl Repository {
         if state.is_settled() && !self.is_ready.load(Ordering::Relaxed) {
             let is_ready = match self.options.readiness {
                 Readiness::AnyModel => state.models.values().any(|it| it.default_version.is_some()),
-                Readiness::EveryModel => state.every_model_serves(),
+                Readiness::EveryModel => state.every_model_serves(&self.options),
                 Readiness::Always => true,
             };
             self.is_ready.store(is_ready, Ordering::Relaxed);

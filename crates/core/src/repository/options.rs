@@ -81,6 +81,8 @@ pub struct ServerOptions {
     pub model_options: ModelOptions,
     pub settings: BTreeMap<Name, ModelSettings>,
     pub loading: Loading,
+    /// Starts without a model that `loading` names and no target has.
+    pub skip_absent: bool,
     pub readiness: Readiness,
     /// How often to look for changed files.
     pub poll: Option<Duration>,
@@ -110,4 +112,11 @@ pub struct ServerOptions {
     pub adjust_options: Option<AdjustOptions>,
     /// Asks the program's allocator to return freed memory to the system.
     pub release_memory: Option<fn()>,
+}
+
+impl ServerOptions {
+    /// Whether its targets are read by Triton's rules.
+    pub fn follows_triton(&self) -> bool {
+        self.targets.iter().any(|target| matches!(target, Target::Repository(_)))
+    }
 }

@@ -40,14 +40,16 @@ impl Overrides {
         if self.files.len() > MAX_FILES {
             return Err(Error::invalid(format!("a load takes at most {MAX_FILES} files")));
         }
-        self.files.iter().try_for_each(|(path, _)| check_inside(path))?;
+        // Triton's clients also write `/1/model.py`, from the root of the model's folder.
+        let files = self.files.iter().map(|(path, contents)| (path.trim_start_matches('/'), contents));
+        files.clone().try_for_each(|(path, _)| check_inside(path))?;
         if self.files.is_empty() {
             return Ok(None);
         }
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let upload = (tempfile::Builder::new().prefix("infermux-").permissions(permissions).tempdir())
             .map_err(|error| Error::internal(format!("cannot make a temporary folder: {}", error.kind())))?;
-        for (path, contents) in &self.files {
+        for (path, contents) in files {
             let file = upload.path().join(model).join(path);
             let written =
                 file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, contents));
@@ -55,6 +57,8 @@ impl Overrides {
                 let message = format!("cannot store the file '{path:.256}': {error}");
                 match error.kind() {
                     io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::internal(message),
+                    // Triton's example client demands this status for a name that is too long.
+                    io::ErrorKind::InvalidFilename => Error::internal(message),
                     _ => Error::invalid(message),
                 }
             })?;

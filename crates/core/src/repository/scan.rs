@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use infermux_tensor::Name;
 
-use super::catalog::Origin;
+use super::catalog::{Location, Origin};
 use super::fingerprint::Fingerprint;
 use super::listing::{ConfigSource, Listing};
 use super::state::{State, Tracked, Want};
@@ -66,9 +66,14 @@ impl Repository {
         self.watch_for_renames(&origins);
         match &self.options.loading {
             Loading::Explicit(names) if !names.iter().any(|name| name == "*") => {
-                if let Some(name) = names.iter().find(|name| !origins.contains_key(*name)) {
-                    let message = format!("failed to load '{name}', it is not in any model repository");
-                    return Err(Error::new(Code::NotFound, message));
+                let (names, absent): (Vec<_>, Vec<_>) =
+                    names.iter().cloned().partition(|name| origins.contains_key(name));
+                for name in absent {
+                    let message = format!("failed to load '{name}', model not found in any model repository");
+                    if !self.options.skip_absent {
+                        return Err(Error::new(Code::NotFound, message));
+                    }
+                    tracing::error!("{message}");
                 }
                 let sightings = self.look_with_members(names.clone(), &origins);
                 self.update(|state| {
@@ -123,7 +128,11 @@ impl Repository {
             gone.iter().for_each(|name| state.edit(name).depart());
             for sighting in sightings {
                 let name = sighting.name.clone();
+                let is_duplicate = matches!(sighting.origin.location, Location::Ambiguous(..));
                 state.record(sighting);
+                if is_duplicate && self.options.follows_triton() {
+                    state.edit(&name).listing = None;
+                }
                 if !matches!(self.options.loading, Loading::OnDemand { .. }) {
                     state.edit(&name).want = Want::Yes;
                 } else if state.edit(&name).want == Want::Yes {

@@ -113,7 +113,7 @@ impl Repository {
     /// Records a configuration that has come or changed since the job's listing, and says whether one has.
     pub(super) fn relist(self: &Arc<Self>, job: &Job) -> Result<bool> {
         let old = &job.listing;
-        if old.is_overridden || !matches!(old.location, Location::Versions { .. }) {
+        if old.overridden.is_some() || !matches!(old.location, Location::Versions { .. }) {
             return Ok(false);
         }
         let source =

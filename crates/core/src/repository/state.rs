@@ -29,7 +29,7 @@ pub(crate) struct State {
     pub(super) ensembles: BTreeSet<Name>,
     /// The last statuses of models that have been forgotten, oldest first.
     pub(super) departed: LinkedHashMap<Name, Vec<VersionStatus>>,
-    edited: BTreeSet<Name>,
+    pub(super) edited: BTreeSet<Name>,
     /// The warning for each name that has settings and no model.
     pub(super) unmatched_settings: BTreeMap<Name, Vec<Error>>,
     pub(super) queue: VecDeque<(Name, i64)>,
@@ -91,7 +91,7 @@ pub(super) struct Tracked {
     pub default_version: Option<i64>,
     /// About its settings that have no effect.
     pub warnings: Vec<Error>,
-    /// Requests waiting for it to load on demand, which keep it from being evicted.
+    /// Requests waiting for its load, which keep it from being evicted or unloaded.
     pub waiters: usize,
 }
 
@@ -228,7 +228,7 @@ impl Tracked {
         set.or_else(|| Some(VersionPolicy::of(&self.listing.as_ref()?.config))).unwrap_or_default()
     }
 
-    pub fn entry(&self) -> Option<Entry> {
+    pub fn entry(&self, options: &ServerOptions) -> Option<Entry> {
         let hint = if self.is_loading() {
             Some("it is still loading")
         } else {
@@ -236,7 +236,8 @@ impl Tracked {
         };
         let versions: Vec<_> = self.live().rev().map(|live| live.model.clone()).collect();
         let default = versions.iter().find(|model| Some(model.version()) == self.default_version).cloned();
-        Some(Entry { versions, default, labels: self.labels.clone(), hint })
+        let (known, is_skipped) = (self.versions.keys().copied().collect(), self.is_skipped(options));
+        Some(Entry { versions, default, labels: self.labels.clone(), known, is_skipped, hint })
             .filter(|_| self.origin.is_some() || !self.versions.is_empty())
     }
 }

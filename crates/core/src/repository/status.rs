@@ -2,6 +2,8 @@
 
 use infermux_tensor::Name;
 
+use super::ServerOptions;
+use super::listing::Listing;
 use super::state::{State, Tracked, Want};
 use crate::{Code, Error};
 
@@ -41,7 +43,23 @@ pub struct VersionStatus {
     pub error: Option<Error>,
 }
 
+impl VersionStatus {
+    /// How the error of a name that two targets share begins. It is Triton's whole reason.
+    pub const DUPLICATE: &str = "model appears in two or more repositories";
+}
+
 impl Tracked {
+    /// Whether Triton would pass over its folder as no model, for want of a configuration that it can use.
+    pub(super) fn is_skipped(&self, options: &ServerOptions) -> bool {
+        let is_unusable = |listing: &Listing| {
+            !listing.is_configured && (listing.versions.is_empty() || options.model_options.no_auto_complete)
+        };
+        options.follows_triton()
+            && !self.is_serving()
+            && self.failure().is_some()
+            && self.listing.as_deref().is_none_or(is_unusable)
+    }
+
     /// Highest version first.
     pub(super) fn statuses(&self, name: &Name) -> Vec<VersionStatus> {
         let row = |version, state, error| VersionStatus { name: name.clone(), version, state, error };
@@ -58,6 +76,10 @@ impl Tracked {
                 row(Some(number), state, error)
             })
             .collect();
+        // Its versions have nothing to say of a fault in the model as a whole that took them out of service.
+        if self.listing.is_none() && self.problem.is_some() {
+            rows.retain(|row| row.state != VersionState::Unloaded);
+        }
         if rows.is_empty() && self.origin.is_some() {
             rows.push(match self.want == Want::No && self.problem.is_none() {
                 true => row(None, VersionState::Idle, None),
@@ -95,8 +117,8 @@ impl Tracked {
 }
 
 impl State {
-    pub(super) fn every_model_serves(&self) -> bool {
+    pub(super) fn every_model_serves(&self, options: &ServerOptions) -> bool {
         let mut wanted = self.models.values().filter(|model| model.want != Want::No);
-        wanted.all(|model| model.is_serving() && model.failure().is_none())
+        wanted.all(|model| (model.is_serving() && model.failure().is_none()) || model.is_skipped(options))
     }
 }

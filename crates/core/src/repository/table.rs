@@ -9,12 +9,17 @@ use crate::{Code, Error, Model, Result, VersionChoice};
 #[derive(Default, Clone)]
 pub(crate) struct Table(pub(super) foldhash::HashMap<Name, Arc<Entry>>);
 
+#[derive(Default)]
 pub(super) struct Entry {
     /// Highest first.
     pub versions: Vec<Arc<Model>>,
     /// For requests that name no version.
     pub default: Option<Arc<Model>>,
     pub labels: Vec<(Name, i64)>,
+    /// The versions that have a status, ready or not.
+    pub known: Vec<i64>,
+    /// Triton would not know of it.
+    pub is_skipped: bool,
     /// What to tell a caller for whom there is no version.
     pub hint: Option<&'static str>,
 }
@@ -71,6 +76,10 @@ impl Entry {
     #[cold]
     fn missing(&self, name: &str, number: Option<i64>) -> Error {
         let error = match number {
+            _ if self.is_skipped => not_found(name, "is not found"),
+            Some(number) if self.known.contains(&number) => {
+                not_found(name, &format!("version {number} is not at ready state"))
+            }
             Some(number) => not_found(name, &format!("version {number} is not found")),
             None if self.versions.is_empty() => not_found(name, "has no available versions"),
             None => {
