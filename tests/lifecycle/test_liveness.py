@@ -1,12 +1,11 @@
-"""A native run that is stuck fails liveness, however that is asked."""
+"""A native run that will not stop fails liveness, however that is asked."""
 
 import grpc
 import numpy as np
-from onnx import helper
 
-from harness import wait_until
-from harness.graphs import model, node, value
-from harness.inference import send
+from harness import graphs, wait_until
+from harness.inference import refused, send
+from harness.stand_in_gpus import StandInGpus
 
 SERVICE = """
 import infermux
@@ -21,17 +20,6 @@ ROUTES = ["/v2/health/live", "/_infermux/live", "/livez", "/healthz"]
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 
 
-def spinning():
-    """Counts to `turns`."""
-    state = [value("goes_on", bool, []), value("count", np.int64, [1])]
-    following = [value("still", bool, []), value("next", np.int64, [1])]
-    steps = [node("Identity", ["goes_on"], ["still"]), node("Add", ["count", "one"], ["next"])]
-    body = helper.make_graph(steps, "turn", [value("turn", np.int64, []), *state], following)
-    loop = node("Loop", ["turns", "true", "zero"], ["y"], body=body)
-    constants = {"true": True, "zero": np.int64([0]), "one": np.int64([1])}
-    return model([loop], [value("turns", np.int64, [1])], [value("y", np.int64, [1])], constants)
-
-
 def verdicts(server, client):
     with grpc.insecure_channel(server.grpc_address) as channel:
         check = channel.unary_unary("/grpc.health.v1.Health/Check")
@@ -40,28 +28,29 @@ def verdicts(server, client):
     return {*(server.get(route).ok for route in ROUTES), client.is_server_live(), *by_grpc}
 
 
-def test_liveness_fails_for_as_long_as_a_run_is_past_its_limit(start, repository, tmp_path):
+def test_liveness_fails_for_as_long_as_a_run_will_not_stop(start, repository, tmp_path):
+    gpus = StandInGpus(tmp_path)
     for name in ("spin", "patient"):
-        repository.add(name, spinning())
+        repository.add(name, graphs.add_constant(1), "instance_group { kind: KIND_GPU gpus: 0 }")
     (tmp_path / "idle.py").write_text(SERVICE)
     (tmp_path / "settings.toml").write_text("models.patient.stuck_run_secs = 0")
     flags = ["--stuck-run-secs=0.05", "--config=settings.toml", "--exit-timeout-secs=0"]
-    server = start("serve", repository, "idle:Idle", *flags, cwd=tmp_path)
-    client = server.grpc_client()
+    server = start("serve", repository, "idle:Idle", *flags, cwd=tmp_path, env=gpus.runtimes)
+    client, x = server.grpc_client(), {"x": np.zeros((1, 4), np.float32)}
 
-    def spin(name, turns):
-        return send(client, name, {"turns": np.int64([turns])})
+    # The stand-in heeds no signal while it holds a run.
+    with gpus.runs_held():
+        patient, stuck = send(client, "patient", x), send(client, "spin", x)
+        wait_until(lambda: not client.is_server_live())
+        assert verdicts(server, client) == {False} and not stuck.done()
+        server.wait_for_log("a run is stuck")
+    assert (patient.result()["y"] == 1).all()
+    with refused("DEADLINE_EXCEEDED", "--stuck-run-secs"):
+        stuck.result()
+    assert verdicts(server, client) == {True}
+    assert server.log.count("a run is stuck") == 1
 
-    for name, expected in (("patient", {True}), ("spin", {True, False})):
-        slow, seen = spin(name, 500_000), set()
-        while not slow.done():
-            seen.add(client.is_server_live())
-        assert slow.result()["y"] == 500_000
-        wait_until(lambda: verdicts(server, client) == {True})
-        assert seen | {True} == expected
-
-    endless = spin("spin", 2**62)
-    wait_until(lambda: not client.is_server_live())
-    assert verdicts(server, client) == {False} and not endless.done()
-    assert server.log.count("a run is stuck") == 2
-    assert server.stop() == 0
+    with gpus.runs_held():
+        stuck = send(client, "spin", x)
+        wait_until(lambda: not client.is_server_live())
+        assert server.stop() == 0

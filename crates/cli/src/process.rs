@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
+use infermux_core::memory::Metered;
 use infermux_core::{Error, Result, environment};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Metered<mimalloc::MiMalloc> = Metered(mimalloc::MiMalloc);
 
 /// More I/O threads than this only take cores from the models.
 const MAX_IO_THREADS: usize = 32;

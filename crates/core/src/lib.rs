@@ -12,7 +12,8 @@ mod ensemble;
 pub mod environment;
 mod error;
 mod gate;
-mod memory;
+pub mod interpose;
+pub mod memory;
 mod model;
 mod options;
 mod redact;
@@ -50,7 +51,7 @@ pub use request::{
     VersionChoice,
 };
 pub use responder::Responder;
-pub use run::call_in_sizes;
+pub use run::{RunContext, call_in_sizes, call_while_loading};
 pub use runtime::{Call, Executor, Format, Job, Loaded, ModelSource, NativeModel, Runtime, WorkerModel};
 pub use schedule::{CostCurve, CostPoint, Slot};
 pub use server::Server;

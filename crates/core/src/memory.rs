@@ -1,10 +1,27 @@
 //! How much more memory this process and its workers can take, as Linux tells it.
 //!
 //! Cached files do not count as used, since the kernel drops them before it kills anything.
+//!
+//! Runs and their answers share that room through one account. Allocators [`charge`] it for the run on
+//! their thread, and other code takes a [`Reservation`].
+
+mod account;
+mod blocks;
+mod ledger;
+mod meter;
+mod metered;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+
+pub use account::Reservation;
+pub(crate) use account::{configure, held, make_room, measure, shortage, start_afresh};
+pub use blocks::{Block, usable_size};
+pub(crate) use ledger::Shortage;
+pub(crate) use meter::metered;
+pub use meter::{Member, SharedMeter, charge, charge_anyway, expect, is_in_run, refund, was_refused};
+pub use metered::{Metered, Metering};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Room {
@@ -12,6 +29,10 @@ pub(crate) struct Room {
     pub limit: u64,
     /// What sets the limit, for a message.
     pub source: &'static str,
+}
+
+impl Room {
+    const UNLIMITED: Self = Self { free: 1 << 60, limit: 1 << 60, source: "the system" };
 }
 
 /// Where one version of cgroups keeps its figures.
@@ -49,6 +70,15 @@ pub(crate) fn room(own_limit: Option<u64>) -> Option<Room> {
         Some(Room { free: limit.saturating_sub(used), limit, source: "--memory-limit" })
     });
     own.into_iter().chain(in_cgroups(root)).min_by_key(|room| room.free)
+}
+
+/// As [`room`], and never more than the machine has available.
+fn room_for_runs(own_limit: Option<u64>) -> Room {
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let machine = figure(&meminfo, "MemAvailable:").zip(figure(&meminfo, "MemTotal:"));
+    let machine =
+        machine.map(|(free, all)| Room { free: free << 10, limit: all << 10, source: "the machine" });
+    room(own_limit).into_iter().chain(machine).min_by_key(|room| room.free).unwrap_or(Room::UNLIMITED)
 }
 
 /// The memory limit of the container, if there is one.

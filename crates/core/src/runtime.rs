@@ -5,12 +5,12 @@
 use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_wire::inference::ModelConfig;
 
-use crate::{Callees, ModelOptions, Request, Responder, Result, Server, Signature, Slot};
+use crate::{Callees, ModelOptions, Request, Responder, Result, RunContext, Server, Signature, Slot};
 
 pub trait Runtime: Send + Sync {
     fn formats(&self) -> &'static [Format];
@@ -45,6 +45,8 @@ pub struct ModelSource {
     /// As the user wrote it, with the name, backend, platform and file name filled in.
     pub config: ModelConfig,
     pub options: ModelOptions,
+    /// How long a native run may last; zero is for ever.
+    pub run_limit: Duration,
     /// For models that call other models.
     pub server: Server,
 }
@@ -73,7 +75,8 @@ pub enum Executor {
 /// A model that runs in this process. The core joins a batch's tensors and splits its outputs.
 pub trait NativeModel: Send + Sync {
     /// Blocks until done. It is called from as many threads at once as there are instances, and
-    /// returns at least the outputs that the call names.
+    /// returns at least the outputs that the call names. [`RunContext`] says how it is to count its
+    /// memory and heed a signal to stop.
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>>;
 
     /// Whether the inputs' shapes alone decide how long a run takes: no loops, no shapes computed
@@ -119,17 +122,19 @@ pub trait NativeModel: Send + Sync {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub struct Call<'a> {
     pub instance: usize,
     pub signature: usize,
     /// Of the right names and datatypes, in no particular order. Buffers may be unaligned.
-    pub inputs: Vec<NamedTensor>,
+    pub inputs: &'a [NamedTensor],
     /// Never empty.
     pub outputs: &'a [Name],
     /// Those of the outputs that may be left on a GPU.
     pub device_outputs: &'a [Name],
+    /// When its last caller gives up, or it passes its time limit.
     pub deadline: Option<Instant>,
+    pub context: RunContext<'a>,
 }
 
 /// A model that runs elsewhere, and gets a batch as separate requests.

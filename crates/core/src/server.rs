@@ -21,6 +21,7 @@ pub struct Server(pub(crate) Arc<Repository>, pub(crate) Option<Key>);
 impl Server {
     /// Loads nothing until [`Self::start`]. Must be called inside a tokio runtime.
     pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>) -> Self {
+        crate::memory::configure(options.memory_limit, options.release_memory);
         Self(Arc::new(Repository::new(options, runtimes, tokio::runtime::Handle::current())), None)
     }
 
@@ -157,10 +158,10 @@ impl Server {
         default.is_ok_and(|default| default.version() == model.version())
     }
 
-    /// False only while a native run is stuck, or once a restart has been demanded. Draining does not
+    /// False only while a native run will not stop, or once a restart has been demanded. Draining does not
     /// count: a restart then would cut off the requests being finished.
     pub fn is_live(&self) -> bool {
-        self.0.serving.watchdog.is_content(Instant::now())
+        crate::watchdog::is_content(Instant::now())
     }
 
     pub fn is_ready(&self) -> bool {

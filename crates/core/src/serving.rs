@@ -9,7 +9,6 @@ use crate::ServingOptions;
 use crate::cache::Cache;
 use crate::run::Courtesy;
 use crate::schedule::{Limiter, LiveSequences, Timer};
-use crate::watchdog::Watchdog;
 
 pub struct Serving {
     pub(crate) runtime: Handle,
@@ -19,7 +18,6 @@ pub struct Serving {
     pub(crate) cache: Option<Cache>,
     pub(crate) limiter: Option<Limiter>,
     pub(crate) sequences: LiveSequences,
-    pub(crate) watchdog: Watchdog,
 }
 
 impl Serving {
@@ -32,7 +30,6 @@ impl Serving {
             cache: (options.cache_bytes > 0).then(|| Cache::new(options.cache_bytes)),
             limiter: options.rate_limit.map(Limiter::new),
             sequences: LiveSequences::default(),
-            watchdog: Watchdog::default(),
         })
     }
 }

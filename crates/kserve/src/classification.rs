@@ -4,14 +4,21 @@ use std::cmp::Ordering;
 use std::fmt::Display;
 
 use half::{bf16, f16};
+use infermux_core::memory::Reservation;
 use infermux_core::{Error, Result};
 use infermux_tensor::{DataType, Element, Tensor};
+
+/// What a line takes beside its label, as a `String` and then in the tensor's growing buffer.
+const LINE_BYTES: usize = 160;
 
 /// `[rows, classes]` strings if `batched`, else `[classes]`; fewer if there are fewer scores.
 pub(crate) fn classify(tensor: &Tensor, classes: usize, batched: bool, labels: &[String]) -> Result<Tensor> {
     let rows = tensor.shape().first().copied().filter(|_| batched);
-    let width = tensor.shape()[usize::from(rows.is_some())..].iter().product();
+    let width: usize = tensor.shape()[usize::from(rows.is_some())..].iter().product();
     let top = Top { tensor, width, classes: classes.min(width), labels };
+    let label = labels.iter().map(String::len).sum::<usize>() / labels.len().max(1);
+    let text = (rows.unwrap_or(1) * top.classes).saturating_mul(LINE_BYTES + 3 * label);
+    let _room = Reservation::new(text.saturating_add(width * size_of::<usize>()), [])?;
     let lines = match tensor.datatype() {
         DataType::U8 => top.lines::<u8>(),
         DataType::U16 => top.lines::<u16>(),

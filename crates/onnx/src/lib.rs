@@ -7,13 +7,16 @@ mod cost;
 mod coupling;
 mod embedded;
 mod graph;
+mod indices;
 #[allow(unsafe_code)]
 mod library;
+mod op_libraries;
 mod plans;
 mod providers;
 mod repair;
 mod run_size;
 mod settings;
+mod text;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -107,10 +110,14 @@ impl Runtime for Onnx {
         let usable_gpus = || library.map_or_else(no_gpus_when_embedded, Library::usable_gpus);
         let placement = Placement::new(&source.config, Auto::Gpus(1), usable_gpus)?;
         placement.report();
-        let (settings, mut warnings) = Settings::read(&source.config, library.is_some())?;
+        let (mut settings, mut warnings) = Settings::read(&source.config, library.is_some())?;
         // A model with external data may be a folder, which holds the graph under the default name.
         let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
+        settings.op_libraries = op_libraries::find(source, library.is_some())?;
         let graph = Graph::read(&path, &source.config, &mut warnings)?;
+        if settings.intra_op_threads == 0 && text::is_repeated(&graph.body, &graph.signature) {
+            settings.intra_op_threads = 1;
+        }
         for warning in warnings {
             tracing::warn!(model = %source.name, "{warning}");
         }

@@ -1,5 +1,7 @@
 //! What a model's configuration asks of ONNX Runtime, under the names that Triton gives it.
 
+use std::path::PathBuf;
+
 use infermux_core::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 
@@ -24,14 +26,17 @@ pub struct Settings {
     pub intra_op_threads: u16,
     pub inter_op_threads: u16,
     pub parallel: bool,
-    pub no_arena: bool,
+    /// Its memory on the host is not kept for reuse.
+    pub frees_after_runs: bool,
     pub no_memory_pattern: bool,
-    /// The devices whose arenas shrink after each run.
+    /// The GPUs whose arenas shrink after each run.
     pub shrink_arenas: Option<String>,
     /// ONNX Runtime's own `session.*` keys, which are passed on as they are.
     pub session_entries: Vec<(String, String)>,
     /// For instances on a GPU.
     pub providers: Providers,
+    /// Libraries of custom operators.
+    pub op_libraries: Vec<PathBuf>,
 }
 
 impl Settings {
@@ -87,9 +92,14 @@ impl Settings {
             "intra_op_thread_count" => self.intra_op_threads = threads()?,
             "inter_op_thread_count" => self.inter_op_threads = threads()?,
             "execution_mode" => self.parallel = switch()?,
-            "enable_mem_arena" => self.no_arena = !switch()?,
+            "enable_mem_arena" => self.frees_after_runs |= !switch()?,
             "enable_mem_pattern" => self.no_memory_pattern = !switch()?,
-            "memory.enable_memory_arena_shrinkage" => self.shrink_arenas = Some(value.into()),
+            "memory.enable_memory_arena_shrinkage" => {
+                // The host has no arena of the library's, which would refuse to shrink one.
+                let (host, others): (Vec<_>, Vec<_>) = value.split(';').partition(|it| it.starts_with("cpu"));
+                self.frees_after_runs |= !host.is_empty();
+                self.shrink_arenas = (!others.is_empty()).then(|| others.join(";"));
+            }
             "session.disable_prepacking"
             | "session.inter_op.allow_spinning"
             | "session.intra_op.allow_spinning"

@@ -12,6 +12,11 @@ pub fn push(buffer: &mut Vec<u8>, element: &[u8]) -> Result<(), TensorError> {
     Ok(())
 }
 
+/// The size of a buffer that holds `count` elements of `bytes` in all.
+pub fn encoded_size(count: usize, bytes: usize) -> usize {
+    count.saturating_mul(size_of::<u32>()).saturating_add(bytes)
+}
+
 /// Walks the elements of a buffer, stopping at the first that is not whole.
 #[derive(Debug, Clone)]
 pub struct Strings<'a>(pub(crate) &'a [u8]);

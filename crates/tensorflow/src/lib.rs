@@ -18,7 +18,8 @@ mod wiring;
 use std::path::Path;
 
 use infermux_core::{
-    Error, Executor, Format, Loaded, ModelSource, NativeModel, Result, Runtime, environment,
+    Call, Error, Executor, Format, Loaded, ModelSource, NativeModel, Result, Runtime, call_while_loading,
+    environment,
 };
 use infermux_gpu::{Auto, Device, Placement};
 use infermux_wire::tensorflow::Description;
@@ -130,7 +131,10 @@ fn load_on(
             return frozen::load(api, source, &options, gpu, wiring);
         }
         let (model, mut description) = saved_model::load(api, &source.path, &options, gpu, wiring)?;
-        description.warmup = warmup::replay(&model, &source.path, options.warmup_iterations)?;
+        let is_on_gpu = device != Device::Cpu && infermux_gpu::gpus().is_ok();
+        let call = |call: Call<'_>| call_while_loading(source, &model, is_on_gpu, call);
+        let subject = warmup::Subject { model: &model, call: &call };
+        description.warmup = warmup::replay(&subject, &source.path, options.warmup_iterations)?;
         Ok((model, description))
     };
     let Device::Gpu(id) = device else { return load(None) };

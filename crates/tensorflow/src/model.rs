@@ -10,7 +10,7 @@ use infermux_wire::tensorflow::{OpList, RunOptions};
 use prost::Message;
 use tempfile::TempDir;
 
-use crate::ffi::{Api, Port, Session, Wires};
+use crate::ffi::{Api, METER, Port, Session, Wires, stoppable};
 use crate::reach::Traits;
 
 pub const UNKNOWN_OP: &str = "Op type not registered";
@@ -24,6 +24,9 @@ const CANNOT_RUN: [&str; 3] = [UNKNOWN_OP, "No OpKernel was registered", "Table 
 /// TensorFlow's pool runs a graph's branches side by side, but each hop to it costs tens of
 /// microseconds. A run has to be this long for that to pay.
 const WORTH_A_POOL: Duration = Duration::from_millis(2);
+
+/// TensorFlow counts in nanoseconds, which a far longer one would overflow.
+const LONGEST_TIMEOUT_MS: u128 = 1 << 40;
 
 /// One tensor of a signature.
 pub struct Binding {
@@ -60,13 +63,14 @@ impl Entry {
     /// On the calling thread a run is quickest, but no timeout can stop it. So a graph that might
     /// loop or block for ever always goes to the pool.
     fn run_options(&self, deadline: Option<Instant>) -> RunOptions {
-        if !self.traits.may_hang() && !self.was_slow.load(Ordering::Relaxed) {
-            return RunOptions { inter_op_thread_pool: -1, timeout_in_ms: 0 };
+        if !self.traits.may_hang() {
+            let pool = if self.was_slow.load(Ordering::Relaxed) { 0 } else { -1 };
+            return RunOptions { inter_op_thread_pool: pool, timeout_in_ms: 0 };
         }
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         RunOptions {
             inter_op_thread_pool: 0,
-            timeout_in_ms: left.map_or(0, |left| left.as_millis() as i64 + 1),
+            timeout_in_ms: left.map_or(0, |left| left.as_millis().min(LONGEST_TIMEOUT_MS) as i64 + 1),
         }
     }
 }
@@ -111,13 +115,20 @@ impl NativeModel for Model {
         let fetches: Vec<Port> = wanted().map(|output| output.port).collect();
         let started = (environment::cores() > 1).then(Instant::now);
         let options = entry.run_options(call.deadline);
-        let result = match &self.wires {
+        let run = || match &self.wires {
+            None if !entry.traits.stateful => self.session.run_stateless(&feeds, &fetches, &options),
             None => self.session.run(&feeds, &fetches, &[], &options),
             Some(wires) => {
                 let may_stay = wanted().map(|output| call.device_outputs.contains(&output.spec.name));
-                wires.run(&self.session, &feeds, fetches.into_iter().zip(may_stay), &options)
+                wires.run(&self.session, &feeds, fetches.iter().copied().zip(may_stay), &options)
             }
         };
+        let member = METER.join();
+        let result = if entry.traits.may_hang() { stoppable(call.context, run) } else { run() };
+        if result.as_ref().is_err_and(|error| error.code() == Code::ResourceExhausted) {
+            member.failed_to_allocate();
+        }
+        drop(member);
         if let Some(started) = started {
             entry.was_slow.store(started.elapsed() > WORTH_A_POOL, Ordering::Relaxed);
         }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use infermux_core::{Call, Code, Error, NativeModel, Result};
+use infermux_core::{Call, Code, Error, Result};
 use infermux_tensor::{Name, NamedTensor};
 use infermux_wire::tensorflow::DEFAULT_SIGNATURE;
 use infermux_wire::tensorflow::serving::prediction_log::LogType;
@@ -19,8 +19,14 @@ const MAX_RECORDS: usize = 1000;
 /// The most that a tensor stored in a model's files may grow to.
 pub const MAX_TENSOR_BYTES: usize = i32::MAX as usize;
 
+/// The model that is being warmed up, and the way to call it.
+pub struct Subject<'a> {
+    pub model: &'a Model,
+    pub call: &'a dyn Fn(Call<'_>) -> Result<Vec<NamedTensor>>,
+}
+
 /// Returns the count of records and the time they took, if there is a file.
-pub fn replay(model: &Model, folder: &Path, iterations: usize) -> Result<Option<(usize, Duration)>> {
+pub fn replay(subject: &Subject<'_>, folder: &Path, iterations: usize) -> Result<Option<(usize, Duration)>> {
     let mut file = match File::open(folder.join(FILE)) {
         _ if iterations == 0 => return Ok(None),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -35,7 +41,7 @@ pub fn replay(model: &Model, folder: &Path, iterations: usize) -> Result<Option<
         };
         let log = PredictionLog::decode(&record[..])
             .map_err(|error| place(Error::invalid(format!("Failed to parse warmup record: {error}"))))?;
-        (0..iterations).try_for_each(|_| run(model, &log)).map_err(place)?;
+        (0..iterations).try_for_each(|_| run(subject, &log)).map_err(place)?;
     }
     Err(Error::invalid(format!("Number of warmup records exceeds the maximum ({MAX_RECORDS}) in {FILE}")))
 }
@@ -67,7 +73,7 @@ fn checksum(data: &[u8]) -> [u8; 4] {
     crc32c::crc32c(data).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
-fn run(model: &Model, log: &PredictionLog) -> Result<()> {
+fn run(subject: &Subject<'_>, log: &PredictionLog) -> Result<()> {
     let empty = || Error::invalid("the record holds no request");
     match &log.log_type {
         Some(LogType::PredictLog(log)) => {
@@ -76,22 +82,22 @@ fn run(model: &Model, log: &PredictionLog) -> Result<()> {
                 Ok(tensor) => Ok(NamedTensor::new(name, tensor)),
                 Err(error) => Err(Error::invalid(format!("tensor parsing error: {name}: {error}"))),
             });
-            call(model, &request.model_spec, inputs.collect::<Result<_>>()?, &request.output_filter)
+            call(subject, &request.model_spec, inputs.collect::<Result<_>>()?, &request.output_filter)
         }
         Some(LogType::ClassifyLog(log)) => {
             let request = log.request.as_ref().ok_or_else(empty)?;
-            call(model, &request.model_spec, examples(&request.input)?, &[])
+            call(subject, &request.model_spec, examples(&request.input)?, &[])
         }
         Some(LogType::RegressLog(log)) => {
             let request = log.request.as_ref().ok_or_else(empty)?;
-            call(model, &request.model_spec, examples(&request.input)?, &[])
+            call(subject, &request.model_spec, examples(&request.input)?, &[])
         }
         Some(LogType::MultiInferenceLog(log)) => {
             let request = log.request.as_ref().ok_or_else(empty)?;
             request
                 .tasks
                 .iter()
-                .try_for_each(|task| call(model, &task.model_spec, examples(&request.input)?, &[]))
+                .try_for_each(|task| call(subject, &task.model_spec, examples(&request.input)?, &[]))
         }
         None => Err(Error::new(Code::Unimplemented, "Unsupported log_type for warmup").with_hint(
             "each record is a PredictionLog with a predict, classify, regress or multi-inference log",
@@ -104,10 +110,15 @@ fn examples(input: &Option<Input>) -> Result<Vec<NamedTensor>> {
     Ok(vec![NamedTensor::new("inputs", tensor.map_err(|error| Error::invalid(error.to_string()))?)])
 }
 
-fn call(model: &Model, spec: &Option<ModelSpec>, inputs: Vec<NamedTensor>, filter: &[String]) -> Result<()> {
+fn call(
+    subject: &Subject<'_>,
+    spec: &Option<ModelSpec>,
+    inputs: Vec<NamedTensor>,
+    filter: &[String],
+) -> Result<()> {
     let name = spec.as_ref().map(|spec| &spec.signature_name[..]).filter(|name| !name.is_empty());
     let name = name.unwrap_or(DEFAULT_SIGNATURE);
-    let signatures = model.signatures();
+    let signatures = subject.model.signatures();
     let index = signatures.iter().position(|signature| signature.name == name).ok_or_else(|| {
         Error::new(Code::FailedPrecondition, format!("Serving signature key \"{name}\" not found"))
     })?;
@@ -122,7 +133,7 @@ fn call(model: &Model, spec: &Option<ModelSpec>, inputs: Vec<NamedTensor>, filte
         [] => signature.outputs.iter().map(|output| output.name.clone()).collect(),
         _ => filter.iter().map(Name::from).collect(),
     };
-    model.run(Call { signature: index, inputs, outputs: &outputs, ..Call::default() }).map(drop)
+    (subject.call)(Call { signature: index, inputs: &inputs, outputs: &outputs, ..Call::default() }).map(drop)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use flate2::write::{GzEncoder, ZlibEncoder};
 use http::HeaderMap;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use infermux_core::memory::Reservation;
 use infermux_core::{Code, Error, Result};
 
 use crate::limits::Share;
@@ -95,14 +96,17 @@ impl Encoding {
             return Ok(self.store(&chunks, length).into());
         }
         offload(length * DEFLATE_COST, move || {
+            // The fast level spends up to nine bits on a byte that does not compress.
+            let mut out = Vec::new();
+            let _room = Reservation::for_buffer(&mut out, length + length / 8, &[])?;
             let feed = |encoder: &mut dyn Write| chunks.iter().try_for_each(|chunk| encoder.write_all(chunk));
             let compressed = match self {
                 Self::Gzip => {
-                    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+                    let mut encoder = GzEncoder::new(out, Compression::fast());
                     feed(&mut encoder).and_then(|()| encoder.finish())
                 }
                 Self::Deflate => {
-                    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+                    let mut encoder = ZlibEncoder::new(out, Compression::fast());
                     feed(&mut encoder).and_then(|()| encoder.finish())
                 }
             };

@@ -13,12 +13,13 @@ const KSERVE_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args, Debug, Clone, Copy)]
 pub struct LifecycleFlags {
-    /// Refuse a swap of versions that would take the server and its workers past this. The cgroup's
-    /// limit always applies
+    /// Refuse a run of a native model, or a swap of versions, that would take the server and its workers
+    /// past this. The cgroup's limit always applies
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     memory_limit: Option<u64>,
 
-    /// Fail liveness while a run of a native model has lasted longer than this; 0 is never
+    /// Stop a run of a native model that lasts longer than this, and fail liveness if it will not stop;
+    /// 0 is never
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = units::seconds)]
     stuck_run_secs: Duration,
 

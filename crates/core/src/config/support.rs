@@ -55,9 +55,9 @@ fn ignored(config: &ModelConfig) -> Vec<(&'static str, &'static str)> {
     let operations = config.model_operations.as_ref();
     let libraries = operations.is_some_and(|operations| !operations.op_library_filename.is_empty());
     note(
-        libraries && !may_be(config, "tensorflow"),
+        libraries && !may_be(config, "tensorflow") && !may_be(config, "onnxruntime"),
         "model_operations",
-        "it applies to TensorFlow models only",
+        "it applies to ONNX and TensorFlow models only",
     );
 
     let any_group = |test: fn(&ModelInstanceGroup) -> bool| config.instance_group.iter().any(test);

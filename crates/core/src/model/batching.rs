@@ -8,7 +8,7 @@ use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::{ModelConfig, ModelDynamicBatching};
 
 use super::interface::{declares_shapes, has_free_first_dimension};
-use super::probe::{Question, Verdict, probe};
+use super::probe::{OTHER_ROWS, Question, Verdict, probe};
 use super::{Measure, RowRule};
 use crate::run::{Axes, Padder};
 use crate::schedule::BatchRules;
@@ -85,12 +85,18 @@ impl Planner<'_> {
         let may_complete = self.native.is_some() && !options.no_auto_complete;
         let is_silent = config.max_batch_size == 0 && !declares_shapes(config);
         let is_sequence = matches!(config.scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
+        let (mut verdict, mut keeps_rows) = (None, true);
         if let Batching::Triton { default_max_batch_size } = options.batching
             && is_silent
             && may_complete
             && has_free_first_dimension(real)
         {
-            config.max_batch_size = default_max_batch_size.try_into().unwrap_or(i32::MAX);
+            if default_max_batch_size > 0 && !is_sequence {
+                keeps_rows = self.keeps_rows(real, verdict.insert(self.judge(0, real)?))?;
+            }
+            if keeps_rows {
+                config.max_batch_size = default_max_batch_size.try_into().unwrap_or(i32::MAX);
+            }
         } else if is_silent && !is_sequence {
             let mut plan = self.plan(0, real)?;
             if plan.rules.learns {
@@ -119,6 +125,7 @@ impl Planner<'_> {
             Some(SchedulingChoice::EnsembleScheduling(_)) => Plan::off(rows, "its steps batch by themselves"),
             Some(SchedulingChoice::DynamicBatching(batching)) => {
                 match self.native {
+                    _ if verdict.is_some() => {}
                     Some(native) if rows > 0 && native.wants_to_regroup_rows() => drop(self.judge(0, real)?),
                     _ => self.try_once(0, real)?,
                 }
@@ -126,7 +133,8 @@ impl Planner<'_> {
                     if rows > 0 { format!("up to {rows} rows") } else { "off: `max_batch_size` is 0".into() };
                 configured(self.dynamic(batching, rows), summary)
             }
-            None if may_batch => match self.judge(0, real)? {
+            None if !keeps_rows => Plan::off(0, OTHER_ROWS),
+            None if may_batch => match verdict.map_or_else(|| self.judge(0, real), Ok)? {
                 Verdict::Independent(runs) => {
                     config.scheduling_choice = Some(SchedulingChoice::DynamicBatching(Default::default()));
                     self.learned(rows, strict(rows), runs)
@@ -134,7 +142,9 @@ impl Planner<'_> {
                 Verdict::Unproven(reason) => Plan::off(rows, &reason),
             },
             None => {
-                self.try_once(0, real)?;
+                if verdict.is_none() {
+                    self.try_once(0, real)?;
+                }
                 Plan::off(
                     rows,
                     if rows > 1 { "no `dynamic_batching`" } else { "`max_batch_size` is below 2" },
@@ -156,7 +166,7 @@ impl Planner<'_> {
                 if plan.rules.size.max_rows < 2 {
                     "the model does not batch".into()
                 } else if let Verdict::Unproven(reason) =
-                    probe(native, 0, real, Question::Batches(padder.clone()))?
+                    probe(self.source, native, 0, real, Question::Batches(padder.clone()))?
                 {
                     reason
                 } else {
@@ -199,7 +209,20 @@ impl Planner<'_> {
         let needs_trial = self.source.config.model_warmup.is_empty() && !real.outputs.is_empty();
         self.stateless(index)
             .filter(|_| needs_trial)
-            .map_or(Ok(()), |native| probe(native, index, real, Question::Runs).map(drop))
+            .map_or(Ok(()), |native| probe(self.source, native, index, real, Question::Runs).map(drop))
+    }
+
+    /// Whether the outputs' first dimension counts the input's rows, as a detector's boxes do not.
+    fn keeps_rows(&self, real: &Signature, verdict: &Verdict) -> Result<bool> {
+        let (Some(native), Verdict::Unproven(reason)) = (self.stateless(0), verdict) else { return Ok(true) };
+        if reason == OTHER_ROWS {
+            return Ok(false);
+        }
+        Ok(match probe(self.source, native, 0, real, Question::KeepsRows)? {
+            Verdict::Independent(_) => true,
+            // If it would not run, only its operators can tell.
+            Verdict::Unproven(reason) => reason != OTHER_ROWS && native.couples_rows_by().is_none(),
+        })
     }
 
     fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
@@ -209,7 +232,7 @@ impl Planner<'_> {
         }
         match self.stateless(index) {
             Some(native) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
-                let verdict = probe(native, index, real, Question::Batches(Padder::None))?;
+                let verdict = probe(self.source, native, index, real, Question::Batches(Padder::None))?;
                 // The first dimension of these is not rows, though it may be as long.
                 let ModelConfig { input, batch_input, .. } = &self.source.config;
                 let is_ragged = !batch_input.is_empty() || input.iter().any(|input| input.allow_ragged_batch);

@@ -197,10 +197,17 @@ impl Declared<'_> {
                 (*self.dims, *self.reshape) = (vec![1], Some(ModelTensorReshape::default()));
             }
         } else if let Some(real_dims) = real_dims.filter(|_| !self.is_irregular) {
+            // A configuration cannot have empty `dims`, so it gives a scalar dimensions of 1.
+            if real_dims.is_empty() && self.reshape.is_none() && self.dims.iter().all(|&dim| dim == 1) {
+                *self.reshape = Some(ModelTensorReshape::default());
+            }
             let seen = with_batch(self.reshape.as_ref().map_or(self.dims, |reshape| &reshape.shape));
             if !are_compatible(&seen, real_dims) {
                 let (seen, real) = (spell(&seen), spell(real_dims));
-                let fitting = spell(real_dims.get(usize::from(batched)..).unwrap_or_default());
+                let fitting = match real_dims.get(usize::from(batched)..).unwrap_or_default() {
+                    [] if !batched && self.reshape.is_none() => spell(&[1]),
+                    dims => spell(dims),
+                };
                 let field = if self.reshape.is_some() { "reshape" } else { "dims" };
                 return Err(self
                     .invalid(format!("has shape {seen} by the configuration, but {real} in the model"))

@@ -42,8 +42,9 @@ pub struct Model {
     batching_summary: String,
     load_time: std::sync::OnceLock<Duration>,
     is_cached: bool,
-    /// Past this a native run is stuck. Unset until the version takes traffic, and if there is no limit.
-    pub(crate) run_limit: std::sync::OnceLock<Duration>,
+    /// Past this a native run is stopped; zero is never.
+    pub(crate) run_limit: Duration,
+    pub(crate) takes_traffic: std::sync::atomic::AtomicBool,
     takes_device_tensors: bool,
     gives_device_tensors: bool,
     pub(crate) instances: usize,

@@ -13,14 +13,15 @@ use infermux_tensor::{Name, NamedTensor, Tensor, element_count, rows};
 
 use super::Measure;
 use super::samples::{floats, generate, is_float};
-use crate::run::{Padder, call_guarded};
-use crate::{Call, Code, Error, NativeModel, Result, Signature, TensorSpec};
+use crate::run::{GPU_START_LIMIT, Padder, call_guarded};
+use crate::watchdog::{Terms, Watched};
+use crate::{Call, Code, Error, ModelSource, NativeModel, Result, RunContext, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-/// TensorRT builds its engines during the first runs.
-const GPU_TIME_LIMIT: Duration = Duration::from_secs(900);
 /// A GPU multiplies FP32 with ten bits of mantissa, in an order that depends on the batch's size.
 const GPU_TOLERANCE: f64 = 5e-3;
+
+pub(super) const OTHER_ROWS: &str = "its outputs do not have one row for each row of input";
 
 /// The magnitude of each row's floats.
 const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
@@ -43,23 +44,28 @@ pub(super) enum Verdict {
 
 pub(super) enum Question {
     Runs,
+    /// Whether each output has as many rows as the input, whatever they hold. A no is [`OTHER_ROWS`].
+    KeepsRows,
     /// Whether rows joined in this way get the answers that they get alone.
     Batches(Padder),
 }
 
 /// An error means that no input could work.
 pub(super) fn probe(
+    source: &ModelSource,
     model: &Arc<dyn NativeModel>,
     index: usize,
     signature: &Signature,
     question: Question,
 ) -> Result<Verdict> {
-    let trial =
-        Trial { model: Arc::clone(model), index, signature: signature.clone(), runs: RefCell::default() };
+    let limit = if model.gpu_instances() > 0 { GPU_START_LIMIT } else { TIME_LIMIT };
+    let terms = Terms { limit: Some(limit), ..Terms::default() };
+    let watched = Watched::new(&source.name, source.version, Instant::now(), terms);
+    let (model, signature) = (Arc::clone(model), signature.clone());
+    let trial = Trial { model, index, signature, watched, runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
-    // A native run cannot be interrupted, so one that overruns is left to finish on its thread.
+    // A run that will not stop is left to finish on its thread.
     crate::run::spawn(tokio::runtime::Handle::current(), move || drop(sender.send(trial.judge(&question))));
-    let limit = if model.gpu_instances() > 0 { GPU_TIME_LIMIT } else { TIME_LIMIT };
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {limit:?}")));
     receiver.recv_timeout(limit).unwrap_or_else(late)
 }
@@ -68,6 +74,7 @@ struct Trial {
     model: Arc<dyn NativeModel>,
     index: usize,
     signature: Signature,
+    watched: Watched,
     runs: RefCell<Vec<(Measure, Duration)>>,
 }
 
@@ -77,6 +84,7 @@ impl Trial {
         for recipe in if self.is_on_gpu() { &GPU_RECIPES[..] } else { &RECIPES } {
             let attempt = match question {
                 Question::Batches(padder) => self.compare(recipe, padder),
+                Question::KeepsRows => self.count_rows(recipe),
                 Question::Runs => self
                     .row(recipe, 0, &Padder::None)
                     .and_then(|row| self.run(row))
@@ -111,6 +119,22 @@ impl Trial {
         errors.find(|error| self.is_fatal(error)).map_or(Ok(()), Err)
     }
 
+    fn count_rows(&self, recipe: &Recipe) -> Result<Verdict> {
+        let inputs = (0..SCALES.len()).map(|row| self.row(recipe, row, &Padder::None));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let differs = |outputs: Vec<NamedTensor>, count: usize| {
+            outputs.iter().any(|output| output.tensor.shape().first() != Some(&count))
+        };
+        // A count that depends on the values may be right once by chance.
+        let others = || join(&inputs[1..], &Padder::None).and_then(|joined| self.run(joined).ok());
+        if differs(self.run(inputs[0].clone())?, 1)
+            || others().is_some_and(|it| differs(it, inputs.len() - 1))
+        {
+            return Ok(Verdict::Unproven(OTHER_ROWS.into()));
+        }
+        Ok(Verdict::Independent(Vec::new()))
+    }
+
     fn compare(&self, recipe: &Recipe, padder: &Padder) -> Result<Verdict> {
         let inputs =
             (0..SCALES.len()).map(|row| self.row(recipe, row, padder)).collect::<Result<Vec<_>>>()?;
@@ -123,7 +147,7 @@ impl Trial {
         let agree = |a: &Tensor, b: &Tensor| agree(a, b, least);
         for (row, expected) in alone.iter().enumerate() {
             let Some(mut answer) = take_row(&together, row) else {
-                return unproven("its outputs do not have one row for each row of input");
+                return unproven(OTHER_ROWS);
             };
             if let Padder::AlongAxes(axes) = padder {
                 axes.trim(&mut answer, axes.length(&inputs[row]).unwrap_or(0))?;
@@ -183,7 +207,15 @@ impl Trial {
         let rows = inputs.first().and_then(|input| input.tensor.shape().first()).copied().unwrap_or(1);
         let bytes = inputs.iter().map(|input| input.tensor.data().len()).sum();
         let started = Instant::now();
-        let call = Call { instance, signature: self.index, inputs, outputs: &outputs, ..Call::default() };
+        let call = Call {
+            instance,
+            signature: self.index,
+            inputs: &inputs,
+            outputs: &outputs,
+            deadline: self.watched.deadline,
+            context: RunContext::new(Some(&self.watched)),
+            ..Call::default()
+        };
         let mut outputs = call_guarded(&*self.model, call)?;
         self.runs.borrow_mut().push((Measure { shape: 0, rows, bytes }, started.elapsed()));
         outputs.sort_by(|a, b| a.name.cmp(&b.name));

@@ -84,6 +84,7 @@ impl Repository {
             path: choice.path,
             config: ModelConfig::clone(&named),
             options: origin.settings.options.clone(),
+            run_limit: origin.settings.run_limit.unwrap_or(self.options.run_limit),
             server: Server(self.clone(), None),
         };
         let runtime = choice.runtime;

@@ -278,6 +278,7 @@ impl Repository {
             path: choice.path,
             config,
             options,
+            run_limit: settings.run_limit.unwrap_or(self.options.run_limit),
             server: Server(self.clone(), None),
         };
         tracing::debug!(model = %name, version = number, "loading");
@@ -309,10 +310,7 @@ impl Repository {
             self.discard(model);
             return Err(error);
         }
-        let limit = settings.run_limit.unwrap_or(self.options.run_limit);
-        if !limit.is_zero() {
-            model.run_limit.get_or_init(|| limit);
-        }
+        model.takes_traffic.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(model)
     }
 }

@@ -104,9 +104,9 @@ pub struct ServerOptions {
     /// Further tries at any failed load. One whose cause may pass, or whose files change, gets them anyway.
     pub retries: u32,
     pub retry_interval: Duration,
-    /// What the server and its workers may hold during a swap. The cgroup's limit applies as well.
+    /// What the server and its workers may hold, for runs and swaps. The cgroup's limit applies as well.
     pub memory_limit: Option<u64>,
-    /// How long a native run may last before liveness fails; zero is for ever.
+    /// How long a native run may last before it is stopped; zero is for ever.
     pub run_limit: Duration,
     /// Lets a version's own folder have a say in how it is served.
     pub adjust_options: Option<AdjustOptions>,

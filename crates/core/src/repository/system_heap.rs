@@ -1,15 +1,7 @@
 //! Gets memory back from the allocator that C libraries use. Only glibc's needs telling.
 #![allow(unsafe_code)]
 
-pub(super) fn trim() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-/// Runs `free` with heaps set to shrink at once. [`trim`] cannot reach the free end of a thread's
+/// Runs `free` with heaps set to shrink at once. `malloc_trim` cannot reach the free end of a thread's
 /// heap, and after a large block has been freed, glibc lets that grow to 64 MiB.
 pub(super) fn shrinking(free: impl FnOnce()) {
     keep_at_most(0);

@@ -69,11 +69,8 @@ impl Repository {
         self.until(|state| (state.unloading == 0).then_some(())).await;
     }
 
-    /// Allocators keep freed pages. Ours is asked through a hook; C libraries use the system's.
+    /// Allocators keep freed pages.
     pub(super) fn release_memory(&self) {
-        if let Some(release) = self.options.release_memory {
-            release();
-        }
-        system_heap::trim();
+        crate::memory::start_afresh();
     }
 }

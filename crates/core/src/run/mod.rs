@@ -1,5 +1,6 @@
 //! Runs the batches that the schedulers form.
 
+mod context;
 mod controls;
 mod courtesy;
 mod failure;
@@ -12,17 +13,17 @@ mod threads;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub(crate) use context::{GPU_START_LIMIT, call_guarded};
+pub use context::{RunContext, call_while_loading};
 pub(crate) use controls::{Controls, sequence_config};
 pub(crate) use courtesy::Courtesy;
 use native::Native;
-pub(crate) use native::call_guarded;
 pub(crate) use padding::{Axes, Padder};
 pub use sized::call_in_sizes;
 pub(crate) use threads::spawn;
 
 use crate::reply::deadline_exceeded;
 use crate::responder::{RunMarks, cancelled};
-use crate::watchdog::Watched;
 use crate::{Executor, Job, NativeModel, Slot, WorkerModel};
 
 pub(crate) enum Engine {
@@ -54,20 +55,21 @@ impl Engine {
 /// among models, and a light model never waits for a heavy one's batch to end.
 pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
     if here || matches!(slot.model.engine, Engine::Worker(_)) {
-        drop(execute(slot, jobs));
+        // Only a warm-up sample runs here without having measured brief.
+        let is_brief = !slot.model.is_warming_up();
+        drop(execute(slot, jobs, is_brief));
         return;
     }
     spawn(slot.model.serving.runtime.clone(), move || {
         let mut next = Some((slot, jobs));
         while let Some((slot, jobs)) = next {
-            let _watched = Watched::run_of(&slot.model);
-            next = execute(slot, jobs).and_then(Slot::exchange);
+            next = execute(slot, jobs, false).and_then(Slot::exchange);
         }
     });
 }
 
 /// Gives the slot back, unless a worker has taken it.
-fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
+fn execute(mut slot: Slot, mut jobs: Vec<Job>, is_brief: bool) -> Option<Slot> {
     let now = Instant::now();
     if withdraw_unwanted(&mut jobs, now) {
         slot.started = Some(now);
@@ -77,7 +79,7 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>) -> Option<Slot> {
     }
     match &slot.model.engine {
         Engine::Native(native) => {
-            if !native.run(&slot, jobs, now) {
+            if !native.run(&slot, jobs, now, is_brief) {
                 slot.started = None;
             }
             Some(slot)

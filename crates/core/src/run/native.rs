@@ -1,18 +1,22 @@
 //! Runs a batch on a native model: joins the requests' tensors, and splits the outputs among them.
 
 use std::borrow::Cow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Context;
 use std::time::{Duration, Instant};
 
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use infermux_wire::inference::ModelConfig;
 
+use super::context::time_limit;
 use super::failure::fail_batch;
 use super::ragged::Ragged;
-use super::{Padder, mark, sequence_config};
+use super::{Padder, RunContext, call_guarded, mark, sequence_config, withdraw_unwanted};
+use crate::memory::Reservation;
 use crate::model::{Contract, RowRule};
 use crate::responder::RunMarks;
+use crate::watchdog::{Cause, Terms, Watched};
 use crate::{
     Batching, Call, Code, Error, FixedBatching, Job, ModelOptions, NativeModel, Payload, Result, Signature,
     Slot,
@@ -36,13 +40,10 @@ struct Run<'a> {
     slot: &'a Slot,
     contract: &'a Contract,
     dispatched: Instant,
+    may_retry: bool,
     retries: usize,
-}
-
-/// A runtime's panic fails its batch and nothing else.
-pub(crate) fn call_guarded(model: &dyn NativeModel, call: Call<'_>) -> Result<Vec<NamedTensor>> {
-    catch_unwind(AssertUnwindSafe(|| model.run(call)))
-        .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))
+    /// It has measured so brief that it is not worth watching.
+    is_brief: bool,
 }
 
 impl Native {
@@ -68,11 +69,11 @@ impl Native {
     }
 
     /// Answers every job. True if that took one successful run.
-    pub fn run(&self, slot: &Slot, jobs: Vec<Job>, dispatched: Instant) -> bool {
+    pub fn run(&self, slot: &Slot, jobs: Vec<Job>, dispatched: Instant, is_brief: bool) -> bool {
         let may_retry = slot.model.controls.is_none() && self.model.is_stateless(slot.signature);
         let retries = if may_retry { BISECT_BUDGET } else { 0 };
         let contract = &slot.model.entries[slot.signature].contract;
-        Run { native: self, slot, contract, dispatched, retries }.answer(jobs)
+        Run { native: self, slot, contract, dispatched, may_retry, retries, is_brief }.answer(jobs)
     }
 
     /// Whether the core leaves a batch's elements alone, so that they may be on a GPU.
@@ -102,7 +103,9 @@ impl Run<'_> {
     fn answer(&mut self, mut jobs: Vec<Job>) -> bool {
         let joined = self.join(&mut jobs);
         let inputs_joined = Instant::now();
-        let outputs = joined.and_then(|inputs| self.call(inputs, &jobs));
+        let watched = (!self.is_brief).then(|| self.watch(&mut jobs, inputs_joined));
+        let outputs = joined.and_then(|inputs| self.call(inputs, &jobs, watched.as_ref()));
+        let stopped = watched.and_then(|watched| watched.signal.cause());
         let computed = Some(Instant::now());
         let marks = RunMarks { dispatched: self.dispatched, inputs_joined, computed, batch_rows: None };
         match outputs.and_then(|outputs| self.split(outputs, &jobs)) {
@@ -115,6 +118,13 @@ impl Run<'_> {
                 }
                 return true;
             }
+            Err(_) if stopped == Some(Cause::CallersLeft) && jobs.len() > 1 && self.may_retry => {
+                self.answer_those_who_wait(jobs);
+            }
+            // Each half that held the endless one would take the whole limit again.
+            Err(_) if matches!(stopped, Some(Cause::TimeLimit(_))) && jobs.len() > 1 && self.may_retry => {
+                jobs.into_iter().for_each(|job| self.answer_those_who_wait(vec![job]));
+            }
             // One bad request must not fail its batch mates.
             Err(error) if jobs.len() > 1 && self.retries >= 2 && self.may_be_one_request(&error) => {
                 self.retries -= 2;
@@ -123,12 +133,54 @@ impl Run<'_> {
                 self.answer(second);
             }
             Err(error) => {
-                let is_repeatable =
-                    self.native.model.is_stateless(self.slot.signature) && self.may_be_one_request(&error);
+                let is_repeatable = self.native.model.is_stateless(self.slot.signature)
+                    && (stopped.is_some() || self.may_be_one_request(&error));
                 fail_batch(&self.slot.model, jobs, &error, marks, is_repeatable);
             }
         }
         false
+    }
+
+    fn answer_those_who_wait(&mut self, mut jobs: Vec<Job>) {
+        withdraw_unwanted(&mut jobs, Instant::now());
+        if !jobs.is_empty() {
+            self.answer(jobs);
+        }
+    }
+
+    fn watch(&self, jobs: &mut [Job], now: Instant) -> Watched {
+        let (model, native) = (&self.slot.model, &self.native.model);
+        let (is_on_gpu, takes_traffic) = (native.gpu_instances() > 0, model.takes_traffic.load(Relaxed));
+        let terms = Terms {
+            limit: time_limit(model.run_limit, is_on_gpu && !takes_traffic),
+            callers: jobs.iter().filter(|job| job.responder.0.is_some()).count(),
+            is_restartable: self.may_retry && !is_on_gpu,
+            has_fixed_cost: native.has_fixed_cost(self.slot.signature),
+            expected: self.slot.expected(),
+            fails_liveness: takes_traffic,
+        };
+        let watched = Watched::new(model.name(), model.version(), now, terms);
+        for job in jobs {
+            let departure = watched.signal.for_caller();
+            if job.responder.poll_cancelled(&mut Context::from_waker(&departure)).is_ready() {
+                departure.wake_by_ref();
+            }
+        }
+        watched
+    }
+
+    /// The most that joining the inputs takes on the host.
+    fn joined_bytes(&self, jobs: &[Job]) -> usize {
+        let bytes =
+            |job: &Job| job.request.payload.tensors().iter().map(|it| it.tensor.byte_size()).sum::<usize>();
+        if self.is_on_device() {
+            return 0;
+        }
+        if matches!(self.contract.padder, Padder::None) {
+            return jobs.iter().map(bytes).sum();
+        }
+        let widest_row = jobs.iter().map(|job| bytes(job) / job.responder.rows().max(1)).max().unwrap_or(0);
+        widest_row.saturating_mul(jobs.iter().map(|job| job.responder.rows()).sum())
     }
 
     fn join(&self, jobs: &mut [Job]) -> Result<Vec<NamedTensor>> {
@@ -136,6 +188,7 @@ impl Run<'_> {
         if let ([only], true) = (&mut *jobs, self.contract.ragged.is_empty() && ragged.is_empty()) {
             return Ok(std::mem::take(&mut only.request.payload).into_tensors());
         }
+        let _room = Reservation::new(self.joined_bytes(jobs), [])?;
         let mut inputs = ragged.batch_inputs(jobs)?;
         for NamedTensor { name, tensor: first } in
             jobs.first().map_or(&[][..], |job| job.request.payload.tensors())
@@ -156,7 +209,12 @@ impl Run<'_> {
         Ok(inputs)
     }
 
-    fn call(&self, inputs: Vec<NamedTensor>, jobs: &[Job]) -> Result<Vec<NamedTensor>> {
+    fn call(
+        &self,
+        inputs: Vec<NamedTensor>,
+        jobs: &[Job],
+        watched: Option<&Watched>,
+    ) -> Result<Vec<NamedTensor>> {
         let outputs = match jobs.iter().any(|job| job.request.outputs.is_empty()) {
             true => Cow::Borrowed(&self.native.all_outputs[self.slot.signature][..]),
             false => Cow::Owned(self.native.with_state(jobs.iter().flat_map(|job| &job.request.outputs))),
@@ -164,15 +222,24 @@ impl Run<'_> {
         // A batch is worth finishing for as long as any of its callers waits.
         let deadline =
             jobs.iter().try_fold(self.dispatched, |latest, job| Some(latest.max(job.request.deadline?)));
+        let deadline = deadline.into_iter().chain(watched.and_then(|watched| watched.deadline)).min();
         let is_kept = |name: &&Name| jobs.iter().any(|job| job.request.may_stay_on_device(name));
         let kept =
             if self.is_on_device() { outputs.iter().filter(is_kept).cloned().collect() } else { Vec::new() };
         let (model, instance, signature) = (&*self.native.model, self.slot.instance(), self.slot.signature);
         // A batch on a GPU leaves the cores alone.
         let expected = if model.gpu_instances() > 0 { Duration::ZERO } else { self.slot.expected() };
-        let call = |inputs| {
-            let call =
-                Call { instance, signature, inputs, outputs: &outputs, device_outputs: &kept, deadline };
+        let call = |inputs: Vec<NamedTensor>| {
+            let (inputs, context) = (&inputs[..], RunContext::new(watched));
+            let call = Call {
+                instance,
+                signature,
+                inputs,
+                outputs: &outputs,
+                device_outputs: &kept,
+                deadline,
+                context,
+            };
             self.slot.model.serving.courtesy.run(self.dispatched, expected, || call_guarded(model, call))
         };
         match &self.native.fixed {

@@ -55,6 +55,7 @@ async fn a_panic_while_a_queued_batch_starts_fails_that_batch_alone() {
         path: Default::default(),
         config: config::from_json(&config).unwrap(),
         options: Default::default(),
+        run_limit: Default::default(),
         server: server.clone(),
     };
     let model = Model::load(&faulty, &source, server.serving()).unwrap();

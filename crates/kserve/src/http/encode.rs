@@ -1,9 +1,10 @@
 //! Writes an inference's answer.
 
 use bytes::Bytes;
+use infermux_core::memory::Reservation;
 use infermux_core::{Error, Parameter, Response, Result};
-use infermux_tensor::json::{Floats, Style, Unwritable, write_flat, write_string};
-use infermux_tensor::{NamedTensor, Tensor};
+use infermux_tensor::json::{Floats, Style, Unwritable, most_flat_bytes, write_flat, write_string};
+use infermux_tensor::{Name, NamedTensor, Tensor};
 
 use crate::Options;
 use crate::inference::{Outputs, about};
@@ -39,7 +40,10 @@ pub(super) fn answer(outputs: &Outputs, response: Response, style: Style) -> Res
         out.push(b'}');
     }
     out.extend_from_slice(br#","outputs":["#);
-    for NamedTensor { name, tensor } in outputs.deliver(response.payload)? {
+    let tensors = outputs.deliver(response.payload)?;
+    let _room =
+        make_room(out, &tensors, style, |name| !outputs.is_binary(name) && outputs.place(name).is_none())?;
+    for NamedTensor { name, tensor } in tensors {
         describe(out, &name, &tensor);
         if outputs.is_binary(&name) {
             out.extend_from_slice(br#","parameters":{"binary_data_size":"#);
@@ -55,6 +59,20 @@ pub(super) fn answer(outputs: &Outputs, response: Response, style: Style) -> Res
     close(out, b']');
     out.push(b'}');
     Ok(Encoded { json, binary })
+}
+
+/// For the JSON of those of `tensors` that are `written`, which can be several times their size.
+pub(super) fn make_room(
+    out: &mut Vec<u8>,
+    tensors: &[NamedTensor],
+    style: Style,
+    written: impl Fn(&Name) -> bool,
+) -> Result<Reservation> {
+    let sizes = tensors.iter().filter(|it| written(&it.name)).map(|it| most_flat_bytes(&it.tensor, style));
+    Reservation::for_buffer(out, sizes.fold(0, usize::saturating_add), tensors).map_err(|error| {
+        error
+            .with_hint(r#"as JSON its answer is several times larger than with "binary_data": true, or gRPC"#)
+    })
 }
 
 /// The pieces of the body.

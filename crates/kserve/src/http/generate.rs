@@ -64,9 +64,11 @@ pub(super) async fn answer(
 fn events(first: Option<Vec<u8>>, answers: Answers) -> Response {
     let later = stream::unfold(answers, |mut answers| async { Some((answers.next().await?, answers)) });
     let events = stream::iter(first.map(Ok)).chain(later).map(|answer| {
-        let json =
+        let mut event: Vec<u8> =
             answer.unwrap_or_else(|error| serde_json::json!({"error": error.to_string()}).to_string().into());
-        Ok(Bytes::from([b"data: ", &json[..], b"\n\n"].concat()))
+        event.splice(..0, *b"data: ");
+        event.extend_from_slice(b"\n\n");
+        Ok(Bytes::from(event))
     });
     let content_type = HeaderValue::from_static("text/event-stream; charset=utf-8");
     let mut response = respond(StatusCode::OK, content_type, Body::stream(events));
@@ -107,7 +109,9 @@ impl Answers {
 fn write(outputs: &Outputs, payload: Payload, style: Style) -> Result<Vec<u8>> {
     let mut out = Vec::with_capacity(256);
     encode::open(&mut out, outputs);
-    for NamedTensor { name, tensor } in outputs.deliver(payload)? {
+    let tensors = outputs.deliver(payload)?;
+    let _room = encode::make_room(&mut out, &tensors, style, |_| true)?;
+    for NamedTensor { name, tensor } in tensors {
         out.push(b',');
         write_string(&mut out, &name);
         out.push(b':');

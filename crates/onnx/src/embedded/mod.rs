@@ -2,6 +2,7 @@
 
 mod convert;
 mod gaps;
+mod limits;
 mod ml;
 mod plan;
 mod rewrite;
@@ -94,6 +95,7 @@ impl Model {
         let wanted = results.filter(|(spec, _)| call.outputs.contains(&spec.name));
         wanted
             .map(|(spec, value)| {
+                limits::reserve_for_output(&value, spec.datatype)?;
                 Ok(NamedTensor::new(spec.name.clone(), convert::from_engine(value, spec.datatype)?))
             })
             .collect()
@@ -102,7 +104,7 @@ impl Model {
 
 impl NativeModel for Model {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
-        contain(|| self.evaluate(&call)).map_err(run_error)
+        limits::bounded(call.context, || contain(|| self.evaluate(&call))).map_err(run_error)
     }
 
     fn couples_rows_by(&self) -> Option<&str> {

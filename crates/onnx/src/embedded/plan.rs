@@ -12,7 +12,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};
 use tract_onnx::tract_core::ops::cast::cast;
 
-use super::contain;
+use super::{contain, limits};
 
 /// Each holds its own packed copy of the weights.
 const KEPT_PLANS: usize = 8;
@@ -121,7 +121,7 @@ impl Plan {
     fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         let idle = self.idle.lock().pop();
         let mut state = idle.map_or_else(|| self.steps.spawn(), Ok)?;
-        let outputs = state.run(inputs)?;
+        let outputs = limits::run(&mut state, inputs)?;
         // A recurrent operator would carry one request's hidden state into the next.
         if state.op_states.iter().all(Option::is_none) {
             self.idle.lock().push(state);

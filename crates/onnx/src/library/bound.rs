@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use infermux_core::{Call, Error, Result};
+use infermux_core::{Call, Error, Result, RunContext};
 use infermux_gpu::Feed;
 use infermux_tensor::{DataType, NamedTensor, Tensor};
 use ort::sys::{
@@ -49,12 +49,14 @@ impl OnGpu {
 
     pub fn run(&self, session: &Arc<Session>, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         let _current = self.feed.gpu().enter()?;
-        let inputs = self.place(session, &call.inputs)?;
+        let inputs = self.place(session, call.inputs)?;
         let wanted: Vec<&Port> =
             session.outputs.iter().filter(|it| call.outputs.contains(&it.name)).collect();
         let gather = |parts: &[&Tensor]| parts[0].device_slice().map(|_| self.feed.gather(parts));
-        let mut outputs =
-            self.turn.lock().run(inputs, gather, |inputs| self.evaluate(session, inputs, &wanted))?;
+        let mut outputs = self
+            .turn
+            .lock()
+            .run(inputs, gather, |inputs| self.evaluate(session, inputs, &wanted, call.context))?;
         outputs.iter_mut().filter(|it| !call.device_outputs.contains(&it.name)).try_for_each(to_host)?;
         Ok(outputs)
     }
@@ -70,9 +72,10 @@ impl OnGpu {
         session: &Arc<Session>,
         inputs: &[NamedTensor],
         wanted: &[&Port],
+        context: RunContext<'_>,
     ) -> Result<Vec<NamedTensor>> {
         let inputs = self.place(session, inputs)?;
-        let values = self.bind_and_run(session, &inputs, wanted).map_err(gpu_error)?;
+        let values = self.bind_and_run(session, &inputs, wanted, context).map_err(gpu_error)?;
         let outputs = wanted.iter().zip(values).map(|(port, value)| {
             let tensor = self.output(session, port, value).map_err(gpu_error)?;
             let mut output = NamedTensor::new(port.name.clone(), tensor);
@@ -90,6 +93,7 @@ impl OnGpu {
         session: &Session,
         inputs: &[NamedTensor],
         wanted: &[&Port],
+        context: RunContext<'_>,
     ) -> Result<Vec<Handle<OrtValue>>, Failure> {
         let (library, api) = (session.library, session.library.api);
         // SAFETY: the binding is this call's alone, and is dropped before the session. It shares the
@@ -119,7 +123,8 @@ impl OnGpu {
                     memory.get(),
                 ))?;
             }
-            api.check((api.RunWithBinding)(session.session.get(), session.run_options.get(), binding.get()))?;
+            let run = |options| (api.RunWithBinding)(session.session.get(), options, binding.get());
+            api.check(session.under(context, run)?)?;
             library.bound_outputs(&binding)
         }
     }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use infermux_core::{Call, Code, Error, NativeModel, Result};
 use infermux_gpu::{Device, Feed, Placement, diagnose};
-use infermux_tensor::{NamedTensor, Tensor};
+use infermux_tensor::{DataType, NamedTensor, Tensor, rows};
 
 use super::Library;
 use super::bound::OnGpu;
 use super::gpu_errors::gpu_load_error;
 use super::session::Session;
 use crate::graph::Graph;
+use crate::indices::Bounds;
 use crate::plans;
 use crate::settings::Settings;
 
@@ -18,6 +19,9 @@ struct Instances {
     all: Vec<Instance>,
     /// TensorRT takes any size within its profile at no cost, and a larger one at a great cost.
     plans_for_each_size: bool,
+    bounds: Bounds,
+    /// Of the inputs that `bounds` covers.
+    index_types: Vec<DataType>,
 }
 
 struct Instance {
@@ -34,6 +38,9 @@ impl Library {
         placement: &Placement,
     ) -> Result<Box<dyn NativeModel>> {
         let plans_for_each_size = settings.providers.tensorrt.is_none() && plans::are_made_for(&graph.body);
+        let bounds = Bounds::find(&graph.body, &graph.signature);
+        let indices = graph.signature.inputs.iter().filter(|input| bounds.covers(&input.name));
+        let index_types = indices.map(|input| input.datatype).collect();
         let (path, repaired, mut graph) = (graph.path.clone(), graph.repaired.clone(), Some(graph));
         let failed = |failure| diagnose(gpu_load_error(failure, &path));
         let mut instances: Vec<Instance> = Vec::new();
@@ -54,14 +61,17 @@ impl Library {
             let gpu = gpu.map(|gpu| OnGpu::new(self, Feed::new(gpu, &placement.config))).transpose();
             instances.push(Instance { session, gpu: gpu.map_err(failed)? });
         }
-        Ok(Box::new(Instances { all: instances, plans_for_each_size }))
+        Ok(Box::new(Instances { all: instances, plans_for_each_size, bounds, index_types }))
     }
 }
 
 impl NativeModel for Instances {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         match &self.all[call.instance] {
-            Instance { session, gpu: Some(gpu) } => gpu.run(session, call).map_err(diagnose),
+            Instance { session, gpu: Some(gpu) } => {
+                self.bounds.check(call.inputs)?;
+                gpu.run(session, call).map_err(diagnose)
+            }
             Instance { session, gpu: None } => session.run(call),
         }
     }
@@ -98,6 +108,12 @@ impl NativeModel for Instances {
     }
 
     fn gather(&self, instance: usize, parts: &[&Tensor]) -> Result<Tensor> {
+        // What may be indices goes to the GPU only once it has been checked, and so need not come back.
+        let is_unchecked =
+            |part: &&Tensor| self.index_types.contains(&part.datatype()) && part.device_slice().is_none();
+        if parts.iter().all(is_unchecked) {
+            return rows::join(parts).map_err(|error| Error::invalid(error.to_string()));
+        }
         let gpu =
             self.all[instance].gpu.as_ref().ok_or_else(|| Error::internal("this instance has no GPU"))?;
         gpu.feed.gather(parts)

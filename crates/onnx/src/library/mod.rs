@@ -3,6 +3,7 @@
 //! The `ort` crate supplies only the declarations: its own sessions run one call at a time, where
 //! the library lets all of a model's instances share one session and one copy of the weights.
 
+mod allocator;
 mod bound;
 mod cuda;
 mod gpu;
@@ -116,6 +117,7 @@ impl Library {
                 (api.CreateCpuMemoryInfo)(kind, sys::OrtMemType::OrtMemTypeDefault, out)
             })?;
             let allocator = api.create(keep, |out| (api.GetAllocatorWithDefaultOptions)(out))?;
+            allocator::register(api, &environment, &host_memory, &allocator)?;
             Ok(Self {
                 api,
                 version,

@@ -4,8 +4,9 @@ use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
+use std::sync::Arc;
 
-use infermux_core::{Call, Error, NativeModel, Result, TensorSpec, environment};
+use infermux_core::{Call, Error, NativeModel, Result, RunContext, TensorSpec, environment};
 use infermux_tensor::{DataType, Name, NamedTensor};
 use ort::sys::{
     ExecutionMode, GraphOptimizationLevel, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,
@@ -13,6 +14,7 @@ use ort::sys::{
 use smallvec::SmallVec;
 
 use super::Library;
+use super::allocator::Habits;
 use super::handle::{Failure, Handle};
 use crate::graph::Graph;
 use crate::settings::{Optimization, Settings};
@@ -32,7 +34,10 @@ pub(super) struct Port {
 pub(super) struct Session {
     pub library: &'static Library,
     pub session: Handle<OrtSession>,
-    pub run_options: Handle<OrtRunOptions>,
+    /// For runs that nothing will stop.
+    run_options: Arc<Handle<OrtRunOptions>>,
+    shrink_arenas: Option<CString>,
+    habits: Habits,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     fixed_cost: bool,
@@ -60,12 +65,22 @@ impl Library {
         let inputs = signature.inputs.iter().map(port).collect::<Result<_, Failure>>()?;
         let outputs = signature.outputs.iter().map(port).collect::<Result<_, Failure>>()?;
         let coupling = crate::coupling::find(&body, &signature);
-        let fixed_cost = !settings.parallel && cost::is_fixed(&body, &signature);
+        let fixed_cost = cost::is_fixed(&body, &signature);
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
-        let session = self.open_session(&path, repaired.as_deref(), settings, gpu)?;
-        let run_options = self.run_options(settings)?;
-        Ok(Session { library: self, session, run_options, inputs, outputs, fixed_cost, coupling })
+        let session = self.open_session(&path, repaired.as_deref(), settings, gpu, fixed_cost)?;
+        let shrink_arenas = settings.shrink_arenas.as_deref().map(CString::new).transpose()?;
+        Ok(Session {
+            library: self,
+            session,
+            run_options: Arc::new(self.run_options(shrink_arenas.as_deref())?),
+            shrink_arenas,
+            habits: Habits::new(settings, fixed_cost),
+            inputs,
+            outputs,
+            fixed_cost,
+            coupling,
+        })
     }
 
     fn open_session(
@@ -74,8 +89,9 @@ impl Library {
         repaired: Option<&[u8]>,
         settings: &Settings,
         gpu: Option<usize>,
+        fixed_cost: bool,
     ) -> Result<Handle<OrtSession>, Failure> {
-        let (api, options) = (self.api, self.session_options(settings, gpu.is_some())?);
+        let (api, options) = (self.api, self.session_options(settings, gpu.is_some(), fixed_cost)?);
         gpu.map_or(Ok(()), |gpu| self.add_providers(&options, &settings.providers, gpu))?;
         let folder = CString::new(path.parent().unwrap_or(path).as_os_str().as_bytes())?;
         let path = CString::new(path.as_os_str().as_bytes())?;
@@ -99,6 +115,7 @@ impl Library {
         &self,
         settings: &Settings,
         on_gpu: bool,
+        fixed_cost: bool,
     ) -> Result<Handle<OrtSessionOptions>, Failure> {
         let api = self.api;
         let level = match settings.optimization {
@@ -125,13 +142,16 @@ impl Library {
             } else {
                 api.check((api.DisablePerSessionThreads)(options))?;
             }
-            if settings.parallel {
+            // A graph that is all on the CPU has one stream, so this would only move its nodes, still in
+            // order, to a thread whose allocations no meter sees.
+            if settings.parallel && on_gpu {
                 api.check((api.SetSessionExecutionMode)(options, ExecutionMode::ORT_PARALLEL))?;
             }
-            if settings.no_arena {
-                api.check((api.DisableCpuMemArena)(options))?;
-            }
-            if settings.no_memory_pattern {
+            api.check((api.DisableCpuMemArena)(options))?;
+            set(c"session.use_env_allocators", c"1")?;
+            // A pattern is kept for each set of input shapes. Where values decide sizes, one large request
+            // would have every later one ask for as much.
+            if settings.no_memory_pattern || !(fixed_cost || on_gpu) {
                 api.check((api.DisableMemPattern)(options))?;
             }
             if on_gpu {
@@ -141,18 +161,25 @@ impl Library {
             for (key, value) in &settings.session_entries {
                 set(&CString::new(key.as_str())?, &CString::new(value.as_str())?)?;
             }
+            for library in &settings.op_libraries {
+                let path = CString::new(library.as_os_str().as_bytes())?;
+                api.check((api.RegisterCustomOpsLibrary_V2)(options, path.as_ptr())).map_err(|failure| {
+                    let name = library.file_name().unwrap_or_default().to_string_lossy();
+                    let cause = failure.message.replace(&*library.to_string_lossy(), &name);
+                    Failure { message: format!("'{name}' in `model_operations` cannot be used: {cause}") }
+                })?;
+            }
             Ok(owned)
         }
     }
 
-    fn run_options(&self, settings: &Settings) -> Result<Handle<OrtRunOptions>, Failure> {
+    fn run_options(&self, shrink_arenas: Option<&CStr>) -> Result<Handle<OrtRunOptions>, Failure> {
         let api = self.api;
         // SAFETY: the options are new and unshared, and the library copies the strings.
         unsafe {
             let options = api.create(api.ReleaseRunOptions, |out| (api.CreateRunOptions)(out))?;
-            if let Some(devices) = &settings.shrink_arenas {
-                let (key, devices) =
-                    (c"memory.enable_memory_arena_shrinkage", CString::new(devices.as_str())?);
+            if let Some(devices) = shrink_arenas {
+                let key = c"memory.enable_memory_arena_shrinkage";
                 api.check((api.AddRunConfigEntry)(options.get(), key.as_ptr(), devices.as_ptr()))?;
             }
             Ok(options)
@@ -176,13 +203,30 @@ impl Session {
         gpu: Option<usize>,
     ) -> Result<Self, Failure> {
         Ok(Self {
-            session: self.library.open_session(path, repaired, settings, gpu)?,
-            run_options: self.library.run_options(settings)?,
+            session: self.library.open_session(path, repaired, settings, gpu, self.fixed_cost)?,
+            run_options: Arc::clone(&self.run_options),
+            shrink_arenas: self.shrink_arenas.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             coupling: self.coupling.clone(),
             ..*self
         })
+    }
+
+    /// Gives `run` the options for one call of the library's, which `context` can then stop and meter.
+    pub fn under<T>(
+        &self,
+        context: RunContext<'_>,
+        run: impl FnOnce(*const OrtRunOptions) -> T,
+    ) -> Result<T, Failure> {
+        if !context.can_be_stopped() {
+            return Ok(self.habits.during(|| run(self.run_options.get())));
+        }
+        let options = Arc::new(self.library.run_options(self.shrink_arenas.as_deref())?);
+        let (api, shared) = (self.library.api, Arc::clone(&options));
+        // SAFETY: the options are held, and this call is made to be used while they are in a run.
+        context.on_stop(move || drop(unsafe { api.check((api.RunOptionsSetTerminate)(shared.get())) }));
+        Ok(self.habits.during(|| run(options.get())))
     }
 
     fn evaluate(&self, call: &Call<'_>) -> Result<Vec<NamedTensor>, Failure> {
@@ -204,16 +248,18 @@ impl Session {
         // SAFETY: each list has the length given and outlives the call. A session may be run from
         // many threads at once, and only reads its options and inputs. The results become ours.
         let results: Few<Handle<OrtValue>> = unsafe {
-            api.check((api.Run)(
-                self.session.get(),
-                self.run_options.get(),
-                names.as_ptr(),
-                values.as_ptr(),
-                values.len(),
-                wanted_names.as_ptr(),
-                wanted_names.len(),
-                results.as_mut_ptr(),
-            ))?;
+            api.check(self.under(call.context, |options| {
+                (api.Run)(
+                    self.session.get(),
+                    options,
+                    names.as_ptr(),
+                    values.as_ptr(),
+                    values.len(),
+                    wanted_names.as_ptr(),
+                    wanted_names.len(),
+                    results.as_mut_ptr(),
+                )
+            })?)?;
             results.iter().map(|&result| Handle::new(result, api.ReleaseValue)).collect()
         };
         let outputs = wanted.iter().zip(results).map(|(port, result)| {

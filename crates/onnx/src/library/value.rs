@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::{ptr, slice};
 
 use bytes::Bytes;
-use infermux_tensor::{DataType, MAX_RANK, Shape, Tensor, element_count};
+use infermux_core::memory;
+use infermux_tensor::{DataType, MAX_RANK, Shape, Tensor, element_count, strings};
 use ort::sys::{ONNXTensorElementDataType, OrtMemoryInfo, OrtValue};
 use smallvec::SmallVec;
 
@@ -13,8 +14,11 @@ use super::Library;
 use super::handle::{Failure, Handle};
 use crate::graph::element_type;
 
-/// A smaller output is copied, which is as quick and does not keep the session's arena alive.
+/// A smaller output is copied, which is as quick.
 const SMALLEST_SHARED: usize = 4096;
+
+/// The size of a `std::string`.
+const STRING_OVERHEAD: usize = 32;
 
 pub struct Input<'a> {
     pub value: Handle<OrtValue>,
@@ -39,6 +43,11 @@ impl AsRef<[u8]> for Output {
     }
 }
 
+/// Counts a copy that is about to be made.
+fn charge(bytes: usize) -> Result<(), Failure> {
+    if memory::charge(bytes) { Ok(()) } else { Err(Failure { message: "no room to copy a tensor".into() }) }
+}
+
 fn describe(tensor: &Tensor) -> (SmallVec<[i64; 4]>, ONNXTensorElementDataType) {
     // SAFETY: the C enum is an `i32` with ONNX's numbering, and has every number up to 16.
     let kind: ONNXTensorElementDataType = unsafe { std::mem::transmute(element_type(tensor.datatype())) };
@@ -57,6 +66,7 @@ impl Library {
         let (start, memory): (*const c_void, Cow<'a, [u64]>) = if data.as_ptr().addr().is_multiple_of(size) {
             (data.as_ptr().cast(), Cow::Borrowed(&[]))
         } else {
+            charge(data.len())?;
             let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(data);
             (aligned.as_ptr().cast(), Cow::Owned(aligned))
         };
@@ -93,6 +103,7 @@ impl Library {
     /// Fills each element through its own buffer, since the call that fills all stops at a zero byte.
     fn strings_in(&self, tensor: &Tensor) -> Result<Handle<OrtValue>, Failure> {
         let (api, (shape, kind)) = (self.api, describe(tensor));
+        charge(tensor.byte_size() + tensor.element_count() * STRING_OVERHEAD)?;
         // SAFETY: the value is new and has as many elements as the tensor; each buffer was just
         // given the length that is copied into it.
         unsafe {
@@ -132,7 +143,7 @@ impl Library {
         let buffer = Output { _value: value, start: start.cast_const().cast(), length: count * size };
         let data = match owns_buffer && buffer.length >= SMALLEST_SHARED {
             true => Bytes::from_owner(buffer),
-            false => Bytes::copy_from_slice(buffer.as_ref()),
+            false => charge(buffer.length).map(|()| Bytes::copy_from_slice(buffer.as_ref()))?,
         };
         Ok(Tensor::new(datatype, &shape, data)?)
     }
@@ -164,16 +175,20 @@ impl Library {
         shape: &[usize],
         count: usize,
     ) -> Result<Tensor, Failure> {
-        let (api, mut length, mut starts) = (self.api, 0, vec![0; count]);
-        // SAFETY: the value is a tensor of `count` strings, and both buffers have the lengths given.
-        let joined = unsafe {
-            api.check((api.GetStringTensorDataLength)(value.get(), &mut length))?;
-            let mut joined = vec![0u8; length];
+        let (api, mut length) = (self.api, 0);
+        // SAFETY: the value is a tensor of strings.
+        unsafe { api.check((api.GetStringTensorDataLength)(value.get(), &mut length))? };
+        let (working, encoded) = (length + count * size_of::<usize>(), strings::encoded_size(count, length));
+        charge(working + encoded)?;
+        let (mut joined, mut starts) = (vec![0u8; length], vec![length; count + 1]);
+        // SAFETY: it has `count` strings, and both buffers have at least the lengths given.
+        unsafe {
             let buffer = joined.as_mut_ptr().cast();
             api.check((api.GetStringTensorContent)(value.get(), buffer, length, starts.as_mut_ptr(), count))?;
-            joined
-        };
-        starts.push(length);
-        Ok(Tensor::from_strings(shape, starts.windows(2).map(|ends| &joined[ends[0]..ends[1]]))?)
+        }
+        let mut data = Vec::with_capacity(encoded);
+        starts.windows(2).try_for_each(|ends| strings::push(&mut data, &joined[ends[0]..ends[1]]))?;
+        memory::refund(working);
+        Ok(Tensor::new(DataType::Bytes, shape, data)?)
     }
 }

@@ -9,6 +9,7 @@ mod error;
 mod number;
 mod printf;
 mod reader;
+mod size;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +18,4 @@ pub use elements::{ByteStrings, Elements, Floats, Style, write_flat, write_neste
 pub use error::{JsonError, Problem, Unwritable};
 pub use number::Number;
 pub use reader::{Dialect, Kind, MAX_DEPTH, Reader};
+pub use size::{most_flat_bytes, most_nested_bytes};

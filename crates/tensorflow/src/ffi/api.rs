@@ -122,6 +122,7 @@ functions! {
     TF_TensorData(Handle) -> *mut c_void;
     TF_StringInit(Handle);
     TF_StringCopy(Handle, *const u8, usize);
+    TF_StringAssignView(Handle, *const u8, usize);
     TF_StringGetDataPointer(*const c_void) -> *const u8;
     TF_StringGetSize(*const c_void) -> usize;
     TF_StringDealloc(Handle);
@@ -146,7 +147,12 @@ impl Api {
         let _alone = OPENING.lock();
         match API.get() {
             Some(api) => Ok(api),
-            None => Self::open(flag).map(|api| API.get_or_init(|| api)),
+            None => {
+                let api = Self::open(flag)?;
+                super::allocator::install();
+                super::cancellation::install(api.library);
+                Ok(API.get_or_init(|| api))
+            }
         }
     }
 

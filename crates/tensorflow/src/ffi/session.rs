@@ -157,6 +157,27 @@ impl Session {
         targets: &[&CStr],
         options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
+        self.run_with(feeds, fetches, targets, options, false)
+    }
+
+    /// For fetches whose ops keep nothing past the run, as [`crate::reach::Traits`] tells.
+    pub fn run_stateless(
+        &self,
+        feeds: &[(Port, &Tensor)],
+        fetches: &[Port],
+        options: &RunOptions,
+    ) -> Result<Vec<Tensor>> {
+        self.run_with(feeds, fetches, &[], options, true)
+    }
+
+    fn run_with(
+        &self,
+        feeds: &[(Port, &Tensor)],
+        fetches: &[Port],
+        targets: &[&CStr],
+        options: &RunOptions,
+        is_stateless: bool,
+    ) -> Result<Vec<Tensor>> {
         let api = self.api;
         // SAFETY: the graph is live.
         let find = |name: &&CStr| unsafe { (api.TF_GraphOperationByName)(self.graph, name.as_ptr()) };
@@ -167,7 +188,12 @@ impl Session {
         let mut inputs = Tensors::nulls(api, feeds.len());
         let mut ports = Vec::with_capacity(feeds.len() + fetches.len());
         for (index, &(port, tensor)) in feeds.iter().enumerate() {
-            inputs.write(index, tensor, port.dtype)?;
+            if is_stateless && port.dtype == DataType::DtString {
+                // SAFETY: the graph keeps nothing, and its outputs are copied before the feeds are let go.
+                unsafe { inputs.lend_strings(index, tensor)? };
+            } else {
+                inputs.write(index, tensor, port.dtype)?;
+            }
             ports.push(self.own(port)?);
         }
         for &port in fetches {

@@ -2,19 +2,22 @@
 //!
 //! Its kernels need 64-byte alignment, which a request's buffer seldom has, and a graph may keep
 //! what it is fed or go on to change what it returned. A copy settles all three. Only
-//! memory on a GPU is lent, and only to a graph that keeps no state.
+//! memory on a GPU and the text of strings are lent, and only to a graph that keeps no state.
 
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
-use infermux_core::{Code, Error, Result};
-use infermux_tensor::{DataType as Ours, MAX_RANK, Shape, Tensor};
+use infermux_core::{Code, Error, Result, memory};
+use infermux_tensor::{DataType as Ours, MAX_RANK, Shape, Tensor, strings};
 use infermux_wire::tensorflow::DataType;
 
 use super::api::{Api, Handle};
 
 /// The size of a `TF_TString`.
 const STRING_SIZE: usize = 24;
+
+/// Gives a `TF_TString` its text.
+type Assign = unsafe extern "C" fn(Handle, *const u8, usize);
 
 /// Owns `TF_Tensor`s, some of which may be null.
 pub(super) struct Tensors {
@@ -34,9 +37,23 @@ impl Tensors {
 
     /// Puts a copy of `tensor` at `index`, which must be null so far.
     pub fn write(&mut self, index: usize, tensor: &Tensor, dtype: DataType) -> Result<()> {
+        if tensor.datatype() == Ours::Bytes {
+            charge(tensor.byte_size())?;
+        }
         self.put(index, tensor, dtype, |this, dims| match tensor.datatype() {
-            Ours::Bytes => this.new_strings(tensor, dims),
+            Ours::Bytes => this.new_strings(tensor, dims, this.api.TF_StringCopy),
             _ => this.new_numbers(tensor.data(), dims, dtype),
+        })
+    }
+
+    /// The same with each string a view of `tensor`'s. TensorFlow cannot be refused the memory for a
+    /// string's text, but an op that repeats a view repeats no text.
+    ///
+    /// # Safety
+    /// Nothing reads these strings, or TensorFlow's copies of them, once `tensor` is dropped.
+    pub unsafe fn lend_strings(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
+        self.put(index, tensor, DataType::DtString, |this, dims| {
+            this.new_strings(tensor, dims, this.api.TF_StringAssignView)
         })
     }
 
@@ -103,9 +120,12 @@ impl Tensors {
     }
 
     /// `TF_AllocateTensor` would never free the strings' own buffers, so the array is ours.
-    fn new_strings(&self, tensor: &Tensor, dims: &[i64]) -> Handle {
+    fn new_strings(&self, tensor: &Tensor, dims: &[i64], assign: Assign) -> Handle {
         let api = self.api;
         let size = tensor.element_count() * STRING_SIZE;
+        if !memory::charge(size) {
+            return ptr::null_mut();
+        }
         // SAFETY: the array has one slot for each string, and all are initialised before TensorFlow
         // takes it. It calls `free_strings` once, when the last reference has gone.
         unsafe {
@@ -116,7 +136,7 @@ impl Tensors {
             for (index, text) in tensor.strings().enumerate() {
                 let slot = array.byte_add(index * STRING_SIZE);
                 (api.TF_StringInit)(slot);
-                (api.TF_StringCopy)(slot, text.as_ptr(), text.len());
+                assign(slot, text.as_ptr(), text.len());
             }
             let (dtype, rank) = (DataType::DtString as c_int, dims.len() as c_int);
             let context = ptr::from_ref(api).cast_mut().cast();
@@ -150,15 +170,19 @@ impl Tensors {
             Some(Ours::Bytes) => {
                 let slots = data.chunks_exact(STRING_SIZE).map(|slot| slot.as_ptr().cast());
                 // SAFETY: each slot of a string tensor is a `TF_TString` that lives as long as it.
-                let texts = slots.map(|slot| unsafe {
+                let mut texts = slots.map(|slot| unsafe {
                     match (api.TF_StringGetSize)(slot) {
                         0 => &[],
                         size => slice::from_raw_parts((api.TF_StringGetDataPointer)(slot), size),
                     }
                 });
-                Tensor::from_strings(&shape, texts)
+                let size = strings::encoded_size(texts.len(), texts.clone().map(<[u8]>::len).sum());
+                charge(size)?;
+                let mut encoded = Vec::with_capacity(size);
+                let pushed = texts.try_for_each(|text| strings::push(&mut encoded, text));
+                pushed.and_then(|()| Tensor::new(Ours::Bytes, &shape, encoded))
             }
-            Some(datatype) => Tensor::new(datatype, &shape, data.to_vec()),
+            Some(datatype) => charge(data.len()).map(|()| Tensor::new(datatype, &shape, data.to_vec()))?,
             None => return Err(Error::internal(format!("an output has type {}", dtype.as_str_name()))),
         };
         tensor.map_err(|error| Error::internal(format!("an output cannot be returned: {error}")))
@@ -184,6 +208,11 @@ unsafe extern "C" fn free_strings(array: *mut c_void, size: usize, api: *mut c_v
 unsafe extern "C" fn release(_data: *mut c_void, _size: usize, owner: *mut c_void) {
     // SAFETY: this is the box that `lend` gave to `TF_NewTensor`.
     drop(unsafe { Box::from_raw(owner.cast::<Tensor>()) });
+}
+
+/// Counts a copy that is about to be made.
+fn charge(bytes: usize) -> Result<()> {
+    if memory::charge(bytes) { Ok(()) } else { Err(Error::internal("no room to copy a tensor")) }
 }
 
 pub(super) fn no_value() -> Error {

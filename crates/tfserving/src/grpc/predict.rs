@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use infermux_core::memory::Reservation;
 use infermux_core::{Error, Result, Stage, TensorSpec};
-use infermux_tensor::{Name, NamedTensor};
+use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_web::offload;
 use infermux_wire::tensorflow::serving::{ModelSpec, PredictResponse};
 use infermux_wire::tensorflow::{DataType, TensorProto};
@@ -41,6 +42,8 @@ impl Api {
         let as_content = self.options.tensor_content;
         offload(outputs.iter().map(|output| output.tensor.data().len()).sum(), move || {
             let encoding = Instant::now();
+            let sizes = outputs.iter().map(|output| bytes_to_encode(&output.tensor, as_content));
+            let _room = Reservation::new(sizes.fold(0, usize::saturating_add), &outputs)?;
             let outputs = outputs.iter().map(|NamedTensor { name, tensor }| {
                 // Only the stored signature tells a quantised type from a plain one.
                 let stored = target.stored().and_then(|stored| stored.outputs.get(name.as_str()));
@@ -110,6 +113,20 @@ fn bytes_to_fill(proto: &TensorProto) -> usize {
     let dims = proto.tensor_shape.iter().flat_map(|shape| &shape.dim);
     let each = 1 + proto.string_val.last().map_or(0, |text| text.len());
     dims.fold(each, |size, dim| size.saturating_mul(dim.size as usize))
+}
+
+/// The most that `tensor` takes as a `TensorProto` and then as bytes.
+fn bytes_to_encode(tensor: &Tensor, as_content: bool) -> usize {
+    use infermux_tensor::DataType::{Bytes, Complex64, Complex128, F32, F64};
+    /// A varint, and the widest field that holds one.
+    const INTEGER: usize = 10 + 8;
+    let (bytes, count) = (tensor.byte_size(), tensor.element_count());
+    match tensor.datatype() {
+        Bytes => 2 * bytes + count * STRING_COST,
+        _ if as_content => bytes,
+        F32 | F64 | Complex64 | Complex128 => 2 * bytes,
+        _ => count.saturating_mul(INTEGER),
+    }
 }
 
 /// How many strings the shape holds beyond those that were sent.

@@ -1,7 +1,8 @@
 //! Writes the JSON of answers.
 
+use infermux_core::memory::Reservation;
 use infermux_core::{Error, Model, Result};
-use infermux_tensor::json::{ByteStrings, Elements, Floats, Style, write_string};
+use infermux_tensor::json::{ByteStrings, Elements, Floats, Style, most_nested_bytes, write_string};
 use infermux_tensor::{NamedTensor, Tensor};
 use infermux_wire::tensorflow::serving::{
     ClassificationResult, GetModelStatusResponse, RegressionResult, SignatureDefMap,
@@ -13,9 +14,20 @@ use super::instances::Form;
 
 const STYLE: Style = Style { floats: Floats::Printf, strings: ByteStrings::TextOrBase64 };
 
-/// A lone output goes without its name.
-pub fn predictions(outputs: &[NamedTensor], form: Form) -> Result<Vec<u8>> {
+/// The most that [`predictions`] writes. Where there are several outputs, each row may name them all.
+pub fn most_bytes(outputs: &[NamedTensor]) -> usize {
+    let most = |NamedTensor { name, tensor }: &NamedTensor| {
+        let rows = tensor.shape().first().filter(|_| outputs.len() > 1).unwrap_or(&0);
+        most_nested_bytes(tensor, STYLE).saturating_add(rows.saturating_mul(name.len() + r#"{"":},"#.len()))
+    };
+    outputs.iter().map(most).fold(0, usize::saturating_add)
+}
+
+/// A lone output goes without its name. `size` is from [`most_bytes`].
+pub fn predictions(outputs: &[NamedTensor], form: Form, size: usize) -> Result<Vec<u8>> {
     let mut out = Vec::with_capacity(128);
+    let _room = Reservation::for_buffer(&mut out, size, outputs)
+        .map_err(|error| error.with_hint("as JSON its answer is several times larger than through gRPC"))?;
     let rows = match form {
         Form::Rows => Some(count_rows(outputs)?),
         Form::Columns => None,

@@ -130,9 +130,9 @@ impl Api {
             let unexplained = error.code() == Code::InvalidArgument && error.hint().is_none();
             if unexplained && call.plain_strings { error.with_hint(BINARY_HINT) } else { error }
         })?;
-        let size: usize = outputs.iter().map(|output| output.tensor.data().len()).sum();
+        let size = answer::most_bytes(&outputs);
         let encoding = Instant::now();
-        let answer = offload(size.saturating_mul(3), move || answer::predictions(&outputs, call.form)).await;
+        let answer = offload(size, move || answer::predictions(&outputs, call.form, size)).await;
         call.target.model.record(Stage::Encode, encoding);
         answer
     }
