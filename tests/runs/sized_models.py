@@ -60,6 +60,35 @@ def onnx_sized():
     }
 
 
+def onnx_working():
+    """Each has a size at which its tensors fit in 500 MiB, and the working memory of one node does not."""
+    from harness.graphs import model, value
+
+    node = helper.make_node
+    end, counting = (
+        node("Squeeze", ["n", "axes"], ["end"]),
+        node("Range", ["start", "end", "step"], ["count"]),
+    )
+    state = [value("turn", np.int64, []), value("goes_on", bool, []), value("half", object, [1])]
+    steps = [node("Identity", ["goes_on"], ["still"]), node("StringConcat", ["half", "half"], ["whole"])]
+    body = helper.make_graph(steps, "turn", state, [value("still", bool, []), value("whole", object, [1])])
+
+    def counted(*nodes, **constants):
+        """Answers with the number of elements in `big`."""
+        constants |= {"start": np.int64(0), "step": np.int64(1), "axes": np.int64([0])}
+        ends = [value("n", np.int64, [1])], [value("y", np.int64, [])]
+        return model([end, *nodes, node("Size", ["big"], ["y"])], *ends, constants, opset=20)
+
+    ones = node("ConstantOfShape", ["n"], ["ones"], value=numpy_helper.from_array(np.array([True])))
+    doubling = node("Loop", ["end", "true", "text"], ["big"], body=body)
+    return {
+        "nonzero": (counted(ones, node("NonZero", ["ones"], ["big"])), 100_000_000),
+        "unique": (counted(counting, node("Unique", ["count"], ["big"])), 50_000_000),
+        "nearest": (counted(node("Resize", ["w", "", "", "n"], ["big"]), w=np.float32([1, 1])), 100_000_000),
+        "doubled_text": (counted(doubling, true=True, text=np.array(["ab"], object)), 60),
+    }
+
+
 def onnx_by_rows(*nodes, **constants):
     """Answers each row `n` with itself, after `nodes` have made a zero called `zero` from the `largest`."""
     node = helper.make_node

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs.sized_models import ENDLESS, onnx_counting, onnx_loop, onnx_sized
+from runs.sized_models import ENDLESS, onnx_counting, onnx_loop, onnx_sized, onnx_working
 
 from harness import Repository, Server, wait_until
 from harness.inference import infer, refused, send
@@ -67,6 +67,8 @@ def servers(tmp_path_factory, saved_models):
             models.add("counting", onnx_counting(), IN_PAIRS)
         if engine == "onnxruntime":
             models.add("hoard", onnx_loop(keeps_turns=True))
+            for name, (graph, _) in onnx_working().items():
+                models.add(name, graph)
         models.add("ensemble", config=ENSEMBLE)
         flags = [] if engine == "tensorflow" else [f"--onnx-engine={engine}"]
         started[engine] = limited("serve", models, *flags)
@@ -106,6 +108,15 @@ def test_a_request_that_could_never_fit_is_refused_by_the_limits_name(server, na
             infer(client, name, sized(name, size))
     answers = {"range": 3, "ensemble": 3, "attention": 16}
     assert infer(client, name, sized(name, 4))["y"].item() == answers.get(name, 4)
+
+
+@pytest.mark.parametrize("name", onnx_working())
+@pytest.mark.parametrize("engine", ["onnxruntime"])
+def test_a_nodes_working_memory_counts(server, name):
+    client, (_, size) = server.grpc_client(), onnx_working()[name]
+    with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+        infer(client, name, sized(name, size))
+    assert infer(client, name, sized(name, 4))["y"] == (1 if name == "doubled_text" else 4)
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "embedded"])

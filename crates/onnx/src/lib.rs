@@ -3,6 +3,7 @@
 //! Signatures are read from the file by [`graph`] and not asked of an engine, so clients see the
 //! same model whichever runs it.
 
+mod allocations;
 mod cost;
 mod coupling;
 mod embedded;
@@ -16,7 +17,6 @@ mod providers;
 mod repair;
 mod run_size;
 mod settings;
-mod text;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -115,7 +115,7 @@ impl Runtime for Onnx {
         let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
         settings.op_libraries = op_libraries::find(source, library.is_some())?;
         let graph = Graph::read(&path, &source.config, &mut warnings)?;
-        if settings.intra_op_threads == 0 && text::is_repeated(&graph.body, &graph.signature) {
+        if settings.intra_op_threads == 0 && allocations::repeat_text(&graph.body, &graph.signature) {
             settings.intra_op_threads = 1;
         }
         for warning in warnings {

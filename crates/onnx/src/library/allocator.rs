@@ -47,12 +47,14 @@ thread_local! {
 }
 
 impl Habits {
-    pub fn new(settings: &Settings, fixed_cost: bool) -> Self {
+    pub fn new(settings: &Settings, fixed_cost: bool, allocates_in_threads: bool) -> Self {
         static REDIRECTED: Once = Once::new();
-        let objects = match settings.intra_op_threads {
-            _ if fixed_cost => Objects::Ignored,
-            1 => Objects::Refusable,
-            _ => Objects::Counted,
+        let objects = if fixed_cost {
+            Objects::Ignored
+        } else if allocates_in_threads && settings.intra_op_threads != 1 {
+            Objects::Counted
+        } else {
+            Objects::Refusable
         };
         if objects != Objects::Ignored {
             let calls =

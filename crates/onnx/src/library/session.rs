@@ -18,7 +18,7 @@ use super::allocator::Habits;
 use super::handle::{Failure, Handle};
 use crate::graph::Graph;
 use crate::settings::{Optimization, Settings};
-use crate::{cost, run_error};
+use crate::{allocations, cost, run_error};
 
 type Few<T> = SmallVec<[T; 4]>;
 
@@ -66,6 +66,8 @@ impl Library {
         let outputs = signature.outputs.iter().map(port).collect::<Result<_, Failure>>()?;
         let coupling = crate::coupling::find(&body, &signature);
         let fixed_cost = cost::is_fixed(&body, &signature);
+        // A provider's kernels are not the ones whose allocations are known.
+        let in_threads = gpu.is_some() || allocations::may_be_in_threads(&body, &signature);
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
         let session = self.open_session(&path, repaired.as_deref(), settings, gpu, fixed_cost)?;
@@ -75,7 +77,7 @@ impl Library {
             session,
             run_options: Arc::new(self.run_options(shrink_arenas.as_deref())?),
             shrink_arenas,
-            habits: Habits::new(settings, fixed_cost),
+            habits: Habits::new(settings, fixed_cost, in_threads),
             inputs,
             outputs,
             fixed_cost,

@@ -1,7 +1,6 @@
-//! Whether a request can make a graph copy the text of a string any number of times.
+//! What a graph's nodes allocate beside their tensors: the text of strings, and working vectors.
 //!
-//! ONNX Runtime survives being refused the memory for such a copy only if it is not sharing the node among
-//! its threads. So such a graph is given one thread.
+//! ONNX Runtime survives being refused such memory only if it is not sharing that work among its threads.
 
 use std::collections::HashSet;
 
@@ -16,7 +15,28 @@ use crate::graph::all_nodes;
 const KEEP_TEXT: &str = "ArrayFeatureExtractor Compress Concat Expand Flatten Identity Pad Reshape \
     ReverseSequence Slice Split Squeeze Tile Transpose Unique Unsqueeze Where";
 
-pub fn is_repeated(graph: &GraphProto, signature: &Signature) -> bool {
+/// These make working vectors inside the loops that they share among threads.
+const ALLOCATE_IN_THREADS: [&str; 2] = ["RoiAlign", "TopK"];
+
+/// Whether a node may allocate while its work is shared. Of other domains' operators that is not known.
+pub fn may_be_in_threads(graph: &GraphProto, signature: &Signature) -> bool {
+    let may = |node: &NodeProto| {
+        !matches!(node.domain.as_str(), "" | "ai.onnx")
+            || ALLOCATE_IN_THREADS.contains(&node.op_type.as_str())
+            || makes_text(node)
+            || node.attribute.iter().filter_map(|attribute| attribute.g.as_ref()).any(stores_text)
+    };
+    signature.inputs.iter().any(|input| input.datatype == DataType::Bytes)
+        || stores_text(graph)
+        || all_nodes(graph).into_iter().any(may)
+}
+
+fn stores_text(graph: &GraphProto) -> bool {
+    graph.initializer.iter().any(|weights| weights.data_type == Text as i32)
+}
+
+/// Whether a request can have a string's text copied any number of times. Such a graph is given one thread.
+pub fn repeat_text(graph: &GraphProto, signature: &Signature) -> bool {
     let inputs = signature.inputs.iter().filter(|input| input.datatype == DataType::Bytes);
     let mut of_client: HashSet<&str> = inputs.map(|input| input.name.as_str()).collect();
     let stored = graph.initializer.iter().filter(|weights| weights.data_type == Text as i32);
@@ -31,7 +51,8 @@ pub fn is_repeated(graph: &GraphProto, signature: &Signature) -> bool {
             "Gather" | "GatherElements" | "GatherND" | "ArrayFeatureExtractor" => {
                 reads_client && !node.input.get(1).is_some_and(is_stored)
             }
-            "Pad" | "StringConcat" | "Where" => reads_client,
+            "Pad" | "Where" => reads_client,
+            "StringConcat" => true,
             _ => false,
         };
         if repeats {
@@ -77,7 +98,7 @@ mod tests {
         let labels = TensorProto { name: "labels".into(), data_type: Text as i32, ..TensorProto::default() };
         let graph = GraphProto { node: nodes.collect(), initializer: vec![labels], ..GraphProto::default() };
         let inputs = vec![TensorSpec::new("text", DataType::Bytes, None)];
-        is_repeated(&graph, &Signature { inputs, ..Signature::default() })
+        repeat_text(&graph, &Signature { inputs, ..Signature::default() })
     }
 
     #[test]
