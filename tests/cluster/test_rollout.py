@@ -103,7 +103,7 @@ def test_a_rollout_and_a_rolling_restart_fail_no_request(start, seaweedfs, tmp_p
     def replica(number, **options):
         # Two share a cache, as on one machine.
         env = isolated(tmp_path / str(number // 2), **seaweedfs.variables)
-        return start("serve", stored.url, "--onnx-engine=embedded", env=env, **options)
+        return start("serve", stored.url, "--onnx-engine=embedded", "--poll-secs=1", env=env, **options)
 
     replicas = [replica(number) for number in range(3)]
     with HAProxy(tmp_path, replicas) as proxy:

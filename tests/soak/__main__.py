@@ -35,6 +35,7 @@ def soak(seconds, folder, stack):
         f"--store-cache-dir={disk}/cache",
         f"--store-cache-size={CACHE_BYTES}",
         "--store-settle-secs=0.5",
+        "--poll-secs=1",
     ]
     env = isolated(folder, **store.variables, SOAK_LEDGER=ledger)
     here = Path(__file__).parent

@@ -1,6 +1,8 @@
 import pytest
 from stores import mocks
+from stores.samples import with_external_data
 
+from harness.graphs import add_constant
 from harness.stores import isolated
 
 
@@ -18,4 +20,13 @@ def cache(tmp_path):
 @pytest.fixture
 def google():
     with mocks.Google() as mock:
+        yield mock
+
+
+@pytest.fixture
+def hub():
+    graph, data = with_external_data(1, "model.onnx_data")
+    with mocks.Hub() as mock:
+        mock.put({"onnx/model.onnx": graph, "onnx/model.onnx_data": data, "onnx/small.onnx": add_constant(2)})
+        mock.put({"model.safetensors": "unused"})
         yield mock

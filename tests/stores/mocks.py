@@ -1,34 +1,44 @@
-"""Stand-ins for Google Cloud Storage and the Hugging Face hub, which record requests and can misbehave."""
+"""Stand-ins for the clouds' stores and the Hugging Face hub, which record requests and can misbehave."""
 
 import base64
+import contextlib
 import hashlib
 import json
+import time
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 from harness.loopback import LoopbackServer
-from harness.stores import SECRET, contents
+from harness.stores import KEY_ID, SECRET, contents
 
 PAGE = 50
 
 
 class Mock:
-    """`requests` has each one's kind and key. `meddle(kind, key)` may return a status or other contents."""
+    """`requests` has each one's kind and key. `meddle(kind, key)` may return a status or other contents.
+
+    The next download of a key in `trickles` comes a byte at a time.
+    """
 
     def __init__(self, tls=None):
         self.objects, self.requests, self.meddle = {}, [], lambda kind, key: None
-        mock = self
+        self.trickles, mock = set(), self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                url = urlsplit(self.path)
+                url, self.trickles = urlsplit(self.path), False
                 status, headers, body = mock.answer(self, unquote(url.path), dict(parse_qsl(url.query)))
                 self.send_response(status)
                 for name, value in {"Content-Length": len(body), **headers}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(b"" if self.command == "HEAD" else body)
+                with contextlib.suppress(ConnectionError):
+                    while self.trickles and body:
+                        self.wfile.write(body[:1])
+                        body = body[1:]
+                        time.sleep(0.25)
+                    self.wfile.write(b"" if self.command == "HEAD" else body)
 
             do_HEAD = do_GET
 
@@ -42,7 +52,14 @@ class Mock:
         return self
 
     def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        """Refuses connections, until `resume`."""
         self.server.server_close()
+
+    def resume(self):
+        self.server = LoopbackServer(self.server.RequestHandlerClass, port=self.server.server_port)
 
     def put(self, objects):
         self.objects = {**self.objects, **{key: contents(value) for key, value in objects.items()}}
@@ -58,7 +75,8 @@ class Mock:
         meddled = self.note(request.command, key)
         if isinstance(meddled, int) or key not in self.objects:
             return meddled or 404, {}, b""
-        body = self.objects[key]
+        body, request.trickles = self.objects[key], key in self.trickles
+        self.trickles.discard(key)
         first, last = map(int, request.headers.get("Range", f"bytes=0-{len(body) - 1}")[6:].split("-", 1))
         headers = {**headers(body), "Content-Length": last + 1 - first}
         if is_part := "Range" in request.headers:
@@ -115,10 +133,53 @@ class Google(Mock):
         return 200, {}, f"<ListBucketResult>{entries}{more}</ListBucketResult>".encode()
 
 
-class Hub(Mock):
-    """One private model, `owner/net`, at the revisions `main` and `refs/pr/1`. It lists one file a page."""
+class S3(Google):
+    """The same API, under S3's signatures, of which only the key's id is checked."""
 
-    commit = "c0ffee" * 6
+    url = "s3://models"
+
+    def __init__(self, tls=None):
+        super().__init__(tls)
+        self.admits = lambda authorization: f"Credential={KEY_ID}/" in (authorization or "")
+        self.credentials = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+        self.variables = {**self.credentials, "AWS_ENDPOINT_URL": self.endpoint}
+
+
+class Azure(Google):
+    """One container, `models`."""
+
+    url = "azure://models"
+
+    def __init__(self):
+        super().__init__()
+        self.account = {"AZURE_STORAGE_ACCOUNT": "tester", "AZURE_STORAGE_ENDPOINT": self.endpoint}
+        self.variables = {**self.account, "AZURE_STORAGE_TOKEN": SECRET}
+
+    def answer(self, request, path, query):
+        listing = {"list-type": 2} if query.get("comp") == "list" else {}
+        return super().answer(request, path, {**query, **listing})
+
+    def _list(self, prefix, start):
+        if meddled := self.note("LIST", prefix):
+            return meddled, {}, b""
+        entries = "".join(
+            f"<Blob><Name>{escape(key)}</Name><Properties>"
+            f"<Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified><Etag>{self._etag(body)}</Etag>"
+            f"<Content-Length>{len(body)}</Content-Length><Content-Type>application/octet-stream</Content-Type>"
+            "</Properties></Blob>"
+            for key, body in sorted(self.objects.items())
+            if key.startswith(prefix)
+        )
+        return 200, {}, f"<EnumerationResults><Blobs>{entries}</Blobs></EnumerationResults>".encode()
+
+
+CLOUDS = {"s3": S3, "gs": Google, "azure": Azure}
+
+
+class Hub(Mock):
+    """One private model, `owner/net`, at `main`, `refs/pr/1` and their commit. It lists one file a page."""
+
+    commit = "c0ffee00" * 5
 
     def __init__(self):
         super().__init__()
@@ -129,8 +190,9 @@ class Hub(Mock):
             return 401, {}, b""
         if path.startswith(files := f"/owner/net/resolve/{self.commit}/"):
             return self.send(request, path.removeprefix(files), lambda body: {})
-        self.note("API", path)
-        if path in ("/api/models/owner/net/revision/main", "/api/models/owner/net/revision/refs/pr/1"):
+        if status := self.note("API", path):
+            return status, {}, b""
+        if path.removeprefix("/api/models/owner/net/revision/") in ("main", "refs/pr/1", self.commit):
             return 200, {}, json.dumps({"sha": self.commit}).encode()
         if path != f"/api/models/owner/net/tree/{self.commit}":
             return 404, {"X-Error-Code": "RevisionNotFound" if "/net/" in path else "RepoNotFound"}, b""

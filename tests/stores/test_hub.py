@@ -14,15 +14,6 @@ from harness.stores import SECRET
 from harness.traffic import amount
 
 
-@pytest.fixture
-def hub():
-    graph, data = with_external_data(1, "model.onnx_data")
-    with mocks.Hub() as mock:
-        mock.put({"onnx/model.onnx": graph, "onnx/model.onnx_data": data, "onnx/small.onnx": add_constant(2)})
-        mock.put({"model.safetensors": "unused"})
-        yield mock
-
-
 def test_minilm_from_the_hub_answers_as_its_file_does(start):
     server = start("serve", f"hf://{MINILM}", "--store-cache-dir", CACHE / "hub", timeout=170)
     ids = np.int64([[101, 7592, 2088, 102]])

@@ -3,6 +3,7 @@
 //! Like the file system that it extends, the [`Store`] belongs to the whole process. A URL travels
 //! as a `Path`, and is checked by [`admit`] where it comes in, so that it is safe to print after.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,9 @@ use crate::{Code, Error, Result};
 /// The longest that anything may be asked to have been left alone.
 pub const LONGEST_QUIET: Duration = Duration::from_secs(3600);
 
+/// How often a store is listed, unless a flag says otherwise. Clouds charge for each listing.
+pub const POLL: Duration = Duration::from_secs(15);
+
 static STORE: OnceLock<Box<dyn Store>> = OnceLock::new();
 
 /// Every call may wait for a network, except those that say otherwise.
@@ -23,8 +27,16 @@ pub trait Store: Send + Sync {
     /// Refuses a URL that is malformed, holds a secret, or is not `asker`'s to name. Never waits.
     fn admit(&self, url: &str, asker: Asker) -> Result<()>;
 
-    /// Lists each of `roots` once, and forgets any other.
-    fn survey(&self, roots: &[&str]);
+    /// Lists each of `roots` that has not been listed within `max_age`, and forgets any other. Without
+    /// one, the store's own interval counts.
+    fn survey(&self, roots: &[&str], max_age: Option<Duration>);
+
+    /// The URLs whose stores have not answered since the start, so that a cache stands in, and why.
+    /// Never waits.
+    fn fallbacks(&self) -> BTreeMap<String, Error>;
+
+    /// Whether a cache has ever stood in for [`Store::read`]. Never waits.
+    fn has_read_from_cache(&self) -> bool;
 
     /// Why the last listing of the root that holds `url` failed. Never waits.
     fn fault(&self, url: &str) -> Option<Error>;
@@ -88,10 +100,20 @@ pub(crate) fn remote(path: &Path) -> Option<(&'static dyn Store, &str)> {
 }
 
 /// Lists the URLs among `paths`, and says whether there were any.
-pub(crate) fn survey<'a>(paths: impl Iterator<Item = &'a Path>) -> bool {
+pub(crate) fn survey<'a>(paths: impl Iterator<Item = &'a Path>, max_age: Option<Duration>) -> bool {
     let roots: Vec<_> = paths.filter_map(url).collect();
-    STORE.get().inspect(|store| store.survey(&roots));
+    STORE.get().inspect(|store| store.survey(&roots, max_age));
     !roots.is_empty()
+}
+
+/// See [`Store::fallbacks`].
+pub fn fallbacks() -> BTreeMap<String, Error> {
+    STORE.get().map(|store| store.fallbacks()).unwrap_or_default()
+}
+
+/// See [`Store::has_read_from_cache`].
+pub fn has_read_from_cache() -> bool {
+    STORE.get().is_some_and(|store| store.has_read_from_cache())
 }
 
 /// Passes any local path.

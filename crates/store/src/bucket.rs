@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use infermux_core::{Code, Error, Result};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::sync::Notify;
 
 use crate::address::is_safe_path;
 use crate::checksum::Checksum;
@@ -15,16 +16,19 @@ use crate::source::{Answer, FOLDER_MARK, Item, Items, MAX_OBJECTS, Source};
 
 pub struct Bucket {
     pub store: Box<dyn ObjectStore>,
+    /// Tells apart the stores that may each have a bucket of this name. Empty for the cloud's own.
+    pub endpoint: String,
     /// What to check when the store refuses or does not answer.
     pub advice: &'static str,
 }
 
 impl Bucket {
-    async fn list_folder(&self, key: &str) -> Result<Items> {
+    async fn list_folder(&self, key: &str, progress: &Notify) -> Result<Items> {
         let mut listing = self.store.list(Some(&path(key)?));
         let prefix = if key.is_empty() { String::new() } else { format!("{key}/") };
         let mut items = Items::new();
         while let Some(meta) = listing.try_next().await.map_err(|error| faults::of(&error, self.advice))? {
+            progress.notify_waiters();
             let item = item(meta);
             if let Some(below) = item.key.strip_prefix(&prefix).filter(|below| is_safe_path(below)) {
                 items.insert(below.to_owned(), item);
@@ -57,9 +61,10 @@ impl Bucket {
 
 #[async_trait]
 impl Source for Bucket {
-    async fn list(&self, key: &str, is_file: bool) -> Result<Items> {
-        let list =
-            async |as_file| if as_file { self.list_file(key).await } else { self.list_folder(key).await };
+    async fn list(&self, key: &str, is_file: bool, progress: &Notify) -> Result<Items> {
+        let list = async |as_file| {
+            if as_file { self.list_file(key).await } else { self.list_folder(key, progress).await }
+        };
         // Credentials may allow only one of the two.
         match list(is_file).await {
             Ok(items) if items.is_empty() => match list(!is_file).await {

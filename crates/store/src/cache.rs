@@ -7,20 +7,35 @@
 //! is how the drafts and views of a server that crashed are told from those of one that runs.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use infermux_core::{Code, Error, Result};
+use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
 use tempfile::TempDir;
+
+use crate::checksum::hex;
+use crate::source::Item;
 
 /// The modification time of every object. Any other means that something has written to it.
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 const NAME_DIGITS: usize = 64;
 const DRAFT: &str = "draft";
 const SERVER: &str = "server-";
+/// A server that holds the folder's lock for longer is taken to be frozen.
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
 const ADVICE: &str = "free some space there, or give another --store-cache-dir";
+
+/// Touches no disk until it is needed.
+pub struct LazyCache {
+    folder: Option<PathBuf>,
+    limit: u64,
+    open: Mutex<Option<Arc<Cache>>>,
+}
 
 pub struct Cache {
     root: PathBuf,
@@ -34,10 +49,27 @@ pub struct Cache {
 pub struct Draft {
     pub file: File,
     path: PathBuf,
+    object: PathBuf,
+}
+
+impl LazyCache {
+    pub fn new(folder: Option<PathBuf>, limit: u64) -> Self {
+        Self { folder, limit, open: Mutex::default() }
+    }
+
+    /// Opened again if someone has emptied the folder.
+    pub fn open(&self) -> Result<Arc<Cache>> {
+        let mut open = self.open.lock();
+        let cache = match open.take().filter(|cache| cache.is_intact()) {
+            Some(cache) => cache,
+            None => Arc::new(Cache::open(self.folder.as_deref(), self.limit)?),
+        };
+        Ok(open.insert(cache).clone())
+    }
 }
 
 impl Cache {
-    pub fn open(folder: Option<&Path>, limit: u64) -> Result<Self> {
+    fn open(folder: Option<&Path>, limit: u64) -> Result<Self> {
         let open = |root: PathBuf| Self::open_at(&root, limit).map_err(|error| fault(&root, &error));
         if let Some(folder) = folder {
             return open(folder.into());
@@ -70,7 +102,11 @@ impl Cache {
         Ok(Self { root, limit, own: own.keep(), _alive: alive })
     }
 
-    pub fn is_intact(&self) -> bool {
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn is_intact(&self) -> bool {
         self.own.join("lock").exists() && self.root.join("objects").exists()
     }
 
@@ -85,35 +121,63 @@ impl Cache {
         made.map_err(|error| self.fault(&error))
     }
 
-    /// Puts an object in a view, or returns false if it is not here, or not as it was left.
-    pub fn link(&self, name: &str, bytes: u64, destination: &Path) -> io::Result<bool> {
-        let object = self.root.join("objects").join(name);
+    /// Whether an object is here, as it was left.
+    pub fn has(&self, name: &str, bytes: u64) -> bool {
         let is_sealed =
             |found: Metadata| found.len() == bytes && found.modified().is_ok_and(|at| at == sealed());
-        if !object.symlink_metadata().is_ok_and(is_sealed) {
+        self.object(name).symlink_metadata().is_ok_and(is_sealed)
+    }
+
+    /// Up to `limit` bytes of an object.
+    pub fn read(&self, name: &str, bytes: u64, limit: u64) -> Option<Vec<u8>> {
+        let (file, mut contents) = (File::open(self.object(name)).ok()?, Vec::new());
+        file.take(limit).read_to_end(&mut contents).ok()?;
+        self.has(name, bytes).then_some(contents)
+    }
+
+    /// Puts an object in a view, or returns false if it is not here.
+    pub fn link(&self, name: &str, bytes: u64, destination: &Path) -> io::Result<bool> {
+        if !self.has(name, bytes) {
             return Ok(false);
         }
-        match link_or_copy(&object, destination) {
+        match link_or_copy(&self.object(name), destination) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             linked => linked.map(|()| true),
         }
     }
 
-    /// `None` while someone else is downloading it.
-    pub fn claim(&self, name: &str) -> io::Result<Option<Draft>> {
-        let path = self.root.join("objects").join(name).with_extension(DRAFT);
+    fn object(&self, name: &str) -> PathBuf {
+        self.root.join("objects").join(name)
+    }
+
+    /// An object has further drafts for when the holder of one is frozen. That one cannot be taken
+    /// over, since its holder may wake and write on.
+    fn draft(&self, name: &str, number: u32) -> PathBuf {
+        let stem = if number == 0 { name.into() } else { name_of(&format!("{name}\n{number}")) };
+        self.object(&stem).with_extension(DRAFT)
+    }
+
+    /// Changes whenever a draft is written to.
+    pub fn progress(&self, name: &str, number: u32) -> Option<(u64, SystemTime)> {
+        let found = self.draft(name, number).metadata().ok()?;
+        Some((found.blocks(), found.modified().ok()?))
+    }
+
+    /// `None` while someone else holds that draft.
+    pub fn claim(&self, name: &str, number: u32) -> io::Result<Option<Draft>> {
+        let path = self.draft(name, number);
         let file = lock_file(&path)?;
         if !holds(&file, &path)? {
             return Ok(None);
         }
         file.set_len(0)?;
-        Ok(Some(Draft { file, path }))
+        Ok(Some(Draft { file, path, object: self.object(name) }))
     }
 
     /// Evicts for the sake of objects that are about to be downloaded, by name and size.
     pub fn make_room(&self, objects: &[(String, u64)]) -> Result<()> {
         let still_needed = |(name, bytes): &(String, u64)| {
-            let draft = self.root.join("objects").join(name).with_extension(DRAFT);
+            let draft = self.draft(name, 0);
             bytes.saturating_sub(draft.metadata().map_or(0, |found| found.blocks() * 512))
         };
         let needed = objects.iter().map(still_needed).fold(0, u64::saturating_add);
@@ -131,7 +195,7 @@ impl Draft {
         self.file.set_modified(sealed())?;
         self.file.sync_all()?;
         link_or_copy(&self.path, destination)?;
-        fs::rename(&self.path, self.path.with_extension(""))?;
+        fs::rename(&self.path, &self.object)?;
         // Not every file system has modes, and the time is checked anyway.
         let _ = self.file.set_permissions(Permissions::from_mode(0o444));
         Ok(())
@@ -147,11 +211,20 @@ impl Drop for Draft {
     }
 }
 
+/// No part of a key ever becomes a name among the cached objects. `place` is the key's bucket.
+pub fn object_name(place: &str, item: &Item) -> String {
+    name_of(&format!("{place}\n{}\n{:?}", item.key, item.version()))
+}
+
+pub fn name_of(text: &str) -> String {
+    hex(digest(&SHA256, text.as_bytes()).as_ref())
+}
+
 /// Removes unused objects, least recently used first, until `needed` more bytes fit both the limit
 /// and the disk. Objects in use may exceed the limit. Returns whether the disk has the room.
 fn evict(root: &Path, limit: u64, needed: u64) -> io::Result<bool> {
-    let _turn = take_turn(root)?;
-    for server in fs::read_dir(root.join("views"))?.flatten() {
+    let turn = take_turn(root)?;
+    for server in fs::read_dir(root.join("views"))?.flatten().filter(|_| turn.is_some()) {
         let is_dead = |path: PathBuf| lock_file(&path).is_ok_and(|lock| lock.try_lock().is_ok());
         if server.file_name().to_string_lossy().starts_with(SERVER) && is_dead(server.path().join("lock")) {
             // It may be another user's, who will remove it.
@@ -206,10 +279,18 @@ fn is_at(file: &File, path: &Path) -> bool {
     matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }
 
-/// Keeps one server from taking another's new folder, not yet locked, for a dead one's.
-fn take_turn(root: &Path) -> io::Result<File> {
-    let lock = lock_file(&root.join("lock"))?;
-    lock.lock().map(|()| lock)
+/// Keeps one server from taking another's new folder, not yet locked, for a dead one's. `None` if a
+/// frozen server holds the lock.
+fn take_turn(root: &Path) -> io::Result<Option<File>> {
+    let (path, began) = (root.join("lock"), Instant::now());
+    while began.elapsed() < TURN_PATIENCE {
+        let lock = lock_file(&path)?;
+        if holds(&lock, &path)? {
+            return Ok(Some(lock));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(None)
 }
 
 fn lock_file(path: &Path) -> io::Result<File> {
@@ -252,7 +333,7 @@ mod tests {
     fn add(cache: &Cache, letter: &str) -> TempDir {
         let view = cache.new_view().unwrap();
         cache.make_room(&[(name(letter), 100)]).unwrap();
-        let draft = cache.claim(&name(letter)).unwrap().unwrap();
+        let draft = cache.claim(&name(letter), 0).unwrap().unwrap();
         draft.file.write_all_at(&[7; 100], 0).unwrap();
         draft.publish(&view.path().join("file")).unwrap();
         view
@@ -279,11 +360,26 @@ mod tests {
     fn one_server_downloads_at_a_time_and_a_failure_leaves_nothing() {
         let root = tempfile::tempdir().unwrap();
         let [ours, theirs] = [(); 2].map(|()| Cache::open(Some(root.path()), 1000).unwrap());
-        let draft = ours.claim(&name("a")).unwrap().unwrap();
+        let draft = ours.claim(&name("a"), 0).unwrap().unwrap();
         theirs.make_room(&[]).unwrap();
-        assert!(theirs.claim(&name("a")).unwrap().is_none() && !has(&theirs, "a"));
+        assert!(theirs.claim(&name("a"), 0).unwrap().is_none() && !has(&theirs, "a"));
         drop(draft);
         assert_eq!(fs::read_dir(root.path().join("objects")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_frozen_server_neither_stops_another_nor_spoils_its_object() {
+        let root = tempfile::tempdir().unwrap();
+        let [ours, theirs] = [(); 2].map(|()| Cache::open(Some(root.path()), 1000).unwrap());
+        let (frozen, _turn) =
+            (theirs.claim(&name("a"), 0).unwrap().unwrap(), take_turn(root.path()).unwrap());
+        ours.make_room(&[(name("a"), 100)]).unwrap();
+        let (draft, view) = (ours.claim(&name("a"), 1).unwrap().unwrap(), ours.new_view().unwrap());
+        draft.file.write_all_at(&[7; 100], 0).unwrap();
+        draft.publish(&view.path().join("file")).unwrap();
+        frozen.file.write_all_at(&[8; 50], 0).unwrap();
+        drop(frozen);
+        assert_eq!(theirs.read(&name("a"), 100, 100).unwrap(), [7; 100]);
     }
 
     #[test]

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use infermux_core::{Code, Error, Result};
-use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 
-use crate::cache::Cache;
-use crate::checksum::{Checksum, hex};
+use crate::cache::{Cache, Draft, object_name};
+use crate::checksum::Checksum;
 use crate::faults;
 use crate::source::{FOLDER_MARK, Item, Source};
 
@@ -24,6 +24,12 @@ const REQUESTS_AT_ONCE: usize = 16;
 const PART_BYTES: u64 = 16 << 20;
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(100);
+/// An answer that brings less in twice its store's read timeout has stalled, though it is not silent.
+const LEAST_PROGRESS: u64 = 16 << 10;
+/// A try that brought this much is not counted, so that a poor link gets there in the end.
+const GOOD_PROGRESS: u64 = 1 << 20;
+/// How long a draft that someone else holds may stay unwritten before we download the object too.
+const DRAFT_PATIENCE: Duration = Duration::from_secs(10);
 
 static REQUESTS: Semaphore = Semaphore::const_new(REQUESTS_AT_ONCE);
 /// Draws nothing unless standard error is a terminal.
@@ -81,10 +87,8 @@ impl Download {
         Ok(missing)
     }
 
-    /// No part of a key ever becomes a name among the cached objects.
     fn name(&self, item: &Item) -> String {
-        let facts = format!("{}\n{}\n{:?}", self.place, item.key, item.version());
-        hex(digest(&SHA256, facts.as_bytes()).as_ref())
+        object_name(&self.place, item)
     }
 
     fn bar(&self, bytes: u64) -> ProgressBar {
@@ -94,19 +98,37 @@ impl Download {
         bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())).with_message(self.url.clone())
     }
 
+    /// A draft to download into, or `None` if another load or server has brought the object meanwhile.
+    async fn claim(&self, item: &Item, destination: &Path) -> std::io::Result<Option<Draft>> {
+        let name = self.name(item);
+        let (mut number, mut seen, mut since) = (0, None, Instant::now());
+        loop {
+            let draft = self.cache.claim(&name, number)?;
+            if block_in_place(|| self.cache.link(&name, item.bytes, destination))? {
+                return Ok(None);
+            } else if draft.is_some() {
+                return Ok(draft);
+            }
+            let progress = self.cache.progress(&name, number);
+            if progress != seen {
+                (seen, since) = (progress, Instant::now());
+            } else if since.elapsed() > DRAFT_PATIENCE {
+                tracing::warn!(
+                    url = self.url,
+                    key = item.key,
+                    "no longer waiting for a download that has stalled"
+                );
+                (number, since) = (number + 1, Instant::now());
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
     async fn one(&self, item: &Item, destination: &Path, bar: &ProgressBar) -> Result<()> {
-        let (name, on_disk) = (self.name(item), |error| self.cache.fault(&error));
-        // Another load, or another server, may be downloading the same object.
-        let draft = loop {
-            let draft = self.cache.claim(&name).map_err(on_disk)?;
-            if block_in_place(|| self.cache.link(&name, item.bytes, destination)).map_err(on_disk)? {
-                bar.inc(item.bytes);
-                return Ok(());
-            }
-            match draft {
-                Some(draft) => break draft,
-                None => tokio::time::sleep(PAUSE).await,
-            }
+        let on_disk = |error| self.cache.fault(&error);
+        let Some(draft) = self.claim(item, destination).await.map_err(on_disk)? else {
+            bar.inc(item.bytes);
+            return Ok(());
         };
         let starts = (0..item.bytes).step_by(PART_BYTES as usize);
         let parts = stream::iter(starts)
@@ -134,8 +156,10 @@ impl Download {
         let _turn = REQUESTS.acquire().await;
         let mut tries = 0;
         loop {
-            tries += 1;
-            match self.resume(item, &mut range, file, bar).await {
+            let start = range.start;
+            let ended = self.resume(item, &mut range, file, bar).await;
+            tries += u32::from(range.start - start < GOOD_PROGRESS);
+            match ended {
                 Err(error) if error.code() == Code::Unavailable && tries < TRIES && !range.is_empty() => {
                     tokio::time::sleep(PAUSE * tries).await
                 }
@@ -157,7 +181,14 @@ impl Download {
         if answer.etag.is_some() && item.etag.is_some() && answer.etag != item.etag {
             return Err(faults::changed());
         }
-        while let Some(chunk) = answer.body.try_next().await? {
+        let patience = self.source.read_timeout() * 2;
+        let (mut mark, mut marked) = (range.start, Instant::now());
+        loop {
+            if range.start - mark >= LEAST_PROGRESS {
+                (mark, marked) = (range.start, Instant::now());
+            }
+            let next = timeout(patience.saturating_sub(marked.elapsed()), answer.body.try_next()).await;
+            let Some(chunk) = next.map_err(|_| faults::stalled())?? else { break };
             let length = chunk.len() as u64;
             if length > range.end - range.start {
                 return Err(Error::new(Code::DataLoss, "the store sent more than it had listed"));

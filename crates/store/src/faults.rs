@@ -12,6 +12,14 @@ pub fn changed() -> Error {
     Error::new(Code::Aborted, "it changed during the download")
 }
 
+pub fn stalled() -> Error {
+    Error::new(Code::Unavailable, "the store's answer has stalled")
+}
+
+pub fn unreadable(url: &str, cause: Error) -> Error {
+    cause.prefixed(format_args!("cannot read {url}: "))
+}
+
 pub fn of(error: &(dyn StdError + 'static), advice: &str) -> Error {
     let cause = deepest(error);
     // `object_store` keeps the type that holds the status to itself.
@@ -30,10 +38,11 @@ pub fn refusal(status: StatusCode, code: Option<&str>, advice: &str) -> Error {
     let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     let message = format!("the store answered {status}{code}");
     match status.as_u16() {
-        404 => Error::new(Code::NotFound, message),
+        404 | 410 => Error::new(Code::NotFound, message),
         // S3 answers 400 to a token that has expired.
         400 | 401 | 403 => Error::new(Code::PermissionDenied, message).with_hint(advice),
-        _ => Error::new(Code::Unavailable, message),
+        408 | 429 | 500.. => Error::new(Code::Unavailable, message),
+        _ => Error::new(Code::FailedPrecondition, message),
     }
 }
 

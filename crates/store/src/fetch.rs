@@ -9,7 +9,6 @@ use infermux_core::storage::Fetched;
 use infermux_core::{Code, Error, Result};
 
 use crate::address::join;
-use crate::cache::Cache;
 use crate::download::{Download, FILES_AT_ONCE};
 use crate::root::Root;
 use crate::source::Item;
@@ -34,13 +33,14 @@ impl Stores {
                 .collect()
         };
         let chosen = choose();
-        let (place, source, settles_at) = {
+        let (place, source, settles_at, is_fallback) = {
             let listed = root.listed.lock();
             let listed = listed.as_ref().filter(|_| !chosen.is_empty()).ok_or_else(faults::changed)?;
             (
                 listed.address.place.to_string(),
                 listed.source.clone(),
                 listed.snapshot.settles_at(path, wanted, quiet),
+                listed.is_fallback,
             )
         };
         let confirm = || {
@@ -56,43 +56,38 @@ impl Stores {
             confirm()?;
         }
 
-        let cache = self.cache()?;
+        let cache = self.cache.open()?;
         let folder = cache.new_view()?;
         let local = folder.path().join(url.rsplit('/').next().unwrap_or_default());
         let destination = |below: &str| if below.is_empty() { local.clone() } else { local.join(below) };
         let files = chosen.iter().map(|(below, item)| (destination(below), item.clone())).collect();
         let verifies = self.options.verifies_checksums;
         let download = Download { url: url.into(), place, source, cache, verifies };
-        match threads::run(bring(download, files)) {
-            Ok(false) => {}
-            // A long download gives an upload that had paused the time to go on.
-            Ok(true) => confirm()?,
+        let (has_downloaded, external) = match threads::run(bring(download, files)) {
+            Ok(brought) => brought,
             Err(error) if matches!(error.code(), Code::Aborted | Code::NotFound) => {
                 confirm()?;
                 return Err(Error::new(Code::Unavailable, error.message()));
             }
             Err(error) => return Err(error),
+        };
+        if has_downloaded {
+            // A long download gives an upload that had paused the time to go on.
+            confirm()?;
+        }
+        if !is_fallback {
+            root.record(path, &chosen, &external);
         }
         Ok(Fetched { path: local, folder })
     }
-
-    /// Opened again if someone has emptied the folder.
-    fn cache(&self) -> Result<Arc<Cache>> {
-        let mut open = self.cache.lock();
-        let cache = match open.take().filter(|cache| cache.is_intact()) {
-            Some(cache) => cache,
-            None => Arc::new(Cache::open(self.options.cache_folder.as_deref(), self.options.cache_bytes)?),
-        };
-        Ok(open.insert(cache).clone())
-    }
 }
 
-/// Returns whether anything had to be downloaded.
-async fn bring(download: Download, files: Vec<(PathBuf, Item)>) -> Result<bool> {
+/// Returns whether anything had to be downloaded, and the external data that came with a lone graph.
+async fn bring(download: Download, files: Vec<(PathBuf, Item)>) -> Result<(bool, Vec<Item>)> {
     let is_graph = |item: &Item| item.is_lone && item.key.to_ascii_lowercase().ends_with(".onnx");
     let graph = files.iter().find(|(_, item)| is_graph(item)).cloned();
     let downloaded = download.all(files).await?;
-    let Some((file, item)) = graph else { return Ok(downloaded) };
+    let Some((file, item)) = graph else { return Ok((downloaded, Vec::new())) };
 
     let locations = tokio::task::block_in_place(|| external_data::locations(&file));
     let locations = locations.map_err(|error| download.cache.fault(&error))?;
@@ -104,6 +99,7 @@ async fn bring(download: Download, files: Vec<(PathBuf, Item)>) -> Result<bool> 
         async move { Ok(source.head(&key).await?.map(|item| (destination, item))) }
     };
     let found: Result<Vec<_>> = stream::iter(locations).map(find).buffered(FILES_AT_ONCE).try_collect().await;
-    let data = found?.into_iter().flatten().filter(|(destination, _)| *destination != file).collect();
-    Ok(download.all(data).await? || downloaded)
+    let data: Vec<_> = found?.into_iter().flatten().filter(|(destination, _)| *destination != file).collect();
+    let external = data.iter().map(|(_, item)| item.clone()).collect();
+    Ok((download.all(data).await? || downloaded, external))
 }

@@ -12,7 +12,8 @@ use infermux_core::{Code, Error, Result};
 use reqwest::{Client, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use crate::address::is_safe_path;
@@ -20,7 +21,7 @@ use crate::checksum::{Checksum, Kind};
 use crate::credentials::Environment;
 use crate::faults;
 use crate::source::{
-    Answer, CONNECT_TIMEOUT, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, READ_TIMEOUT, Source,
+    Answer, CONNECT_TIMEOUT, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, PAGE_TIMEOUT, READ_TIMEOUT, Source,
 };
 
 const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
@@ -33,6 +34,8 @@ pub struct Hub {
     client: Client,
     endpoint: Url,
     token: Option<String>,
+    is_offline: bool,
+    read_timeout: Duration,
     repository: String,
     revision: String,
     commit: OnceCell<Commit>,
@@ -68,14 +71,17 @@ impl Hub {
         let endpoint = environment.endpoint(&["HF_ENDPOINT"], "https")?;
         let endpoint = Url::parse(endpoint.as_deref().unwrap_or("https://huggingface.co"));
         let patience = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let read_timeout = patience.map_or(READ_TIMEOUT, |seconds: u32| Duration::from_secs(seconds.into()));
         let client = Client::builder()
             .user_agent(concat!("infermux/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(patience.map_or(READ_TIMEOUT, |seconds: u32| Duration::from_secs(seconds.into())));
+            .read_timeout(read_timeout);
         Ok(Self {
             client: client.build().map_err(network)?,
             endpoint: endpoint.map_err(|error| Error::invalid(format!("HF_ENDPOINT: {error}")))?,
             token: token(environment),
+            is_offline: is_offline(environment),
+            read_timeout,
             repository: repository.into(),
             revision: revision.into(),
             commit: OnceCell::new(),
@@ -126,8 +132,12 @@ impl Hub {
         let next =
             next.and_then(|link| url.join(&format!("?{}", link.split_once('?')?.1.split_once('>')?.0)).ok());
         let mut body = Vec::new();
+        let deadline = Instant::now() + PAGE_TIMEOUT;
         while body.len() <= MAX_PAGE_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(network)?
+            && let Some(chunk) = timeout_at(deadline, response.chunk())
+                .await
+                .map_err(|_| faults::stalled())?
+                .map_err(network)?
         {
             body.extend_from_slice(&chunk);
         }
@@ -137,7 +147,11 @@ impl Hub {
     }
 
     /// The revision is resolved once, so that all files come from one commit.
-    async fn commit(&self) -> Result<&Commit> {
+    async fn commit(&self, progress: Option<&Notify>) -> Result<&Commit> {
+        if self.is_offline {
+            return Err(Error::new(Code::Unavailable, "HF_HUB_OFFLINE is set, and the model is not in the cache")
+                .with_hint("run `infermux check` on this URL once without that variable, with the same --store-cache-dir"));
+        }
         let resolve = async || {
             let api = |kind, revision| self.url(&["api", "models"], [kind, revision]);
             let (Revision { sha }, _) = self.page(api("revision", &self.revision)).await?;
@@ -146,6 +160,7 @@ impl Hub {
             let (mut next, mut files) = (Some(tree), Items::new());
             for _ in 0..MAX_PAGES {
                 let Some(url) = next else { break };
+                progress.inspect(|progress| progress.notify_waiters());
                 let entries: Vec<Entry>;
                 (entries, next) = self.page(url).await?;
                 let plain = entries.into_iter().filter(|it| it.r#type == "file" && is_safe_path(&it.path));
@@ -177,21 +192,25 @@ impl From<Entry> for Item {
 
 #[async_trait]
 impl Source for Hub {
-    async fn list(&self, key: &str, _: bool) -> Result<Items> {
-        let item = choose(&self.commit().await?.files, key)?;
+    async fn list(&self, key: &str, _: bool, progress: &Notify) -> Result<Items> {
+        let item = choose(&self.commit(Some(progress)).await?.files, key)?;
         let name = item.key.rsplit('/').next().unwrap_or_default();
         Ok([(format!("1/{name}"), Item { is_lone: true, ..item.clone() })].into())
     }
 
     async fn head(&self, key: &str) -> Result<Option<Item>> {
-        Ok(self.commit().await?.files.get(key).cloned())
+        Ok(self.commit(None).await?.files.get(key).cloned())
     }
 
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Answer> {
-        let commit = self.commit().await?;
+        let commit = self.commit(None).await?;
         let url = self.url(&[], ["resolve", &commit.id].into_iter().chain(key.split('/')));
         let body = self.send(url, range.as_ref()).await?.bytes_stream().map_err(network).boxed();
         Ok(Answer { etag: None, checksum: None, body })
+    }
+
+    fn read_timeout(&self) -> Duration {
+        self.read_timeout
     }
 }
 
@@ -213,6 +232,12 @@ fn choose<'a>(files: &'a Items, key: &str) -> Result<&'a Item> {
         Error::new(Code::NotFound, "that names no single ONNX file")
             .with_hint(format!("put one of these after the model's name: {}", names.join(", ")))
     })
+}
+
+/// By the rule of the hub's own tools.
+pub fn is_offline(environment: &Environment) -> bool {
+    let value = environment.first(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]).unwrap_or_default();
+    ["1", "on", "yes", "true"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// From the variable, or else where the hub's own tools keep it after a login.

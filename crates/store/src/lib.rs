@@ -2,7 +2,8 @@
 //!
 //! A poll lists each `root` once, into a `snapshot` that the core scans as it would a folder. When
 //! the core is about to load a version, `fetch` brings that version's objects into the `cache` and
-//! links them into a private folder. So a runtime never sees part of a download.
+//! links them into a private folder. So a runtime never sees part of a download. What was
+//! fetched is kept in `records`, from which a `fallback` stands in for a store that is away at the start.
 
 mod address;
 mod bucket;
@@ -11,9 +12,14 @@ mod checksum;
 mod credentials;
 mod download;
 mod external_data;
+mod fallback;
 mod faults;
 mod fetch;
+mod files;
 mod hub;
+mod inventory;
+mod outage;
+mod records;
 mod root;
 mod snapshot;
 mod source;
@@ -25,14 +31,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use infermux_core::storage::{Asker, Fetched, Object, Store};
 use infermux_core::{Code, Error, Result};
 use parking_lot::Mutex;
 
 use crate::address::Address;
-use crate::cache::Cache;
+use crate::cache::{LazyCache, object_name};
+use crate::files::{Files, Request};
 use crate::root::Root;
 use crate::source::Sources;
 
@@ -44,6 +50,8 @@ pub struct Options {
     pub cache_bytes: u64,
     /// How long a version's objects must have been left alone to count as uploaded.
     pub settle: Duration,
+    /// How long a listing is good for, unless a survey says otherwise.
+    pub poll: Duration,
     pub verifies_checksums: bool,
     /// Prefixes that clients may name, beyond the buckets that the operator has named.
     pub allowed: Vec<String>,
@@ -55,18 +63,34 @@ pub struct Stores {
     sources: Arc<Sources>,
     roots: Mutex<BTreeMap<String, Arc<Root>>>,
     operators_buckets: Mutex<BTreeSet<String>>,
-    cache: Mutex<Option<Arc<Cache>>>,
+    cache: Arc<LazyCache>,
+    files: Arc<Files>,
 }
 
 impl Stores {
     pub fn new(options: Options) -> Self {
-        Self {
-            options,
-            sources: Arc::default(),
-            roots: Mutex::default(),
-            operators_buckets: Mutex::default(),
-            cache: Mutex::default(),
-        }
+        let sources = Arc::<Sources>::default();
+        let cache = Arc::new(LazyCache::new(options.cache_folder.clone(), options.cache_bytes));
+        let files = Arc::new(Files::new(sources.clone(), cache.clone()));
+        Self { options, sources, roots: Mutex::default(), operators_buckets: Mutex::default(), cache, files }
+    }
+
+    /// A model's configuration is read as it was listed, so the copy that came with a version will do.
+    /// `None` if `request` is for some other file.
+    fn read_configuration(&self, request: &Request) -> Option<Result<Vec<u8>>> {
+        let is_candidate = request.url.ends_with(".pbtxt") && !self.files.has_read(&request.url);
+        let (root, path) = self.locate(&request.url).filter(|_| is_candidate)?;
+        let (item, is_fallback) = root.listed.lock().as_ref().and_then(|listed| {
+            let (_, item) = listed.snapshot.under(path).next().filter(|(below, _)| below.is_empty())?;
+            Some((item.clone(), listed.is_fallback))
+        })?;
+        let name = object_name(&request.address.place.to_string(), &item);
+        let cached = match item.bytes {
+            0 if is_fallback => Some(Vec::new()),
+            bytes => self.cache.open().ok().and_then(|cache| cache.read(&name, bytes, request.limit)),
+        };
+        let (sources, request) = (self.sources.clone(), request.clone());
+        Some(cached.map_or_else(|| threads::run(async move { files::get(&sources, &request).await }), Ok))
     }
 
     /// The nearest root at or above `url`, and the path from it down to `url`.
@@ -92,11 +116,14 @@ impl Store for Stores {
         Ok(())
     }
 
-    fn survey(&self, urls: &[&str]) {
+    fn survey(&self, urls: &[&str], max_age: Option<Duration>) {
+        let max_age = max_age.unwrap_or(self.options.poll);
         let roots: Vec<_> = {
             let mut roots = self.roots.lock();
             let root = |url: &str| {
-                let new = || Arc::new(Root::new(url, self.sources.clone(), self.options.settle));
+                let new = || {
+                    Arc::new(Root::new(url, self.sources.clone(), self.cache.clone(), self.options.settle))
+                };
                 (url.to_owned(), roots.get(url).cloned().unwrap_or_else(new))
             };
             *roots = urls.iter().copied().map(root).collect();
@@ -105,7 +132,7 @@ impl Store for Stores {
         if roots.is_empty() {
             return;
         }
-        let refreshes = join_all(roots.iter().cloned().map(Root::refresh));
+        let refreshes = join_all(roots.iter().map(|root| root.clone().refresh(max_age)));
         if let Err(error) = threads::run(async { Ok(refreshes.await) }) {
             roots.iter().for_each(|root| root.fail(error.clone()));
         }
@@ -113,6 +140,15 @@ impl Store for Stores {
 
     fn fault(&self, url: &str) -> Option<Error> {
         self.locate(url)?.0.fault()
+    }
+
+    fn has_read_from_cache(&self) -> bool {
+        self.files.has_read_from_cache()
+    }
+
+    fn fallbacks(&self) -> BTreeMap<String, Error> {
+        let roots: Vec<_> = self.roots.lock().values().cloned().collect();
+        roots.iter().filter_map(|root| root.fallback()).chain(self.files.fallbacks()).collect()
     }
 
     fn objects(&self, url: &str) -> Vec<Object> {
@@ -124,21 +160,10 @@ impl Store for Stores {
     }
 
     fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>> {
-        let (address, sources) = (Address::parse(url)?, self.sources.clone());
-        let read = threads::run(async move {
-            let source = sources.open(&address)?;
-            let opened = source.get(&address.key, None).await;
-            let mut body = opened.inspect_err(|error| sources.note(&address, error))?.body;
-            let mut bytes = Vec::new();
-            while (bytes.len() as u64) < limit
-                && let Some(chunk) = body.next().await
-            {
-                bytes.extend_from_slice(&chunk?);
-            }
-            bytes.truncate(limit as usize);
-            Ok(bytes)
-        });
-        read.map_err(|error| error.prefixed(format_args!("cannot read {url}: ")))
+        let request = Request { url: url.into(), address: Address::parse(url)?, limit };
+        let read = self.read_configuration(&request);
+        let read = read.unwrap_or_else(|| threads::run(self.files.clone().read(request)));
+        read.map_err(|error| faults::unreadable(url, error))
     }
 
     fn fetch(&self, url: &str, wanted: &dyn Fn(&str) -> bool, quiet: Duration) -> Result<Fetched> {
@@ -162,6 +187,7 @@ mod tests {
             cache_folder: None,
             cache_bytes: 0,
             settle: Duration::ZERO,
+            poll: Duration::ZERO,
             verifies_checksums: true,
             allowed: vec!["gs://team/models/".into(), "hf://".into(), String::new()],
         });

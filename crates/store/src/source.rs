@@ -11,16 +11,20 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use infermux_core::{Code, Error, Result};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::address::{Address, Place};
 use crate::bucket::Bucket;
 use crate::checksum::Checksum;
 use crate::credentials::Environment;
-use crate::hub::Hub;
+use crate::hub::{self, Hub};
+use crate::outage::Silences;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence in an answer. A whole download may take any time.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that one page of a listing may take to arrive.
+pub const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 pub const MAX_OBJECTS: usize = 250_000;
 pub const MAX_PAGE_BYTES: usize = 32 << 20;
 /// Stands in a folder that the store marks as such, so that an empty one is seen. Scans ignore it.
@@ -65,22 +69,33 @@ pub struct Answer {
 #[async_trait]
 pub trait Source: Send + Sync {
     /// The objects at or under `key`. That costs one listing if `is_file` guesses right.
-    async fn list(&self, key: &str, is_file: bool) -> Result<Items>;
+    /// `progress` is signalled as they arrive.
+    async fn list(&self, key: &str, is_file: bool, progress: &Notify) -> Result<Items>;
 
     async fn head(&self, key: &str) -> Result<Option<Item>>;
 
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Answer>;
+
+    /// The longest silence that it waits out.
+    fn read_timeout(&self) -> Duration {
+        READ_TIMEOUT
+    }
 }
 
 /// One client for each bucket and set of credentials, so that its connections and tokens are shared.
 pub struct Sources {
     environment: Environment,
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
+    pub silences: Silences,
 }
 
 impl Default for Sources {
     fn default() -> Self {
-        Self { environment: Environment::of_process(), buckets: Mutex::default() }
+        Self {
+            environment: Environment::of_process(),
+            buckets: Mutex::default(),
+            silences: Silences::default(),
+        }
     }
 }
 
@@ -89,6 +104,19 @@ impl Sources {
         if let Place::Hub { repository, revision } = &address.place {
             return Ok(Arc::new(Hub::new(repository, revision, &self.environment)?));
         }
+        Ok(self.bucket(address)?)
+    }
+
+    /// Which store the environment makes of an address. The hub's mirrors all count as the hub.
+    pub fn endpoint(&self, address: &Address) -> Result<String> {
+        if address.is_hub() { Ok(String::new()) } else { Ok(self.bucket(address)?.endpoint.clone()) }
+    }
+
+    pub fn is_offline(&self, address: &Address) -> bool {
+        address.is_hub() && hub::is_offline(&self.environment)
+    }
+
+    fn bucket(&self, address: &Address) -> Result<Arc<Bucket>> {
         let id = self.environment.client_id(address)?;
         let mut buckets = self.buckets.lock();
         if let Some(bucket) = buckets.get(&id) {

@@ -14,10 +14,12 @@ use object_store::client::{
     ReqwestConnector,
 };
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::address::is_safe_path;
 use crate::checksum::Checksum;
-use crate::source::{FOLDER_MARK, MAX_PAGE_BYTES};
+use crate::faults;
+use crate::source::{FOLDER_MARK, MAX_PAGE_BYTES, PAGE_TIMEOUT};
 
 const MAX_WARNINGS: usize = 100;
 
@@ -49,7 +51,9 @@ impl HttpService for Transport {
             return Ok(HttpResponse::from_parts(head, body));
         };
         let (mut chunks, mut page) = (body.bytes_stream(), Vec::new());
-        while let Some(chunk) = chunks.try_next().await? {
+        let deadline = Instant::now() + PAGE_TIMEOUT;
+        let stalled = |_| HttpError::new_boxed(HttpErrorKind::Timeout, faults::stalled().into());
+        while let Some(chunk) = timeout_at(deadline, chunks.try_next()).await.map_err(stalled)?? {
             if page.len() + chunk.len() > MAX_PAGE_BYTES {
                 return Err(undecodable("a page of the listing is too large"));
             }

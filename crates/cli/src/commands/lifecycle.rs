@@ -54,6 +54,11 @@ impl LifecycleFlags {
         launch.server.run_limit = self.stuck_run_secs;
         let is_late = std::env::var_os(KSERVE_LATE_MODELS).is_some_and(|mode| mode == "async");
         launch.wait_for_models = self.wait_for_models_secs.or(is_late.then_some(KSERVE_PATIENCE));
+        let follower = launch.follower.take();
+        launch.follower = Some(Box::new(move |server| {
+            server.catch_up_with_stores()?;
+            follower.map_or(Ok(()), |follow| follow(server))
+        }));
         launch
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use infermux_core::{
-    Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions,
+    Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
 use infermux_kserve::TraceSettings;
 use infermux_tfserving::config::Reloader;
@@ -69,9 +69,9 @@ struct ControlFlags {
     #[arg(long, value_name = "NAME")]
     load_model: Vec<String>,
 
-    /// How often to look for changed files
-    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = shared::nonzero_seconds)]
-    poll_secs: Duration,
+    /// How often to look for changed files [default: 1, or 15 in an object store]
+    #[arg(long, value_name = "SECONDS", value_parser = shared::nonzero_seconds)]
+    poll_secs: Option<Duration>,
 
     /// Load each model at its first request, and evict the least recently used to stay under this
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
@@ -213,7 +213,10 @@ impl NetworkFlags {
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
         let Self { models, control, network, running, runtimes, telemetry, protection } = self;
-        running.shared.stores.install();
+        let poll = control.poll_secs.unwrap_or(shared::POLL);
+        let store_poll = control.poll_secs.is_none().then_some(storage::POLL);
+        let is_polling = control.model_control_mode == ControlMode::Poll;
+        running.shared.stores.install_with_poll(store_poll.filter(|_| is_polling));
         let loading = match (control.model_control_mode.loading(&control.load_model)?, control.memory_budget)
         {
             (loading, None) => loading,
@@ -234,7 +237,7 @@ impl Flags {
             },
             model_list: is_explicit.then(Vec::new),
             loading,
-            poll: (control.model_control_mode == ControlMode::Poll).then_some(control.poll_secs),
+            poll: is_polling.then_some(poll),
             load_threads: control.load_threads.into(),
             ..models.server_options()?
         };
@@ -266,9 +269,11 @@ impl Flags {
             },
             ..Launch::default()
         };
-        if let Some(path) = models.config.filter(|_| control.model_control_mode != ControlMode::None) {
+        if let Some(path) = models.config {
+            let interval = store_poll.filter(|_| storage::is_url(&path)).unwrap_or(poll);
+            let interval = (control.model_control_mode != ControlMode::None).then_some(interval);
             let (defaults, first) = (server.model_options.clone(), server.settings.clone());
-            let follow = move |server| settings::follow(server, path, defaults, first, control.poll_secs);
+            let follow = move |server| settings::follow(server, path, defaults, first, interval);
             launch.follower = Some(Box::new(follow));
         }
         protection.protect(running.shared.lifecycle.apply(Launch { server, ..launch }))

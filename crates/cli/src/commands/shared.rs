@@ -8,6 +8,9 @@ use super::lifecycle::LifecycleFlags;
 use super::stores::StoreFlags;
 use crate::units;
 
+/// How often folders are looked at, unless a flag says otherwise.
+pub const POLL: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args, Debug)]
 pub struct SharedFlags {
     /// Which end of `priority` is the most urgent

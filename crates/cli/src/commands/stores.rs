@@ -38,10 +38,16 @@ pub struct StoreFlags {
 impl StoreFlags {
     /// Comes before any file is read, since that may be in a store too.
     pub fn install(&self) {
+        self.install_with_poll(None);
+    }
+
+    /// `poll` is how often a store is listed, if not at each look at the folders.
+    pub fn install_with_poll(&self, poll: Option<Duration>) {
         storage::install(Box::new(Stores::new(Options {
             cache_folder: self.store_cache_dir.clone(),
             cache_bytes: self.store_cache_size,
             settle: self.store_settle_secs,
+            poll: poll.unwrap_or_default(),
             verifies_checksums: !self.no_store_checksums,
             allowed: self.store_allow.clone(),
         })));

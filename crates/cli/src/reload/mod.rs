@@ -3,6 +3,7 @@
 //! They are read by name and compared whole, so it does not matter how they change: in place, by a
 //! rename, or by the swap of a link above them, as in a Kubernetes Secret.
 
+mod catch_up;
 mod writers;
 
 use std::fs::File;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use infermux_core::{Error, Result};
 use parking_lot::RwLock;
 
+pub use self::catch_up::catch_up;
 use self::writers::Writers;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -1,9 +1,12 @@
 //! Finds which models the targets and the model list hold, and where.
 
+mod catch_up;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use infermux_tensor::Name;
 use parking_lot::Mutex;
@@ -12,7 +15,7 @@ use super::files;
 use super::fingerprint::is_ignored;
 use super::format::Formats;
 use super::listing::{CONFIG_FILE, version_number};
-use super::{ModelSettings, ModelSpec, ServerOptions, Target};
+use super::{Loading, ModelSettings, ModelSpec, ServerOptions, Target};
 use crate::{Error, ModelOptions, Result, storage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -60,6 +63,11 @@ pub(crate) struct Catalog {
     pub(super) specs: Vec<ModelSpec>,
     pub(super) settings: BTreeMap<Name, ModelSettings>,
     pub(super) stored_names: StoredNames,
+    /// As they were at the last search.
+    searched_specs: Vec<ModelSpec>,
+    /// The URLs for which a cache stood in at the last search, and why.
+    outages: BTreeMap<String, Error>,
+    starts_empty: bool,
 }
 
 struct Searched {
@@ -78,6 +86,9 @@ impl Catalog {
             specs: options.model_list.clone().unwrap_or_default(),
             settings: options.settings.clone(),
             stored_names: Arc::default(),
+            searched_specs: Vec::new(),
+            outages: BTreeMap::new(),
+            starts_empty: matches!(&options.loading, Loading::Explicit(names) if names.is_empty()),
         }
     }
 
@@ -88,7 +99,14 @@ impl Catalog {
             Some(store.fault(url)?.prefixed(format_args!("cannot read {url}: ")))
         };
         let of_target = self.targets.iter().find_map(|searched| searched.error.clone());
-        of_target.or_else(|| self.specs.iter().find_map(unlisted))
+        of_target.or_else(|| self.specs.iter().find_map(unlisted)).or_else(|| self.empty_cache())
+    }
+
+    /// A server that has no model for want of its store must not start and call itself ready.
+    fn empty_cache(&self) -> Option<Error> {
+        let lacks_all = !self.starts_empty && self.specs.is_empty() && self.names().next().is_none();
+        let cause = self.outages.values().next().filter(|_| lacks_all && !self.targets.is_empty())?;
+        Some(cause.clone().prefixed("no model is in the cache, and "))
     }
 
     /// Of the targets' models, as last searched.
@@ -101,12 +119,25 @@ impl Catalog {
         self.settings.get(name).cloned().unwrap_or_else(defaults)
     }
 
+    /// A store is listed when its own interval has passed, or at once for a new model list, which may
+    /// name a version that has just been uploaded.
     pub(super) fn search(&mut self, formats: &Formats) -> BTreeMap<Name, Origin> {
+        let is_new_list = self.specs != self.searched_specs;
+        if is_new_list {
+            self.searched_specs.clone_from(&self.specs);
+        }
+        self.search_within(formats, is_new_list.then_some(Duration::ZERO))
+    }
+
+    fn search_within(&mut self, formats: &Formats, max_age: Option<Duration>) -> BTreeMap<Name, Origin> {
         let paths = self.targets.iter().filter_map(|searched| match &searched.target {
             Target::Repository(path) | Target::Path(path) => Some(&**path),
             Target::Service { .. } => None,
         });
-        let uses_store = storage::survey(paths.chain(self.specs.iter().map(|spec| &*spec.base_path)));
+        let uses_store =
+            storage::survey(paths.chain(self.specs.iter().map(|spec| &*spec.base_path)), max_age);
+        // Before the listings are read, so that a store that answers meanwhile is not missed.
+        self.outages = storage::fallbacks();
         for searched in &mut self.targets {
             match models_in(&searched.target, formats) {
                 Ok(models) => (searched.models, searched.error) = (models, None),

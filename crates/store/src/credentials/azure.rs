@@ -1,7 +1,7 @@
 //! Azure Blob Storage.
 
 use infermux_core::{Error, Result};
-use object_store::azure::MicrosoftAzureBuilder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 
 use super::{Environment, client_options, misconfigured, retries};
 use crate::bucket::Bucket;
@@ -11,8 +11,11 @@ const ADVICE: &str = "check AZURE_STORAGE_ACCOUNT and AZURE_STORAGE_KEY, or AZUR
                       a public container needs AZURE_SKIP_SIGNATURE=true";
 
 pub fn connect(environment: Environment, account: Option<&str>, container: &str) -> Result<Bucket> {
-    let built = builder(environment, account)?.with_container_name(container).build();
-    Ok(Bucket { store: Box::new(built.map_err(|error| misconfigured(&error, ADVICE))?), advice: ADVICE })
+    let builder = builder(environment, account)?.with_container_name(container);
+    let parts = [AzureConfigKey::AccountName, AzureConfigKey::Endpoint];
+    let endpoint = parts.map(|key| builder.get_config_value(&key).unwrap_or_default()).join(" ");
+    let store = builder.build().map_err(|error| misconfigured(&error, ADVICE))?;
+    Ok(Bucket { store: Box::new(store), endpoint, advice: ADVICE })
 }
 
 fn builder(mut environment: Environment, account: Option<&str>) -> Result<MicrosoftAzureBuilder> {

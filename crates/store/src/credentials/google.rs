@@ -30,7 +30,7 @@ pub fn connect(environment: &Environment, bucket: &str) -> Result<Bucket> {
     builder = environment
         .settings("GOOGLE_")
         .fold(builder, |builder, (key, value)| builder.with_config(key, value));
-    if let Some(endpoint) = endpoint {
+    if let Some(endpoint) = &endpoint {
         builder = builder.with_config(GoogleConfigKey::BaseUrl, endpoint);
     }
     let login = |home| Path::new(home).join(".config/gcloud/application_default_credentials.json").exists();
@@ -44,5 +44,5 @@ pub fn connect(environment: &Environment, bucket: &str) -> Result<Bucket> {
         None => {}
     }
     let store = builder.with_bucket_name(bucket).build().map_err(|error| misconfigured(&error, ADVICE))?;
-    Ok(Bucket { store: Box::new(store), advice: ADVICE })
+    Ok(Bucket { store: Box::new(store), endpoint: endpoint.unwrap_or_default(), advice: ADVICE })
 }

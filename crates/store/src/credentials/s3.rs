@@ -23,8 +23,10 @@ const IDENTITIES: [&str; 4] = [
 ];
 
 pub fn connect(environment: Environment, endpoint: Option<String>, bucket: &str) -> Result<Bucket> {
-    let built = builder(environment, endpoint)?.with_bucket_name(bucket).build();
-    Ok(Bucket { store: Box::new(built.map_err(|error| misconfigured(&error, ADVICE))?), advice: ADVICE })
+    let builder = builder(environment, endpoint)?;
+    let endpoint = builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint).unwrap_or_default();
+    let store = builder.with_bucket_name(bucket).build().map_err(|error| misconfigured(&error, ADVICE))?;
+    Ok(Bucket { store: Box::new(store), endpoint, advice: ADVICE })
 }
 
 fn builder(mut environment: Environment, endpoint: Option<String>) -> Result<AmazonS3Builder> {

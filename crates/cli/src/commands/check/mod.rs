@@ -13,7 +13,7 @@ mod warnings;
 use std::sync::Arc;
 
 use clap::ArgMatches;
-use infermux_core::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus};
+use infermux_core::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus, storage};
 
 use self::deployment::Deployment;
 use self::facts::Facts;
@@ -89,7 +89,9 @@ struct Check<'a> {
 
 impl Check<'_> {
     async fn run(&self, report: &mut Report) {
-        if let Err(error) = self.server.start().await {
+        let started = self.server.start().await;
+        // What the cache holds says nothing of what the store does.
+        if let Some(error) = started.err().or_else(|| storage::fallbacks().into_values().next()) {
             return report.add(Problem::error(&error));
         }
         let tell = |line: &str| startup::print_aside(&format!("{}\n", Escaped(line)));

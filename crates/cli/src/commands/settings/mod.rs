@@ -63,20 +63,21 @@ fn parse(text: &str, folder: &Path, defaults: &ModelOptions) -> Result<Settings,
 
 /// Applies edits to the file. One that does not parse is logged, and changes nothing. So is a blank
 /// file, which is more likely being written than meant to take away every check on new versions.
+/// Without an `interval` the file is read again only if the start took it from a store's cache.
 pub fn follow(
     server: Server,
     path: PathBuf,
     defaults: ModelOptions,
     first: Settings,
-    interval: Duration,
+    interval: Option<Duration>,
 ) -> Result<()> {
     let (tokio, file) = (Handle::current(), path.display().to_string());
     let blank = Error::invalid(format!("{file} is empty"))
         .with_hint("to take away every setting, leave a lone [models] in it");
     let mut has_settings = !first.is_empty();
-    let paths = vec![path.clone()];
+    let followed = path.clone();
     let read = move || read_unless_blank(&path, &defaults);
-    reload::poll(paths, interval, Some(first), read, move |now, is_change| {
+    let take = move |now: Result<&Option<Settings>>, is_change: bool| {
         if !is_change || (matches!(now, Ok(None)) && !has_settings) {
             return;
         }
@@ -93,7 +94,11 @@ pub fn follow(
             }
             Err(error) => tracing::error!(%error, "keeping the settings in use"),
         }
-    })
+    };
+    match interval {
+        Some(interval) => reload::poll(vec![followed], interval, Some(first), read, take),
+        None => reload::catch_up(&followed, Some(first), read, take),
+    }
 }
 
 #[cfg(test)]

@@ -80,9 +80,11 @@ pub fn follow(
         }));
     };
     apply(Ok(&first), true);
-    interval.map_or(Ok(()), |interval| {
-        reload::poll(vec![path.clone()], interval, first, move || read(&path), apply)
-    })
+    let followed = path.clone();
+    match interval {
+        Some(interval) => reload::poll(vec![followed], interval, first, move || read(&path), apply),
+        None => reload::catch_up(&followed, first, move || read(&path), apply),
+    }
 }
 
 fn log_new(known: &mut Vec<Error>, faults: Vec<Error>) {

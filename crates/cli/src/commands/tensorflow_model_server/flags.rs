@@ -31,9 +31,9 @@ pub struct Flags {
     /// How often to read it again; 0 is never
     #[arg(long, value_name = "SECONDS", default_value_t = 0.0)]
     pub model_config_file_poll_wait_seconds: f64,
-    /// How often to look for new versions; 0 is never
-    #[arg(long, value_name = "SECONDS", default_value_t = 1.0)]
-    pub file_system_poll_wait_seconds: f64,
+    /// How often to look for new versions; 0 is never [default: 1, or 15 in an object store]
+    #[arg(long, value_name = "SECONDS")]
+    pub file_system_poll_wait_seconds: Option<f64>,
     /// Let a label name a version that is not loaded, without an error
     #[arg(long)]
     pub allow_version_labels_for_unavailable_models: bool,

@@ -7,7 +7,9 @@ mod session;
 
 use std::time::Duration;
 
-use infermux_core::{Code, Error, ModelOptions, ModelSpec, Readiness, Result, ServerOptions, ServingOptions};
+use infermux_core::{
+    Code, Error, ModelOptions, ModelSpec, Readiness, Result, ServerOptions, ServingOptions, storage,
+};
 use infermux_tfserving::config::Reloader;
 use infermux_tfserving::{DEFAULT_MONITORING_PATH, Options};
 use infermux_wire::tensorflow::serving::model_server_config::Config;
@@ -16,6 +18,7 @@ use infermux_wire::text::suggest;
 
 use self::files::read_named;
 pub use self::flags::{Flags, set_aside_unknown};
+use crate::commands::shared::POLL;
 use crate::launch::{Launch, OnFailure};
 use crate::net::{Address, Listener, Network, Role};
 use crate::shutdown::Shutdown;
@@ -25,7 +28,9 @@ const MAX_BODY_BYTES: usize = 1 << 30;
 
 impl Flags {
     pub fn launch(mut self) -> Result<Launch> {
-        self.shared.stores.install();
+        self.shared
+            .stores
+            .install_with_poll(self.file_system_poll_wait_seconds.is_none().then_some(storage::POLL));
         let mut launch = Launch {
             runtimes: std::mem::take(&mut self.runtimes).into(),
             warnings: self.warnings(),
@@ -96,7 +101,7 @@ impl Flags {
             },
             model_list: Some(models),
             readiness: Readiness::EveryModel,
-            poll: interval(self.file_system_poll_wait_seconds),
+            poll: self.file_system_poll_wait_seconds.map_or(Some(POLL), interval),
             allow_unready_labels: self.allow_version_labels_for_unavailable_models,
             load_threads: self.num_load_threads.into(),
             retries: pause.map_or(0, |_| self.max_num_load_retries.max(0) as u32),
