@@ -75,18 +75,19 @@ def test_a_missing_operator_is_named_with_the_remedy(start, repository):
 
 
 def test_forms_that_the_embedded_engine_would_get_wrong_are_refused(repository):
-    def branch(name, operator, inputs, **attributes):
-        return onnx.helper.make_graph([node(operator, inputs, [name], **attributes)], name, [], [value(name)])
-
-    constant = branch("a", "Constant", [], value=onnx.numpy_helper.from_array(X))
     nodes = [
-        node("If", ["choice"], ["z"], then_branch=constant, else_branch=branch("b", "Neg", ["x"])),
-        node("Celu", ["z"], ["celu"], alpha=2.0),
-        node("RNN", ["celu", "w", "r"], ["y"], activations=["Relu"]),
+        node("SpaceToDepth", ["x"], ["z"], blocksize=2, mode="CRD"),
+        node("Relu", ["z"], ["relu"], unheard_of=1),
+        node("RNN", ["relu", "w", "r"], ["y"], activations=["Softsign"]),
     ]
-    repository.add("m", model(nodes, [value("x"), value("choice", bool, [])], [value("y")]))
-    said = failure(repository, "--onnx-engine=embedded")
-    assert "'Celu' with `alpha`, 'If' with a constant `then_branch`, 'RNN' with `activations`" in said
+    repository.add("attributes", model(nodes, [value("x")], [value("y")]))
+    repository.add("datatype", graphs.unary("Sigmoid", np.float64, shape=None))
+    repository.add("later", model([node("Relu", ["x"], ["y"])], [value("x")], [value("y")], opset=99))
+    said = " ".join(failure(repository, "--onnx-engine=embedded").split())
+    assert "'RNN' with `activations`, 'Relu' with `unheard_of`, 'SpaceToDepth' with `mode`" in said
+    assert "it does not take F64" in said
+    assert "operator set 99" in said
+    assert said.count("pip install onnxruntime") >= 3
 
 
 @pytest.mark.parametrize("engine", ["embedded", "onnxruntime"])

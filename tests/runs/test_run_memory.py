@@ -17,7 +17,7 @@ NAMES_THE_LIMIT = f"of the {LIMIT} MiB that --memory-limit allows"
 TOO_MANY = LIMIT << 19
 ENGINES = ["onnxruntime", "embedded", "tensorflow"]
 # The embedded engine refuses these at load, since a request's values choose their shapes.
-NOT_EMBEDDED = {"constant", "tile", "resize", "ones", "text"}
+NOT_EMBEDDED = {"constant", "tile", "ones", "text"}
 IN_PAIRS = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 30000000 }"
 ENSEMBLE = """
 platform: "ensemble"

@@ -1,61 +1,56 @@
-//! Finds the operators that the embedded engine lacks, or would get wrong without saying so.
+//! Finds the operators and attributes that the embedded engine is not known to get right.
 //!
-//! The wrong ones were found by running ONNX's own operator tests, and by reading which attributes
-//! the engine ignores. A model that has one is refused, since a wrong answer is worse than none.
+//! A model that has one is refused, since a wrong answer is worse than none. What depends on types
+//! and shapes is refused later, by [`super::operators`].
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use tract_onnx::model::OnnxOpRegister;
-use tract_onnx::pb::{GraphProto, NodeProto};
+use tract_onnx::pb::{AttributeProto, GraphProto, NodeProto};
 
+use super::ml;
+use super::operators::table;
 use crate::graph::all_nodes;
 
-/// The engine looks operators up by name alone, so those of other domains must not reach it.
-const DOMAINS: [&str; 4] = ["", "ai.onnx", "ai.onnx.ml", "com.microsoft"];
-
-/// Names them all. `chosen` is from [`crate::graph::chosen_by_client`].
-pub fn describe(graph: &GraphProto, known: &OnnxOpRegister, chosen: &HashSet<String>) -> Option<String> {
-    let gap = |node: &NodeProto| {
-        let name = match node.domain.as_str() {
-            "" => format!("'{}'", node.op_type),
-            domain => format!("'{}' ({domain})", node.op_type),
-        };
-        if !DOMAINS.contains(&&*node.domain) || !known.0.contains_key(&node.op_type) {
-            return Some(name);
-        }
-        wrong_form(node, chosen).map(|form| format!("{name}{form}"))
-    };
+/// Names them all.
+pub fn describe(graph: &GraphProto) -> Option<String> {
     let gaps: BTreeSet<String> = all_nodes(graph).into_iter().filter_map(gap).collect();
     let noun = if gaps.len() == 1 { "operator" } else { "operators" };
     (!gaps.is_empty()).then(|| format!("{noun} {}", Vec::from_iter(gaps).join(", ")))
 }
 
-fn wrong_form(node: &NodeProto, chosen: &HashSet<String>) -> Option<&'static str> {
-    let find = |name: &str| node.attribute.iter().find(|attribute| attribute.name == name);
-    let is_on = |name| find(name).is_some_and(|attribute| attribute.i != 0);
-    let says = |name, text: &str| find(name).is_some_and(|attribute| attribute.s == text.as_bytes());
-    let has_other_activations = |usual: &[&str]| {
-        let given = find("activations").into_iter().flat_map(|attribute| &attribute.strings);
-        given.zip(usual.iter().cycle()).any(|(given, usual)| !given.eq_ignore_ascii_case(usual.as_bytes()))
+fn gap(node: &NodeProto) -> Option<String> {
+    let name = node.op_type.as_str();
+    let operator = match (node.domain.as_str(), table::MICROSOFT.contains(&name)) {
+        ("ai.onnx.ml", _) if ml::has(name) => return None,
+        ("" | "ai.onnx", false) | ("com.microsoft", true) => table::find(name),
+        _ => None,
     };
-    let has_constant_branch = || {
-        let branch = find("then_branch").and_then(|attribute| attribute.g.as_ref());
-        branch.is_some_and(|branch| branch.output.iter().any(|output| !chosen.contains(&output.name)))
+    let Some(operator) = operator else {
+        let domain = if node.domain.is_empty() { String::new() } else { format!(" ({})", node.domain) };
+        return Some(format!("'{name}'{domain}"));
     };
-    let is_dilated = || find("dilations").is_some_and(|all| all.ints.iter().any(|&each| each > 1));
-    Some(match node.op_type.as_str() {
-        "GlobalLpPool" => "",
-        "AveragePool" if is_dilated() && is_on("ceil_mode") => " with `dilations` and `ceil_mode`",
-        "Celu" | "Swish" if find("alpha").is_some_and(|alpha| alpha.f != 1.0) => " with `alpha`",
-        "MeanVarianceNormalization" if find("epsilon").is_some() => " with `epsilon`",
-        "SpaceToDepth" if says("mode", "CRD") => " in CRD mode",
-        "If" if has_constant_branch() => " with a constant `then_branch`",
-        "GRU" | "LSTM" | "RNN" if says("direction", "reverse") => " in reverse",
-        "GRU" | "LSTM" | "RNN" if find("clip").is_some() => " with `clip`",
-        "LSTM" if is_on("input_forget") => " with `input_forget`",
-        "GRU" if has_other_activations(&["Sigmoid", "Tanh"]) => " with `activations`",
-        "LSTM" if has_other_activations(&["Sigmoid", "Tanh", "Tanh"]) => " with `activations`",
-        "RNN" if has_other_activations(&["Tanh"]) => " with `activations`",
-        _ => return None,
-    })
+    let is_gap = |it: &&AttributeProto| !operator.has_attribute(&it.name) && !changes_nothing(name, it);
+    let attribute = node.attribute.iter().find(is_gap)?;
+    Some(format!("'{name}' with `{}`", attribute.name))
+}
+
+/// Whether an attribute has its default value, which exporters often write out.
+fn changes_nothing(operator: &str, attribute: &AttributeProto) -> bool {
+    let repeats =
+        |usual: &[&str]| attribute.strings.iter().zip(usual.iter().cycle()).all(|(a, b)| a == b.as_bytes());
+    match (operator, attribute.name.as_str()) {
+        ("RNN", "activations") => attribute.strings.iter().all(|it| it == b"Tanh" || it == b"Relu"),
+        ("GRU", "activations") => repeats(&["Sigmoid", "Tanh"]),
+        ("LSTM", "activations") => repeats(&["Sigmoid", "Tanh", "Tanh"]),
+        ("Scan", name) if name.starts_with("scan_") => attribute.ints.iter().all(|&it| it == 0),
+        ("SpaceToDepth", "mode") => attribute.s == b"DCR",
+        ("Swish", "alpha") => attribute.f == 1.0,
+        (_, "auto_pad") => attribute.s == b"NOTSET",
+        (_, "dilations") => attribute.ints.iter().all(|&it| it == 1),
+        (_, "keep_aspect_ratio_policy") => attribute.s == b"stretch",
+        (_, "spatial" | "stash_type") => attribute.i == 1,
+        (_, "antialias" | "block_size" | "input_forget" | "layout" | "output_dtype" | "precision")
+        | (_, "storage_order" | "training_mode") => attribute.i == 0,
+        _ => false,
+    }
 }

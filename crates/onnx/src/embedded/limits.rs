@@ -16,11 +16,9 @@ use tract_onnx::tract_core::plan::eval;
 
 /// An input of up to so many elements may be a size or a shape.
 const MOST_SIZING_ELEMENTS: usize = 64;
-/// What `Resize` works out for each place along an axis: up to four indices and weights.
-const RESIZE_TABLE_BYTES: usize = 64;
 
 thread_local! {
-    /// Here, since the bodies of `If` and `Scan` are run from inside an operator, which is told of no run.
+    /// Here, since the bodies of `If`, `Scan` and recurrent operators run inside a step, which is told of no run.
     static SHOULD_STOP: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
 }
 
@@ -133,8 +131,7 @@ fn text_size(node: &TypedNode, count: usize, source: &TValue) -> usize {
 /// It resizes one axis after another, from one buffer of floats into the next.
 fn resize_size(to: &[usize], from: &[usize]) -> usize {
     let largest = product(to.iter().zip(from).map(|(to, from)| *to.max(from)));
-    let tables = to.iter().max().map_or(0, |length| length.saturating_mul(RESIZE_TABLE_BYTES));
-    largest.saturating_mul(2 * size_of::<f32>()).saturating_add(tables)
+    largest.saturating_mul(2 * size_of::<f32>())
 }
 
 fn product(lengths: impl Iterator<Item = usize>) -> usize {

@@ -4,10 +4,10 @@ mod convert;
 mod gaps;
 mod limits;
 mod ml;
+mod operators;
 mod plan;
 mod rewrite;
 
-use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use tract_onnx::prelude::{IntoTValue, TValue, TVec, TractResult};
 use tract_onnx::tract_core::internal::{TractErrorContext, ensure};
 
 use self::plan::Plans;
-use crate::graph::{Graph, chosen_by_client};
+use crate::graph::Graph;
 use crate::{cost, run_error};
 
 const REMEDY: &str = "ONNX Runtime runs more models: `pip install onnxruntime`, in an active environment";
@@ -32,18 +32,17 @@ impl Embedded {
         // out afresh. Weights are read and not mapped: a mapped file that shrinks ends the process.
         let mut parser = tract_onnx::onnx().with_ignore_output_types(true).with_ignore_value_info(true);
         ml::register(&mut parser.op_register);
-        rewrite::register_operators(&mut parser.op_register);
+        operators::register(&mut parser.op_register);
         Self(tract_onnx::Onnx { provider: Arc::new(FopenDataResolver), ..parser })
     }
 
     pub fn load(&self, graph: Graph) -> Result<Box<dyn NativeModel>> {
         let refusal = |message: String| Error::new(Code::Unimplemented, message).with_hint(REMEDY);
-        let chosen = chosen_by_client(&graph.body, &graph.signature);
-        if let Some(missing) = gaps::describe(&graph.body, &self.0.op_register, &chosen) {
+        if let Some(missing) = gaps::describe(&graph.body) {
             return Err(refusal(format!("the embedded ONNX engine lacks the {missing}")));
         }
         let folder = graph.path.parent().map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
-        match contain(|| self.build(graph, &folder, &chosen)) {
+        match contain(|| self.build(graph, &folder)) {
             Ok(model) => Ok(Box::new(model)),
             Err(cause) => {
                 let cause = if folder.len() > 1 { cause.replace(&folder, ".") } else { cause };
@@ -52,11 +51,11 @@ impl Embedded {
         }
     }
 
-    fn build(&self, graph: Graph, folder: &str, chosen: &HashSet<String>) -> TractResult<Model> {
+    fn build(&self, graph: Graph, folder: &str) -> TractResult<Model> {
         let Graph { header, mut body, signature, .. } = graph;
         let coupling = crate::coupling::find(&body, &signature);
         let fixed_cost = cost::is_fixed(&body, &signature);
-        rewrite::for_engine(&mut body, &signature, chosen);
+        rewrite::for_engine(&mut body, &signature);
         // The engine takes an input with an initializer for a constant, so those are kept apart.
         let mut defaults = Vec::new();
         for input in &signature.inputs {

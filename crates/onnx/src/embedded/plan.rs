@@ -17,8 +17,12 @@ use super::{contain, limits};
 /// Each holds its own packed copy of the weights.
 const KEPT_PLANS: usize = 8;
 
-/// Lengths tried for free dimensions, to learn at load whether any shape can be planned.
-const TRIAL_LENGTHS: [usize; 2] = [1, 64];
+/// Lengths tried for free dimensions, to learn at load whether ordinary shapes can be planned.
+const TRIAL_LENGTHS: [usize; 4] = [64, 3, 1, 224];
+/// Tried for a first dimension that is free. Both must work.
+const TRIAL_ROWS: [usize; 2] = [1, 3];
+/// Tried for inputs that do not declare their rank.
+const TRIAL_RANKS: [usize; 5] = [2, 1, 3, 4, 5];
 
 /// The engine uses no vector kernel on fewer elements.
 const VECTOR_SIZE: i64 = 32;
@@ -32,22 +36,25 @@ pub enum Plans {
 
 impl Plans {
     pub fn new(graph: InferenceModel, signature: &Signature) -> TractResult<Self> {
-        let cause = match contain(|| Plan::new(graph.clone())) {
+        let mut cause = match contain(|| Plan::optimized(translate(graph.clone())?)) {
             Ok(plan) => return Ok(Self::Symbolic(plan)),
             Err(cause) => cause,
         };
-        let can_be_planned = |length: usize| {
-            let fix =
-                |dims: &Vec<i64>| dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(length)).collect();
-            let shapes: Option<Shapes> =
-                signature.inputs.iter().map(|input| input.dims.as_ref().map(fix)).collect();
-            // With an input of unknown rank there is nothing to try.
-            shapes.is_none_or(|shapes| contain(|| Plan::for_shapes(&graph, &shapes)).is_ok())
-        };
-        match TRIAL_LENGTHS.into_iter().any(can_be_planned) {
-            true => Ok(Self::PerShape { graph: Box::new(graph), recent: Mutex::default() }),
-            false => Err(format_err!(cause)),
+        let mut tried = Vec::new();
+        for (rank, length) in TRIAL_RANKS.into_iter().flat_map(|rank| TRIAL_LENGTHS.map(|it| (rank, it))) {
+            let trial = TRIAL_ROWS.map(|rows| trial_shapes(signature, rank, rows, length));
+            if tried.contains(&trial) {
+                continue;
+            }
+            match contain(|| trial.iter().try_for_each(|shapes| Plan::for_shapes(&graph, shapes).map(drop))) {
+                Ok(()) => return Ok(Self::PerShape { graph: Box::new(graph), recent: Mutex::default() }),
+                // The first cause may be only that a length is free.
+                Err(failure) if tried.is_empty() => cause = failure,
+                Err(_) => {}
+            }
+            tried.push(trial);
         }
+        Err(format_err!(cause))
     }
 
     pub fn fits_all_shapes(&self) -> bool {
@@ -74,6 +81,26 @@ impl Plans {
     }
 }
 
+fn trial_shapes(signature: &Signature, rank: usize, rows: usize, length: usize) -> Shapes {
+    let fix =
+        |(axis, dim): (usize, i64)| usize::try_from(dim).unwrap_or(if axis == 0 { rows } else { length });
+    let declared = signature.inputs.iter().map(|input| input.dims.clone().unwrap_or_else(|| vec![-1; rank]));
+    declared.map(|dims| dims.into_iter().enumerate().map(fix).collect()).collect()
+}
+
+fn translate(graph: InferenceModel) -> TractResult<TypedModel> {
+    let mut graph = graph.into_typed()?;
+    // An output made of lengths would come out as their symbols. A cast gives their values.
+    for index in 0..graph.outputs.len() {
+        let output = graph.outputs[index];
+        if graph.outlet_fact(output)?.datum_type == DatumType::TDim {
+            let name = graph.unique_name("lengths").into_owned();
+            graph.outputs[index] = graph.wire_node(name, cast(DatumType::I64), &[output])?[0];
+        }
+    }
+    Ok(graph)
+}
+
 pub struct Plan {
     steps: Arc<TypedSimplePlan>,
     /// Working state from finished runs, which spares the next run from building it.
@@ -81,16 +108,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn new(graph: InferenceModel) -> TractResult<Self> {
-        let mut graph = graph.into_typed()?;
-        // An output made of lengths would come out as their symbols. A cast gives their values.
-        for index in 0..graph.outputs.len() {
-            let output = graph.outputs[index];
-            if graph.outlet_fact(output)?.datum_type == DatumType::TDim {
-                let name = graph.unique_name("lengths").into_owned();
-                graph.outputs[index] = graph.wire_node(name, cast(DatumType::I64), &[output])?[0];
-            }
-        }
+    fn optimized(mut graph: TypedModel) -> TractResult<Self> {
         graph.declutter()?;
         // The engine picks a vector kernel only for a tensor that it can prove large, and a free
         // dimension might be 0. It is told otherwise only now, when the graph's logic is settled.
@@ -106,6 +124,10 @@ impl Plan {
             }
         }
         graph.optimize()?;
+        Self::new(graph)
+    }
+
+    fn new(graph: TypedModel) -> TractResult<Self> {
         Ok(Self { steps: TypedSimplePlan::new(graph)?, idle: Mutex::default() })
     }
 
@@ -115,14 +137,16 @@ impl Plan {
             let fact = graph.input_fact(index)?.clone().with_shape(shape.clone());
             graph.set_input_fact(index, fact)?;
         }
-        Self::new(graph)
+        let graph = translate(graph)?;
+        // The optimiser fails on a few shapes of a sound graph, whose requests are still owed an answer.
+        contain(|| Self::optimized(graph.clone())).or_else(|_| Self::new(graph))
     }
 
     fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         let idle = self.idle.lock().pop();
         let mut state = idle.map_or_else(|| self.steps.spawn(), Ok)?;
         let outputs = limits::run(&mut state, inputs)?;
-        // A recurrent operator would carry one request's hidden state into the next.
+        // An operator with a state would carry it from one request into the next.
         if state.op_states.iter().all(Option::is_none) {
             self.idle.lock().push(state);
         }

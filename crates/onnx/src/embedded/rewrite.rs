@@ -4,44 +4,47 @@ use std::collections::HashSet;
 
 use half::bf16;
 use infermux_core::Signature;
-use tract_onnx::model::OnnxOpRegister;
+use tract_onnx::pb::attribute_proto::AttributeType;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};
 use tract_onnx::pb::type_proto::{self, Value::TensorType};
-use tract_onnx::pb::{GraphProto, NodeProto, TensorProto, ValueInfoProto};
-use tract_onnx::prelude::DatumType;
-use tract_onnx::tract_core::ops::cast::cast;
+use tract_onnx::pb::{AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto};
+
+use super::operators;
 
 const BF16: i32 = DataType::Bfloat16 as i32;
 const FP32: i32 = DataType::Float as i32;
 
-const INT64: i64 = DataType::Int64 as i64;
-const PLAIN_CAST: &str = "CastToInt64";
-
-/// Adds the operators that rewritten graphs use.
-pub fn register_operators(operators: &mut OnnxOpRegister) {
-    operators.insert(PLAIN_CAST, |_, _| Ok((Box::new(cast(DatumType::I64)), Vec::new())));
-}
-
-pub fn for_engine(graph: &mut GraphProto, signature: &Signature, chosen: &HashSet<String>) {
+pub fn for_engine(graph: &mut GraphProto, signature: &Signature) {
     graph.output.retain(|output| signature.output(&output.name).is_some());
     separate_outputs_from_inputs(graph);
     name_free_dimensions(graph);
     replace_missing_types(graph);
-    cast_data_plainly(graph, chosen);
+    mark_exact_divisions(graph, &mut HashSet::new());
 }
 
-/// The engine takes whatever is cast to INT64 for a length, and does symbolic arithmetic on it. For
-/// a client's data that is slow, and gets the remainders of negative numbers wrong.
-fn cast_data_plainly(graph: &mut GraphProto, chosen: &HashSet<String>) {
-    for node in &mut graph.node {
-        let gives_int64 =
-            node.attribute.iter().any(|attribute| attribute.name == "to" && attribute.i == INT64);
-        if node.op_type == "Cast" && gives_int64 && node.input.iter().any(|name| chosen.contains(name)) {
-            node.op_type = PLAIN_CAST.into();
+/// Marks each `Div` whose result is then rounded or compared, where its last digit can change an answer.
+/// The others are left to the engine's faster form.
+fn mark_exact_divisions(graph: &mut GraphProto, sensitive: &mut HashSet<String>) {
+    for node in graph.node.iter_mut().rev() {
+        for inner in node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut()) {
+            sensitive.extend(inner.output.iter().map(|output| output.name.clone()));
+            mark_exact_divisions(inner, sensitive);
         }
-        let inner = node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut());
-        inner.for_each(|inner| cast_data_plainly(inner, chosen));
+        let is_sensitive = match node.op_type.as_str() {
+            "Cast" | "Ceil" | "Equal" | "Floor" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual"
+            | "Mod" | "QuantizeLinear" | "Range" | "Resize" | "Round" | "Sign" => true,
+            name if name.starts_with("Tree") || name == "Binarizer" => true,
+            "Conv" | "Gemm" | "MatMul" | "Shape" | "Softmax" => false,
+            _ => node.output.iter().any(|name| sensitive.contains(name)),
+        };
+        if is_sensitive {
+            sensitive.extend(node.input.iter().filter(|name| !name.is_empty()).cloned());
+        }
+        if is_sensitive && node.op_type == "Div" {
+            let (name, kind) = (operators::EXACT.into(), AttributeType::Int as i32);
+            node.attribute.push(AttributeProto { name, r#type: kind, i: 1, ..Default::default() });
+        }
     }
 }
 
@@ -90,9 +93,6 @@ fn replace_missing_types(graph: &mut GraphProto) {
     graph.initializer.iter_mut().for_each(replace_values);
     for node in &mut graph.node {
         for attribute in &mut node.attribute {
-            if node.op_type == "Cast" && attribute.name == "to" && attribute.i == i64::from(BF16) {
-                attribute.i = FP32.into();
-            }
             attribute.t.iter_mut().for_each(replace_values);
             attribute.g.iter_mut().for_each(replace_missing_types);
         }

@@ -46,6 +46,10 @@ const OPERATORS: [(&str, Reader); 14] = [
     ("TreeEnsembleRegressor", trees::regressor),
 ];
 
+pub fn has(operator: &str) -> bool {
+    OPERATORS.iter().any(|(name, _)| *name == operator)
+}
+
 pub fn register(register: &mut OnnxOpRegister) {
     for (name, _) in OPERATORS {
         register.insert(name, |context: &ParsingContext<'_>, node| {
