@@ -4,9 +4,7 @@ groups:
   - name: infermux
     rules:
       - record: job_model:infermux_requests:rate5m
-        expr: |
-          sum by (job, model) (rate(nv_inference_request_success[5m]))
-            + sum by (job, model) (rate(nv_inference_request_failure[5m]))
+        expr: sum by (job, model) (rate(infermux_requests_total{model!=""}[5m]))
 
       - alert: InfermuxDown
         expr: up == 0 and on (job, instance) last_over_time(infermux_build_info[1d])
@@ -42,7 +40,7 @@ groups:
 
       - alert: InfermuxRequestsFailing
         expr: |
-          sum by (job, model) (rate(nv_inference_request_failure{reason=~"BACKEND|OTHER"}[5m]))
+          sum by (job, model) (rate(infermux_requests_total{code=~"5..", code!="503"}[5m]))
             / job_model:infermux_requests:rate5m > 0.05
         for: 5m
         labels: {severity: critical}
@@ -52,13 +50,26 @@ groups:
 
       - alert: InfermuxRequestsShed
         expr: |
-          sum by (job, model) (rate(nv_inference_request_failure{reason="REJECTED"}[5m]))
+          sum by (job, model) (
+            rate(infermux_requests_total{code="503"}[5m])
+              or rate(infermux_requests_total{api="service", code="429"}[5m])
+          )
             / job_model:infermux_requests:rate5m > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} are refused by its queue"
-          description: The model cannot keep up. Add replicas or instances.
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} are shed"
+          description: The model cannot keep up, or has no worker. If it is ready, add replicas or instances.
+
+      - alert: InfermuxRequestsRefused
+        expr: |
+          sum by (job, model) (rate(infermux_requests_total{code=~"4..", code!~"429|499"}[5m]))
+            / job_model:infermux_requests:rate5m > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} are refused as wrong"
+          description: Its inputs or versions may have changed, or its clients' keys. Run with --request-log-errors.
 
       - alert: InfermuxQueueSlow
         expr: |

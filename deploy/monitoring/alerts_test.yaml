@@ -38,23 +38,34 @@ tests:
   - name: traffic
     interval: 1m
     input_series:
-      - {series: 'nv_inference_request_success{job="j", model="failing"}', values: 0+90x20}
-      - {series: 'nv_inference_request_failure{job="j", model="failing", reason="BACKEND"}', values: 0+10x20}
+      - {series: 'infermux_requests_total{job="j", model="failing", api="v2_http", code="200"}', values: 0+90x20}
+      - {series: 'infermux_requests_total{job="j", model="failing", api="service", code="500"}', values: 0+5x20}
+      - {series: 'infermux_requests_total{job="j", model="failing", api="v2_grpc", code="504"}', values: 0+5x20}
+      - {series: 'infermux_requests_total{job="j", model="full", api="v2_grpc", code="200"}', values: 0+98x20}
+      - {series: 'infermux_requests_total{job="j", model="full", api="v2_grpc", code="503"}', values: 0+2x20}
       - {series: 'nv_inference_request_success{job="j", model="full"}', values: 0+98x20}
-      - {series: 'nv_inference_request_failure{job="j", model="full", reason="REJECTED"}', values: 0+2x20}
       - {series: 'infermux_stage_seconds_total{job="j", model="full", stage="queue"}', values: 0+49x20}
+      - {series: 'infermux_requests_total{job="j", model="crowded", api="service", code="200"}', values: 0+50x20}
+      - {series: 'infermux_requests_total{job="j", model="crowded", api="service", code="429"}', values: 0+50x20}
+      - {series: 'infermux_requests_total{job="j", model="changed", api="tfserving_rest", code="400"}', values: 0+10x20}
+      - {series: 'infermux_requests_total{job="j", model="well", api="v2_http", code="200"}', values: 0+100x20}
+      - {series: 'infermux_requests_total{job="j", model="well", api="v2_http", code="500"}', values: 0+1x20}
+      - {series: 'infermux_requests_total{job="j", model="well", api="v2_http", code="400"}', values: 0+20x20}
+      - {series: 'infermux_requests_total{job="j", model="well", api="v2_http", code="429"}', values: 0+100x20}
+      - {series: 'infermux_requests_total{job="j", model="well", api="v2_http", code="499"}', values: 0+100x20}
       - {series: 'nv_inference_request_success{job="j", model="well"}', values: 0+100x20}
-      - {series: 'nv_inference_request_failure{job="j", model="well", reason="BACKEND"}', values: 0+1x20}
-      - {series: 'nv_inference_request_failure{job="j", model="well", reason="CANCELED"}', values: 0+50x20}
       - {series: 'infermux_stage_seconds_total{job="j", model="well", stage="queue"}', values: 0+1x20}
-      - {series: 'nv_inference_request_success{job="j", model="idle"}', values: 5+0x20}
-      - {series: 'nv_inference_request_failure{job="j", model="idle", reason="BACKEND"}', values: 5+0x20}
+      - {series: 'infermux_requests_total{job="j", model="idle", api="v2_http", code="200"}', values: 5+0x20}
+      - {series: 'infermux_requests_total{job="j", model="idle", api="v2_http", code="500"}', values: 5+0x20}
+      - {series: 'infermux_requests_total{job="j", api="v2_http", code="404"}', values: 0+100x20}
     promql_expr_test:
       - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="InfermuxRequestsFailing", model="failing"}', value: 1}
           - {labels: '{alertname="InfermuxRequestsShed", model="full"}', value: 1}
+          - {labels: '{alertname="InfermuxRequestsShed", model="crowded"}', value: 1}
+          - {labels: '{alertname="InfermuxRequestsRefused", model="changed"}', value: 1}
           - {labels: '{alertname="InfermuxQueueSlow", model="full"}', value: 1}
     alert_rule_test:
       - alertname: InfermuxRequestsFailing

@@ -70,6 +70,18 @@ def test_the_batch_dimension_is_marked_only_where_there_is_one(server, visit):
     expect(tensors).to_contain_text("There is no batch dimension")
 
 
+def test_the_charts_show_requests_that_were_refused(server, visit):
+    page = visit(server.url)
+    refused = region(page, "Requests per second").locator(".key.series-2")
+    expect(refused).to_contain_text("refused")
+
+    def shows_them():
+        assert server.post("/v2/models/colour/infer", data="{").status_code == 400
+        return re.search("[1-9]", refused.inner_text())
+
+    wait_until(shows_them)
+
+
 def test_the_charts_follow_traffic_and_the_batches_are_explained(server, visit):
     page = visit(server.url, model="colour")
     batching = region(page, "Batching")

@@ -112,15 +112,22 @@ def test_every_alert_is_raised_and_every_panel_has_data(server, start, repositor
         )
         for _ in range(3):
             send("stuck", SLEEP, 170)
+
+        def make_trouble():
+            infer(server, "busy", FAIL)
+            for each in [send("busy", SLEEP, 0.3) for _ in range(6)]:
+                each.result()
+            for amount in (1, 1, 2):
+                infer(server, "add", 0, amount)
+            infer(server, "broken")
+
+        # A series has no rate until it has been scraped and has then risen.
+        make_trouble()
         query = stack.enter_context(prometheus(tmp_path, server, other))
         wait_until(lambda: len(query("infermux_ready == 1") or ()) == 2, 60, "both servers to be scraped")
         other.process.kill()
         infer(server, "dying", DIE)
-        infer(server, "busy", FAIL)
-        for each in [send("busy", SLEEP, 0.3) for _ in range(6)]:
-            each.result()
-        for amount in (1, 1, 2):
-            infer(server, "add", 0, amount)
+        make_trouble()
         server.process.send_signal(signal.SIGTERM)
 
         raised = set()
@@ -143,7 +150,7 @@ def test_every_alert_is_raised_and_every_panel_has_data(server, start, repositor
                 series = query(filled(target["expr"]))
                 assert any(math.isfinite(float(each["value"][1])) for each in series), panel["title"]
                 for label in re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")):
-                    assert label in series[0]["metric"], panel["title"]
+                    assert any(label in each["metric"] for each in series), panel["title"]
         for variable in dashboard["templating"]["list"][1:]:
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             assert label in query(filled(selector))[0]["metric"]

@@ -1,10 +1,13 @@
 """Request ids, and the lines that the request log keeps."""
 
+import contextlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+import requests
 from security import keys
 from tritonclient.utils import InferenceServerException
 
@@ -54,6 +57,7 @@ def test_only_failed_and_slow_requests_are_kept(server):
     infer(server, "python", SLEEP, 1, **named("slow"))
     slow = line_of(server, "slow")
     assert slow["ms"] >= 1000 and (slow["status"], slow["model"], slow["version"]) == (200, "python", 1)
+    assert slow["queue_ms"] < 1000 <= slow["run_ms"]
     assert '"quick"' not in server.log
 
     answer = infer(server, "ensemble", FAIL - 10, **named("failed"))
@@ -69,6 +73,30 @@ def test_only_failed_and_slow_requests_are_kept(server):
         server.grpc_client().infer("python", grpc_inputs(FAIL), **named("call"))
     call = line_of(server, "call")
     assert (call["grpc_status"], call["model"]) == (13, "python")
+
+
+def test_a_slow_line_tells_waiting_from_running(server):
+    def send(request_id, model, seconds, timeout=60):
+        options = {"post": requests.post, "timeout": timeout, **named(request_id)}
+        with contextlib.suppress(requests.Timeout):
+            infer(server, model, SLEEP - (10 if model == "ensemble" else 0), seconds, **options)
+
+    def is_waiting(count):
+        return f'pending_request_count{{model="python",version="1"}} {count}' in server.get("/metrics").text
+
+    send("left-running", "python", 5, timeout=1)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(send, "left-waiting", "python", 0, timeout=1)
+        wait_until(lambda: is_waiting(1))
+        pool.submit(send, "waited", "python", 0)
+        pool.submit(send, "nested", "ensemble", -10)
+    running, waiting, waited, nested = (
+        line_of(server, name) for name in ("left-running", "left-waiting", "waited", "nested")
+    )
+    assert running["status"] == 499 and running["run_ms"] > running["queue_ms"]
+    assert waiting["status"] == 499 and waiting["queue_ms"] > 500 and "run_ms" not in waiting
+    assert waited["ms"] >= waited["queue_ms"] + waited["run_ms"] and waited["queue_ms"] > waited["run_ms"]
+    assert nested["run_ms"] >= nested["inner_queue_ms"] > 1000 > nested["queue_ms"]
 
 
 def test_a_share_is_logged_as_text_that_holds_no_key_and_forges_no_line(start, repository):

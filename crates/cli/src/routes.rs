@@ -97,7 +97,9 @@ impl Routes {
     ) -> impl Future<Output = Response> + Unpin {
         self.telemetry.watch(request, client.address, move |request, is_observed| -> Answer<'_> {
             if is_foreign_host {
-                return Box::pin(guard::refuse_host(request));
+                let error = guard::host_refusal(&request);
+                self.count_refusal(&self.destination(&request, offer), &request, &error);
+                return Box::pin(guard::refuse(request, error.into()));
             }
             self.route(request, offer, client, is_observed)
         })
@@ -161,7 +163,10 @@ impl Routes {
             Some(preflight) => at_once(preflight),
             None => match self.admit(&destination, &mut request, key, client) {
                 Ok(binds) => self.deliver(destination, request, client, pass.filter(|_| binds)),
-                Err(refusal) => Box::pin(guard::refuse(request, refusal)),
+                Err(refusal) => {
+                    self.count_refusal(&destination, &request, &refusal.error);
+                    Box::pin(guard::refuse(request, refusal))
+                }
             },
         };
         if origin.is_none() && key_name.is_none() {
@@ -212,6 +217,20 @@ impl Routes {
             _ => false,
         })?;
         Ok(operation != Operation::Health)
+    }
+
+    #[cold]
+    fn count_refusal(&self, destination: &Destination, request: &Request, error: &Error) {
+        match destination {
+            Destination::KServe(_) | Destination::KServeGrpc => {
+                self.apis.kserve.count_refusal(request, error)
+            }
+            Destination::TfServing | Destination::TfServingGrpc => {
+                self.apis.tfserving.count_refusal(request, error)
+            }
+            Destination::Service(target) => target.count_refusal(request, error),
+            _ => {}
+        }
     }
 
     fn seen_by<'a>(&'a self, pass: &'a Option<Arc<Pass<Apis>>>) -> &'a Apis {

@@ -66,6 +66,24 @@ impl Code {
             code => code as i32,
         }
     }
+
+    /// The usual one. 499 is the customary status for a client that has left.
+    pub fn http_status(self) -> u16 {
+        match self {
+            Self::InvalidArgument | Self::FailedPrecondition | Self::OutOfRange => 400,
+            Self::Unauthenticated => 401,
+            Self::PermissionDenied => 403,
+            Self::NotFound => 404,
+            Self::AlreadyExists | Self::Aborted => 409,
+            Self::TooLarge => 413,
+            Self::ResourceExhausted => 429,
+            Self::Cancelled => 499,
+            Self::Unknown | Self::Internal | Self::DataLoss => 500,
+            Self::Unimplemented => 501,
+            Self::Unavailable | Self::Overloaded => 503,
+            Self::DeadlineExceeded => 504,
+        }
+    }
 }
 
 /// Names the thing and the cause, and where it can, the remedy. Clients read it, so an error that

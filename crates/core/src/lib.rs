@@ -16,10 +16,12 @@ pub mod interpose;
 pub mod memory;
 mod model;
 mod options;
+mod own_metrics;
 mod redact;
 mod reply;
 mod repository;
 mod request;
+mod request_counts;
 mod responder;
 mod run;
 mod runtime;
@@ -41,6 +43,7 @@ pub use gate::{Golden, Tolerance, Values};
 pub use memory::{container_memory, proc_bytes};
 pub use model::Model;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
+pub use own_metrics::{Aggregate, OwnMetrics, OwnPages};
 pub use reply::Reply;
 pub use repository::{
     Diagnosis, Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy,
@@ -50,6 +53,7 @@ pub use request::{
     Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
     VersionChoice,
 };
+pub use request_counts::{ApiKind, RequestCount, RequestCounts};
 pub use responder::Responder;
 pub use run::{RunContext, call_in_sizes, call_while_loading};
 pub use runtime::{Call, Executor, Format, Job, Loaded, ModelSource, NativeModel, Runtime, WorkerModel};

@@ -51,6 +51,8 @@ pub struct Request {
     pub owner: Owner,
     /// Skips the comparison of shapes with the signature, as TensorFlow Serving does.
     pub lax_shapes: bool,
+    /// Leaves it out of the model's statistics: it is a probe or the like, and no inference.
+    pub is_uncounted: bool,
     /// The models that are waiting for this request, outermost first. It was admitted with them,
     /// so no queue refuses it, and a call back into one of them is refused as a cycle.
     pub callers: Vec<Name>,
@@ -96,6 +98,13 @@ pub enum Payload {
 pub struct Message {
     pub head: Bytes,
     pub body: Bytes,
+}
+
+impl Message {
+    /// Whether it begins an answer whose status is 400 or above. Such a head is a JSON list, status first.
+    pub(crate) fn is_failure(&self) -> bool {
+        matches!(*self.head, [b'[', b'4'..=b'9', ..])
+    }
 }
 
 impl Payload {

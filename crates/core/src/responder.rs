@@ -2,7 +2,7 @@
 //! of it, so this is also where it is counted, cached and released from its queue's bounds.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -11,7 +11,9 @@ use infermux_tensor::Name;
 use crate::model::Measure;
 use crate::reply::{Senders, abandoned};
 use crate::request::SequenceKey;
-use crate::{Code, Error, Job, Model, Outcome, Passage, Reply, Request, Response, Result, Timing};
+use crate::{
+    ApiKind, Code, Error, Job, Model, Outcome, Passage, Payload, Reply, Request, Response, Result, Timing,
+};
 
 /// Dropped unfinished, it fails the request.
 pub struct Responder(pub(crate) Option<Box<Pending>>);
@@ -30,6 +32,11 @@ pub(crate) struct Pending {
     /// The sequence whose next step waits for this one.
     pub running_step: Option<SequenceKey>,
     pub passage: Option<Box<Passage>>,
+    is_uncounted: bool,
+    /// Whether another model made it. A client's request is counted by its front end.
+    is_internal: bool,
+    /// The first failure among the parts of a stream.
+    failed_part: OnceLock<Code>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +71,9 @@ impl Responder {
             turn: None,
             running_step: None,
             passage: None,
+            is_uncounted: request.is_uncounted,
+            is_internal: !request.callers.is_empty(),
+            failed_part: OnceLock::new(),
         };
         (Self(Some(Box::new(pending))), reply)
     }
@@ -80,6 +90,9 @@ impl Responder {
     pub(crate) fn mark(&mut self, marks: RunMarks) {
         if let Some(pending) = &mut self.0 {
             pending.run = Some(marks);
+            if let Some(passage) = &mut pending.passage {
+                passage.dispatch(marks.dispatched);
+            }
         }
     }
 
@@ -88,6 +101,9 @@ impl Responder {
     pub async fn send(&self, mut part: Result<Response>) -> bool {
         let Some(pending) = &self.0 else { return false };
         let Some(parts) = &pending.senders.parts else { return false };
+        if let Some(code) = failure_in(&part) {
+            pending.failed_part.get_or_init(|| code);
+        }
         match &mut part {
             Ok(response) => pending.present(response),
             Err(error) => pending.redact(error),
@@ -163,7 +179,35 @@ pub(crate) fn cancelled() -> Error {
     Error::new(Code::Cancelled, "the caller cancelled the request")
 }
 
+fn failure_in(part: &Result<Response>) -> Option<Code> {
+    match part {
+        Ok(Response { payload: Payload::Opaque(message), .. }) if message.is_failure() => {
+            Some(Code::Internal)
+        }
+        Ok(_) => None,
+        Err(error) => Some(error.code()),
+    }
+}
+
 impl Pending {
+    fn count(&self, last: &Result<Response>, timing: Option<&Timing>, finished: Instant) {
+        let recorder = &self.model.recorder;
+        // What goes wrong once the caller has left may come of its leaving.
+        let left = self.senders.last.is_closed().then_some(Code::Cancelled);
+        let failure = self.failed_part.get().copied().or(left).or_else(|| failure_in(last));
+        match (failure, timing) {
+            (Some(code), _) => recorder.fail(code, timing.is_some(), finished - self.queued),
+            (None, Some(timing)) => recorder.success(self.measure.rows, timing),
+            (None, None) => {}
+        }
+        if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), timing) {
+            recorder.batch(rows, timing);
+        }
+        if self.is_internal {
+            recorder.requests.add(ApiKind::Internal, failure.map_or(200, Code::http_status));
+        }
+    }
+
     fn present(&self, response: &mut Response) {
         let signature = &self.model.signatures()[self.signature];
         self.model.entries[self.signature].contract.present(signature, &self.wanted, &mut response.payload);
@@ -198,16 +242,12 @@ impl Pending {
                     cache.insert(key, response);
                 }
                 response.timing = Some(*timing);
-                self.model.recorder.success(self.measure.rows, timing);
             }
             (Ok(_), None) => {}
-            (Err(error), _) => {
-                self.model.recorder.failure(error, timing.is_some(), finished - self.queued);
-                self.redact(error);
-            }
+            (Err(error), _) => self.redact(error),
         }
-        if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), &timing) {
-            self.model.recorder.batch(rows, timing);
+        if !self.is_uncounted {
+            self.count(&last, timing.as_ref(), finished);
         }
         if let Some(passage) = &self.passage {
             passage.end(&self.model, Outcome::Ended { timing: timing.as_ref(), error: last.as_ref().err() });

@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 
 use crate::ServingOptions;
 use crate::cache::Cache;
+use crate::request_counts::Unserved;
 use crate::run::Courtesy;
 use crate::schedule::{Limiter, LiveSequences, Timer};
 
@@ -18,6 +19,7 @@ pub struct Serving {
     pub(crate) cache: Option<Cache>,
     pub(crate) limiter: Option<Limiter>,
     pub(crate) sequences: LiveSequences,
+    pub(crate) unserved: Unserved,
 }
 
 impl Serving {
@@ -30,6 +32,7 @@ impl Serving {
             cache: (options.cache_bytes > 0).then(|| Cache::new(options.cache_bytes)),
             limiter: options.rate_limit.map(Limiter::new),
             sequences: LiveSequences::default(),
+            unserved: Unserved::default(),
         })
     }
 }

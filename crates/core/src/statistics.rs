@@ -6,7 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::{Code, Error, Timing};
+use crate::request_counts::Counters;
+use crate::{Code, Error, Model, RequestCounts, Timing};
 
 /// Upper bounds of the latency histogram, in microseconds.
 pub const LATENCY_BOUNDS_US: [u64; 20] = [
@@ -63,9 +64,11 @@ pub struct Failures {
     pub other: u64,
 }
 
-/// A snapshot. Requests that fail validation are counted nowhere.
+/// A snapshot. As in Triton, a request that fails validation is no failure of the model's, so only
+/// `requests` has it.
 #[derive(Debug, Clone, Default)]
 pub struct Statistics {
+    pub requests: RequestCounts,
     pub last_inference: Option<SystemTime>,
     /// Rows run, cache hits excluded.
     pub inference_count: u64,
@@ -92,6 +95,7 @@ pub struct Statistics {
 impl Statistics {
     /// Adds `other`'s counters.
     fn merge(&mut self, other: &Self) {
+        other.requests.iter().for_each(|(&key, count)| *self.requests.entry(key).or_default() += count);
         self.inference_count += other.inference_count;
         self.execution_count += other.execution_count;
         self.success.merge(other.success);
@@ -154,18 +158,36 @@ pub enum Stage {
 /// Clients choose batch sizes, so only this many distinct ones are kept exactly.
 const MAX_BATCH_SIZES: usize = 1024;
 
-#[derive(Default)]
-pub(crate) struct Recorder(Mutex<(Statistics, Option<Instant>)>);
+pub(crate) struct Recorder {
+    load_id: u64,
+    pub requests: Counters,
+    /// With the time of the last use.
+    runs: Mutex<(Statistics, Option<Instant>)>,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self { load_id: fastrand::u64(..), requests: Counters::default(), runs: Mutex::default() }
+    }
+}
+
+impl Model {
+    /// Tells this load's counts from those of any other.
+    pub fn load_id(&self) -> u64 {
+        self.recorder.load_id
+    }
+}
 
 impl Recorder {
     pub fn snapshot(&self) -> Statistics {
-        let (mut statistics, last) = self.0.lock().clone();
+        let (mut statistics, last) = self.runs.lock().clone();
+        statistics.requests = self.requests.snapshot();
         statistics.last_inference = last.and_then(|last| SystemTime::now().checked_sub(last.elapsed()));
         statistics
     }
 
     pub fn last_used(&self) -> Option<Instant> {
-        self.0.lock().1
+        self.runs.lock().1
     }
 
     pub fn success(&self, rows: usize, timing: &Timing) {
@@ -184,7 +206,7 @@ impl Recorder {
     }
 
     pub fn stage(&self, stage: Stage, time: Duration) {
-        let statistics = &mut self.0.lock().0;
+        let statistics = &mut self.runs.lock().0;
         match stage {
             Stage::Decode => statistics.decode.add(time),
             Stage::Encode => statistics.encode.add(time),
@@ -192,13 +214,13 @@ impl Recorder {
     }
 
     pub fn cache_miss(&self, lookup: Duration) {
-        self.0.lock().0.cache_miss.add(lookup);
+        self.runs.lock().0.cache_miss.add(lookup);
     }
 
     fn succeed(&self, started: Instant, finished: Instant, rest: impl FnOnce(&mut Statistics)) {
         let latency = finished - started;
         let micros = latency.as_micros() as u64;
-        let (statistics, last) = &mut *self.0.lock();
+        let (statistics, last) = &mut *self.runs.lock();
         *last = Some(finished);
         statistics.success.add(latency);
         statistics.latency[LATENCY_BOUNDS_US.partition_point(|&bound| bound < micros)] += 1;
@@ -206,10 +228,17 @@ impl Recorder {
     }
 
     pub fn failure(&self, error: &Error, ran: bool, latency: Duration) {
-        let statistics = &mut self.0.lock().0;
+        self.fail(error.code(), ran, latency);
+    }
+
+    pub fn fail(&self, code: Code, ran: bool, latency: Duration) {
+        let (statistics, last) = &mut *self.runs.lock();
+        if ran {
+            *last = Some(Instant::now());
+        }
         statistics.fail.add(latency);
         let failures = &mut statistics.failures;
-        *match error.code() {
+        *match code {
             Code::Cancelled => &mut failures.cancelled,
             _ if ran => &mut failures.backend,
             Code::Overloaded | Code::DeadlineExceeded => &mut failures.rejected,
@@ -218,7 +247,7 @@ impl Recorder {
     }
 
     pub fn batch(&self, rows: usize, timing: &Timing) {
-        let statistics = &mut self.0.lock().0;
+        let statistics = &mut self.runs.lock().0;
         statistics.execution_count += 1;
         statistics.batches_of(rows).add(timing);
     }

@@ -16,7 +16,9 @@ tokio::task_local! {
 
 /// Is told about the work done for one client's request, from any thread. It must not block.
 pub trait Observer: Send + Sync + std::fmt::Debug {
-    fn entered(&self, model: &Model);
+    fn entered(&self, model: &Model, passage: &Passage);
+
+    fn dispatched(&self, passage: &Passage, at: Instant);
 
     fn left(&self, model: &Model, passage: &Passage, outcome: Outcome<'_>);
 
@@ -60,6 +62,8 @@ pub struct Passage {
     /// The span of the model's run, under which its own calls belong.
     pub run: u64,
     pub began: Instant,
+    /// When it first left the queue to run.
+    pub dispatched: Option<Instant>,
     pub id: Name,
     pub signature: usize,
 }
@@ -85,10 +89,19 @@ impl Passage {
         }
         let trace = request.trace.take()?;
         let ((observer, parent), run) = ((*trace.0).clone(), Trace::new_span());
-        observer.entered(model);
         request.trace = Some(trace.under(run));
         let (id, signature) = (request.id.clone(), request.signature);
-        Some(Box::new(Self { observer, parent, run, began: Instant::now(), id, signature }))
+        let began = Instant::now();
+        let passage = Box::new(Self { observer, parent, run, began, dispatched: None, id, signature });
+        passage.observer.entered(model, &passage);
+        Some(passage)
+    }
+
+    pub(crate) fn dispatch(&mut self, at: Instant) {
+        if self.dispatched.is_none() {
+            self.dispatched = Some(at);
+            self.observer.dispatched(self, at);
+        }
     }
 
     pub(crate) fn end(&self, model: &Model, outcome: Outcome<'_>) {

@@ -5,6 +5,7 @@
 
 mod classification;
 mod control;
+mod counting;
 mod grpc;
 mod http;
 mod inference;

@@ -25,7 +25,8 @@ interface ServerTraffic extends Traffic {
 
 /** Counts since a version was loaded. */
 interface Traffic {
-  requests: { succeeded: number; failed: number; waiting: number };
+  /** By HTTP status. */
+  statuses: Record<string, number>;
   latency: { seconds: number; bounds: number[]; counts: number[] };
   stages: Record<string, { count: number; seconds: number }>;
   batches: { rows: number; count: number }[];

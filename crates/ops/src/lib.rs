@@ -61,7 +61,8 @@ impl Api {
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
-        Self { server: self.server.seen_by(key), ..self.clone() }
+        let metrics = self.metrics.for_another_key().into();
+        Self { server: self.server.seen_by(key), services: self.services.clone(), metrics }
     }
 
     pub async fn http(&self, page: Page, request: Request) -> Response {
@@ -116,7 +117,7 @@ impl Api {
             }
             Page::Details => describe::details(server, &*model()?).to_string(),
             Page::Overview => overview::models(server).to_string(),
-            Page::Traffic => traffic::of_server(&models()).to_string(),
+            Page::Traffic => traffic::of_server(server, &models()).to_string(),
             Page::Performance => pretty(&models().iter().map(|model| performance::describe(model)).collect()),
             _ => pretty(&overview::versions(server)),
         })

@@ -19,6 +19,7 @@ use crate::backoff::{Backoff, Life};
 use crate::description::Description;
 use crate::fetcher::Fetcher;
 use crate::ledger::Batch;
+use crate::metrics::Metrics;
 use crate::model::Plan;
 use crate::pace::Pace;
 use crate::worker::{Ending, News, Worker, ticker};
@@ -47,6 +48,7 @@ struct Health {
 pub struct Instance {
     commands: mpsc::UnboundedSender<Command>,
     health: Arc<Health>,
+    metrics: Arc<Metrics>,
     /// If it is on a GPU.
     pub fetcher: Option<Fetcher>,
     runtime: Handle,
@@ -62,6 +64,7 @@ impl Instance {
     ) -> Self {
         let (sender, commands) = mpsc::unbounded_channel();
         let health = Arc::new(Health::default());
+        let metrics = Arc::new(Metrics::default());
         let exchange = plan.gpu(index).map(|gpu| Arc::new(Exchange::new(gpu)));
         let fetcher = exchange.clone().map(|exchange| Fetcher { exchange, uploads: false });
         let supervisor = Supervisor {
@@ -69,6 +72,7 @@ impl Instance {
             index,
             commands,
             health: health.clone(),
+            metrics: metrics.clone(),
             exchange,
             waiting: Vec::new(),
             refusal: None,
@@ -77,7 +81,7 @@ impl Instance {
             supervisor.run(loaded).await;
             drop(alive);
         });
-        Self { commands: sender, health, fetcher, runtime: Handle::current() }
+        Self { commands: sender, health, metrics, fetcher, runtime: Handle::current() }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -97,9 +101,8 @@ impl Instance {
     }
 
     pub async fn metrics(&self) -> Option<String> {
-        let (asker, answer) = oneshot::channel();
-        self.commands.send(Command::Ask("metrics", asker)).ok()?;
-        Some(timeout(QUESTION_TIMEOUT, answer).await.ok()?.ok()?.as_str()?.to_owned())
+        Some(self.metrics.page(|asker| drop(self.commands.send(Command::Ask("metrics", asker)))).await)
+            .filter(|page| !page.is_empty())
     }
 
     /// Asks the model's own hook now and then, so that probes never wait for it.
@@ -132,6 +135,7 @@ struct Supervisor {
     index: usize,
     commands: mpsc::UnboundedReceiver<Command>,
     health: Arc<Health>,
+    metrics: Arc<Metrics>,
     exchange: Option<Arc<Exchange>>,
     /// Batches that wait for the next worker.
     waiting: Vec<Batch>,
@@ -200,6 +204,7 @@ impl Supervisor {
     async fn serve(&mut self, mut worker: Worker) -> Option<(Life, Error)> {
         let since = Instant::now();
         self.refusal = None;
+        self.metrics.begin_worker();
         self.health.serving.store(true, Ordering::Relaxed);
         self.waiting.drain(..).for_each(|batch| worker.send(batch));
         let mut commands = Vec::new();

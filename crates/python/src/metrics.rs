@@ -1,98 +1,74 @@
-//! Makes one page of the Prometheus texts of a model's workers.
+//! Gathers the Prometheus pages of a model's workers.
 //!
-//! Series are added up, except those with a timestamp, where the latest wins: that is how a worker
-//! marks a gauge that was set rather than counted.
+//! A worker that is too busy to answer is represented by its last page, since leaving it out would
+//! make the model's counters fall.
 
-use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use hashlink::LinkedHashMap;
+use infermux_core::Aggregate;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-#[derive(Default)]
-struct Family<'a> {
-    comments: Vec<&'a str>,
-    series: LinkedHashMap<&'a str, Sample>,
-}
+/// How long a scrape waits for a worker. An answer that comes later serves the next.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Series that only workers which have ended gave. Labels such as a process id would pile them up.
+const MAX_ORPHANS: usize = 10_000;
 
-#[derive(Clone, Copy)]
-struct Sample {
-    value: f64,
-    time: Option<i64>,
-}
-
+/// One page of those of a model's instances.
 pub fn merge<'a>(pages: impl Iterator<Item = &'a str>) -> String {
-    let mut families: Vec<(&str, Family)> = Vec::new();
-    for page in pages {
-        let mut current = None;
-        for line in page.lines().map(str::trim) {
-            if let Some(comment) = line.strip_prefix("# HELP ").or_else(|| line.strip_prefix("# TYPE ")) {
-                let index =
-                    *current.insert(place_of(&mut families, comment.split(' ').next().unwrap_or_default()));
-                let comments = &mut families[index].1.comments;
-                if !comments.iter().any(|known| known[..6] == line[..6]) {
-                    comments.push(line);
-                }
-            } else if let Some((series, sample)) = parse_sample(line) {
-                let index = *current.get_or_insert_with(|| place_of(&mut families, ""));
-                add(&mut families[index].1.series, series, sample);
-            }
-        }
-    }
-    let mut text = String::new();
-    for (_, family) in families {
-        family.comments.iter().for_each(|comment| text.extend([comment, "\n"]));
-        for (series, Sample { value, .. }) in family.series {
-            let sign = if value == f64::INFINITY { "+" } else { "" };
-            writeln!(text, "{series} {sign}{}", value.to_string().replace("inf", "Inf")).ok();
-        }
-    }
-    text
+    let mut aggregate = Aggregate::default();
+    aggregate.update((0..).zip(pages));
+    aggregate.text()
 }
 
-fn place_of<'a>(families: &mut Vec<(&'a str, Family<'a>)>, name: &'a str) -> usize {
-    families.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
-        families.push((name, Family::default()));
-        families.len() - 1
-    })
+/// What an instance's present worker last said, with what the workers before it had counted.
+pub struct Metrics {
+    worker: AtomicU64,
+    aggregate: Mutex<Aggregate>,
+    /// Held while a question is open, so that answers are kept in order and a hung worker gets only one.
+    asking: Arc<tokio::sync::Mutex<()>>,
 }
 
-fn parse_sample(line: &str) -> Option<(&str, Sample)> {
-    if line.starts_with('#') {
-        return None;
-    }
-    let (series, numbers) = line.split_at(line.rfind('}').map(|brace| brace + 1).or_else(|| line.find(' '))?);
-    let mut numbers = numbers.split_whitespace();
-    let value = numbers.next()?.parse().ok()?;
-    Some((series, Sample { value, time: numbers.next().and_then(|time| time.parse().ok()) }))
-}
-
-fn add<'a>(all: &mut LinkedHashMap<&'a str, Sample>, series: &'a str, sample: Sample) {
-    let Some(known) = all.get_mut(series) else {
-        all.insert(series, sample);
-        return;
-    };
-    let is_moment = series.split('{').next().is_some_and(|name| name.ends_with("_created"));
-    if sample.time > known.time {
-        *known = sample;
-    } else if known.time.is_none() && !is_moment {
-        known.value += sample.value;
+impl Default for Metrics {
+    fn default() -> Self {
+        let aggregate = Mutex::new(Aggregate::keeping_orphans(MAX_ORPHANS));
+        Self { worker: AtomicU64::new(0), aggregate, asking: Arc::default() }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn counts_add_up_and_families_stay_together() {
-        let first = "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 1\n# TYPE b gauge\nb +Inf\n";
-        let second = "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 2.5\na{k=\"z\"} 1\nnot a sample\n";
-        let expected =
-            "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 3.5\na{k=\"z\"} 1\n# TYPE b gauge\nb +Inf\n";
-        assert_eq!(merge([first, second].into_iter()), expected);
+impl Metrics {
+    /// Later pages are another process's, which counts from zero.
+    pub fn begin_worker(&self) {
+        self.worker.fetch_add(1, Ordering::Relaxed);
     }
 
-    #[test]
-    fn the_latest_setting_of_a_gauge_wins() {
-        assert_eq!(merge(["g 0", "g 7 2000", "g 5 1000", "g 1"].into_iter()), "g 7\n");
+    /// `ask` puts the question to the worker, and drops it unanswered if there is none.
+    pub async fn page(self: &Arc<Self>, ask: impl FnOnce(oneshot::Sender<Value>)) -> String {
+        let refresh = async {
+            let (metrics, turn) = (Arc::clone(self), Arc::clone(&self.asking).lock_owned().await);
+            let (asker, answer) = oneshot::channel();
+            ask(asker);
+            let keep = async move {
+                metrics.keep(answer.await.ok());
+                drop(turn);
+            };
+            tokio::spawn(keep).await
+        };
+        timeout(ANSWER_TIMEOUT, refresh).await.ok();
+        self.aggregate.lock().text()
+    }
+
+    fn keep(&self, answer: Option<Value>) {
+        let page = match &answer {
+            Some(Value::String(text)) => Some((self.worker.load(Ordering::Relaxed), text.as_str())),
+            // The model's code failed to make the page, and the worker has logged why.
+            Some(_) => return,
+            None => None,
+        };
+        self.aggregate.lock().update(page.into_iter());
     }
 }

@@ -9,7 +9,7 @@ use http::header::LOCATION;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_core::access::{Key, Operation};
-use infermux_core::{Model, Server, VersionChoice};
+use infermux_core::{ApiKind, Error, Model, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice};
 use infermux_tensor::Name;
 use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Request, Response, decode_path};
@@ -45,6 +45,7 @@ pub struct Api {
     server: Server,
     slots: Arc<[Slot]>,
     body_limit: usize,
+    own_metrics: Arc<OwnMetrics>,
 }
 
 /// Where a request leads, if a loaded service has its route. It is looked up once, so that the
@@ -58,6 +59,13 @@ impl Target {
             Some((_, service, route)) => service.operation(*route, request.method(), request.headers()),
             None if is_probe(request.uri().path()) => Operation::Health,
             None => Operation::Unknown,
+        }
+    }
+
+    /// For a request that was refused before it came to this front end.
+    pub fn count_refusal(&self, request: &Request, error: &Error) {
+        if let Some((model, ..)) = &self.0 {
+            begin_count(model, self.operation(request)).fail(error);
         }
     }
 
@@ -125,11 +133,16 @@ impl Api {
             let loaded = move || slots[index].service(&own_server);
             tokio::spawn(tasks::run_queued(server.clone(), Arc::clone(&slot.tasks), loaded));
         }
-        Self { server, slots, body_limit: options.body_limit }
+        Self { server, slots, body_limit: options.body_limit, own_metrics: Arc::default() }
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
-        Self { server: self.server.seen_by(key), slots: self.slots.clone(), body_limit: self.body_limit }
+        Self {
+            server: self.server.seen_by(key),
+            slots: self.slots.clone(),
+            body_limit: self.body_limit,
+            own_metrics: Arc::default(),
+        }
     }
 
     /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
@@ -184,10 +197,12 @@ impl Api {
             infermux_web::read_body(&request.parts.headers, body, PROBE_BYTES).await.ok();
             return self
                 .redirect(&path, &request.parts)
-                .unwrap_or_else(|| not_loaded(&path, self.server.is_live()));
+                .unwrap_or_else(|| self.unloaded(&path, &request.parts.method));
         };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
-        let limit = match service.operation(route, &request.parts.method, &request.parts.headers) {
+        let operation = service.operation(route, &request.parts.method, &request.parts.headers);
+        let count = begin_count(&model, operation);
+        let limit = match operation {
             Operation::Health | Operation::Static => PROBE_BYTES,
             _ => self.body_limit,
         };
@@ -203,7 +218,20 @@ impl Api {
             // Boxed, so that the usual request's future stays small.
             (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, body)).await,
         };
-        service.response(begun, &request, admitted)
+        service.response(begun, &request, admitted, count)
+    }
+
+    /// With no routes to go by, a POST is taken for a call of the first service that is not loaded.
+    fn unloaded(&self, path: &str, method: &Method) -> Response {
+        let response = not_loaded(path, self.server.is_live());
+        if method == Method::POST {
+            let mut count = self.server.count_request(ApiKind::Service);
+            if let Some(slot) = self.slots.iter().find(|slot| slot.service(&self.server).is_none()) {
+                count.asked_for(&slot.name, &VersionChoice::Latest);
+            }
+            count.finish(response.status().as_u16());
+        }
+        response
     }
 
     /// As BentoML's router does, sends a client that added or left out a last slash to the route.
@@ -265,13 +293,19 @@ impl Api {
     }
 
     async fn metrics(&self) -> String {
-        let mut pages = Vec::new();
-        for (model, service) in
-            self.slots.iter().filter_map(|slot| slot.service(&self.server)).collect::<Vec<_>>()
-        {
-            pages.extend([service.traffic.page(), model.own_metrics().await]);
-        }
-        merged(&pages)
+        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        let (models, traffic): (Vec<_>, Vec<_>) =
+            services.map(|(model, it)| (model, it.traffic.page())).unzip();
+        let mut page = merged(&traffic);
+        self.own_metrics.append_to(&mut page, OwnPages::of(&models).await);
+        page
+    }
+}
+
+fn begin_count(model: &Model, operation: Operation) -> RequestCount<'static> {
+    match operation {
+        Operation::Infer => model.count_request(ApiKind::Service),
+        _ => RequestCount::none(),
     }
 }
 
@@ -300,7 +334,7 @@ fn not_loaded(path: &str, is_live: bool) -> Response {
             "\n",
         );
     }
-    let error = infermux_core::Error::new(infermux_core::Code::Overloaded, "the service is not loaded")
+    let error = Error::new(infermux_core::Code::Overloaded, "the service is not loaded")
         .with_hint("wait until /readyz answers 200; if it never does, the server's log says why");
     infermux_web::error_response(StatusCode::SERVICE_UNAVAILABLE, &error)
 }

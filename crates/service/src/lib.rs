@@ -4,6 +4,7 @@
 //! requests that need the service's own code, as opaque messages.
 
 mod api;
+mod counting;
 mod description;
 mod errors;
 mod message;

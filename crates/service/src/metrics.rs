@@ -149,7 +149,7 @@ impl Drop for Admitted {
     }
 }
 
-/// Several services' pages as one, in which each metric is declared once and its series stay together.
+/// Several services' traffic as one page, in which each metric is declared once and its series stay together.
 pub fn merged(pages: &[String]) -> String {
     let mut families: Vec<(&str, String)> = Vec::new();
     let (mut at, mut is_new) = (0, false);

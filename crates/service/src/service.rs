@@ -9,10 +9,11 @@ use http::header::{ORIGIN, SERVER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use infermux_core::access::Operation;
-use infermux_core::{Error, Message, Model, Payload, Reply, Request, Result};
+use infermux_core::{Error, Message, Model, Payload, Reply, Request, RequestCount, Result};
 use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
 
+use crate::counting::CountedStream;
 use crate::description::Description;
 use crate::errors;
 use crate::message::{Answer, Head, Incoming, JSON};
@@ -103,8 +104,23 @@ impl Service {
 
     /// For an API or a mount: the service's code answers.
     pub async fn call(&self, model: &Arc<Model>, route: Route, message: Message, started: Instant) -> Begun {
+        self.submit(
+            model,
+            route,
+            Request { payload: Payload::Opaque(message), ..Request::default() },
+            started,
+        )
+        .await
+    }
+
+    async fn submit(
+        &self,
+        model: &Arc<Model>,
+        route: Route,
+        mut request: Request,
+        started: Instant,
+    ) -> Begun {
         let api = if let (Route::Api(index), None) = (route, self.middleware()) { Some(index) } else { None };
-        let mut request = Request { payload: Payload::Opaque(message), ..Request::default() };
         request.signature =
             self.description.application.as_ref().map_or(0, |application| application.signature);
         if let Some(api) = api.map(|index| &self.description.apis[index]) {
@@ -128,7 +144,9 @@ impl Service {
             answer.reached = true;
             return (answer, None);
         }
-        self.call(model, Route::Mount(0), head.with_prepared(body, &answer), Instant::now()).await
+        let payload = Payload::Opaque(head.with_prepared(body, &answer));
+        let request = Request { payload, is_uncounted: true, ..Request::default() };
+        self.submit(model, Route::Mount(0), request, Instant::now()).await
     }
 
     pub fn document(&self, route: Route) -> Answer {
@@ -152,15 +170,29 @@ impl Service {
             signature: hooks.signature,
             payload: Payload::Opaque(Message { head: question.into(), body: text.to_owned().into() }),
             deadline: Some(Instant::now() + HOOK_TIMEOUT),
+            is_uncounted: true,
             ..Request::default()
         });
         Some(reply.single().await.map(|response| into_message(response.payload).body))
     }
 
     /// `admitted` is let go when the last byte is.
-    pub fn response(&self, begun: Begun, request: &Incoming, mut admitted: Option<Admitted>) -> Response {
-        let (Answer { status, mut headers, body, .. }, rest) = begun;
-        let Incoming { parts: request, id, .. } = request;
+    pub fn response(
+        &self,
+        begun: Begun,
+        request: &Incoming,
+        mut admitted: Option<Admitted>,
+        mut count: RequestCount<'static>,
+    ) -> Response {
+        let (Incoming { parts: request, id, .. }, (answer, rest)) = (request, begun);
+        let rest = match rest {
+            Some(reply) => Some(CountedStream::new(reply, count, &request.method, &answer)),
+            None => {
+                count.finish(answer.status.as_u16());
+                None
+            }
+        };
+        let Answer { status, mut headers, body, .. } = answer;
         if let Some(admitted) = &mut admitted {
             admitted.status = Some(status);
             let text = if self.description.is_class_style { format!("{id:016x}") } else { id.to_string() };
@@ -176,12 +208,11 @@ impl Service {
         }
         let mut response = Response::new(match rest {
             None => body.into(),
-            Some(mut reply) => {
+            Some(mut rest) => {
                 let later = stream::poll_fn(move |cx| {
                     let _held = &admitted;
-                    reply.poll_next(cx)
+                    rest.poll_next(cx)
                 });
-                let later = later.map(|part| part.map(|part| into_message(part.payload).body));
                 Body::stream(stream::iter([Ok(body)]).chain(later))
             }
         });

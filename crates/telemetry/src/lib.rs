@@ -13,6 +13,7 @@ mod log;
 mod sampler;
 mod settings;
 mod spans;
+mod stages;
 mod transport;
 mod visit;
 mod watched;
@@ -21,8 +22,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 pub use flags::TelemetryFlags;
+use http::Method;
 use infermux_core::{Result, Server};
-use infermux_web::{Request, Response};
+use infermux_web::{Request, Response, grpc};
 pub use settings::Tracing;
 
 use crate::export::Tracer;
@@ -109,7 +111,9 @@ impl Telemetry {
 impl Watchers {
     fn visit(&self, request: &Request, client: Option<SocketAddr>, id: &RequestId) -> Option<Box<Stay>> {
         let path = request.uri().path();
-        let is_routine = || ROUTINE.iter().any(|end| path.ends_with(end));
+        // A service's API may have such a name too, and is called with POST.
+        let may_be_probe = || request.method() != Method::POST || grpc::is_grpc(request.headers());
+        let is_routine = || may_be_probe() && ROUTINE.iter().any(|end| path.ends_with(end));
         let spans = self.tracer.as_ref().and_then(|tracer| tracer.sample(request, is_routine));
         let entry = self.log.as_ref().and_then(|log| log.entry(request)).filter(|_| !is_routine());
         (spans.is_some() || entry.is_some()).then(|| Stay::new(Visit::new(request, client, id, spans, entry)))

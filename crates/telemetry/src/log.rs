@@ -53,7 +53,7 @@ impl Entry {
             return;
         }
         let shows = |field| !log.omitted.iter().any(|name| name == field);
-        let model = visit.model.get();
+        let (model, stages) = (visit.model.get(), *visit.stages.lock());
         tracing::info!(
             request_id = visit.id.as_str(),
             client = visit.client.map(tracing::field::display),
@@ -62,7 +62,10 @@ impl Entry {
             path = visit.path,
             status = (!visit.is_grpc).then_some(ending.status),
             grpc_status = visit.is_grpc.then_some(ending.status),
-            ms = time.as_micros() as f64 / 1000.0,
+            ms = millis(time),
+            queue_ms = stages.queue.total(time).map(millis),
+            run_ms = stages.run.total(time).map(millis),
+            inner_queue_ms = stages.inner_queue.total(time).map(millis),
             model = model.map(|(name, _)| name.as_str()),
             version = model.map(|(_, version)| version),
             request_type = self.content_type.as_deref().filter(|_| shows("request_type")),
@@ -74,6 +77,10 @@ impl Entry {
             "request"
         );
     }
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
 }
 
 fn text(value: &HeaderValue) -> Option<&str> {

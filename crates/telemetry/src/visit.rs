@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::id::RequestId;
 use crate::log::Entry;
 use crate::spans::Spans;
+use crate::stages::Stages;
 
 /// It holds no query and no header of the client's but the content's type: those may be keys.
 #[derive(Debug)]
@@ -27,6 +28,7 @@ pub struct Visit {
     pub model: OnceLock<(Name, i64)>,
     /// Why a model that the client called has failed.
     error: Mutex<Option<String>>,
+    pub stages: Mutex<Stages>,
     pub spans: Option<Spans>,
     entry: Option<Entry>,
 }
@@ -61,6 +63,7 @@ impl Visit {
             began: Instant::now(),
             model: OnceLock::new(),
             error: Mutex::default(),
+            stages: Mutex::default(),
             spans,
             entry,
         }
@@ -86,11 +89,29 @@ impl Visit {
 }
 
 impl Observer for Visit {
-    fn entered(&self, model: &Model) {
+    fn entered(&self, model: &Model, passage: &Passage) {
         self.model.get_or_init(|| (model.name().clone(), model.version()));
+        let Stages { queue, inner_queue, .. } = &mut *self.stages.lock();
+        if passage.parent == self.root() { queue } else { inner_queue }.start(passage.began - self.began);
+    }
+
+    fn dispatched(&self, passage: &Passage, at: Instant) {
+        let (mut stages, at) = (self.stages.lock(), at - self.began);
+        if passage.parent == self.root() {
+            stages.queue.end(at);
+            stages.run.start(at);
+        } else {
+            stages.inner_queue.end(at);
+        }
     }
 
     fn left(&self, model: &Model, passage: &Passage, outcome: Outcome<'_>) {
+        match (passage.parent == self.root(), passage.dispatched) {
+            (true, Some(_)) => self.stages.lock().run.end(self.began.elapsed()),
+            (true, None) => self.stages.lock().queue.end(self.began.elapsed()),
+            (false, None) => self.stages.lock().inner_queue.end(self.began.elapsed()),
+            (false, Some(_)) => {}
+        }
         if let Outcome::Refused(error) | Outcome::Ended { error: Some(error), .. } = outcome
             && passage.parent == self.root()
         {

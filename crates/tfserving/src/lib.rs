@@ -3,6 +3,7 @@
 //! Errors begin with TensorFlow Serving's own words, which clients match on, and go on to a hint.
 
 pub mod config;
+mod counting;
 mod examples;
 mod grpc;
 mod metrics;
@@ -71,7 +72,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        let metrics = options.monitoring_path.as_ref().map(|_| Arc::default());
+        let metrics = options.monitoring_path.as_ref().map(|_| Arc::new(Metrics::new(server.clone())));
         Self { server, options: options.into(), metrics }
     }
 

@@ -11,10 +11,7 @@ use infermux_wire::tensorflow::Description;
 use parking_lot::Mutex;
 
 use crate::target::Method;
-use crate::{excerpt, wire_code};
-
-/// Clients can ask for any name. Past this many, names that have only ever failed share one label.
-const MAX_MODEL_NAMES: usize = 1000;
+use crate::wire_code;
 
 static TIME_BOUNDS: LazyLock<Vec<f64>> = LazyLock::new(|| powers(10.0, 1.8, 33));
 static COUNT_BOUNDS: LazyLock<Vec<f64>> = LazyLock::new(|| powers(1.0, 2.0, 15));
@@ -29,8 +26,20 @@ pub struct Endpoint {
     pub entrypoint: &'static str,
 }
 
+pub struct Metrics {
+    /// The whole of it, whoever asks.
+    server: Server,
+    /// Clients can ask for any name, so those that are no model's share the empty one.
+    models: Mutex<BTreeMap<Name, OfModel>>,
+    batches: Mutex<Batches>,
+}
+
+/// The sizes of batches are summed over all models, and the sum must not fall when one is unloaded.
 #[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<Name, OfModel>>);
+struct Batches {
+    by_load: BTreeMap<u64, Histogram>,
+    of_unloaded: Histogram,
+}
 
 #[derive(Default, Clone)]
 struct OfModel {
@@ -42,9 +51,13 @@ struct OfModel {
 }
 
 impl Metrics {
+    pub fn new(server: Server) -> Self {
+        Self { server, models: Mutex::default(), batches: Mutex::default() }
+    }
+
     pub fn answered(&self, model: &str, endpoint: Endpoint, error: Option<&Error>, started: Instant) {
         let elapsed = started.elapsed();
-        self.update(model, error.is_none(), |model| {
+        self.update(model, |model| {
             *slot(&mut model.requests, error.map_or("OK", |error| wire_code(error.code()).as_str_name())) +=
                 1;
             if error.is_none() {
@@ -55,9 +68,7 @@ impl Metrics {
 
     /// Counts a request whose path names no model.
     pub fn refused(&self, error: &Error) {
-        self.update("", false, |model| {
-            *slot(&mut model.requests, wire_code(error.code()).as_str_name()) += 1
-        });
+        self.update("", |model| *slot(&mut model.requests, wire_code(error.code()).as_str_name()) += 1);
     }
 
     pub fn ran(&self, model: &str, method: Method, timing: &Timing) {
@@ -66,32 +77,65 @@ impl Metrics {
             Method::Classify => "Classify",
             Method::Regress => "Regress",
         };
-        self.update(model, true, |model| {
+        self.update(model, |model| {
             slot(&mut model.runtime, api).add_time(timing.finished - timing.dispatched);
             model.queuing.add_time(timing.dispatched - timing.queued);
         });
     }
 
     pub fn examples(&self, model: &str, count: usize) {
-        self.update(model, true, |model| model.examples.add(&COUNT_BOUNDS, count as f64, 1));
+        self.update(model, |model| model.examples.add(&COUNT_BOUNDS, count as f64, 1));
     }
 
-    fn update(&self, name: &str, is_real: bool, change: impl FnOnce(&mut OfModel)) {
-        let mut models = self.0.lock();
+    fn update(&self, name: &str, change: impl FnOnce(&mut OfModel)) {
+        let mut models = self.models.lock();
         if let Some(model) = models.get_mut(name) {
             return change(model);
         }
-        let name = match is_real {
-            true => name,
-            false if models.len() < MAX_MODEL_NAMES => excerpt(name),
-            false => "",
-        };
+        let name = if self.server.has_model(name) { name } else { "" };
+        if !models.contains_key(name) {
+            self.forget_deleted(&mut models);
+        }
         change(models.entry(name.into()).or_default());
+    }
+
+    /// Their time in queues stays, under the empty name, since the page has only the sum of it.
+    fn forget_deleted(&self, models: &mut BTreeMap<Name, OfModel>) {
+        let is_deleted = |name: &Name, _: &mut OfModel| !name.is_empty() && !self.server.has_model(name);
+        for (_, deleted) in models.extract_if(.., is_deleted).collect::<Vec<_>>() {
+            models.entry(Name::default()).or_default().queuing.merge(&deleted.queuing);
+        }
+    }
+
+    /// A key that is limited to some models gets those of its loaded versions.
+    fn batch_sizes(&self, server: &Server) -> Histogram {
+        let (mut kept, mut total) = (self.batches.lock(), Histogram::default());
+        let mut by_load = BTreeMap::<u64, Histogram>::new();
+        for model in server.ready_models() {
+            let sizes = by_load.entry(model.load_id()).or_default();
+            for (rows, batches) in model.statistics().batches {
+                sizes.add(&COUNT_BOUNDS, rows as f64, batches.infer.count);
+            }
+            total.merge(sizes);
+        }
+        if server.demand_every_model().is_ok() {
+            for (load, sizes) in std::mem::replace(&mut kept.by_load, by_load) {
+                if !kept.by_load.contains_key(&load) {
+                    kept.of_unloaded.merge(&sizes);
+                }
+            }
+            total.merge(&kept.of_unloaded);
+        }
+        total
     }
 
     pub fn page(&self, server: &Server) -> String {
         let mut page = Page::default();
-        let models = self.0.lock().clone();
+        let models = {
+            let mut models = self.models.lock();
+            self.forget_deleted(&mut models);
+            models.clone()
+        };
         let mut queuing = Histogram::default();
         for (name, model) in models.iter().filter(|(name, _)| server.sees(name)) {
             for &(status, count) in &model.requests {
@@ -118,6 +162,9 @@ impl Metrics {
         }
         let pool = [("thread_pool_name", "model_server_batch_threads")];
         page.histogram("serving:batching_session:queuing_latency", &pool, &queuing);
+        let sizes = self.batch_sizes(server);
+        page.histogram("serving:batching_session:input_batch_size", &[], &sizes);
+        page.counter("serving:batching_session:wrapped_run_count", &[], sizes.counts.iter().sum());
         page.describe_models(server);
         page.0.into_values().collect()
     }
@@ -181,7 +228,6 @@ impl Page {
                 1,
             );
         }
-        let (mut sizes, mut runs) = (Histogram::default(), 0);
         for model in server.ready_models() {
             let path = format!("{}/{}", model.name(), model.version());
             self.counter(
@@ -197,14 +243,7 @@ impl Page {
                 self.histogram("serving:model_warmup_latency", &labels, &latency);
                 self.counter("serving:model_warmup_records_read", &labels, records as u64);
             }
-            let statistics = model.metrics();
-            runs += statistics.execution_count;
-            for (rows, batches) in statistics.batches {
-                sizes.add(&COUNT_BOUNDS, rows as f64, batches.infer.count);
-            }
         }
-        self.histogram("serving:batching_session:input_batch_size", &[], &sizes);
-        self.counter("serving:batching_session:wrapped_run_count", &[], runs);
     }
 
     fn counter(&mut self, name: &'static str, labels: &[(&str, &str)], value: u64) {
@@ -258,16 +297,5 @@ mod tests {
     fn bounds_are_spelled_as_tensorflow_serving_spells_them() {
         let spelled = [0, 2, 5, 19, 20, 32].map(|index| six_digits(TIME_BOUNDS[index]));
         assert_eq!(spelled, ["10", "32.4", "188.957", "708235", "1.27482e+06", "1.47476e+09"]);
-    }
-
-    #[test]
-    fn made_up_names_cannot_grow_the_page_for_ever() {
-        let (metrics, endpoint) = (Metrics::default(), Endpoint { api: "predict", entrypoint: "REST" });
-        for number in 0..2 * MAX_MODEL_NAMES {
-            metrics.answered(&number.to_string(), endpoint, Some(&Error::invalid("")), Instant::now());
-        }
-        metrics.answered("real", endpoint, None, Instant::now());
-        let models = metrics.0.lock();
-        assert_eq!((models.len(), models.contains_key("real")), (MAX_MODEL_NAMES + 2, true));
     }
 }

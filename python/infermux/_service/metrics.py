@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
+import os
 import sys
+import time
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from .._context import server_context
@@ -45,13 +49,49 @@ def batch_sizes(instances: Sequence[Instance]) -> str:
 
 
 def own_metrics() -> str:
-    """Those of `prometheus_client`, less the ones that make no sense when workers are added up."""
+    """Those of `prometheus_client`, less its own about the process.
+
+    The server adds up equal series, so each gauge is written as its `multiprocess_mode` demands.
+    """
     client: Any = sys.modules.get("prometheus_client")
     if client is None:
         return ""
     for collector in client.GC_COLLECTOR, client.PLATFORM_COLLECTOR, client.PROCESS_COLLECTOR:
         with contextlib.suppress(KeyError):
             client.REGISTRY.unregister(collector)
-    if hasattr(client, "disable_created_metrics"):
-        client.disable_created_metrics()
-    return str(client.generate_latest().decode())
+    time_gauges()
+    families, comments = [copy.copy(family) for family in client.REGISTRY.collect()], []
+    for family in families:
+        gauge = client.REGISTRY._names_to_collectors.get(family.name)
+        mode = getattr(gauge, "_multiprocess_mode", "all").removeprefix("live")
+        if family.type in ("counter", "histogram", "summary"):
+            family.samples = [each for each in family.samples if each.name != f"{family.name}_created"]
+        elif mode in ("min", "max"):
+            comments.append(f"# MERGE {family.name} {mode}\n")
+        elif mode == "mostrecent":
+            family.samples = [each._replace(timestamp=_set_at(gauge, each.labels)) for each in family.samples]
+        elif mode != "sum":
+            process = {"pid": str(os.getpid())}
+            family.samples = [each._replace(labels=process | each.labels) for each in family.samples]
+    return "".join([client.generate_latest(SimpleNamespace(collect=lambda: families)).decode(), *comments])
+
+
+def time_gauges() -> None:
+    """Has gauges note when they are set, which `prometheus_client` does only in its multiprocess files."""
+    values: Any = sys.modules.get("prometheus_client.values")
+    if values is None or hasattr(values.MutexValue, "set_at"):
+        return
+    plain_set = values.MutexValue.set
+
+    def timed_set(self: Any, value: float, timestamp: float | None = None) -> None:
+        plain_set(self, value)
+        self.set_at = time.time()
+
+    values.MutexValue.set, values.MutexValue.set_at = timed_set, 0.0
+
+
+def _set_at(gauge: Any, labels: dict[str, str]) -> float:
+    series = gauge._metrics.get(tuple(labels[name] for name in gauge._labelnames)) if labels else gauge
+    value = getattr(series, "_value", None)
+    # One that was set before `time_gauges` comes before any other, but after one that was never set.
+    return float(getattr(value, "set_at", 0.0) or bool(value and value.get()))

@@ -177,6 +177,7 @@ class ServiceModel(Model):
             raise LoadError(f"the service '{entry.service.name}' has no API; mark a method with `@api`")
         for signature in signatures:
             signature.handler = nested(signature.handler, observing.callers_context)
+        metrics.time_gauges()
         # A task may take any time, and others wait behind it.
         has_tasks = any(endpoint.is_task for endpoint in entry.endpoints)
         return Description(

@@ -192,9 +192,8 @@ fn unauthenticated(headers: &HeaderMap) -> Error {
         .with_hint("send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'")
 }
 
-pub async fn refuse_host(request: Request) -> Response {
-    let error = hosts::refusal(host_name(&request));
-    refuse(request, error.into()).await
+pub fn host_refusal(request: &Request) -> Error {
+    hosts::refusal(host_name(request))
 }
 
 pub async fn refuse(request: Request, Refusal { error, retry_after }: Refusal) -> Response {

@@ -25,8 +25,8 @@ use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::{History, Recorder};
 use crate::{
-    Callees, Code, CostCurve, Error, Job, Outcome, Owner, Passage, Reply, Request, Responder, Result,
-    SequenceId, SequenceStep, Serving, Signature, Stage, Statistics,
+    ApiKind, Callees, Code, CostCurve, Error, Job, Outcome, Owner, Passage, Reply, Request, Responder,
+    Result, SequenceId, SequenceStep, Serving, Signature, Stage, Statistics,
 };
 
 /// Holding an `Arc` of it pins the version; dropping the last one unloads it.
@@ -243,7 +243,11 @@ impl Model {
     /// Checks a request, and answers it from the cache, runs it or queues it.
     pub fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
         let mut passage = Passage::begin(self, &mut request);
+        let is_internal = !request.callers.is_empty();
         let admitted = self.admit(request, &mut passage);
+        if is_internal && let Err(error) = &admitted {
+            self.recorder.requests.add(ApiKind::Internal, error.code().http_status());
+        }
         if let Some(passage) = passage {
             passage.end(self, admitted.as_ref().map_or_else(Outcome::Refused, |_| Outcome::Cached));
         }
@@ -299,6 +303,9 @@ impl Model {
             cache_key = cache.key(self.generation, self.callees().map_or(0, Callees::stamp), &request);
             if let Some(response) = cache_key.as_ref().and_then(|key| cache.get(key)) {
                 self.recorder.cache_hit(now, Instant::now());
+                if !request.callers.is_empty() {
+                    self.recorder.requests.add(ApiKind::Internal, 200);
+                }
                 return Ok(Reply::ready(Ok(response)));
             }
             self.recorder.cache_miss(now.elapsed());

@@ -16,7 +16,7 @@ use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http::HeaderMap;
 use hyper::body::Incoming;
-use infermux_core::{Code, Error, Payload, Reply, Result};
+use infermux_core::{ApiKind, Code, Error, Payload, Reply, RequestCount, Result};
 use infermux_tensor::Name;
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
@@ -26,7 +26,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{answer_encoding, compressed, decode, encode};
 use crate::inference::{Origin, Outputs, Running};
 use crate::trace::{Trace, Transport};
-use crate::{State, metadata};
+use crate::{State, counting, metadata};
 
 /// The most unanswered requests on one stream. Each counts once for every [`SHARE_BYTES`] it has.
 const IN_FLIGHT: usize = 8192;
@@ -108,14 +108,17 @@ struct Intake {
 
 impl Intake {
     async fn next(&mut self) -> Result<Option<Admitted>> {
-        let Some(message) = self.messages.next().await? else { return Ok(None) };
+        let Some(message) = self.messages.next().await.transpose() else { return Ok(None) };
         let (state, manner) = (&*self.state, self.manner);
+        let mut count = state.server.count_request(ApiKind::V2GrpcStream);
+        let message = message.inspect_err(|error| count.fail(error))?;
         let trace = state.tracer.begin(Transport::Grpc);
         let shares = message.len().div_ceil(SHARE_BYTES).clamp(1, IN_FLIGHT) as u32;
         let room = self.room.clone().acquire_many_owned(shares).await;
         let room = room.map_err(|_| Error::internal("the stream has closed"))?;
 
-        let decode::Decoded { model, version, id, inference } = decode::request(message).await?;
+        let decode::Decoded { model, version, id, inference } =
+            decode::request(message).await.inspect_err(|error| count.fail(error))?;
         let wants_empty_final =
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
         let origin = Origin {
@@ -127,10 +130,8 @@ impl Intake {
             trace,
             streams: true,
         };
-        let admitted = match state.server.readmit() {
-            Err(revoked) if revoked.code() == Code::Unauthenticated => return Err(revoked),
-            admitted => admitted,
-        };
+        let admitted = state.server.readmit();
+        let is_revoked = admitted.as_ref().is_err_and(|error| error.code() == Code::Unauthenticated);
         let running = async {
             admitted?;
             let (model, retired) = metadata::find_for_inference(state, &model, &version).await?;
@@ -138,12 +139,22 @@ impl Intake {
         };
         let Running { reply, outputs, trace } = match running.await {
             Ok(running) => running,
-            Err(error) => return Ok(Some(Admitted::Ordered(manner.failure(id, error, true).boxed(), room))),
+            Err(error) => {
+                counting::asked_for(&mut count, &model, &version);
+                count.fail(&error);
+                return match is_revoked {
+                    true => Err(error),
+                    false => Ok(Some(Admitted::Ordered(manner.failure(id, error, true).boxed(), room))),
+                };
+            }
         };
+        count.reached(&outputs.model);
+        let count = count.detach();
 
         let is_decoupled = outputs.model.signatures()[outputs.signature].streams;
         let wants_empty_final = wants_empty_final || !is_decoupled;
-        let mut answers = Answers { reply, outputs: Arc::new(outputs), trace, manner, wants_empty_final };
+        let mut answers =
+            Answers { reply, outputs: Arc::new(outputs), trace, count, manner, wants_empty_final };
         Ok(Some(if is_decoupled {
             let next =
                 |(mut answers, room): (Answers, _)| async { Some((answers.next().await?, (answers, room))) };
@@ -172,6 +183,7 @@ struct Answers {
     reply: Reply,
     outputs: Arc<Outputs>,
     trace: Option<Box<Trace>>,
+    count: RequestCount<'static>,
     manner: Manner,
     wants_empty_final: bool,
 }
@@ -186,6 +198,7 @@ impl Answers {
                     trace.answered(&response);
                 }
                 if is_final && response.payload == Payload::Empty && !self.wants_empty_final {
+                    self.count.finish(200);
                     return None;
                 }
                 let (outputs, call) = (self.outputs.clone(), encode::Call::Stream { is_final });
@@ -196,6 +209,9 @@ impl Answers {
             }
             Err(error) => Err(error),
         };
+        if is_final || message.is_err() {
+            self.count.finish_as(&message);
+        }
         Some(match message {
             Ok(message) => compressed(message, self.manner.encoding).await,
             Err(error) => self.manner.failure(self.outputs.id.clone(), error, is_final).await,

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_core::{Error, Model, Payload, Reply, Result, TensorSpec};
+use infermux_core::{Error, Model, Payload, Reply, RequestCount, Result, TensorSpec};
 use infermux_tensor::json::{Builder, Dialect, Elements, Reader, Style, write_string};
 use infermux_tensor::{Name, NamedTensor};
 use infermux_web::{Body, Response, offload, read_body, respond, to_utf8};
@@ -29,6 +29,7 @@ pub(super) async fn answer(
     streams: bool,
     headers: &HeaderMap,
     body: Incoming,
+    count: &mut RequestCount<'_>,
 ) -> Result<Response> {
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
@@ -46,13 +47,14 @@ pub(super) async fn answer(
         retired,
     };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
+    count.reached(&outputs.model);
     let mut answers =
         Answers { reply, outputs: Arc::new(outputs), trace, style: encode::style(&state.options) };
 
     // The first answer fixes the status.
     let first = answers.next().await.transpose()?;
     if streams {
-        return Ok(events(first, answers));
+        return Ok(events(first, answers, count.detach()));
     }
     match (first, answers.next().await.transpose()?) {
         (Some(only), None) => Ok(infermux_web::json(StatusCode::OK, only)),
@@ -61,8 +63,16 @@ pub(super) async fn answer(
     }
 }
 
-fn events(first: Option<Vec<u8>>, answers: Answers) -> Response {
-    let later = stream::unfold(answers, |mut answers| async { Some((answers.next().await?, answers)) });
+fn events(first: Option<Vec<u8>>, answers: Answers, count: RequestCount<'static>) -> Response {
+    let later = stream::unfold((answers, count), |(mut answers, mut count)| async {
+        let answer = answers.next().await;
+        match &answer {
+            Some(Ok(_)) => {}
+            Some(Err(error)) => count.fail(error),
+            None => count.finish(StatusCode::OK.as_u16()),
+        }
+        Some((answer?, (answers, count)))
+    });
     let events = stream::iter(first.map(Ok)).chain(later).map(|answer| {
         let mut event: Vec<u8> =
             answer.unwrap_or_else(|error| serde_json::json!({"error": error.to_string()}).to_string().into());

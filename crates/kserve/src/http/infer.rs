@@ -5,7 +5,7 @@ use std::time::Instant;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_core::{Error, Result, Stage};
+use infermux_core::{Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::{Body, Response, offload, read_body, respond};
 
@@ -24,8 +24,10 @@ pub(super) async fn answer(
     path: ModelPath<'_>,
     headers: &HeaderMap,
     body: Incoming,
+    count: &mut RequestCount<'_>,
 ) -> Result<Response> {
-    let running = submit(state, path, headers, body).await?;
+    let running = submit(state, path, headers, body, count).await?;
+    count.reached(&running.outputs.model);
     let style = encode::style(&state.options);
     let (Encoded { json, binary }, _trace) =
         running.answer(true, move |outputs, response| encode::answer(outputs, response, style)).await?;
@@ -52,7 +54,13 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: Incoming) -> Result<Running> {
+async fn submit(
+    state: &State,
+    path: ModelPath<'_>,
+    headers: &HeaderMap,
+    body: Incoming,
+    count: &mut RequestCount<'_>,
+) -> Result<Running> {
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let mut body = read_body(headers, body, protocol.max_request_bytes).await?;

@@ -6,9 +6,14 @@ import { createChart } from "./chart.js";
 
 const STAGES = ["decode", "queue", "run", "encode"];
 
+/** The statuses of each outcome, from the first to before the second. */
+const OUTCOMES = { succeeded: [0, 400], failed: [500, Infinity], refused: [400, 500] };
+
 /** @param {Traffic} traffic */
-const counters = ({ requests, latency, stages, batches }) => ({
-  requests: [requests.succeeded, requests.failed],
+const counters = ({ statuses, latency, stages, batches }) => ({
+  requests: Object.values(OUTCOMES).map(([from, to]) =>
+    sum(Object.entries(statuses).map(([status, count]) => (from <= +status && +status < to ? count : 0))),
+  ),
   latency: [latency.seconds],
   buckets: latency.counts,
   stages: STAGES.map((stage) => stages[stage].seconds),
@@ -18,7 +23,7 @@ const counters = ({ requests, latency, stages, batches }) => ({
 /** @typedef {ReturnType<typeof counters>} Counters */
 
 export function createTraffic() {
-  const rate = createChart("Requests per second", ["succeeded", "failed"], amount, { stacked: true });
+  const rate = createChart("Requests per second", Object.keys(OUTCOMES), amount, { stacked: true });
   const latency = createChart("Latency", ["mean", "p99"], duration);
   const batch = createChart("Batch size", ["mean rows"], amount);
   const stages = createChart("Time by stage", STAGES, duration, { stacked: true });
@@ -35,7 +40,7 @@ export function createTraffic() {
       const [recent, overall] = [change && averages(change, traffic), averages(now, traffic)];
       rate.add(
         change?.requests.map((count) => (count * 1e3) / (at - (before?.at ?? 0))),
-        [0, 0],
+        [0, 0, 0],
       );
       latency.add(recent?.latency, overall?.latency);
       batch.add(recent?.batch, overall?.batch);
@@ -65,7 +70,8 @@ function difference(now, before) {
  * @param {Counters} counted
  * @param {Traffic} traffic
  */
-function averages({ requests: [succeeded], latency, buckets, stages, batches: [rows, batches] }, traffic) {
+function averages({ latency, buckets, stages, batches: [rows, batches] }, traffic) {
+  const succeeded = sum(buckets);
   if (!succeeded) return undefined;
   return {
     latency: [latency[0] / succeeded, quantile(0.99, buckets, traffic.latency.bounds)],

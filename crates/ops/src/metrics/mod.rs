@@ -3,36 +3,35 @@
 mod gpus;
 mod machine;
 mod models;
-mod own;
 mod text;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures_util::future::join_all;
-use infermux_core::Server;
+use infermux_core::{OwnMetrics, OwnPages, Server};
 
 use self::text::{Page, label};
 use crate::Options;
 
-/// A model that is slow to give its own metrics is left out, and does not hold up the rest.
-const OWN_METRICS_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub struct Metrics {
     options: Options,
     machine: machine::Machine,
+    own: Arc<OwnMetrics>,
 }
 
 impl Metrics {
     pub fn new(options: Options) -> Self {
-        Self { options, machine: machine::Machine::default() }
+        Self { options, machine: machine::Machine::default(), own: Arc::default() }
+    }
+
+    /// For a key that sees other models, and so other sums of their own metrics.
+    pub fn for_another_key(&self) -> Self {
+        Self::new(self.options.clone())
     }
 
     pub async fn render(&self, server: &Server) -> String {
         let models = server.ready_models();
-        let own = join_all(
-            models.iter().map(|model| tokio::time::timeout(OWN_METRICS_TIMEOUT, model.own_metrics())),
-        );
-        let own: Vec<String> = own.await.into_iter().flatten().collect();
+        let (own, own_pages) = (Arc::clone(&self.own), OwnPages::of(&models).await);
+        let unserved = server.unserved_requests();
 
         let mut page = Page::default();
         lifecycle(&mut page, server);
@@ -46,8 +45,8 @@ impl Metrics {
             if with_gpus {
                 gpus::write(&mut page);
             }
-            models::write(&mut page, &models, with_durations);
-            own::append(&mut page.0, &own);
+            models::write(&mut page, &models, &unserved, with_durations);
+            own.append_to(&mut page.0, own_pages);
             page.0
         });
         finish.await.unwrap_or_default()

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use infermux_core::{LATENCY_BOUNDS_US, Model, Statistics};
+use infermux_core::{ApiKind, LATENCY_BOUNDS_US, Model, RequestCounts, Statistics};
+use infermux_tensor::Name;
 
 use super::text::{Page, label};
 
@@ -40,12 +41,18 @@ struct Row<'a> {
     statistics: Statistics,
 }
 
-pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
+pub fn write(
+    page: &mut Page,
+    models: &[Arc<Model>],
+    unserved: &[(Name, RequestCounts)],
+    with_durations: bool,
+) {
     let rows: Vec<_> = models
         .iter()
         .map(|model| Row { model, labels: labels(model), statistics: model.metrics() })
         .collect();
     let is_cached = |row: &&Row| row.model.config().response_cache.is_some_and(|cache| cache.enable);
+    requests(page, &rows, unserved);
     counters(page, &COUNTS, rows.iter());
     counters(page, if with_durations { &DURATIONS } else { &[] }, rows.iter());
     counters(page, &CACHE, rows.iter().filter(is_cached));
@@ -119,6 +126,20 @@ pub fn write(page: &mut Page, models: &[Arc<Model>], with_durations: bool) {
         }
         page.histogram(name, &row.labels, &BATCH_BOUNDS, &counts, sum);
     });
+}
+
+fn requests(page: &mut Page, rows: &[Row], unserved: &[(Name, RequestCounts)]) {
+    const NAME: &str = "infermux_requests_total";
+    page.family(NAME, "counter", "Clients' requests, by API and by the HTTP status that each got");
+    let mut write = |labels: &str, counts: &RequestCounts| {
+        for ((api, status), count) in counts.iter().filter(|((api, _), _)| *api != ApiKind::Internal) {
+            page.sample(NAME, format_args!("{labels},api=\"{}\",code=\"{status}\"", api.name()), count);
+        }
+    };
+    rows.iter().for_each(|row| write(&row.labels, &row.statistics.requests));
+    for (name, counts) in unserved {
+        write(&format!("{},version=\"\"", label("model", name)), counts);
+    }
 }
 
 fn counters<'a>(page: &mut Page, counters: &[Counter], rows: impl Iterator<Item = &'a Row<'a>> + Clone) {

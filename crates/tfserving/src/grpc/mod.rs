@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use infermux_core::{Code, Error, Model, Result, VersionChoice};
+use infermux_core::{Code, Error, Model, RequestCount, Result, VersionChoice};
 use infermux_web::grpc::{self, Messages};
 use infermux_web::{Request, Response, offload};
 use infermux_wire::tensorflow::SerialisedInput;
@@ -51,10 +51,13 @@ impl prost::Name for TasksRequest {
 
 impl Api {
     pub async fn grpc(&self, request: Request) -> Response {
-        self.call(request).await.map_or_else(|error| grpc::error_response(&error), grpc::unary_response)
+        let mut count = self.count_call(request.uri().path());
+        let result = self.call(request, &mut count).await;
+        count.finish_as(&result);
+        result.map_or_else(|error| grpc::error_response(&error), grpc::unary_response)
     }
 
-    async fn call(&self, request: Request) -> Result<Vec<u8>> {
+    async fn call(&self, request: Request, count: &mut RequestCount<'_>) -> Result<Vec<u8>> {
         let (head, body) = request.into_parts();
         let deadline = grpc::deadline(&head.headers);
         let limit = self.options.max_message_bytes.unwrap_or(self.options.max_request_bytes);
@@ -63,19 +66,28 @@ impl Api {
             "PredictionService/Predict" => {
                 let length = message.len();
                 let PredictRequest { model_spec, inputs, output_filter } = decode(message).await?;
-                let call = self.predict(&model_spec, inputs, output_filter, length, deadline);
+                let call = async {
+                    let target = self.target(&model_spec, Method::Predict, count).await?;
+                    self.predict(target, inputs, output_filter, length, deadline).await
+                };
                 self.counted(&model_spec, "Predict", call).await
             }
-            method => Box::pin(self.other_call(method, message, deadline)).await,
+            method => Box::pin(self.other_call(method, message, deadline, count)).await,
         }
     }
 
-    async fn other_call(&self, method: &str, message: Bytes, deadline: Option<Instant>) -> Result<Vec<u8>> {
+    async fn other_call(
+        &self,
+        method: &str,
+        message: Bytes,
+        deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Vec<u8>> {
         match method {
             "PredictionService/Classify" => {
                 let ExamplesRequest { model_spec, input } = decode(message).await?;
                 let call = async {
-                    let target = self.target(&model_spec, Method::Classify).await?;
+                    let target = self.target(&model_spec, Method::Classify, count).await?;
                     let result = Some(self.classify(&target, serialise(input)?, deadline).await?);
                     encode(&ClassificationResponse { result, model_spec: Some(target.spec()) })
                 };
@@ -84,14 +96,14 @@ impl Api {
             "PredictionService/Regress" => {
                 let ExamplesRequest { model_spec, input } = decode(message).await?;
                 let call = async {
-                    let target = self.target(&model_spec, Method::Regress).await?;
+                    let target = self.target(&model_spec, Method::Regress, count).await?;
                     let result = Some(self.regress(&target, serialise(input)?, deadline).await?);
                     encode(&RegressionResponse { result, model_spec: Some(target.spec()) })
                 };
                 self.counted(&model_spec, "Regress", call).await
             }
             "PredictionService/MultiInference" => {
-                encode(&self.multi_inference(decode(message).await?, deadline).await?)
+                encode(&self.multi_inference(decode(message).await?, deadline, count).await?)
             }
             "PredictionService/GetModelMetadata" => encode(&self.metadata(decode(message).await?).await?),
             "ModelService/GetModelStatus" => {
@@ -119,13 +131,21 @@ impl Api {
         result
     }
 
-    async fn model_of(&self, spec: &Option<ModelSpec>) -> Result<Arc<Model>> {
+    async fn model_of(&self, spec: &Option<ModelSpec>, count: &mut RequestCount<'_>) -> Result<Arc<Model>> {
         let (spec, version) = named(spec)?;
-        self.model(&spec.name, &version).await
+        let model = self.model(&spec.name, &version).await;
+        let model = model.inspect_err(|_| count.asked_for(&spec.name, &version))?;
+        count.reached(&model);
+        Ok(model)
     }
 
-    async fn target(&self, spec: &Option<ModelSpec>, method: Method) -> Result<Target> {
-        Target::find(&self.model_of(spec).await?, &named(spec)?.0.signature_name, method)
+    async fn target(
+        &self,
+        spec: &Option<ModelSpec>,
+        method: Method,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Target> {
+        Target::find(&self.model_of(spec, count).await?, &named(spec)?.0.signature_name, method)
     }
 
     /// Every task runs on the version that the first one names.
@@ -133,10 +153,11 @@ impl Api {
         &self,
         request: TasksRequest,
         deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
     ) -> Result<MultiInferenceResponse> {
         let first =
             request.tasks.first().ok_or_else(|| Error::invalid("Inference request contained no tasks"))?;
-        let model = self.model_of(&first.model_spec).await?;
+        let model = self.model_of(&first.model_spec, count).await?;
         let (mut tasks, mut seen) = (Vec::new(), BTreeSet::new());
         for task in &request.tasks {
             let (spec, _) = named(&task.model_spec)?;
@@ -181,7 +202,7 @@ impl Api {
                 "GetModelMetadataRequest must specify at least one metadata_field".to_owned()
             }
             None => {
-                let model = self.model_of(&request.model_spec).await?;
+                let model = self.model_of(&request.model_spec, &mut RequestCount::none()).await?;
                 let type_url = "type.googleapis.com/tensorflow.serving.SignatureDefMap".to_owned();
                 let packed = prost_types::Any { type_url, value: status::signatures(&model).encode_to_vec() };
                 let metadata = [(FIELD.to_owned(), packed)].into();

@@ -7,7 +7,7 @@ use infermux_core::memory::Reservation;
 use infermux_core::{Error, Result, Stage, TensorSpec};
 use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_web::offload;
-use infermux_wire::tensorflow::serving::{ModelSpec, PredictResponse};
+use infermux_wire::tensorflow::serving::PredictResponse;
 use infermux_wire::tensorflow::{DataType, TensorProto};
 
 use super::encode;
@@ -21,13 +21,12 @@ impl Api {
     /// `length` is that of the whole request message.
     pub(super) async fn predict(
         &self,
-        spec: &Option<ModelSpec>,
+        target: Target,
         inputs: BTreeMap<String, TensorProto>,
         filter: Vec<String>,
         length: usize,
         deadline: Option<Instant>,
     ) -> Result<Vec<u8>> {
-        let target = self.target(spec, Method::Predict).await?;
         check_inputs(&target, &inputs)?;
         let filter = check_filter(&target, &filter)?;
         // A varint of one byte may stand for eight.

@@ -17,12 +17,13 @@ use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use infermux_core::access::Operation;
-use infermux_core::{Code, Result, Stage};
+use infermux_core::{Code, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
 
-pub use self::route::claims;
-use self::route::{Action, Route};
+use self::route::Action;
+pub use self::route::{Route, claims};
+use crate::counting::count_rest_failure;
 use crate::metrics::Endpoint;
 use crate::target::{Method, Target};
 use crate::{Api, examples, status};
@@ -50,11 +51,18 @@ impl Api {
             }
             _ if head.method == http::Method::OPTIONS => preflight(&head),
             _ => {
+                let mut count = self.count_rest(&head.method);
                 // A client that is still sending may never see an early refusal.
                 let body = self.read(&head, body).await;
-                match self.answer(&head, body).await {
-                    Ok(json) => infermux_web::json(StatusCode::OK, json),
-                    Err(error) => infermux_web::error_response(http_status(error.code()), &error),
+                match self.answer(&head, body, &mut count).await {
+                    Ok(json) => {
+                        count.finish(StatusCode::OK.as_u16());
+                        infermux_web::json(StatusCode::OK, json)
+                    }
+                    Err(error) => {
+                        count_rest_failure(count, head.uri.path(), &error);
+                        infermux_web::error_response(http_status(error.code()), &error)
+                    }
                 }
             }
         };
@@ -76,7 +84,12 @@ impl Api {
         }))
     }
 
-    async fn answer(&self, head: &Parts, body: Result<Bytes>) -> Result<Vec<u8>> {
+    async fn answer(
+        &self,
+        head: &Parts,
+        body: Result<Bytes>,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Vec<u8>> {
         let route = Route::parse(&head.method, head.uri.path()).inspect_err(|error| {
             self.metrics.iter().for_each(|metrics| metrics.refused(error));
         })?;
@@ -84,12 +97,14 @@ impl Api {
         let deadline = self.options.rest_timeout.and_then(|timeout| started.checked_add(timeout));
         let (result, api) = match (route.action, body) {
             (_, Err(error)) => (Err(error), ""),
-            (Action::Predict, Ok(body)) => (self.rest_predict(&route, body, deadline).await, "predict"),
+            (Action::Predict, Ok(body)) => {
+                (self.rest_predict(&route, body, deadline, count).await, "predict")
+            }
             (Action::Classify, Ok(body)) => {
-                (Box::pin(self.rest_examples(&route, body, deadline)).await, "classify")
+                (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "classify")
             }
             (Action::Regress, Ok(body)) => {
-                (Box::pin(self.rest_examples(&route, body, deadline)).await, "regress")
+                (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "regress")
             }
             (Action::Status, _) => (
                 self.status(&route.model, &route.version).map(|status| answer::status(&status)),
@@ -119,9 +134,10 @@ impl Api {
         route: &Route<'_>,
         body: Bytes,
         deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
     ) -> Result<Vec<u8>> {
         // A malformed body is reported before a missing model.
-        let model = self.model(&route.model, &route.version).await;
+        let model = self.model(&route.model, &route.version).await.inspect(|model| count.reached(model));
         let decoding = Instant::now();
         let call = offload(body.len(), move || predict::read(&body, model)).await?;
         call.target.model.record(Stage::Decode, decoding);
@@ -142,6 +158,7 @@ impl Api {
         route: &Route<'_>,
         body: Bytes,
         deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
     ) -> Result<Vec<u8>> {
         let (signature, examples) = offload(body.len().saturating_mul(8), move || {
             let (signature, input) = features::read(&body)?;
@@ -149,6 +166,7 @@ impl Api {
         })
         .await?;
         let model = self.model(&route.model, &route.version).await?;
+        count.reached(&model);
         let target = Target::find(&model, &signature, Method::Classify)?;
         let results = match route.action {
             Action::Classify => answer::classifications(&self.classify(&target, examples, deadline).await?),

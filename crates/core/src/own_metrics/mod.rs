@@ -1,0 +1,46 @@
+//! The metrics that models keep themselves, as part of a server's Prometheus page.
+
+mod aggregate;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use aggregate::Aggregate;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use crate::Model;
+
+/// One for each page and set of models, since it remembers what unloaded models had counted.
+#[derive(Default)]
+pub struct OwnMetrics(Mutex<(Aggregate, Option<Instant>)>);
+
+/// What the models said at one scrape.
+pub struct OwnPages {
+    asked: Instant,
+    pages: Vec<(u64, String)>,
+}
+
+impl OwnPages {
+    pub async fn of(models: &[Arc<Model>]) -> Self {
+        let asked = Instant::now();
+        let pages = join_all(models.iter().map(|model| model.own_metrics())).await;
+        Self { asked, pages: models.iter().map(|model| model.load_id()).zip(pages).collect() }
+    }
+}
+
+impl OwnMetrics {
+    /// A family that `page` already has is left out: a model cannot overwrite the server's metrics.
+    pub fn append_to(&self, page: &mut String, OwnPages { asked, pages }: OwnPages) {
+        let (aggregate, latest) = &mut *self.0.lock();
+        // An overtaken scrape may list a model that has left since, whose counts would be added twice.
+        if latest.is_none_or(|latest| latest <= asked) {
+            *latest = Some(asked);
+            aggregate.update(pages.iter().map(|(load, text)| (*load, text.as_str())));
+        }
+        let declared = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        let text = aggregate.final_text(&declared.collect::<HashSet<_>>());
+        page.push_str(&text);
+    }
+}
