@@ -51,6 +51,8 @@ def error_of(answer, status=400):
         ("add", changed(name="z"), ["unexpected inference input", "'z'"]),
         ("add", changed(name=None), ["'name'", "missing"]),
         ("add", {**changed(), "outputs": [{"name": "z"}]}, ["unexpected inference output", "'z'"]),
+        ("add", {**changed(), "outputs": [{"name": "y"}] * 2}, ["output 'y' already exists in request"]),
+        ("add", changed(shape=[4, 2**60]), ["input 'x'", "byte size overflow"]),
         ("add", changed(datatype="INT32"), ["'x'", "'INT32'", "'FP32'"]),
         ("add", changed(datatype="FLOAT"), ["input 'x'", "invalid datatype 'FLOAT'", "FP32"]),
         ("add", changed(shape=[4]), ["'x'", "Expected [-1,4], got [4]"]),
@@ -114,11 +116,40 @@ def test_sizes_and_encodings(server):
 
     largest = json.dumps(changed()).encode().ljust(LIMIT)
     assert send(largest).ok and send(gzip.compress(largest), "gzip").ok
-    assert str(LIMIT) in error_of(send(largest + b" "), 413)
-    assert str(LIMIT) in error_of(send(iter([largest, largest])), 413)
-    assert "inflated" in error_of(send(gzip.compress(largest + b" "), "gzip"), 413)
+    assert f"{LIMIT + 1} bytes exceeds the maximum allowed input size" in error_of(send(largest + b" "))
+    assert f"{LIMIT} bytes. Use --http-max-input-size" in error_of(send(iter([largest, largest])))
+    assert "inflated" in error_of(send(gzip.compress(largest + b" "), "gzip"))
     assert "not valid gzip" in error_of(send(gzip.compress(largest)[:-20], "gzip"))
     assert "Unsupported compression type" in error_of(send(b"x", "br"), 501)
+
+
+def test_the_index_takes_only_a_bool_for_ready(server):
+    for value in ([True], "true"):
+        assert "expected a boolean" in error_of(server.post("/v2/repository/index", json={"ready": value}))
+
+
+@pytest.mark.parametrize("verb", ["generate", "generate_stream"])
+@pytest.mark.parametrize(
+    ("request_", "fragment"),
+    [
+        ({"text": 1}, "non-string as string"),
+        ({"txet": ["a"]}, "parameter 'txet' has invalid type"),
+        ({"parameters": {"a": {}}}, "'parameters': parameter 'a' has invalid type"),
+        ({"parameters": 1}, "Expected JSON object"),
+    ],
+)
+def test_a_bad_request_to_generate(server, verb, request_, fragment):
+    assert fragment in error_of(server.post(f"/v2/models/reporter/{verb}", json=request_))
+
+
+def test_a_header_with_a_reserved_name_is_not_forwarded(start, kserve_models, connect):
+    patterns = [f"--{kind}-header-forward-pattern=.*" for kind in ("http", "grpc")]
+    inputs = {"x": np.zeros((1, 4), np.float32)}
+    with connect(start("tritonserver", f"--model-repository={kserve_models}", *patterns)) as client:
+        for name in ("sequence_id", "priority", "triton_final_response"):
+            with refused("", f"Header '{name}' is reserved"):
+                infer(client, "add", inputs, headers={name: "1"})
+        assert infer(client, "add", inputs, headers={"priority": "u=1, i", "triton_grpc_error": "true"})
 
 
 def test_unknown_models_paths_and_methods(server, client):

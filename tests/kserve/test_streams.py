@@ -108,4 +108,12 @@ def test_generate_stream_sends_an_event_for_each_answer(server):
     assert events(0) == []
     number, failure = events(-1)
     assert number["number"] == 0 and "out of numbers" in failure["error"]
-    assert server.post("/v2/models/counter/generate_stream", json={}).status_code == 400
+    refusal = server.post("/v2/models/counter/generate_stream", json={})
+    assert refusal.status_code == 400 and "missing required input" in refusal.json()["error"]
+
+
+def test_a_models_error_that_begins_a_stream_is_an_event_with_an_errors_status(server):
+    answer = server.post("/v2/models/reporter/generate_stream", json={"sleep": -1})
+    assert (answer.status_code, answer.headers["Content-Type"]) == (500, "text/event-stream; charset=utf-8")
+    event, end = answer.text.split("\n\n")
+    assert "ValueError" in json.loads(event.removeprefix("data: "))["error"] and not end

@@ -65,6 +65,19 @@ def test_only_the_share_that_is_asked_for_is_traced(start, models, flags, env, l
     assert least <= len(roots(collector)) <= most
 
 
+@pytest.mark.parametrize(
+    ("sampler", "warning"),
+    [("xray", "OTEL_TRACES_SAMPLER=xray"), ("traceidratio", "OTEL_TRACES_SAMPLER_ARG")],
+)
+def test_a_sampler_that_cannot_be_used_draws_a_warning_and_the_default(start, models, sampler, warning):
+    with Collector() as collector:
+        env = {"OTEL_TRACES_SAMPLER": sampler, "OTEL_TRACES_SAMPLER_ARG": "half"}
+        server = start("serve", models, "--otlp-endpoint", collector.url, env=env)
+        assert all(infer(server, "add").ok for _ in range(3))
+        server.stop()
+    assert len(roots(collector)) == 3 and f"{warning} is taken as" in server.log
+
+
 def test_tritons_flags(start, models, caller):
     with Collector() as collector:
         url = collector.url.removeprefix("http://") + "/own/path"

@@ -91,6 +91,11 @@ impl Reply {
         Poll::Ready(Some(item))
     }
 
+    /// Whether the request was refused before it came to a queue. Ask before reading it.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.0, State::Ready(Err(_)))
+    }
+
     /// Whether the last item has been given. An error before then does not end the stream.
     pub fn is_finished(&self) -> bool {
         matches!(self.0, State::Finished)

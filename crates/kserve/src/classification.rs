@@ -32,7 +32,11 @@ pub(crate) fn classify(tensor: &Tensor, classes: usize, batched: bool, labels: &
         DataType::Bf16 => top.lines::<bf16>(),
         DataType::F32 => top.lines::<f32>(),
         DataType::F64 => top.lines::<f64>(),
-        other => return Err(Error::invalid(format!("class result not available for datatype {other}"))),
+        other => {
+            return Err(Error::invalid(format!(
+                "class result not available for output due to unsupported type '{other}'"
+            )));
+        }
     };
     let shape: Vec<usize> = rows.into_iter().chain([top.classes]).collect();
     Tensor::from_strings(&shape, lines).map_err(|error| Error::internal(error.to_string()))

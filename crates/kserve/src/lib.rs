@@ -6,6 +6,7 @@
 mod classification;
 mod control;
 mod counting;
+mod forwarding;
 mod grpc;
 mod http;
 mod inference;
@@ -41,7 +42,7 @@ struct State {
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        let regions = shared_memory::Regions::new(options.allow_shared_memory);
+        let regions = shared_memory::Regions::new(&options);
         let tracer = trace::Tracer::new(options.trace.clone());
         Self(Arc::new(State {
             server,

@@ -15,6 +15,8 @@ pub struct Options {
     pub server_name: String,
     pub http: ProtocolOptions,
     pub grpc: ProtocolOptions,
+    /// Stands in for Triton: has its statuses and its empty answers to probes, where ours differ.
+    pub stands_in: bool,
     /// Writes FP32 in JSON with a double's digits, as Triton does, and not with the fewest.
     pub widen_floats: bool,
     /// Any `--grpc-infer-response-compression-level` but `none`.
@@ -32,6 +34,7 @@ impl Default for Options {
             server_name: "infermux".to_owned(),
             http: ProtocolOptions::default(),
             grpc: ProtocolOptions::default(),
+            stands_in: false,
             widen_floats: false,
             compress_grpc_answers: false,
             allow_shared_memory: false,

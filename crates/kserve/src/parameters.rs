@@ -31,7 +31,10 @@ impl RequestParameters {
     pub fn set(&mut self, request: &mut Request, key: &str, value: Parameter) -> Result<()> {
         match key {
             "binary_data_output" => self.binary_outputs = flag(key, &value)?,
-            "triton_enable_empty_final_response" => self.empty_final_response = flag(key, &value)?,
+            "triton_enable_empty_final_response" => {
+                let reserved = |error: Error| error.prefixed("the parameter is reserved for Triton usage: ");
+                self.empty_final_response = flag(key, &value).map_err(reserved)?;
+            }
             "priority" => request.priority = unsigned(key, &value)?,
             "timeout" => {
                 let timeout = Duration::from_micros(unsigned(key, &value)?);

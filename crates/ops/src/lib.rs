@@ -24,6 +24,7 @@ use infermux_web::{Request, Response, empty, error_response, http_status, json, 
 pub use page::Page;
 use page::{PREFIX, Place};
 use serde_json::{Value, json};
+use tonic::codec::CompressionEncoding::{Deflate, Gzip};
 use tonic::codegen::Service;
 use tonic_health::pb::health_server::HealthServer;
 use url::form_urlencoded;
@@ -78,7 +79,11 @@ impl Api {
             Page::Docs(place) => console::page("reference.js", place),
             Page::Index(place) => {
                 let is_browser = console::is_wanted(request.headers());
-                let mut response = if is_browser { console::page("console.js", place) } else { index() };
+                let mut response = if is_browser {
+                    console::page("console.js", place)
+                } else {
+                    index(self.server.is_live())
+                };
                 response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
                 response
             }
@@ -133,22 +138,28 @@ impl Api {
         let path = request.uri().path();
         let Ok(response) = if path.starts_with(HEALTH_SERVICE) {
             let health = HealthServer::new(health::Health(self.server.clone()));
+            let health = health.accept_compressed(Gzip).accept_compressed(Deflate);
             health.max_decoding_message_size(PROBE_BYTES).call(request).await
         } else if path.starts_with(reflection::SERVICES) {
             Ok(reflection::call(request).await?)
         } else {
             return Err(Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}")));
         };
-        Ok(response.map(Into::into))
+        Ok(infermux_web::grpc::with_accepted_encodings(response.map(Into::into)))
     }
 }
 
-fn index() -> Response {
+/// It is also KServe V1's liveness route, whose clients read `status`.
+fn index(is_live: bool) -> Response {
+    let (code, status) =
+        if is_live { (StatusCode::OK, "alive") } else { (StatusCode::SERVICE_UNAVAILABLE, "dead") };
     let pages = ["models", "performance", "metrics", "live", "ready", "openapi.json", "docs"];
     let routes = pages.map(|page| format!("{PREFIX}/{page}"));
     json(
-        StatusCode::OK,
-        pretty(&json!({ "name": "infermux", "version": env!("CARGO_PKG_VERSION"), "routes": routes })),
+        code,
+        pretty(
+            &json!({ "name": "infermux", "version": env!("CARGO_PKG_VERSION"), "status": status, "routes": routes }),
+        ),
     )
 }
 

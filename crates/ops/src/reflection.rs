@@ -3,6 +3,7 @@
 use infermux_core::{Error, Result};
 use infermux_web::Request;
 use infermux_web::limits::PROBE_BYTES;
+use tonic::codec::CompressionEncoding::{Deflate, Gzip};
 use tonic::codegen::Service;
 use tonic_reflection::server::Builder;
 
@@ -16,9 +17,21 @@ pub async fn call(request: Request) -> Result<http::Response<tonic::body::Body>>
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
     let broken = |error: tonic_reflection::server::Error| Error::internal(error.to_string());
     let Ok(response) = if request.uri().path().starts_with("/grpc.reflection.v1alpha.") {
-        builder.build_v1alpha().map_err(broken)?.max_decoding_message_size(PROBE_BYTES).call(request).await
+        let service = builder.build_v1alpha().map_err(broken)?;
+        service
+            .accept_compressed(Gzip)
+            .accept_compressed(Deflate)
+            .max_decoding_message_size(PROBE_BYTES)
+            .call(request)
+            .await
     } else {
-        builder.build_v1().map_err(broken)?.max_decoding_message_size(PROBE_BYTES).call(request).await
+        let service = builder.build_v1().map_err(broken)?;
+        service
+            .accept_compressed(Gzip)
+            .accept_compressed(Deflate)
+            .max_decoding_message_size(PROBE_BYTES)
+            .call(request)
+            .await
     };
     Ok(response)
 }

@@ -159,7 +159,7 @@ impl Tracing {
             tracing::warn!("OTEL_EXPORTER_OTLP_COMPRESSION={name:.40} has no effect: spans go uncompressed");
         }
         let protocol = self.protocol.map_or_else(protocol_variable, Ok)?;
-        let sampler = self.sampler.map_or_else(sampler_variable, Ok)?;
+        let sampler = self.sampler.unwrap_or_else(sampler_variable);
         Tracer::start(&endpoint.url(protocol)?, protocol, sampler, self.details).map(Some)
     }
 }
@@ -196,16 +196,22 @@ fn protocol_variable() -> Result<Protocol> {
     }
 }
 
-fn sampler_variable() -> Result<Sampler> {
-    let Some(name) = variable("OTEL_TRACES_SAMPLER") else { return Ok(Sampler::parent_or(1.0)) };
+/// As OpenTelemetry specifies, a value that cannot be used counts as unset.
+fn sampler_variable() -> Sampler {
+    let default = Sampler::parent_or(1.0);
+    let Some(name) = variable("OTEL_TRACES_SAMPLER") else { return default };
     let name = name.to_ascii_lowercase();
     let rate = variable("OTEL_TRACES_SAMPLER_ARG").filter(|_| name.ends_with("ratio"));
-    let rate = rate.map_or(Ok(1.0), |rate| fraction(&rate));
-    let rate = rate.map_err(|why| Error::invalid(format!("OTEL_TRACES_SAMPLER_ARG: {why}")))?;
-    Sampler::named(&name, rate).ok_or_else(|| {
-        Error::invalid(format!("OTEL_TRACES_SAMPLER cannot be '{name:.40}'")).with_hint(
-            "use always_on, always_off or traceidratio, each with or without parentbased_ before it",
-        )
+    let rate = rate.map_or(Ok(1.0), |rate| fraction(&rate)).unwrap_or_else(|why| {
+        tracing::warn!("OTEL_TRACES_SAMPLER_ARG is taken as 1: {why}");
+        1.0
+    });
+    Sampler::named(&name, rate).unwrap_or_else(|| {
+        tracing::warn!(
+            "OTEL_TRACES_SAMPLER={name:.40} is taken as parentbased_always_on; use always_on, always_off or \
+             traceidratio, each with or without parentbased_ before it"
+        );
+        default
     })
 }
 

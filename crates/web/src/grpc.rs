@@ -172,11 +172,23 @@ pub fn streaming_response(pieces: impl Stream<Item = Result<Bytes>> + Send + 'st
 }
 
 pub fn error_response(error: &Error) -> Response {
-    status(error).into_http()
+    with_accepted_encodings(status(error).into_http())
+}
+
+/// Tells the caller which compressions its messages may have.
+pub fn with_accepted_encodings(mut response: Response) -> Response {
+    response
+        .headers_mut()
+        .insert(ACCEPT_ENCODING, const { HeaderValue::from_static("identity,deflate,gzip") });
+    response
 }
 
 fn start(body: Body) -> Response {
-    respond(StatusCode::OK, const { HeaderValue::from_static("application/grpc") }, body)
+    with_accepted_encodings(respond(
+        StatusCode::OK,
+        const { HeaderValue::from_static("application/grpc") },
+        body,
+    ))
 }
 
 #[cfg(test)]

@@ -265,8 +265,12 @@ fn check_names(model: &str, signature: &Signature, inputs: &[NamedTensor], outpu
     let mut missing = required().filter(|spec| inputs.iter().all(|input| input.name != spec.name)).peekable();
     if missing.peek().is_some() {
         let (expected, got, missing) = (required().count(), inputs.len(), names(missing));
+        let expected = match signature.inputs.len() {
+            most if most > expected => format!("number of inputs between {expected} and {most}"),
+            _ => format!("{expected} inputs"),
+        };
         return Err(Error::invalid(format!(
-            "expected {expected} inputs but got {got} inputs for model '{model}': missing required input(s) {missing}"
+            "expected {expected} but got {got} inputs for model '{model}': missing required input(s) {missing}"
         )));
     }
     match outputs.iter().find(|name| !signature.outputs.is_empty() && signature.output(name).is_none()) {

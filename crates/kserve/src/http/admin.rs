@@ -7,7 +7,7 @@ use http::request::Parts;
 use hyper::body::Incoming;
 use infermux_core::{Error, Parameter, Result, config};
 use infermux_tensor::json::{Dialect, Kind, Reader};
-use infermux_web::{Response, decode_path, empty, offload, read_body, to_utf8};
+use infermux_web::{Response, decode_path, empty, offload, to_utf8};
 use infermux_wire::inference::CudaSharedMemoryRegisterRequest;
 use infermux_wire::inference::model_metadata_response::TensorMetadata;
 use infermux_wire::inference::model_repository_parameter::ParameterChoice;
@@ -18,7 +18,7 @@ use super::encode::parameter_value;
 use super::fields::{at, each_field, each_item, missing, parameter, skip, string};
 use super::route::{Admin, ModelPath, RegionAction};
 use crate::inference::SIGNATURE_NAME;
-use crate::parameters::{check_count, flag, unsigned};
+use crate::parameters::{check_count, unsigned};
 use crate::{State, control, logging, metadata, statistics, trace};
 
 pub(super) async fn answer(
@@ -29,16 +29,21 @@ pub(super) async fn answer(
     body: Incoming,
 ) -> Result<Response> {
     let body = match head.method {
-        http::Method::POST => {
-            to_utf8(read_body(&head.headers, body, state.options.http.max_request_bytes).await?)
-        }
+        http::Method::POST => to_utf8(super::body::read(&state.options, &head.headers, body).await?),
         _ => bytes::Bytes::new(),
     };
-    let health = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::BAD_REQUEST });
+    let health = |key: &str, is_well: bool| {
+        let status = if is_well { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+        // KServe's own clients read the body, which the protocol and Triton leave empty.
+        match state.options.stands_in {
+            true => empty(status),
+            false => infermux_web::json(status, json!({key: is_well}).to_string()),
+        }
+    };
     let (name, version) = (decode_path(path.name), decode_path(path.version));
     let answer = match route {
-        Admin::Live => return Ok(health(state.server.is_live())),
-        Admin::Ready => return Ok(health(state.server.is_ready())),
+        Admin::Live => return Ok(health("live", state.server.is_live())),
+        Admin::Ready => return Ok(health("ready", state.server.is_ready())),
         Admin::ModelReady if metadata::is_ready(state, &name, &version) => Value::Null,
         Admin::ModelReady => return Err(Error::invalid("Model version not ready")),
         Admin::Server => {
@@ -95,9 +100,15 @@ fn tensors(tensors: &[TensorMetadata]) -> Value {
 }
 
 async fn index(state: &State, body: &[u8]) -> Result<Value> {
-    let only_ready =
-        scalars(body)?.iter().find(|(key, _)| key == "ready").map(|(key, value)| flag(key, value));
-    let rows = control::index(state, only_ready.unwrap_or(Ok(false))?).await.into_iter().map(|row| {
+    let mut only_ready = false;
+    each_key(body, |key, reader| match key {
+        "ready" if reader.null() => Ok(()),
+        "ready" => (reader.bool().map(|flag| only_ready = flag)).map_err(|cause| {
+            Error::invalid(format!("Invalid value for 'ready': expected a boolean: {cause}"))
+        }),
+        _ => skip(reader),
+    })?;
+    let rows = control::index(state, only_ready).await.into_iter().map(|row| {
         let fields =
             [("name", row.name), ("version", row.version), ("state", row.state), ("reason", row.reason)];
         Value::from_iter(fields.into_iter().filter(|(_, text)| !text.is_empty()))

@@ -49,10 +49,13 @@ pub(super) fn request(likely: &Signature, json: Bytes, mut tail: Bytes) -> Resul
 }
 
 /// A body that is nothing but the data of the model's only input.
-pub(super) fn raw(signature: &Signature, body: Bytes) -> Result<Inference> {
+pub(super) fn raw(model: &str, signature: &Signature, body: Bytes) -> Result<Inference> {
     let [spec] = &signature.inputs[..] else {
         let count = signature.inputs.len();
-        return Err(Error::invalid(format!("Raw request must only have 1 input, but the model has {count}")));
+        return Err(Error::invalid(format!(
+            "Raw request must only have 1 input (found 1) to be deduced but got {count} inputs in \
+             '{model}' model configuration"
+        )));
     };
     let blame = |error| about("input", &spec.name, error);
     let mut dims = spec.dims.clone();
@@ -61,8 +64,12 @@ pub(super) fn raw(signature: &Signature, body: Bytes) -> Result<Inference> {
     }
     let count = spec.datatype.size().map_or(1, |size| body.len() / size);
     if count > 1 && dims.iter().flatten().filter(|&&dim| dim < 0).count() > 1 {
-        let message = "a raw request cannot tell its shape, which has more than one variable dimension";
-        return Err(blame(Error::invalid(message)));
+        let message = format!(
+            "The shape of the raw input '{}' can not be deduced because there are more than one \
+             variable-sized dimension",
+            spec.name
+        );
+        return Err(Error::invalid(message).with_hint("describe the input in JSON, before its bytes"));
     }
     let shape = fit_shape(dims.as_deref(), count)
         .map_err(|error| blame(error.prefixed("input byte size mismatch: ")))?;

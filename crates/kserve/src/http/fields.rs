@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use infermux_core::{Error, Parameter, Result};
-use infermux_tensor::json::{JsonError, Kind, Number, Reader};
+use infermux_tensor::DataType;
+use infermux_tensor::json::{JsonError, Kind, MAX_DEPTH, Number, Problem, Reader};
 
 pub(super) fn parameter(reader: &mut Reader<'_>, key: &str) -> Result<Parameter> {
     let value = reader.peek().and_then(|kind| match kind {
@@ -56,9 +57,22 @@ pub(super) fn skip(reader: &mut Reader<'_>) -> Result<()> {
 
 /// Words an error that was met in the field `what`.
 pub(super) fn at(what: &str) -> impl Fn(JsonError) -> Error {
-    move |error| match error.is_syntax() {
-        true => Error::invalid(format!("failed to parse the request JSON buffer: {error}")),
-        false => Error::invalid(format!("Unable to parse '{what:.256}': {error}")),
+    move |error| {
+        // Triton's words, which clients match on.
+        let lead = match error.problem() {
+            Problem::TooDeep => &format!("JSON nesting depth exceeds maximum allowed limit ({MAX_DEPTH}): "),
+            Problem::WrongElement { datatype: DataType::Bytes, .. } => {
+                "attempt to access JSON non-string as string: "
+            }
+            Problem::WrongElement { datatype: DataType::Bool, .. } => {
+                "attempt to access JSON non-boolean as boolean: "
+            }
+            _ => "",
+        };
+        match error.is_syntax() {
+            true => Error::invalid(format!("failed to parse the request JSON buffer: {lead}{error}")),
+            false => Error::invalid(format!("Unable to parse '{what:.256}': {lead}{error}")),
+        }
     }
 }
 

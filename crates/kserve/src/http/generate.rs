@@ -7,10 +7,10 @@ use futures_util::{StreamExt, stream};
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_core::{Error, Model, Payload, Reply, RequestCount, Result, TensorSpec};
-use infermux_tensor::json::{Builder, Dialect, Elements, Reader, Style, write_string};
+use infermux_core::{Code, Error, Model, Payload, Reply, RequestCount, Result, TensorSpec};
+use infermux_tensor::json::{Builder, Dialect, Elements, Kind, Reader, Style, write_string};
 use infermux_tensor::{Name, NamedTensor};
-use infermux_web::{Body, Response, offload, read_body, respond, to_utf8};
+use infermux_web::{Body, Response, offload, respond, to_utf8};
 
 use super::encode;
 use super::fields::{at, each_field, parameter, skip, string};
@@ -33,7 +33,7 @@ pub(super) async fn answer(
 ) -> Result<Response> {
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
-    let body = read_body(headers, body, protocol.max_request_bytes).await?;
+    let body = super::body::read(&state.options, headers, body).await?;
     let (model, retired) = path.find_for_inference(state).await?;
     let (mut inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
@@ -48,13 +48,24 @@ pub(super) async fn answer(
     };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
     count.reached(&outputs.model);
+    let is_taken = !reply.is_refusal();
     let mut answers =
         Answers { reply, outputs: Arc::new(outputs), trace, style: encode::style(&state.options) };
 
     // The first answer fixes the status.
-    let first = answers.next().await.transpose()?;
+    let first = match answers.next().await.transpose() {
+        // The model's own error is an event like its answers. A request that never ran has no stream.
+        Err(error) if streams && is_taken && error.code() != Code::Overloaded => {
+            let status = super::status_of(&error);
+            count.finish(status.as_u16());
+            let mut response = events(Some(Err(error)), answers, RequestCount::none());
+            *response.status_mut() = status;
+            return Ok(response);
+        }
+        first => first?,
+    };
     if streams {
-        return Ok(events(first, answers, count.detach()));
+        return Ok(events(first.map(Ok), answers, count.detach()));
     }
     match (first, answers.next().await.transpose()?) {
         (Some(only), None) => Ok(infermux_web::json(StatusCode::OK, only)),
@@ -63,7 +74,7 @@ pub(super) async fn answer(
     }
 }
 
-fn events(first: Option<Vec<u8>>, answers: Answers, count: RequestCount<'static>) -> Response {
+fn events(first: Option<Result<Vec<u8>>>, answers: Answers, count: RequestCount<'static>) -> Response {
     let later = stream::unfold((answers, count), |(mut answers, mut count)| async {
         let answer = answers.next().await;
         match &answer {
@@ -73,7 +84,7 @@ fn events(first: Option<Vec<u8>>, answers: Answers, count: RequestCount<'static>
         }
         Some((answer?, (answers, count)))
     });
-    let events = stream::iter(first.map(Ok)).chain(later).map(|answer| {
+    let events = stream::iter(first).chain(later).map(|answer| {
         let mut event: Vec<u8> =
             answer.unwrap_or_else(|error| serde_json::json!({"error": error.to_string()}).to_string().into());
         event.splice(..0, *b"data: ");
@@ -138,35 +149,45 @@ fn write(outputs: &Outputs, payload: Payload, style: Style) -> Result<Vec<u8>> {
 /// A key that names an input is that input; any other is a parameter for the model.
 fn decode(model: &Model, json: &[u8]) -> Result<Inference> {
     let mut fields = list_fields(json, model)?;
-    let signature = match fields.iter().find(|(key, _)| key == SIGNATURE_NAME) {
-        Some((key, value)) if has_named_signatures(model) => {
+    let signature = match fields.iter().find(|(key, ..)| key == SIGNATURE_NAME) {
+        Some((key, value, _)) if has_named_signatures(model) => {
             find_signature(model, &string(&mut value.clone(), key)?)?
         }
         _ => 0,
     };
     let mut inference = Inference::default();
-    for (key, value) in &mut fields {
+    for (key, value, is_nested) in &mut fields {
         match model.signatures()[signature].input(key) {
             Some(spec) => input(spec, value, &mut inference)?,
             None if key == "id" => inference.request.id = Name::new(string(value, key)?),
+            None if matches!(value.peek(), Ok(Kind::List | Kind::Object)) => {
+                let place = if *is_nested { "Converting keyword: 'parameters': " } else { "" };
+                return Err(Error::invalid(format!(
+                    "{place}parameter '{key:.256}' has invalid type. The model has no such input, and a \
+                     parameter is a string, a number or a bool"
+                )));
+            }
             None => pass_on(&mut inference.request, key, parameter(value, key)?)?,
         }
     }
     Ok(inference)
 }
 
-/// Each key of the request and of its `parameters`, with a reader at its value.
-fn list_fields<'a>(json: &'a [u8], model: &Model) -> Result<Vec<(Name, Reader<'a>)>> {
+/// Each key of the request and of its `parameters`, with a reader at its value and whether it is the latter's.
+fn list_fields<'a>(json: &'a [u8], model: &Model) -> Result<Vec<(Name, Reader<'a>, bool)>> {
     let mut fields = Vec::new();
-    let mut note = |key: &[u8], reader: &mut Reader<'a>| {
-        fields.push((Name::new(String::from_utf8_lossy(key)), reader.clone()));
+    let mut note = |key: &[u8], reader: &mut Reader<'a>, is_nested| {
+        fields.push((Name::new(String::from_utf8_lossy(key)), reader.clone(), is_nested));
         check_count(fields.len(), "keys").and_then(|()| skip(reader))
     };
     let is_input = model.signatures()[0].input("parameters").is_some();
     let mut reader = Reader::new(json, Dialect::V2);
     each_field(&mut reader, "the request", |key, reader| match key {
-        b"parameters" if !is_input => each_field(reader, "parameters", &mut note),
-        _ => note(key, reader),
+        b"parameters" if !is_input => match reader.peek().map_err(at("parameters"))? {
+            Kind::Object => each_field(reader, "parameters", |key, reader| note(key, reader, true)),
+            _ => Err(Error::invalid("Expected JSON object for keyword: 'parameters'")),
+        },
+        _ => note(key, reader, false),
     })?;
     reader.finish().map_err(at("the request"))?;
     Ok(fields)

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use infermux_core::{Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Body, Response, offload, read_body, respond};
+use infermux_web::{Body, Response, offload, respond};
 
 use super::decode;
 use super::encode::{self, Encoded};
@@ -17,7 +17,7 @@ use crate::inference::{Origin, Running};
 use crate::trace::Transport;
 
 /// How many bytes of the body are JSON, before the binary tensors.
-const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
+pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
 pub(super) async fn answer(
     state: &State,
@@ -26,7 +26,7 @@ pub(super) async fn answer(
     body: Incoming,
     count: &mut RequestCount<'_>,
 ) -> Result<Response> {
-    let running = submit(state, path, headers, body, count).await?;
+    let running = submit(state, path, headers, body).await?;
     count.reached(&running.outputs.model);
     let style = encode::style(&state.options);
     let (Encoded { json, binary }, _trace) =
@@ -54,21 +54,15 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-async fn submit(
-    state: &State,
-    path: ModelPath<'_>,
-    headers: &HeaderMap,
-    body: Incoming,
-    count: &mut RequestCount<'_>,
-) -> Result<Running> {
+async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: Incoming) -> Result<Running> {
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
-    let mut body = read_body(headers, body, protocol.max_request_bytes).await?;
+    let mut body = super::body::read(&state.options, headers, body).await?;
     let (model, retired) = path.find_for_inference(state).await?;
 
     let decoding = Instant::now();
     let (mut inference, model) = match json_length(headers, body.len())? {
-        Some(0) => (decode::raw(&model.signatures()[0], body)?, model),
+        Some(0) => (decode::raw(model.name(), &model.signatures()[0], body)?, model),
         length => {
             let tail = body.split_off(length.unwrap_or(body.len()));
             offload(body.len(), move || Ok((decode::request(&model.signatures()[0], body, tail)?, model)))

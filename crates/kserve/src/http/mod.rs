@@ -1,6 +1,7 @@
 //! KServe V2 over HTTP.
 
 mod admin;
+mod body;
 mod decode;
 mod encode;
 mod fields;
@@ -91,9 +92,12 @@ fn count_failure(mut count: RequestCount<'_>, path: ModelPath<'_>, status: u16) 
 }
 
 fn failure(error: &Error) -> Response {
-    let status = match error.code() {
+    error_response(status_of(error), error)
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match error.code() {
         Code::Unknown | Code::AlreadyExists => StatusCode::BAD_REQUEST,
         code => http_status(code),
-    };
-    error_response(status, error)
+    }
 }

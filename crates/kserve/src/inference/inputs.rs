@@ -38,6 +38,12 @@ impl Input {
         let lead = match error {
             TensorError::ByteSize { .. } => "input byte size mismatch: ",
             TensorError::ElementCount { .. } => "Shape does not match true shape of 'data' field: ",
+            TensorError::Overflow(shape) => {
+                match shape.iter().try_fold(1i64, |count, &dim| count.checked_mul(dim as i64)) {
+                    Some(_) => "byte size overflow for input: ",
+                    None => "its shape causes total element count to exceed maximum size of 2^63 - 1: ",
+                }
+            }
             _ => "",
         };
         about("input", &self.name, Error::invalid(format!("{lead}{error}")))

@@ -13,10 +13,11 @@ use infermux_tensor::{Name, NamedTensor};
 use infermux_web::offload;
 pub(crate) use inputs::{Input, datatype, dimension, fit_shape};
 pub(crate) use outputs::{Delivery, Outputs};
+use smallvec::SmallVec;
 
 use crate::parameters::{RequestParameters, TensorParameters, check_count};
 use crate::trace::Trace;
-use crate::{ProtocolOptions, State};
+use crate::{ProtocolOptions, State, forwarding};
 
 pub(crate) const SIGNATURE_NAME: &str = "signature_name";
 
@@ -134,7 +135,12 @@ impl Inference {
             return Err(Error::new(Code::Unimplemented, message)
                 .with_hint(format!("call '{}' with ModelStreamInfer or generate_stream", model.name())));
         }
-        forward_headers(&origin, &mut request);
+        if request.outputs.len() > 1 {
+            refuse_repeats(&request.outputs)?;
+        }
+        if let Some(pattern) = &origin.protocol.forwarded_headers {
+            forwarding::forward(pattern, origin.headers, &mut request)?;
+        }
 
         let trace = origin.trace.and_then(|trace| state.tracer.sample(trace, &model, &request));
         let (id, signature) = (request.id.clone(), request.signature);
@@ -178,14 +184,12 @@ pub(crate) fn find_signature(model: &Model, name: &str) -> Result<usize> {
     })
 }
 
-/// A header never acts on the server. Those that hold keys were taken out at admission.
-fn forward_headers(origin: &Origin<'_>, request: &mut Request) {
-    let Some(pattern) = &origin.protocol.forwarded_headers else { return };
-    for (name, value) in origin.headers {
-        if pattern.0.is_match(name.as_str()) {
-            let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
-            request.parameters.retain(|(key, _)| key != name.as_str());
-            request.parameters.push((Name::new(name), Parameter::Text(value)));
-        }
+fn refuse_repeats(outputs: &[Name]) -> Result<()> {
+    let mut sorted: SmallVec<[&Name; 8]> = outputs.iter().collect();
+    sorted.sort_unstable();
+    match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some([name, _]) => Err(Error::invalid(format!("output '{name:.256}' already exists in request"))
+            .with_hint("list it once")),
+        _ => Ok(()),
     }
 }

@@ -29,6 +29,8 @@ const CUDA_COST: usize = 1 << 30;
 /// The regions, as one API key may know them.
 pub(crate) struct Regions {
     allowed: bool,
+    /// For an object that cannot be opened, which to Triton is the server's fault.
+    unopened: Code,
     registry: Arc<RwLock<Registry<Arc<Region>>>>,
     key: Option<Key>,
 }
@@ -53,18 +55,19 @@ pub(crate) struct Window {
 }
 
 impl Regions {
-    pub fn new(allowed: bool) -> Self {
-        Self { allowed, registry: Arc::default(), key: None }
+    pub fn new(options: &crate::Options) -> Self {
+        let unopened = if options.stands_in { Code::Internal } else { Code::InvalidArgument };
+        Self { allowed: options.allow_shared_memory, unopened, registry: Arc::default(), key: None }
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
-        Self { allowed: self.allowed, registry: self.registry.clone(), key: Some(key.clone()) }
+        Self { registry: self.registry.clone(), key: Some(key.clone()), ..*self }
     }
 
     pub fn register(&self, status: RegionStatus) -> Result<()> {
         self.check_allowed()?;
         check_name(&status.name, &status.key)?;
-        self.insert(&status.name.clone(), Region::System(SystemRegion::open(status)?))
+        self.insert(&status.name.clone(), Region::System(SystemRegion::open(status, self.unopened)?))
     }
 
     /// A machine without a GPU says so, whatever else is wrong with `request`.

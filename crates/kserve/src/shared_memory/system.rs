@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use bytes::Bytes;
-use infermux_core::{Error, Result};
+use infermux_core::{Code, Error, Result};
 use infermux_wire::inference::system_shared_memory_status_response::RegionStatus;
 use rustix::fs::Mode;
 use rustix::shm;
@@ -21,9 +21,10 @@ pub(super) struct SystemRegion {
 }
 
 impl SystemRegion {
-    pub fn open(status: RegionStatus) -> Result<Self> {
+    pub fn open(status: RegionStatus, unopened: Code) -> Result<Self> {
         let RegionStatus { name, key, offset, byte_size } = &status;
-        let unable = |cause| Error::invalid(format!("Unable to open shared memory region: '{key}': {cause}"));
+        let unable =
+            |cause| Error::new(unopened, format!("Unable to open shared memory region: '{key}': {cause}"));
         let object = open(key).map_err(unable)?;
         let metadata = object.metadata().map_err(unable)?;
         let size = metadata.len();

@@ -147,7 +147,8 @@ pub fn results(list: &[u8], with_alias: bool) -> Vec<u8> {
 }
 
 /// Indented as TensorFlow Serving does it, since health probes grep for `"state": "AVAILABLE"`.
-pub fn status(response: &GetModelStatusResponse) -> Vec<u8> {
+/// `readiness` is the model's name and whether it answers, which is what KServe V1 has at this path.
+pub fn status(response: &GetModelStatusResponse, readiness: Option<(&str, bool)>) -> Vec<u8> {
     let versions = response.model_version_status.iter().map(|version| {
         let status = version.status.clone().unwrap_or_default();
         json!({
@@ -156,7 +157,11 @@ pub fn status(response: &GetModelStatusResponse) -> Vec<u8> {
             "status": {"error_code": status.error_code().as_str_name(), "error_message": status.error_message},
         })
     });
-    format!("{:#}\n", json!({"model_version_status": versions.collect::<Vec<_>>()})).into_bytes()
+    let mut answer = json!({"model_version_status": versions.collect::<Vec<_>>()});
+    if let Some((name, is_ready)) = readiness {
+        (answer["name"], answer["ready"]) = (name.into(), is_ready.into());
+    }
+    format!("{answer:#}\n").into_bytes()
 }
 
 pub fn metadata(model: &Model, signatures: &SignatureDefMap) -> Result<Vec<u8>> {

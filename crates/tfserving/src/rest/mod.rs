@@ -106,10 +106,7 @@ impl Api {
             (Action::Regress, Ok(body)) => {
                 (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "regress")
             }
-            (Action::Status, _) => (
-                self.status(&route.model, &route.version).map(|status| answer::status(&status)),
-                "GetModelStatus",
-            ),
+            (Action::Status, _) => (self.rest_status(&route), "GetModelStatus"),
             (Action::Metadata, _) => {
                 let model = Box::pin(self.model(&route.model, &route.version)).await;
                 (
@@ -127,6 +124,12 @@ impl Api {
             );
         }
         result
+    }
+
+    fn rest_status(&self, Route { model, version, .. }: &Route<'_>) -> Result<Vec<u8>> {
+        let is_ready = || self.server.ready_model(model, version).is_ok_and(|model| model.is_ready());
+        let readiness = (!self.options.stands_in).then(|| (&**model, is_ready()));
+        Ok(answer::status(&self.status(model, version)?, readiness))
     }
 
     async fn rest_predict(

@@ -113,7 +113,7 @@ impl Flags {
         let mut front_ends = FrontEnds::default();
         let FrontEnds { kserve, tfserving, ops, guard, .. } = &mut front_ends;
         kserve.server_name.clone_from(&self.id);
-        kserve.widen_floats = true;
+        (kserve.stands_in, kserve.widen_floats) = (true, true);
         kserve.allow_shared_memory = self.allow_client_shm;
         kserve.compress_grpc_answers =
             !self.grpc_infer_response_compression_level.eq_ignore_ascii_case("none");
