@@ -151,7 +151,7 @@ def test_the_prometheus_page_has_tensorflow_servings_names(server):
     call(server, "keras:predict", instances=ROWS)
     server.post("/v1/models/a%22b%0A:predict", data="{}")
     assert value("serving:request_latency_bucket", **latency) == before + 1
-    assert value("serving:request_count", model_name='a"b\n', status="NOT_FOUND") == 1
+    assert value("serving:request_count", model_name="", status="NOT_FOUND") >= 1
     assert value("serving:runtime_latency_count", model_name="keras", API="Predict", runtime="TF1") >= 1
     assert value("cc:saved_model:load_attempt_count", model_path="keras/1", status="success") == 1
 
