@@ -43,6 +43,12 @@ def onnx_sized():
         "tile": summed(node("Tile", ["w", "n"], ["big"]), w=np.float32([1])),
         "resize": summed(node("Resize", ["w", "", "", "n"], ["big"]), w=np.float32([1, 1])),
         "range": _onnx([*counting, node("ReduceMax", ["count"], ["y"])], [n], (np.int64, [1]), ends),
+        "sorted": _onnx(
+            [*counting, node("TopK", ["count", "one"], ["y", "places"])],
+            [n],
+            (np.int64, [1]),
+            {**ends, "one": np.int64([1])},
+        ),
         "top": summed(node("TopK", ["w", "n"], ["big", "places"]), w=np.ones(8, np.float32)),
         "attention": _onnx(attention, [("ids", np.int64, ["tokens"])], (np.float32, [1, 1]), table),
         "ones": _onnx([node("Tile", ["w", "n"], ["y"])], [n], (np.float32, ["m"]), {"w": np.float32([1])}),

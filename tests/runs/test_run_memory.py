@@ -58,7 +58,7 @@ def servers(tmp_path_factory, saved_models):
             return started[engine]
         models = Repository(tmp_path_factory.mktemp(engine))
         if engine == "tensorflow":
-            for name in {*onnx_sized(), "hollow", "hoard"} - {"top"}:
+            for name in {*onnx_sized(), "hollow", "hoard"} - {"top", "sorted"}:
                 models.add(name, saved_models / name / "1", filename="model.savedmodel")
         else:
             for name, graph in onnx_sized().items():
@@ -117,6 +117,14 @@ def test_a_nodes_working_memory_counts(server, name):
     with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
         infer(client, name, sized(name, size))
     assert infer(client, name, sized(name, 4))["y"] == (1 if name == "doubled_text" else 4)
+
+
+@pytest.mark.parametrize("engine", ["embedded"])
+def test_the_room_to_sort_in_counts(server):
+    client = server.grpc_client()
+    with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+        infer(client, "sorted", sized("sorted", 40_000_000))
+    assert infer(client, "sorted", sized("sorted", 4))["y"] == 3
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "embedded"])

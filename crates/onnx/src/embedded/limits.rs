@@ -11,6 +11,7 @@ use infermux_core::memory::{self, Metering};
 use infermux_tensor::DataType;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{SymbolValues, TypedSimpleState, ensure};
+use tract_onnx::tract_core::ops::array::Topk;
 use tract_onnx::tract_core::ops::matmul::optimized::OptMatMul;
 use tract_onnx::tract_core::plan::eval;
 
@@ -72,6 +73,9 @@ fn working_bytes(node: &TypedNode, inputs: &[TValue], symbols: &SymbolValues) ->
     if inputs.is_empty() {
         return 0;
     }
+    if let Some(top) = node.op_as::<Topk>() {
+        return top_size(top, inputs).unwrap_or(0);
+    }
     let planned = size_of_outputs(node, node.outputs.iter().map(|output| &output.fact), inputs, symbols);
     let bytes = planned.or_else(|| {
         // The operators that name their outputs' lengths afresh ask the allocator for tensors.
@@ -126,6 +130,15 @@ fn text_size(node: &TypedNode, count: usize, source: &TValue) -> usize {
         false => text_bytes(source).sum::<usize>().div_ceil(source.len().max(1)),
     };
     count.saturating_mul(size_of::<String>() + each.next_multiple_of(8))
+}
+
+/// Beside its values and their places, it sorts each lane as pairs of both, with room for half as many again.
+fn top_size(top: &Topk, inputs: &[TValue]) -> Option<usize> {
+    const PAIR: usize = 16;
+    let (source, count) = (inputs.first()?, inputs.get(1)?.cast_to_scalar::<i64>().ok()? as usize);
+    let lane = *source.shape().get(top.axis)?;
+    let each = source.datum_type().size_of() + size_of::<i64>();
+    Some(product([source.len() / lane.max(1), count, each].into_iter()).saturating_add(lane * PAIR * 3 / 2))
 }
 
 /// It resizes one axis after another, from one buffer of floats into the next.
