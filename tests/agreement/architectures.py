@@ -136,6 +136,8 @@ def architectures():
             TOKENS,
             lambda x: ((x - 9) // 4, (x - 9) % 4, x.clamp(3, 9), (x > 4).sum(1), x.float().mean(1)),
         ),
+        "sorted_steps": (SEQUENCE, lambda x: (*x.sort(1), x.topk(x.shape[1] // 2, 1)[0])),
+        "filtered": (ROWS, lambda x: (x[x > 0], x[x > 9].sum(), x[x[:, 0] > 0], torch.nan_to_num(x.log()))),
         "one_hot": (TOKENS, lambda x: F.one_hot(x, 20).float().sum(1)),
         "assignment": (ROWS, assign),
         "slices": (SEQUENCE, lambda x: (x[:, -1], x[:, :4], x[:, 1::2], x[:, -3:], x.flip(1), x[:, 1:-1])),

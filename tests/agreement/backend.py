@@ -39,6 +39,7 @@ def _rebuilt(model, inputs, constants, shape=lambda array: array.shape, types=No
 def _forms(test, retyped):
     model, graph = test.model, test.model.graph
     model.ir_version = min(max(model.ir_version, 4), IR_VERSION)
+    original = model.SerializeToString()
     for opset in model.opset_import:
         opset.version = min(opset.version, OPSET)
     inputs, outputs = (
@@ -49,7 +50,7 @@ def _forms(test, retyped):
     is_plain = all(
         end.type.tensor_type.elem_type != TensorProto.BFLOAT16 for end in [*graph.input, *graph.output]
     )
-    yield "", (is_plain and case(model, [inputs])) or Case(model.SerializeToString(), [(inputs, outputs)])
+    yield "", (is_plain and case(model, [inputs])) or Case(original, [(inputs, outputs)])
     if not inputs or not is_plain:
         return
     (name, x), *others = inputs.items()

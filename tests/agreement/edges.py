@@ -45,6 +45,8 @@ def elementwise():
         ("Pow", "x b"),
     ]:
         yield f"{name}_{inputs}", graph([(name, inputs, "y")], ["n"], [odd], a=np.float32(1), b=np.float32(6))
+    for name, dtype in itertools.product(["IsNaN", "IsInf"], [np.float16, np.float32, np.float64]):
+        yield f"{name}_{dtype.__name__}", graph([(name, "x", "y")], ["n"], [odd.astype(dtype)], bool)
     for name, amount in [("Add", 1e-12), ("Mul", 1.0004), ("Sub", 1e-12)]:
         steps = [(name, "x a", "z"), ("Sub", "z x", "d"), ("Div", "d a", "y")]
         yield (
@@ -180,7 +182,7 @@ def along_axes():
     for name in ("Max", "Min", "Sum", "Mean", "Prod", "L1", "L2", "LogSumExp", "SumSquare"):
         requests = [floats(3, 5) * 300, masked[:, :5].copy(), floats(1, 1)]
         yield f"Reduce{name}", graph([(f"Reduce{name}", "x a", "y")], ["n", "t"], requests, a=[-1])
-    for name in ("Max", "Min", "Sum"):
+    for name in ("Max", "Min", "Sum", "Mean", "Prod", "L1", "L2", "SumSquare", "LogSum"):
         yield f"empty_{name}", graph([(f"Reduce{name}", "x a", "y")], ["n", "t"], [floats(2, 0)], a=[1])
     masked[2, 3] = np.nan
     ties = [np.float32([[1, 3, 3, 0, 0] * 9, [2] * 45]), masked[:, [*range(40), *range(5)]]]
@@ -253,6 +255,9 @@ def lengths():
             a=floats(2, 2),
         ),
     )
+    sort = [*length, ("TopK", "x t", "y places", {"axis": 1})]
+    yield "sort", graph(sort, free, requests, one=[1])
+    yield "tile_by_length", graph([("Shape", "x", "s"), ("Tile", "x s", "y")], free, requests)
     yield "tile", graph([("Tile", "x a", "y")], free, requests, a=[2, 1, 3])
     yield "reshape", graph([("Reshape", "x a", "y")], free, requests, a=[-1, 3])
     yield "gather_last", graph([("Gather", "x a", "y", {"axis": 1})], free, requests, a=[-1, 0])

@@ -10,9 +10,9 @@ from agreement.judge import case
 @pytest.mark.parametrize(
     ("exporter", "group", "count"),
     [
-        ("torchscript", "small", 45),
+        ("torchscript", "small", 47),
         ("dynamo", "few", 8),
-        pytest.param("dynamo", "small", 45, marks=pytest.mark.slow),
+        pytest.param("dynamo", "small", 47, marks=pytest.mark.slow),
         pytest.param("torchscript", "published", 13, marks=pytest.mark.slow),
         pytest.param("dynamo", "published", 13, marks=pytest.mark.slow),
     ],

@@ -46,7 +46,8 @@ impl Plans {
             if tried.contains(&trial) {
                 continue;
             }
-            match contain(|| trial.iter().try_for_each(|shapes| Plan::for_shapes(&graph, shapes).map(drop))) {
+            let plan = |shapes| Plan::optimized(translate_for(&graph, shapes)?).map(drop);
+            match contain(|| trial.iter().try_for_each(plan)) {
                 Ok(()) => return Ok(Self::PerShape { graph: Box::new(graph), recent: Mutex::default() }),
                 // The first cause may be only that a length is free.
                 Err(failure) if tried.is_empty() => cause = failure,
@@ -86,6 +87,15 @@ fn trial_shapes(signature: &Signature, rank: usize, rows: usize, length: usize) 
         |(axis, dim): (usize, i64)| usize::try_from(dim).unwrap_or(if axis == 0 { rows } else { length });
     let declared = signature.inputs.iter().map(|input| input.dims.clone().unwrap_or_else(|| vec![-1; rank]));
     declared.map(|dims| dims.into_iter().enumerate().map(fix).collect()).collect()
+}
+
+fn translate_for(graph: &InferenceModel, shapes: &Shapes) -> TractResult<TypedModel> {
+    let mut graph = graph.clone();
+    for (index, shape) in shapes.iter().enumerate() {
+        let fact = graph.input_fact(index)?.clone().with_shape(shape.clone());
+        graph.set_input_fact(index, fact)?;
+    }
+    translate(graph)
 }
 
 fn translate(graph: InferenceModel) -> TractResult<TypedModel> {
@@ -132,12 +142,7 @@ impl Plan {
     }
 
     fn for_shapes(graph: &InferenceModel, shapes: &Shapes) -> TractResult<Self> {
-        let mut graph = graph.clone();
-        for (index, shape) in shapes.iter().enumerate() {
-            let fact = graph.input_fact(index)?.clone().with_shape(shape.clone());
-            graph.set_input_fact(index, fact)?;
-        }
-        let graph = translate(graph)?;
+        let graph = translate_for(graph, shapes)?;
         // The optimiser fails on a few shapes of a sound graph, whose requests are still owed an answer.
         contain(|| Self::optimized(graph.clone())).or_else(|_| Self::new(graph))
     }

@@ -90,6 +90,24 @@ pub fn pow(node: &mut Wiring<'_>) -> Outlets {
     Ok(tvec!(node.cast(power, datatype)?))
 }
 
+/// The engine's `IsNaN` and `IsInf` take no FP64, which exporters cast to first.
+pub fn is_special(node: &mut Wiring<'_>) -> Outlets {
+    let input = node.input(0)?;
+    let fact = node.fact(input)?;
+    if fact.datum_type != DatumType::F64 {
+        return node.by_engine();
+    }
+    let seeks_nan = node.proto.op_type == "IsNaN";
+    let (above, below) = (node.int("detect_positive", 1)? != 0, node.int("detect_negative", 1)? != 0);
+    let is_sought = move |x: f64| match seeks_nan {
+        true => x.is_nan(),
+        false => x.is_infinite() && if x > 0.0 { above } else { below },
+    };
+    node.function(&[input], tvec!(bool::fact(fact.shape)), move |inputs| {
+        Ok(tvec!(inputs[0].to_plain_array_view::<f64>()?.mapv(is_sought).into_tvalue()))
+    })
+}
+
 pub fn round(node: &mut Wiring<'_>) -> Outlets {
     let input = node.input(0)?;
     match node.fact(input)?.datum_type {

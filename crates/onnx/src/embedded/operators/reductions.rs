@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 
 use tract_onnx::prelude::tract_ndarray::{self, ArrayView1};
 use tract_onnx::prelude::tract_num_traits::Float;
+use tract_onnx::tract_core::ops::array::Topk;
+use tract_onnx::tract_core::ops::math;
 use tract_onnx::tract_core::ops::nn::{Reduce, Reducer, Softmax, SoftmaxKind};
 use tract_onnx::tract_hir::internal::*;
 
@@ -63,15 +65,24 @@ fn reduced_axes(node: &Wiring<'_>, rank: usize) -> TractResult<Vec<usize>> {
     Ok(axes)
 }
 
-/// The engine's fails on a free dimension that turns out empty, as one may after a filter.
+/// The reductions that are sums. The engine's fail on a free dimension that turns out empty, as one may after a filter.
 pub fn sum(node: &mut Wiring<'_>) -> Outlets {
-    let input = node.input(0)?;
+    let mut input = node.input(0)?;
     let fact = node.fact(input)?;
     let axes = reduced_axes(node, fact.rank())?;
     if axes.iter().all(|&axis| fact.shape[axis].as_i64().is_some_and(|length| length > 0)) {
         return node.by_engine();
     }
-    let (sum, mut shape) = (Reduce::new(axes.iter().copied().collect(), Reducer::Sum), fact.shape.to_tvec());
+    let (before, reducer, after) = match node.proto.op_type.as_str() {
+        "ReduceL1" => (Some(math::abs()), Reducer::Sum, None),
+        "ReduceL2" => (Some(math::square()), Reducer::Sum, Some(math::sqrt())),
+        "ReduceLogSum" => (None, Reducer::Sum, Some(math::ln())),
+        "ReduceMean" => (None, Reducer::Mean, None),
+        "ReduceSumSquare" => (Some(math::square()), Reducer::Sum, None),
+        _ => (None, Reducer::Sum, None),
+    };
+    input = before.map_or(Ok(input), |op| node.wire(op, &[input]))?;
+    let (sum, mut shape) = (Reduce::new(axes.iter().copied().collect(), reducer), fact.shape.to_tvec());
     axes.iter().for_each(|&axis| shape[axis] = 1.into());
     let mut value = node.function(&[input], tvec!(fact.datum_type.fact(shape)), move |inputs| {
         let mut shape = inputs[0].shape().to_vec();
@@ -81,10 +92,25 @@ pub fn sum(node: &mut Wiring<'_>) -> Outlets {
         sum.axes.iter().for_each(|&axis| shape[axis] = 1);
         Ok(tvec!(Tensor::zero_dt(inputs[0].datum_type(), &shape)?.into_tvalue()))
     })?[0];
+    value = after.map_or(Ok(value), |op| node.wire(op, &[value]))?;
     if node.int("keepdims", 1)? == 0 {
         value = axes.iter().rev().try_fold(value, |value, &axis| node.wire(AxisOp::Rm(axis), &[value]))?;
     }
     Ok(tvec!(value))
+}
+
+/// The engine's cannot run with a `k` that is a free length, which is how a sort is exported.
+pub fn top_k(node: &mut Wiring<'_>) -> Outlets {
+    let (input, k) = (node.input(0)?, node.input(1)?);
+    let fact = node.fact(input)?;
+    let (axis, mut shape) = (axis_of(node.int("axis", -1)?, fact.rank())?, fact.shape.to_tvec());
+    shape[axis] = node.known::<TDim>(k).and_then(|mut k| k.pop()).unwrap_or_else(|| node.unknown_length());
+    let top = Topk { axis, largest: node.int("largest", 1)? != 0, fallback_k: shape[axis].clone() };
+    node.function(&[input, k], tvec!(fact.datum_type.fact(shape.clone()), i64::fact(shape)), move |inputs| {
+        let (k, length) = (inputs[1].cast_to_scalar::<i64>()?, inputs[0].shape()[axis]);
+        ensure!((0..=length as i64).contains(&k), "`k` is {k}, and its axis has {length} elements");
+        top.eval(&EvalContext::out_of_plan(), inputs)
+    })
 }
 
 /// `ArgMax` and `ArgMin`. The engine's start from the largest finite magnitude, and so miss an infinity.

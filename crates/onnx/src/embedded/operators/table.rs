@@ -88,9 +88,9 @@ static OPERATORS: &[Operator] = &[
     engine("Add Abs Greater GreaterOrEqual Less LessOrEqual", Numbers, ""),
     engine("Neg Sign", Signed, ""),
     engine("Mod", Numbers, "fmod"),
-    engine("Sum Mean Ceil Floor Reciprocal Sqrt Exp Log IsNaN", Floats, ""),
+    engine("Sum Mean Ceil Floor Reciprocal Sqrt Exp Log", Floats, ""),
     engine("Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", Floats, ""),
-    engine("IsInf", Floats, "detect_negative detect_positive"),
+    ours("IsNaN IsInf", Floats, "detect_negative detect_positive", arithmetic::is_special),
     engine("And Or Xor Not Where", Any, ""),
     engine("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot", Integers, ""),
     ours("Equal", Any, "", lengths::equal),
@@ -118,13 +118,13 @@ static OPERATORS: &[Operator] = &[
     ours("Softplus", Fp32, "", activations::softplus),
     ours("Mish", Fp32, "", activations::mish),
     // Along axes
-    ours("ReduceSum", Wide, "axes keepdims noop_with_empty_axes", reductions::sum),
-    engine("ReduceProd ReduceL1", Wide, "axes keepdims noop_with_empty_axes"),
-    engine("ReduceMean ReduceL2 ReduceLogSum ReduceSumSquare", Floats, "axes keepdims noop_with_empty_axes"),
-    ours("ReduceMax ReduceMin", Numbers, "axes keepdims noop_with_empty_axes", reductions::reduce),
-    ours("ReduceLogSumExp", Floats, "axes keepdims noop_with_empty_axes", reductions::reduce),
+    ours("ReduceSum ReduceL1", Wide, REDUCE_ATTRIBUTES, reductions::sum),
+    engine("ReduceProd", Wide, REDUCE_ATTRIBUTES),
+    ours("ReduceMean ReduceL2 ReduceLogSum ReduceSumSquare", Floats, REDUCE_ATTRIBUTES, reductions::sum),
+    ours("ReduceMax ReduceMin", Numbers, REDUCE_ATTRIBUTES, reductions::reduce),
+    ours("ReduceLogSumExp", Floats, REDUCE_ATTRIBUTES, reductions::reduce),
     ours("ArgMax ArgMin", Numbers, "axis keepdims select_last_index", reductions::place_of_extreme),
-    engine("TopK", Numbers, "axis largest sorted"),
+    ours("TopK", Numbers, "axis largest sorted", reductions::top_k),
     engine("CumSum", Wide, "exclusive reverse"),
     // Layers
     engine("MatMul", Wide, ""),
@@ -171,5 +171,6 @@ static OPERATORS: &[Operator] = &[
     ours("Scan", Any, "body num_scan_inputs", control::scan),
 ];
 
+const REDUCE_ATTRIBUTES: &str = "axes keepdims noop_with_empty_axes";
 const RESIZE_ATTRIBUTES: &str =
     "axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value mode nearest_mode";
