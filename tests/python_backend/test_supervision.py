@@ -145,6 +145,16 @@ def test_the_models_own_readiness_is_reported(server):
     server.wait_for_log("is_ready() must return a boolean value, not str")
 
 
+def test_the_first_probe_after_a_load_has_the_hooks_answer(repository, start):
+    for verdict in True, False:
+        hook = f"    def is_ready(self):\n        return __import__('time').sleep(0.5) or {verdict}\n"
+        repository.add(str(verdict), MODEL + hook, CONFIG)
+    server = start("tritonserver", f"--model-repository={repository}", "--model-control-mode=explicit")
+    for verdict in True, False:
+        assert server.post(f"/v2/repository/models/{verdict}/load").status_code == 200
+        assert is_ready(server, str(verdict)) == verdict
+
+
 def test_a_busy_worker_and_its_children_do_not_outlive_a_killed_server(repository, start):
     repository.add("plain", MODEL, puppet.DECOUPLED)
     server = start("serve", repository)

@@ -105,26 +105,33 @@ impl Instance {
             .filter(|page| !page.is_empty())
     }
 
-    /// Asks the model's own hook now and then, so that probes never wait for it.
-    pub fn watch_readiness(&self) {
+    /// Asks the model's own hook now and then, so that probes never wait for it. A worker is unready
+    /// until its hook has first said yes. `asked` is dropped once that has answered, or is late.
+    pub fn watch_readiness(&self, asked: SyncSender<()>) {
         let (commands, health) = (self.commands.downgrade(), self.health.clone());
+        health.unwell.store(true, Ordering::Relaxed);
         tokio::spawn(async move {
-            let mut period = ticker(READINESS_PERIOD);
+            let (mut period, mut asked) = (ticker(READINESS_PERIOD), Some(asked));
             loop {
                 period.tick().await;
-                let (asker, answer) = oneshot::channel();
+                let (asker, mut answer) = oneshot::channel();
                 if commands
                     .upgrade()
                     .is_none_or(|commands| commands.send(Command::Ask("is_ready", asker)).is_err())
                 {
                     return;
                 }
-                let unwell = match timeout(QUESTION_TIMEOUT, answer).await {
-                    Ok(Ok(value)) => value != true,
-                    Ok(Err(_no_worker)) => false,
-                    Err(_late) => true,
+                let verdict = match timeout(QUESTION_TIMEOUT, &mut answer).await {
+                    Ok(verdict) => verdict,
+                    // Asking again now would only queue questions behind this one.
+                    Err(_late) => {
+                        health.unwell.store(true, Ordering::Relaxed);
+                        drop(asked.take());
+                        answer.await
+                    }
                 };
-                health.unwell.store(unwell, Ordering::Relaxed);
+                health.unwell.store(!verdict.is_ok_and(|value| value == true), Ordering::Relaxed);
+                drop(asked.take());
             }
         });
     }

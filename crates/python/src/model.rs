@@ -170,7 +170,11 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
     }
     start(1..count)?;
     if description.checks_readiness {
-        model.instances.iter().for_each(Instance::watch_readiness);
+        // The load ends with the hooks' first answers, so that the first probe is already theirs.
+        let (asked, all_asked) = sync_channel(0);
+        model.instances.iter().for_each(|instance| instance.watch_readiness(asked.clone()));
+        drop(asked);
+        all_asked.recv().ok();
     }
     model.has_metrics = description.has_metrics;
     let is_on_gpus = model.instances.iter().all(|instance| instance.fetcher.is_some());
