@@ -193,7 +193,6 @@ def test_reload_follows_an_edit(serve, project):
         ("from bentoml.models import BentoModel", "service:S", "no stand-in for `bentoml.models.BentoModel`"),
         (where("envs=[{'name': 'UNSET_TOKEN'}]"), "service", "'UNSET_TOKEN' is required"),
         (where("traffic={'timeout': 'long'}"), "service", "`traffic.timeout` is 'long'"),
-        (where("cmd=['other']"), "service", "`cmd`"),
         (None, ".", "names no service"),
     ],
     ids=lambda value: str(value).strip()[:16],

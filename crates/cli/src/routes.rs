@@ -1,12 +1,12 @@
 //! The one ordered table of routes that every listener shares.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::{Method, StatusCode};
 use infermux_core::access::{Key, KeyName, Operation, Pass, Refusal};
 use infermux_core::{Code, Error, Server};
 use infermux_ops::Page;
-use infermux_service::Client;
+use infermux_service::{Client, Screening};
 use infermux_telemetry::Telemetry;
 use infermux_web::{Answer, Request, Response, error_response, grpc};
 
@@ -107,10 +107,49 @@ impl Routes {
 
     fn route(&self, request: Request, offer: Offer, client: Client, is_observed: bool) -> Answer<'_> {
         let destination = self.destination(&request, offer);
-        if self.guard.has_a_say(&request) {
-            return self.guarded(destination, request, client, is_observed);
+        let screening = self.screening(&destination, &request, offer, client);
+        if screening.is_some() || self.guard.has_a_say(&request) {
+            return self.guarded(destination, request, client, is_observed, screening);
         }
         self.deliver(destination, request, client, None)
+    }
+
+    /// Without keys, a service's middleware is its only guard, so it has a say in what is told of the
+    /// service. The metrics port is the operator's own.
+    #[inline]
+    fn screening(
+        &self,
+        to: &Destination,
+        request: &Request,
+        offer: Offer,
+        client: Client,
+    ) -> Option<Box<Screening>> {
+        let services = &self.apis.service;
+        let is_own_route = matches!(to, Destination::Service(_));
+        if !services.has_services()
+            || (is_own_route && !services.has_several_services())
+            || self.guard.keys.is_some()
+            || !(offer.http || offer.grpc)
+        {
+            return None;
+        }
+        // Of a service's own routes, only the metrics tell of other services.
+        let operation =
+            self.operation(to, request).ok().filter(|&it| !is_own_route || it == Operation::Metrics)?;
+        Screening::of(request, operation, client).filter(|_| services.has_middleware()).map(Box::new)
+    }
+
+    async fn screened(
+        &self,
+        to: Destination,
+        request: Request,
+        client: Client,
+        screening: Box<Screening>,
+    ) -> Response {
+        let refusers = self.apis.service.refusers(&screening).await;
+        let pass = (!refusers.is_empty())
+            .then(|| Arc::new(Pass { key: Key::refused_by(refusers), view: OnceLock::new() }));
+        self.deliver(to, request, client, pass).await
     }
 
     fn destination(&self, request: &Request, offer: Offer) -> Destination {
@@ -142,7 +181,9 @@ impl Routes {
         };
         match Page::at(path).filter(is_offered) {
             Some(page) => Destination::Page(page),
-            None if offer.http && service.has_services() => Destination::BesideServices,
+            None if offer.http && service.has_services() => {
+                service.unlisted().map_or(Destination::BesideServices, Destination::Service)
+            }
             None => not_found(offer),
         }
     }
@@ -154,6 +195,7 @@ impl Routes {
         mut request: Request,
         client: Client,
         is_observed: bool,
+        screening: Option<Box<Screening>>,
     ) -> Answer<'_> {
         let origin = self.guard.allowed_origin(request.headers());
         let pass = self.guard.identify(request.headers_mut());
@@ -162,7 +204,10 @@ impl Routes {
         let answer = match origin.as_ref().and_then(|_| self.guard.preflight(&request)) {
             Some(preflight) => at_once(preflight),
             None => match self.admit(&destination, &mut request, key, client) {
-                Ok(binds) => self.deliver(destination, request, client, pass.filter(|_| binds)),
+                Ok(binds) => match screening {
+                    Some(screening) => Box::pin(self.screened(destination, request, client, screening)),
+                    None => self.deliver(destination, request, client, pass.filter(|_| binds)),
+                },
                 Err(refusal) => {
                     self.count_refusal(&destination, &request, &refusal.error);
                     Box::pin(guard::refuse(request, refusal))
@@ -184,6 +229,22 @@ impl Routes {
         })
     }
 
+    fn operation(&self, destination: &Destination, request: &Request) -> Result<Operation, Error> {
+        Ok(match destination {
+            Destination::KServe(target) => target.operation(request),
+            Destination::TfServing => self.apis.tfserving.operation(request),
+            Destination::Service(target) => target.operation(request),
+            Destination::Page(page) => page.operation(),
+            Destination::BesideServices | Destination::Nowhere(_) => Operation::Static,
+            Destination::KServeGrpc | Destination::TfServingGrpc | Destination::OpsGrpc => {
+                let path = request.uri().path();
+                let unknown =
+                    || Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}"));
+                guard::methods::operation(path).ok_or_else(unknown)?
+            }
+        })
+    }
+
     /// Returns whether the request is answered through its key's view. Health is the same for every key.
     fn admit(
         &self,
@@ -192,19 +253,8 @@ impl Routes {
         key: Option<&Key>,
         client: Client,
     ) -> Result<bool, Refusal> {
-        let (operation, model) = match destination {
-            Destination::KServe(target) => (target.operation(request), None),
-            Destination::TfServing => (self.apis.tfserving.operation(request), None),
-            Destination::Service(target) => (target.operation(request), target.model()),
-            Destination::Page(page) => (page.operation(), None),
-            Destination::BesideServices | Destination::Nowhere(_) => (Operation::Static, None),
-            Destination::KServeGrpc | Destination::TfServingGrpc | Destination::OpsGrpc => {
-                let path = request.uri().path();
-                let unknown =
-                    || Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}"));
-                (guard::methods::operation(path).ok_or_else(unknown)?, None)
-            }
-        };
+        let operation = self.operation(destination, request)?;
+        let model = if let Destination::Service(target) = destination { target.model() } else { None };
         let is_kserve = matches!(destination, Destination::KServe(_) | Destination::KServeGrpc);
         let is_grpc = matches!(
             destination,
@@ -265,6 +315,12 @@ impl Routes {
             }
             Destination::TfServingGrpc => {
                 Box::pin(async move { self.seen_by(&pass).tfserving.grpc(request).await })
+            }
+            Destination::Service(target) if target.is_index() => {
+                let page = self.apis.ops.index(&request);
+                Box::pin(
+                    async move { self.seen_by(&pass).service.index(target, request, client, page).await },
+                )
             }
             Destination::Service(target) => {
                 Box::pin(async move { self.seen_by(&pass).service.http(target, request, client).await })

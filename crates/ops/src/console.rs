@@ -1,8 +1,10 @@
 //! The files of the web console and of the API reference, which the binary holds.
 
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use http::header::{
+    ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use infermux_web::{Body, Response, respond};
+use infermux_web::{Body, Response, empty, respond};
 
 use crate::Place;
 
@@ -64,6 +66,15 @@ pub fn page(script: &str, place: Place) -> Response {
     let html =
         PAGE.replace("{assets}", &format!("{}console", place.own_folder())).replace("{script}", script);
     guarded("text/html; charset=utf-8", html)
+}
+
+/// Sends a browser from `path` to the console, whose own links would not work there.
+pub fn redirect_from(path: &str) -> Response {
+    let up = "../".repeat(path.matches('/').count().saturating_sub(1));
+    let mut response = empty(StatusCode::TEMPORARY_REDIRECT);
+    let location = HeaderValue::try_from(format!("{up}{}", Place::Root.own_folder()));
+    response.headers_mut().extend(location.ok().map(|location| (LOCATION, location)));
+    response
 }
 
 fn guarded(media_type: &'static str, body: impl Into<Body>) -> Response {

@@ -77,16 +77,7 @@ impl Api {
             }
             Page::Asset(asset) => asset.response(),
             Page::Docs(place) => console::page("reference.js", place),
-            Page::Index(place) => {
-                let is_browser = console::is_wanted(request.headers());
-                let mut response = if is_browser {
-                    console::page("console.js", place)
-                } else {
-                    index(self.server.is_live())
-                };
-                response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
-                response
-            }
+            Page::Index(_) => self.index(&request),
             // With a thousand models these take a while, which must not stall the requests on this thread.
             _ => {
                 let (api, query) = (self.clone(), request.uri().query().unwrap_or_default().to_owned());
@@ -97,6 +88,18 @@ impl Api {
                 }
             }
         }
+    }
+
+    /// The console for a browser, and a list of routes for any other client. It may be asked for at any path.
+    pub fn index(&self, request: &Request) -> Response {
+        let path = request.uri().path();
+        let mut response = match Page::at(path) {
+            _ if !console::is_wanted(request.headers()) => route_list(self.server.is_live()),
+            Some(Page::Index(place)) => console::page("console.js", place),
+            _ => console::redirect_from(path),
+        };
+        response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
+        response
     }
 
     fn document(&self, page: Page, query: &str) -> Result<String> {
@@ -150,7 +153,7 @@ impl Api {
 }
 
 /// It is also KServe V1's liveness route, whose clients read `status`.
-fn index(is_live: bool) -> Response {
+fn route_list(is_live: bool) -> Response {
     let (code, status) =
         if is_live { (StatusCode::OK, "alive") } else { (StatusCode::SERVICE_UNAVAILABLE, "dead") };
     let pages = ["models", "performance", "metrics", "live", "ready", "openapi.json", "docs"];

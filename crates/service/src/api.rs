@@ -5,9 +5,11 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use http::header::LOCATION;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
+use http_body_util::BodyExt;
 use infermux_core::access::{Key, Operation};
 use infermux_core::{ApiKind, Error, Model, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice};
 use infermux_tensor::Name;
@@ -20,8 +22,10 @@ use crate::errors;
 use crate::message::{Answer, Client, Head, Incoming};
 use crate::metrics::merged;
 use crate::routes::{Route, other_spelling};
+use crate::screening::Screening;
 use crate::service::{Begun, Service};
 use crate::tasks::{self, Tasks};
+use crate::websocket::Handshake;
 
 const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -44,6 +48,8 @@ impl Default for Options {
 pub struct Api {
     server: Server,
     slots: Arc<[Slot]>,
+    /// Whether one service is all that is served.
+    is_alone: bool,
     body_limit: usize,
     own_metrics: Arc<OwnMetrics>,
 }
@@ -72,6 +78,11 @@ impl Target {
     /// Whether the service's own CORS setting admits pages of `origin`.
     pub fn allows_origin(&self, origin: &str) -> bool {
         self.0.as_ref().is_some_and(|(_, service, _)| service.allows_origin(origin))
+    }
+
+    /// Whether it is for [`Api::index`] to answer.
+    pub fn is_index(&self) -> bool {
+        matches!(self.0, Some((.., Route::Index { .. })))
     }
 
     /// The metrics page is of every service, and lists those that its reader may see.
@@ -133,22 +144,33 @@ impl Api {
             let loaded = move || slots[index].service(&own_server);
             tokio::spawn(tasks::run_queued(server.clone(), Arc::clone(&slot.tasks), loaded));
         }
-        Self { server, slots, body_limit: options.body_limit, own_metrics: Arc::default() }
+        Self {
+            server,
+            slots,
+            is_alone: options.targets.len() == 1,
+            body_limit: options.body_limit,
+            own_metrics: Arc::default(),
+        }
     }
 
     pub fn seen_by(&self, key: &Key) -> Self {
         Self {
             server: self.server.seen_by(key),
             slots: self.slots.clone(),
+            is_alone: self.is_alone,
             body_limit: self.body_limit,
             own_metrics: Arc::default(),
         }
     }
 
     /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
+    /// A command may be such a server itself, so it has those paths unless other models need them.
     pub fn overrides(&self, path: &str) -> bool {
-        let declares =
-            |slot: &Slot| slot.service(&self.server).is_some_and(|(_, it)| it.routes.declares(path));
+        let is_own = |it: &Service| {
+            it.routes.declares(path)
+                || (self.is_alone && it.description.has_command() && it.routes.mount(path).is_some())
+        };
+        let declares = |slot: &Slot| slot.service(&self.server).is_some_and(|(_, it)| is_own(&it));
         (path.starts_with("/v2") || path.starts_with("/v1/models")) && self.slots.iter().any(declares)
     }
 
@@ -166,6 +188,34 @@ impl Api {
 
     pub fn has_services(&self) -> bool {
         !self.slots.is_empty()
+    }
+
+    pub fn has_several_services(&self) -> bool {
+        self.slots.len() > 1
+    }
+
+    fn with_middleware(&self) -> impl Iterator<Item = (Arc<Model>, Arc<Service>)> {
+        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        services.filter(|(_, service)| service.description.has_middleware())
+    }
+
+    pub fn has_middleware(&self) -> bool {
+        self.with_middleware().next().is_some()
+    }
+
+    /// The services whose middleware does not let a caller know about them.
+    pub async fn refusers(&self, screening: &Screening) -> Vec<Name> {
+        let verdicts: Vec<_> = (self.with_middleware())
+            .map(|(model, service)| async move {
+                (!screening.passes(&model, &service).await).then(|| model.name().clone())
+            })
+            .collect();
+        join_all(verdicts).await.into_iter().flatten().collect()
+    }
+
+    /// For a path that nothing has. Middleware sees those too, and may answer or rewrite them.
+    pub fn unlisted(&self) -> Option<Target> {
+        self.with_middleware().next().map(|(model, service)| Target(Some((model, service, Route::Unlisted))))
     }
 
     /// For a path that nothing has. The help has a field of its own, since clients match on `error`.
@@ -187,6 +237,25 @@ impl Api {
         Target(services.find_map(|(model, service)| {
             service.routes.find(&path, request.method()).map(|route| (model, service, route))
         }))
+    }
+
+    /// As [`Self::http`], with the server's own `page` for where the service has none.
+    pub async fn index(
+        &self,
+        target: Target,
+        mut request: Request,
+        client: Client,
+        page: Response,
+    ) -> Response {
+        let (head, body) = page.into_parts();
+        let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
+        request.extensions_mut().insert(Answer {
+            status: head.status,
+            headers: head.headers,
+            body,
+            reached: false,
+        });
+        self.http(target, request, client).await
     }
 
     pub async fn http(&self, target: Target, request: Request, client: Client) -> Response {
@@ -211,11 +280,14 @@ impl Api {
         let begun = match (service.early_answer(route, &request.parts, admitted.as_ref()), body, route) {
             (Some(answer), ..) => (answer, None),
             (None, Err(error), _) => (errors::from_core(&error), None),
-            (None, Ok(body), Route::Api(_) | Route::Mount(_)) => {
+            (None, Ok(body), Route::Api(_)) => {
                 let started = admitted.as_ref().map_or_else(Instant::now, |admitted| admitted.started);
                 service.call(&model, route, Head::new(&request).message(body), started).await
             }
             // Boxed, so that the usual request's future stays small.
+            (None, Ok(body), _) if route.reaches_application() => {
+                Box::pin(self.mounted(&model, &service, route, &request, body)).await
+            }
             (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, body)).await,
         };
         service.response(begun, &request, admitted, count)
@@ -244,6 +316,34 @@ impl Api {
         *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
         response.headers_mut().insert(LOCATION, location);
         Some(response)
+    }
+
+    async fn mounted(
+        &self,
+        model: &Arc<Model>,
+        service: &Service,
+        route: Route,
+        request: &Incoming,
+        body: Bytes,
+    ) -> Begun {
+        if let Some(handshake) = Handshake::of(&request.parts, route) {
+            let begun = handshake.answer(&self.server, model, service, request, self.body_limit).await;
+            return begun.unwrap_or_else(|error| (errors::from_core(&error), None));
+        }
+        let mut head = Head::new(request);
+        if service.description.has_middleware() && matches!(request.parts.method, Method::GET | Method::HEAD)
+        {
+            // Middleware may turn the request into a probe.
+            head = head.with(
+                "health",
+                serde_json::json!({ "alive": self.server.is_live(), "ready": self.is_ready() }),
+            );
+        }
+        let message = match request.parts.extensions.get::<Answer>() {
+            Some(index) => head.with("is_last_resort", true).with_prepared(&body, index),
+            None => head.message(body),
+        };
+        service.call(model, route, message, Instant::now()).await
     }
 
     async fn built_in(
@@ -282,6 +382,7 @@ impl Api {
                     rewritten.unwrap_or(page.into()),
                 )
             }
+            Route::Index { .. } => request.parts.extensions.get::<Answer>().cloned().unwrap_or_default(),
             _ => service.document(route),
         };
         service.offer(model, Head::new(request), &body, answer).await

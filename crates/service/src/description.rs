@@ -45,13 +45,15 @@ pub struct ApiDescription {
 }
 
 /// The mounted ASGI applications and the middleware.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Application {
     pub signature: usize,
     pub mounts: Vec<String>,
     /// Those that the applications are known to have.
     pub paths: Vec<String>,
     pub has_middleware: bool,
+    /// Whether one of the applications is a proxy to the service's command, whose paths are unknown.
+    pub has_command: bool,
 }
 
 /// Which of `ready`, `alive` and `metrics` the service has a say in.
@@ -68,6 +70,14 @@ pub struct MetricsSettings {
 }
 
 impl Description {
+    pub fn has_middleware(&self) -> bool {
+        self.application.as_ref().is_some_and(|application| application.has_middleware)
+    }
+
+    pub fn has_command(&self) -> bool {
+        self.application.as_ref().is_some_and(|application| application.has_command)
+    }
+
     pub fn of(model: &Model) -> Result<Self, String> {
         let found = model.description::<serde_json::Value>().and_then(|value| value.get("service"));
         Self::deserialize(found.ok_or("it is no service")?).map_err(|error| error.to_string())

@@ -10,9 +10,13 @@ mod errors;
 mod message;
 mod metrics;
 mod routes;
+mod screening;
 mod service;
 mod tasks;
+mod websocket;
 
 pub use api::{Api, Options, Target};
 pub use description::listen_address;
 pub use message::Client;
+pub use screening::Screening;
+pub use websocket::Handover;

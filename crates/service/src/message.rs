@@ -19,7 +19,7 @@ pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Whether the request got past the service's middleware.
+    /// Whether the request got past the service's middleware; of a WebSocket, whether it was accepted.
     pub reached: bool,
 }
 
@@ -90,7 +90,7 @@ pub struct Incoming {
     pub id: u64,
 }
 
-/// A request's head, still open for one more field.
+/// A request's head, still open for more fields.
 pub struct Head(Vec<u8>);
 
 impl Head {
@@ -129,21 +129,25 @@ impl Head {
         Self(out)
     }
 
+    pub fn with(mut self, field: &str, value: impl Into<serde_json::Value>) -> Self {
+        let _ = write!(self.0, ",\"{field}\":{}", value.into());
+        self
+    }
+
     pub fn message(mut self, body: Bytes) -> Message {
         self.0.push(b'}');
         Message { head: self.0.into(), body }
     }
 
     /// For a route that the server has answered: the worker gives `answer` if the middleware lets the request by.
-    pub fn with_prepared(mut self, body: &[u8], answer: &Answer) -> Message {
+    pub fn with_prepared(self, body: &[u8], answer: &Answer) -> Message {
         let latin1 =
             |value: &HeaderValue| value.as_bytes().iter().map(|&byte| char::from(byte)).collect::<String>();
         let headers: Vec<_> =
             answer.headers.iter().map(|(name, value)| (name.as_str(), latin1(value))).collect();
         let prepared =
             serde_json::json!({ "status": answer.status.as_u16(), "headers": headers, "at": body.len() });
-        let _ = write!(self.0, ",\"prepared\":{prepared}");
-        self.message([body, &answer.body].concat().into())
+        self.with("prepared", prepared).message([body, &answer.body].concat().into())
     }
 }
 

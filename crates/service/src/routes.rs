@@ -12,6 +12,12 @@ pub enum Route {
     Api(usize),
     Task(usize, TaskAction),
     Mount(usize),
+    /// `GET /`, or of the bare prefix: the server's index, unless a mounted application has a page there.
+    Index {
+        is_mounted: bool,
+    },
+    /// A path that nothing has, which middleware may answer or rewrite.
+    Unlisted,
     Live,
     Ready,
     Metrics,
@@ -40,7 +46,7 @@ impl Route {
     /// The one that it takes. A mount takes any.
     pub fn method(self) -> Option<Method> {
         match self {
-            Self::Mount(_) => None,
+            Self::Mount(_) | Self::Unlisted => None,
             Self::Api(_) | Self::Task(_, TaskAction::Submit | TaskAction::Retry) => Some(Method::POST),
             Self::Task(_, TaskAction::Cancel) => Some(Method::PUT),
             _ => Some(Method::GET),
@@ -49,6 +55,11 @@ impl Route {
 
     pub fn takes(self, method: &Method) -> bool {
         self.method().is_none_or(|own| own == method || (own == Method::GET && method == Method::HEAD))
+    }
+
+    /// Whether what answers is for the service's own code to say.
+    pub fn reaches_application(self) -> bool {
+        matches!(self, Self::Mount(_) | Self::Unlisted | Self::Index { is_mounted: true })
     }
 
     /// Probes and scrapes are neither counted nor refused for load.
@@ -93,6 +104,14 @@ impl Routes {
                 routes.exact.entry(path.clone()).or_default().push(route);
             }
         }
+        // Where the service has no say in `/`, it is left to the server, or to another service.
+        let has_root = service.has_middleware() || routes.find("/", &Method::GET).is_some();
+        let prefix = Some(&service.prefix).filter(|prefix| !prefix.is_empty());
+        let prefixed = prefix.into_iter().flat_map(|prefix| [prefix.clone(), format!("{prefix}/")]);
+        for path in prefixed.chain(has_root.then(|| "/".to_owned())) {
+            let route = Route::Index { is_mounted: routes.mount(&path).is_some() };
+            routes.exact.entry(path).or_default().push(route);
+        }
         routes
     }
 
@@ -113,7 +132,7 @@ impl Routes {
         self.exact.contains_key(path) || self.mounted_paths.iter().any(|known| known == path)
     }
 
-    fn mount(&self, path: &str) -> Option<Route> {
+    pub fn mount(&self, path: &str) -> Option<Route> {
         let holds = |mount: &String| {
             path.strip_prefix(mount).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
@@ -124,6 +143,7 @@ impl Routes {
     pub fn label(&self, route: Route) -> String {
         match route {
             Route::Mount(index) => self.mounts.get(index).map(|mount| format!("{mount}/*")),
+            Route::Unlisted => Some("*".into()),
             _ => self
                 .exact
                 .iter()
@@ -135,7 +155,7 @@ impl Routes {
     }
 
     pub fn counted(&self) -> impl Iterator<Item = Route> {
-        let mounts = (0..self.mounts.len()).map(Route::Mount);
+        let mounts = (0..self.mounts.len()).map(Route::Mount).chain([Route::Unlisted]);
         self.exact.values().flatten().copied().chain(mounts).filter(|route| !route.is_operational())
     }
 }
@@ -153,8 +173,7 @@ mod tests {
     #[test]
     fn apis_and_health_win_over_a_mount_which_gets_their_other_methods() {
         let api = ApiDescription { route: "/app/run".into(), is_task: true, ..Default::default() };
-        let application =
-            Application { signature: 0, mounts: vec!["/app".into()], paths: vec![], has_middleware: false };
+        let application = Application { mounts: vec!["/app".into()], ..Default::default() };
         let service = Description { apis: vec![api], application: Some(application), ..Default::default() };
         let routes = Routes::new(&service);
         assert_eq!(routes.find("/app/run", &Method::POST), Some(Route::Api(0)));

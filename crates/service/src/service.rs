@@ -12,6 +12,7 @@ use infermux_core::access::Operation;
 use infermux_core::{Error, Message, Model, Payload, Reply, Request, RequestCount, Result};
 use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
+use tokio::sync::Semaphore;
 
 use crate::counting::CountedStream;
 use crate::description::Description;
@@ -20,6 +21,7 @@ use crate::message::{Answer, Head, Incoming, JSON};
 use crate::metrics::{Admitted, Traffic};
 use crate::routes::{Route, Routes};
 use crate::tasks::Tasks;
+use crate::websocket;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-bentoml-request-id");
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,6 +37,8 @@ pub struct Service {
     server_header: Option<HeaderValue>,
     timeout: Duration,
     pub tasks: Arc<Tasks>,
+    /// The places of open WebSockets.
+    pub websockets: Arc<Semaphore>,
 }
 
 /// An answer, and the rest of it if it is a stream.
@@ -55,6 +59,7 @@ impl Service {
                 .unwrap_or(Duration::MAX)
                 .min(LONGEST_TIMEOUT),
             tasks,
+            websockets: Arc::new(Semaphore::new(websocket::MAX_OPEN)),
             description,
         }
     }
@@ -64,7 +69,9 @@ impl Service {
             _ if self.cors.as_ref().is_some_and(|cors| cors.preflight(method, headers).is_some()) => {
                 Operation::Static
             }
-            Route::Api(_) | Route::Task(..) | Route::Mount(_) => Operation::Infer,
+            Route::Api(_) | Route::Task(..) | Route::Mount(_) | Route::Unlisted => Operation::Infer,
+            Route::Index { is_mounted: true } => Operation::Infer,
+            Route::Index { is_mounted: false } => Operation::Static,
             Route::Live | Route::Ready => Operation::Health,
             Route::Metrics => Operation::Metrics,
             Route::Schema | Route::OpenApi => Operation::Metadata,
@@ -98,10 +105,6 @@ impl Service {
         self.description.apis.iter().map(|api| api.route.as_str())
     }
 
-    fn middleware(&self) -> Option<usize> {
-        self.description.application.as_ref().filter(|it| it.has_middleware).map(|it| it.signature)
-    }
-
     /// For an API or a mount: the service's code answers.
     pub async fn call(&self, model: &Arc<Model>, route: Route, message: Message, started: Instant) -> Begun {
         self.submit(
@@ -120,7 +123,11 @@ impl Service {
         mut request: Request,
         started: Instant,
     ) -> Begun {
-        let api = if let (Route::Api(index), None) = (route, self.middleware()) { Some(index) } else { None };
+        let api = if let (Route::Api(index), false) = (route, self.description.has_middleware()) {
+            Some(index)
+        } else {
+            None
+        };
         request.signature =
             self.description.application.as_ref().map_or(0, |application| application.signature);
         if let Some(api) = api.map(|index| &self.description.apis[index]) {
@@ -140,13 +147,13 @@ impl Service {
 
     /// For a route that the server answers with `answer`, unless the service's middleware says otherwise.
     pub async fn offer(&self, model: &Arc<Model>, head: Head, body: &[u8], mut answer: Answer) -> Begun {
-        if self.middleware().is_none() {
+        if !self.description.has_middleware() {
             answer.reached = true;
             return (answer, None);
         }
         let payload = Payload::Opaque(head.with_prepared(body, &answer));
         let request = Request { payload, is_uncounted: true, ..Request::default() };
-        self.submit(model, Route::Mount(0), request, Instant::now()).await
+        self.submit(model, Route::Unlisted, request, Instant::now()).await
     }
 
     pub fn document(&self, route: Route) -> Answer {

@@ -158,6 +158,15 @@ async def send_result(
         exchange.remove_temp_dir()
 
 
+async def read_body(receive: Receive) -> bytes:
+    pieces, more = [], True
+    while more:
+        message = await receive()
+        pieces.append(message.get("body", b""))
+        more = message.get("more_body", False)
+    return b"".join(pieces)
+
+
 async def send_whole(response: Response, send: Send) -> None:
     headers = [*response.headers.raw, (b"content-length", b"%d" % len(response.body))]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -25,6 +25,7 @@ from .answers import (
     Writer,
     failed,
     head,
+    read_body,
     send_result,
     send_whole,
     text_headers,
@@ -34,12 +35,27 @@ from .endpoint import Endpoint
 from .handlers import cancellable
 
 _PREPARED = "infermux.prepared"
+_IS_LAST_RESORT = "infermux.is_last_resort"
+_HEALTH = "infermux.health"
 _JOB = "infermux.job"
+_PROBES = {"/healthz": "alive", "/livez": "alive", "/readyz": "ready"}
 
 
 class Application:
-    def __init__(self, service: Any, endpoints: Sequence[Endpoint], host: Host) -> None:
-        self._host = host
+    def __init__(
+        self,
+        service: Any,
+        endpoints: Sequence[Endpoint],
+        host: Host,
+        agrees: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        """`agrees` asks the service's hooks whether it is `alive`, or `ready`."""
+        self._host, self._agrees = host, agrees
+        prefix = (getattr(service, "path_prefix", None) or "").strip("/")
+        self._probes = {
+            **_PROBES,
+            **{f"/{prefix}{path}": question for path, question in _PROBES.items() if prefix},
+        }
         self._endpoints = {endpoint.route: endpoint for endpoint in endpoints}
         self._mounts = [(path.rstrip("/"), app) for app, path, _ in service.mount_apps]
         self._links = _links(service.mount_apps)
@@ -95,13 +111,17 @@ class Application:
         (job,) = jobs
         exchange = Exchange(job.head, job.body, job)
         current_exchange.set(exchange)
-        prepared = exchange.fields().get("prepared")
+        fields = exchange.fields()
+        prepared = fields.get("prepared")
         if prepared is not None:
             exchange.body = job.body[: prepared["at"]]
         writer, scope = Writer(job, exchange.body), exchange.request.scope
         scope["state"].update(self._state)
-        scope[_JOB] = job
+        scope[_JOB], scope[_HEALTH] = job, fields.get("health")
+        if "inbox" in fields:
+            return await self._converse(exchange, fields["inbox"])
         if prepared is not None:
+            scope[_IS_LAST_RESORT] = fields.get("is_last_resort")
             scope[_PREPARED] = (
                 writer,
                 Response(job.body[prepared["at"] :], prepared["status"], prepared["headers"]),
@@ -121,6 +141,24 @@ class Application:
                 )
             job.fail("the application did not finish its response")
 
+    async def _converse(self, exchange: Exchange, inbox: str) -> None:
+        from .websocket import NORMAL, SERVER_ERROR, WebSocket
+
+        job, code = exchange.job, SERVER_ERROR
+        socket, scope = WebSocket(job, inbox), WebSocket.scope(exchange.request.scope)
+        try:
+            await cancellable(self._app(scope, socket.receive, socket.send), job)
+            code = NORMAL
+        except FAILURES as error:
+            has_left = isinstance(error, CallerLeft) or is_instance(
+                error, "starlette.websockets", "WebSocketDisconnect"
+            )
+            if not (has_left or job.is_cancelled()):
+                self._host.log_exception(f"the WebSocket at {scope['path']!r} failed", error)
+        finally:
+            exchange.remove_temp_dir()
+            socket.close(code, status=500)
+
     async def admits(self, route: str) -> int | None:
         """Asks the middleware about a request with no headers. Gives its status if it refuses."""
         exchange = Exchange(b"", b"")
@@ -139,20 +177,21 @@ class Application:
         return None if writer.reached else next(filter(None, statuses), 403)
 
     async def _route(self, scope: Message, receive: Receive, send: Send) -> None:
-        path = scope["path"]
+        path, method = scope["path"], scope.get("method")
         if _PREPARED in scope:
+            if scope.get(_IS_LAST_RESORT) and await self._is_found_in_mount(scope, receive, send):
+                return
             writer, response = scope[_PREPARED]
             writer.reached = True
             return await send_whole(response, send)
-        if path in self._endpoints and scope["method"] == "POST":
+        if path in self._endpoints and method == "POST":
             return await _call(self._endpoints[path], scope, receive, send)
-        for prefix, app in self._mounts:
-            if path == prefix or path.startswith(prefix + "/"):
-                mounted = {**scope, **self._links, "root_path": prefix, "app_root_path": ""}
-                if path == prefix:
-                    mounted["path"] = path + "/"
-                if _takes(app, mounted):
-                    return await app(mounted, receive, send)  # type: ignore[no-any-return]
+        if path in self._probes and method in ("GET", "HEAD") and scope.get(_HEALTH):
+            return await send_whole(await self._probe(self._probes[path], scope[_HEALTH]), send)
+        if (found := self._mount(scope)) is not None:
+            return await found[0](found[1], receive, send)  # type: ignore[no-any-return]
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
         if path in self._endpoints:
             return await send_whole(
                 Response("Method Not Allowed", 405, {"allow": "POST"}, "text/plain"), send
@@ -163,6 +202,39 @@ class Application:
             location = quote(other) + (f"?{query}" if query else "")
             return await send_whole(Response(b"", 307, {"location": location}), send)
         await send_whole(Response("Not Found", 404, media_type="text/plain"), send)
+
+    def _mount(self, scope: Message) -> tuple[Any, Message] | None:
+        """The application that takes a request, and the scope to give it."""
+        path = scope["path"]
+        for prefix, app in self._mounts:
+            if path == prefix or path.startswith(prefix + "/"):
+                mounted = {**scope, **self._links, "root_path": prefix, "app_root_path": ""}
+                if path == prefix:
+                    mounted["path"] = path + "/"
+                if _takes(app, mounted):
+                    return app, mounted
+        return None
+
+    async def _is_found_in_mount(self, scope: Message, receive: Receive, send: Send) -> bool:
+        """Sends a mounted application's answer, unless that says that it has no such page."""
+        is_found = False
+
+        async def send_if_found(message: Message) -> None:
+            nonlocal is_found
+            if message["type"] == "http.response.start":
+                is_found = message["status"] not in (404, 405)
+            if is_found:
+                await send(message)
+
+        if (found := self._mount(scope)) is not None:
+            await found[0](found[1], receive, send_if_found)
+        return is_found
+
+    async def _probe(self, question: str, servers_view: dict[str, bool]) -> Response:
+        """For a request that middleware has turned into a probe, as from SageMaker's `/ping`."""
+        if servers_view[question] and await self._agrees(question):
+            return Response("\n", media_type="text/plain")
+        return Response(f"Service is not {question}.", 503, media_type="text/plain")
 
 
 class _Unsent:
@@ -199,12 +271,7 @@ def _takes(app: Any, scope: Message) -> bool:
 
 async def _call(endpoint: Endpoint, scope: Message, receive: Receive, send: Send) -> None:
     """The request is read anew, because the middleware may have changed any of it."""
-    pieces, more = [], True
-    while more:
-        message = await receive()
-        pieces.append(message.get("body", b""))
-        more = message.get("more_body", False)
-    body = b"".join(pieces)
+    body = await read_body(receive)
     request = Request({"headers": text_headers(scope["headers"])}, body)
     request.scope = dict(scope)
     exchange = Exchange(

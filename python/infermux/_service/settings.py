@@ -42,11 +42,6 @@ def _positive(name: str, value: Any, kind: type) -> Any:
 
 class Settings:
     def __init__(self, service: Any, source: Source) -> None:
-        for each in filter(has_command, services_of(service)):
-            raise LoadError(
-                f"the service '{each.name}' has `cmd`, so it is a proxy to another server, "
-                "which infermux does not run"
-            )
         config = self._config = config_of(service)
         for name, known in _KNOWN.items():
             if known and not isinstance(config.get(name) or {}, dict):

@@ -21,7 +21,7 @@ from .documents import client_document, openapi_document
 from .endpoint import Endpoint
 from .examples import examples
 from .handlers import async_handler, batch_handler, plain_handler
-from .instance import Instance, deploy, has_async_code, local_dependencies, services_of
+from .instance import Instance, deploy, has_async_code, has_command, local_dependencies, services_of
 from .loader import load_service, option
 from .settings import Settings, warnings
 from .tensors import TensorEndpoint, has_file, takes_tensors
@@ -68,13 +68,16 @@ class ServiceModel(Model):
         fetch_hosts = option(source, "fetch_hosts").lower().replace(",", " ").split()
         self._instances: list[Instance] = []
         self._remotes: list[Any] = []
+        self._commands: list[Any] = []
         for each in services:
             self._start(each, fetch_hosts, is_dependency=each is not service)
+            if has_command(each):
+                self._run_command(source.instance, is_served=each is service)
         self._entry = self._instances[-1]
         _check_routes(self._entry.endpoints)
         self._application = None
         if service.mount_apps or service.middlewares:
-            self._application = Application(service, self._entry.endpoints, host)
+            self._application = Application(service, self._entry.endpoints, host, self._hooks_agree)
             host.run(self._application.start())
         self._hooks = self._find_hooks()
         # Plain functions run on the main thread, with no hand-off, only if it has nothing else to do.
@@ -105,6 +108,18 @@ class ServiceModel(Model):
             self._remotes += self._host.run(installed.connect(service, instance.user))
         instance.start(run)
 
+    def _run_command(self, worker: int, is_served: bool) -> None:
+        """Of the service that was started last. What is served gets every path that nothing else takes."""
+        from .command import Command
+        from .proxy import Proxy
+
+        instance = self._instances[-1]
+        command = Command(instance, self._host, worker)
+        self._host.run(command.start())
+        self._commands.append(command)
+        if is_served:
+            instance.service.mount_asgi_app(Proxy(command.session, self._host))
+
     def _find_hooks(self) -> dict[str, list[Callee]]:
         found = {}
         for question, name in _HOOKS.items():
@@ -121,8 +136,11 @@ class ServiceModel(Model):
         if question == "metrics":
             job.finish(b"", (await self._hooks[question][0].call_async((job.body.decode(),), {})).encode())
         else:
-            verdicts = [await hook.call_async((), {}) for hook in self._hooks[question]]
-            job.finish(b"", b"yes" if all(verdicts) else b"")
+            job.finish(b"", b"yes" if await self._hooks_agree(question) else b"")
+
+    async def _hooks_agree(self, question: str) -> bool:
+        verdicts = [await hook.call_async((), {}) for hook in self._hooks.get(question, ())]
+        return all(verdicts)
 
     def describe(self) -> Description:
         entry, settings = self._entry, self._settings
@@ -169,6 +187,7 @@ class ServiceModel(Model):
                 "mounts": [path.rstrip("/") for _, path, _ in entry.service.mount_apps],
                 "paths": self._application.paths(),
                 "has_middleware": bool(entry.service.middlewares),
+                "has_command": has_command(entry.service),
             }
         if self._hooks:
             signature = Signature("HOOKS", self._ask_hooks, concurrency=ASYNC_CONCURRENCY)
@@ -267,6 +286,8 @@ class ServiceModel(Model):
     def close(self) -> None:
         if self._application is not None:
             self._host.run(self._application.stop())
+        for command in reversed(self._commands):
+            self._host.run(command.stop())
         for instance in reversed(self._instances):
             instance.stop()
         for remote in self._remotes:

@@ -6,11 +6,14 @@ import bentoml
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import JSONResponse
 
+ALIASES = {"/ping": "/v9/readyz", "/invocations": "/v9/who"}
+
 
 class Keyed(BaseHTTPMiddleware):
     async def dispatch(self, request, call_next):
         if request.headers.get("x-key") != "open" and not request.url.path.endswith("z"):
             return JSONResponse({"error": "no key"}, status_code=401)
+        request.scope["path"] = ALIASES.get(request.url.path, request.url.path)
         request.state.user = "cook"
         response = await call_next(request)
         response.headers["x-guard"] = "passed"

@@ -1,4 +1,4 @@
-//! Accepts connections, and serves HTTP/1.1, HTTP/2 and gRPC on each.
+//! Accepts connections, and serves HTTP/1.1, HTTP/2, gRPC and WebSockets on each.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -13,11 +13,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::header::CONNECTION;
-use http::{HeaderValue, Version};
+use http::{HeaderValue, StatusCode, Version};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use infermux_service::Client;
+use infermux_service::{Client, Handover};
 use infermux_web::Request;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
@@ -169,16 +169,31 @@ impl Door {
         _place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
+        let handover = Handover::default();
+        self.serve_http(stream, client, tls_name, &handover, &mut closing).await;
+        handover.run(told_to_close(&mut closing, || false)).await;
+    }
+
+    async fn serve_http(
+        &'static self,
+        stream: impl Stream,
+        client: Client,
+        tls_name: Option<String>,
+        handover: &Handover,
+        closing: &mut watch::Receiver<Stage>,
+    ) {
         let (is_used, is_http2, reader) = (AtomicBool::new(false), AtomicBool::new(false), Reader::default());
-        let service = service_fn(|request: Request| {
+        let service = service_fn(|mut request: Request| {
             self.crowd.heard();
+            handover.offer_to(&mut request);
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
             let is_foreign_host =
                 self.is_loopback && self.routes.guard.is_foreign_host(&request, tls_name.as_deref());
             self.answer(request, client, is_foreign_host, reader.clone())
         });
-        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(Bulk::new(stream)), service));
+        let mut connection =
+            pin!(self.builder.serve_connection_with_upgrades(TokioIo::new(Bulk::new(stream)), service));
         let is_unused = || !is_used.load(Ordering::Relaxed);
         let expired = async {
             let age = self.max_age.map_or(Duration::MAX, |(age, _)| age);
@@ -192,7 +207,7 @@ impl Door {
             let mut ending = FuturesUnordered::from_iter([async {
                 tokio::select! {
                     () = reader.stalled() => Ending::Now,
-                    () = told_to_close(&mut closing, || is_http2.load(Ordering::Relaxed)) => Ending::Within(Duration::MAX),
+                    () = told_to_close(closing, || is_http2.load(Ordering::Relaxed)) => Ending::Within(Duration::MAX),
                     () = expired => Ending::Within(self.max_age.and_then(|(_, grace)| grace).unwrap_or(Duration::MAX)),
                 }
             }]);
@@ -239,7 +254,10 @@ impl Door {
                     response
                 }
             };
-            if is_http1 && self.is_draining.load(Ordering::Relaxed) {
+            if is_http1
+                && self.is_draining.load(Ordering::Relaxed)
+                && response.status() != StatusCode::SWITCHING_PROTOCOLS
+            {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok(response.map(|body| reader.watch(body)))

@@ -44,6 +44,8 @@ struct Holder {
     name: Name,
     /// Empty once the key has left the file.
     grant: ArcSwapOption<Grant>,
+    /// Services whose own middleware has refused the caller.
+    refused_by: Vec<Name>,
 }
 
 /// Marks an answer with the name of the key that asked, for the request log.
@@ -72,7 +74,8 @@ impl<V> Keys<V> {
         let passes = file.0.into_iter().map(|(digest, (name, terms))| {
             let pass =
                 old.get(&digest).filter(|pass| pass.key.0.name == name).cloned().unwrap_or_else(|| {
-                    let key = Key(Arc::new(Holder { name, grant: ArcSwapOption::empty() }));
+                    let key =
+                        Key(Arc::new(Holder { name, grant: ArcSwapOption::empty(), refused_by: Vec::new() }));
                     Arc::new(Pass { key, view: OnceLock::new() })
                 });
             if pass.key.0.grant.load().as_ref().is_none_or(|grant| grant.terms != terms) {
@@ -96,6 +99,13 @@ impl<V> Keys<V> {
 }
 
 impl Key {
+    /// For one request to a server without keys: it may read about every model but these `services`.
+    pub fn refused_by(services: Vec<Name>) -> Self {
+        let terms = Terms { scopes: vec![Scope::Read], models: None, rate: None, regions: BTreeMap::new() };
+        let grant = ArcSwapOption::from_pointee(Grant { terms, limiter: None });
+        Self(Arc::new(Holder { name: Name::default(), grant, refused_by: services }))
+    }
+
     pub fn name(&self) -> &Name {
         &self.0.name
     }
@@ -133,12 +143,20 @@ impl Key {
 
     /// Whether there are models that it may not use.
     pub fn is_limited(&self) -> bool {
-        self.0.grant.load().as_ref().is_none_or(|grant| grant.terms.models.is_some())
+        !self.0.refused_by.is_empty()
+            || self.0.grant.load().as_ref().is_none_or(|grant| grant.terms.models.is_some())
+    }
+
+    fn is_refused_by(&self, model: &str) -> bool {
+        self.0.refused_by.iter().any(|service| service == model)
     }
 
     pub(crate) fn covers(&self, model: &str) -> bool {
         let grant = self.0.grant.load();
-        grant.as_ref().is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| matches(all, model)))
+        !self.is_refused_by(model)
+            && grant
+                .as_ref()
+                .is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| matches(all, model)))
     }
 
     /// Whether the key file shares with it the region that the key named `owner` registered as `region`.
@@ -152,6 +170,10 @@ impl Key {
     pub fn demand_model(&self, model: &str) -> Result<()> {
         if self.covers(model) {
             Ok(())
+        } else if self.is_refused_by(model) {
+            let message = format!("the middleware of service '{model}' did not admit this request");
+            Err(Error::new(Code::PermissionDenied, message)
+                .with_hint("send the headers that its /docs.json needs"))
         } else {
             Err(self.denied(format_args!("is not for model '{model:.256}'")))
         }
