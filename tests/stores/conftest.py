@@ -24,6 +24,12 @@ def google():
 
 
 @pytest.fixture
+def identity():
+    with mocks.Identity() as mock:
+        yield mock
+
+
+@pytest.fixture
 def hub():
     graph, data = with_external_data(1, "model.onnx_data")
     with mocks.Hub() as mock:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gzip
 import hashlib
 import json
 import time
@@ -40,7 +41,7 @@ class Mock:
                         time.sleep(0.25)
                     self.wfile.write(b"" if self.command == "HEAD" else body)
 
-            do_HEAD = do_GET
+            do_HEAD = do_POST = do_PUT = do_GET
 
             def log_message(self, *_):
                 pass
@@ -94,13 +95,17 @@ def crc32c(data):
 
 
 class Google(Mock):
-    """The XML API of one bucket, `models`. `sizes` has what to list in place of an object's true size."""
+    """The XML API of one bucket, `models`. `sizes` has what to list in place of an object's true size.
+
+    The keys in `gzipped` have that Content-Encoding, and are decoded for a client that does not accept it.
+    """
 
     url = "gs://models"
 
     def __init__(self, tls=None):
         super().__init__(tls)
         self.sizes, self.admits = {}, lambda authorization: authorization == f"Bearer {SECRET}"
+        self.gzipped = set()
         self.variables = {"STORAGE_EMULATOR_HOST": self.endpoint, "GOOGLE_BEARER_TOKEN": SECRET}
 
     def answer(self, request, path, query):
@@ -109,7 +114,15 @@ class Google(Mock):
             return 403, {}, f"<Error><Code>AccessDenied</Code><Details>{quoted}</Details></Error>".encode()
         if "list-type" in query:
             return self._list(query.get("prefix", ""), int(query.get("continuation-token", 0)))
-        return self.send(request, path.removeprefix("/models/"), self._headers)
+        key = path.removeprefix("/models/")
+        if key not in self.gzipped:
+            return self.send(request, key, self._headers)
+        stored = {"x-goog-stored-content-encoding": "gzip"}
+        if "gzip" not in request.headers.get("Accept-Encoding", ""):
+            return 200, stored, gzip.decompress(self.objects[key])
+        return self.send(
+            request, key, lambda body: {**self._headers(body), **stored, "Content-Encoding": "gzip"}
+        )
 
     def _headers(self, body):
         # Python is too slow to sum a large object.
@@ -134,7 +147,7 @@ class Google(Mock):
 
 
 class S3(Google):
-    """The same API, under S3's signatures, of which only the key's id is checked."""
+    """The same API, under S3's signatures, of which only the key's id and the region are checked."""
 
     url = "s3://models"
 
@@ -143,15 +156,24 @@ class S3(Google):
         self.admits = lambda authorization: f"Credential={KEY_ID}/" in (authorization or "")
         self.credentials = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
         self.variables = {**self.credentials, "AWS_ENDPOINT_URL": self.endpoint}
+        self.region, self.misdirected, self.regions_asked = None, 301, []
+
+    def answer(self, request, path, query):
+        if signed := request.headers["Authorization"]:
+            self.regions_asked.append(signed.split("/")[2])
+            if self.region not in (None, self.regions_asked[-1]):
+                return self.misdirected, {"x-amz-bucket-region": self.region}, b""
+        return super().answer(request, path, query)
 
 
 class Azure(Google):
-    """One container, `models`."""
+    """One container, `models`. `folders` are Data Lake's, which are listed as blobs of another type."""
 
     url = "azure://models"
 
     def __init__(self):
         super().__init__()
+        self.folders = set()
         self.account = {"AZURE_STORAGE_ACCOUNT": "tester", "AZURE_STORAGE_ENDPOINT": self.endpoint}
         self.variables = {**self.account, "AZURE_STORAGE_TOKEN": SECRET}
 
@@ -165,29 +187,69 @@ class Azure(Google):
         entries = "".join(
             f"<Blob><Name>{escape(key)}</Name><Properties>"
             f"<Last-Modified>Thu, 01 Jan 2026 00:00:00 GMT</Last-Modified><Etag>{self._etag(body)}</Etag>"
-            f"<Content-Length>{len(body)}</Content-Length><Content-Type>application/octet-stream</Content-Type>"
+            f"<Content-Length>{len(body)}</Content-Length><Content-Type/>"
+            f"<ResourceType>{'directory' if key in self.folders else 'file'}</ResourceType>"
             "</Properties></Blob>"
-            for key, body in sorted(self.objects.items())
+            for key, body in sorted({**self.objects, **dict.fromkeys(self.folders, b"")}.items())
             if key.startswith(prefix)
         )
         return 200, {}, f"<EnumerationResults><Blobs>{entries}</Blobs></EnumerationResults>".encode()
+
+
+class Identity(Mock):
+    """Stands for STS and for each cloud's metadata service. `requests` has each one's parameters."""
+
+    def __init__(self):
+        super().__init__()
+        self.expiration, self.status = "2100-01-01T00:00:00Z", 200
+        self.variables = {
+            **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), self.server.address),
+            **dict.fromkeys(
+                ("AWS_METADATA_ENDPOINT", "AWS_ENDPOINT_URL_STS", "IDENTITY_ENDPOINT"), self.endpoint
+            ),
+            **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK")),
+        }
+
+    def answer(self, request, path, query):
+        form = dict(parse_qsl(request.rfile.read(int(request.headers.get("Content-Length", 0))).decode()))
+        self.requests.append({**query, **form, "Authorization": request.headers["Authorization"]})
+        if self.status != 200:
+            return self.status, {}, f"<Error><Code>AccessDenied</Code>{SECRET}</Error>".encode()
+        if action := form.get("Action"):
+            # A role's key is named after it.
+            keys = {"AccessKeyId": form["RoleArn"].split("/")[-1], "SecretAccessKey": SECRET}
+            keys |= {"SessionToken": "session", "Expiration": self.expiration}
+            inner = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
+            result = f"<{action}Result><Credentials>{inner}</Credentials></{action}Result>"
+            return 200, {}, f"<{action}Response>{result}<ResponseMetadata/></{action}Response>".encode()
+        if path.endswith(("/api/token", "/security-credentials/")):
+            return 200, {}, b"name"
+        token = {"access_token": SECRET, "expires_in": 3600, "expires_on": str(int(time.time()) + 3600)}
+        keys = {"AccessKeyId": KEY_ID, "SecretAccessKey": SECRET, "Token": "t", "Expiration": self.expiration}
+        return 200, {}, json.dumps(token | keys).encode()
 
 
 CLOUDS = {"s3": S3, "gs": Google, "azure": Azure}
 
 
 class Hub(Mock):
-    """One private model, `owner/net`, at `main`, `refs/pr/1` and their commit. It lists one file a page."""
+    """One model, `owner/net`, at `main`, `refs/pr/1` and their commit. It lists one file a page.
+
+    Each of `limits` is the headers of a 429, with which the next request of that kind is answered.
+    """
 
     commit = "c0ffee00" * 5
 
     def __init__(self):
         super().__init__()
+        self.is_public, self.limits = False, {}
         self.variables = {"HF_ENDPOINT": self.endpoint, "HF_TOKEN": SECRET}
 
     def answer(self, request, path, query):
-        if request.headers["Authorization"] != f"Bearer {SECRET}":
+        if request.headers["Authorization"] not in [f"Bearer {SECRET}", *[None] * self.is_public]:
             return 401, {}, b""
+        if limit := self.limits.pop("GET" if "/resolve/" in path else "API", None):
+            return 429, limit, b""
         if path.startswith(files := f"/owner/net/resolve/{self.commit}/"):
             return self.send(request, path.removeprefix(files), lambda body: {})
         if status := self.note("API", path):

@@ -1,10 +1,11 @@
 """`hf://`, against the hub itself and against a mock that can fail."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
-from stores import mocks
-from stores.samples import FLAGS, QUICK, with_external_data
+from stores.samples import FLAGS, QUICK
 
 from harness import CACHE, minilm, run
 from harness.files import MINILM
@@ -30,10 +31,27 @@ def test_the_usual_file_comes_with_its_external_data_and_the_hub_is_not_polled(s
     assert sum("/revision/" in path for _, path in hub.requests) == 1
 
 
-def test_a_revision_and_a_file_can_be_named(start, env, hub):
-    flags = ["--model_name=m", "--model_base_path=hf://owner/net@refs%2Fpr%2F1/onnx/small.onnx", *FLAGS]
+@pytest.mark.parametrize("revision", ["refs%2Fpr%2F1", "refs/pr/1"])
+def test_a_revision_and_a_file_can_be_named(start, env, hub, revision):
+    flags = ["--model_name=m", f"--model_base_path=hf://owner/net@{revision}/onnx/small.onnx", *FLAGS]
     assert amount(start("tensorflow_model_server", *flags, env=env(hub.variables)), "m") == 2
     assert hub.requests[0] == ("API", "/api/models/owner/net/revision/refs/pr/1")
+
+
+def test_a_stale_token_does_not_fail_a_public_model(start, env, hub):
+    variables = env(hub.variables, HF_TOKEN="revoked")
+    refused = run("check", "hf://owner/net", *FLAGS, env=variables)
+    assert refused.returncode == 1 and "renew HF_TOKEN" in refused.stderr
+    hub.is_public = True
+    server = start("serve", "hf://owner/net@refs/pr/1", *QUICK, env=variables)
+    assert amount(server, "net") == 1 and server.log.count("the hub refuses the token") == 1
+
+
+def test_the_rate_limit_is_waited_out(start, env, hub):
+    hub.limits = {"API": {"RateLimit": '"api";r=0;t=1'}, "GET": {"Retry-After": 0}}
+    server = start("serve", "hf://owner/net", *QUICK, env=env(hub.variables))
+    assert amount(server, "net") == 1
+    assert re.findall(r"limits the rate of requests seconds=(\d+)", server.log) == ["2", "1"]
 
 
 def test_each_failure_names_its_cause(env, hub):

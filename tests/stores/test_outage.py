@@ -209,12 +209,12 @@ def test_a_store_is_not_listed_as_often_as_a_folder(start, env, google, tmp_path
     for version in (2, 3, 4):
         add_local(version)
         wait_for_amount(server, "local", version)
-    # Each 15 s has a listing and a read of the settings, and the model list is applied once more at the start.
+    # Each 15 s has a listing and a read of the settings. The start may still have one request to make.
     assert len(google.requests) - before <= 1 + 2 * ((time.monotonic() - began + 5) // 15)
 
 
 def test_stalled_downloads_end_in_a_retry(start, env, google, hub):
-    """One waits on a frozen server's draft and one gets a byte at a time. They overlap, since each takes a while."""
+    """One waits on a frozen server's draft and one gets a byte at a time. They overlap, to save time."""
     frozen_at, done = threading.Event(), threading.Event()
 
     def hold_the_first(kind, key):

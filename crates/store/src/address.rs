@@ -55,6 +55,7 @@ impl Address {
                     .with_hint("give a local path, or an s3://, gs://, azure://, as:// or hf:// URL"));
             }
         };
+        let rest = &if lower == "s3" { without_extra_slashes(rest) } else { rest.into() };
         let refusal = |cause| Error::invalid(format!("{scheme}://{:.300} {cause}", redacted(&lower, rest)));
         if rest.contains('?') || has_user(&lower, rest) {
             return Err(refusal("holds a query or a credential")
@@ -85,6 +86,13 @@ pub fn is_safe_path(path: &str) -> bool {
 /// Either may be empty.
 pub fn join(folder: &str, path: &str) -> String {
     if folder.is_empty() || path.is_empty() { format!("{folder}{path}") } else { format!("{folder}/{path}") }
+}
+
+/// Triton drops them from an S3 URL, so `s3://$BUCKET//$PATH` is found in scripts.
+fn without_extra_slashes(rest: &str) -> String {
+    let protocol = ["http://", "https://"].into_iter().find(|it| rest.starts_with(it)).unwrap_or_default();
+    let parts: Vec<_> = rest[protocol.len()..].split('/').filter(|part| !part.is_empty()).collect();
+    format!("{protocol}{}", parts.join("/"))
 }
 
 /// A password may hold a slash, so an `@` anywhere after `name:` counts.
@@ -150,13 +158,18 @@ fn azure_account(rest: &str) -> Option<(Place, &str)> {
     Some((Place::Azure { account: Some(account), container: name(container)? }, key))
 }
 
-/// The hub's own tools put `@` before a revision, and KServe `:`. One with slashes has `%2F` for them.
+/// The hub's own tools put `@` before a revision, and KServe `:`. One with slashes has `%2F` for them,
+/// but for the hub's own `refs/pr/N` and `refs/convert/NAME`.
 fn hub(rest: &str) -> Option<(Place, &str)> {
     let (owner, rest) = split(rest);
     let (model, file) = split(rest);
     let (model, revision) = model.split_once(['@', ':']).unwrap_or((model, "main"));
-    name(&revision.replace("%2F", "-").replace("%2f", "-"))?;
-    let revision = revision.replace("%2F", "/").replace("%2f", "/");
+    let (kind, after) = split(file);
+    let (revision, file) = match (revision, kind, split(after)) {
+        ("refs", "pr" | "convert", (last, file)) if !last.is_empty() => (format!("refs/{kind}/{last}"), file),
+        _ => (revision.replace("%2F", "/").replace("%2f", "/"), file),
+    };
+    name(&revision.replace('/', "-"))?;
     Some((Place::Hub { repository: format!("{}/{}", name(owner)?, name(model)?), revision }, file))
 }
 
@@ -177,6 +190,11 @@ mod tests {
             ("s3://minio:9000/bucket/m", "s3://minio:9000/bucket", "m"),
             ("s3://http://[::1]:9000/bucket/m", "s3://[::1]:9000/bucket", "m"),
             ("s3://https://store.example/bucket", "s3://https://store.example/bucket", ""),
+            ("s3:///bucket//a///m//", "s3://bucket", "a/m"),
+            ("s3://https://store.example//bucket//m", "s3://https://store.example/bucket", "m"),
+            ("hf://owner/name@refs/pr/1", "hf://owner/name", ""),
+            ("hf://owner/name:refs/convert/onnx/q.onnx", "hf://owner/name", "q.onnx"),
+            ("hf://owner/name/refs/pr/1", "hf://owner/name", "refs/pr/1"),
             ("gs://bucket/m", "gs://bucket", "m"),
             ("azure://box/m", "azure://box", "m"),
             ("as://me.blob.core.windows.net/box/m", "as://me/box", "m"),
@@ -198,6 +216,7 @@ mod tests {
         for url in [
             "s3://id:hunter2@bucket/m",
             "s3://id:hun/hunter2@bucket/m",
+            "s3:///id:hunter2@bucket/m",
             "s3://id:a?hunter2@bucket/m",
             "s3://https://id:hunter2@host:1/bucket",
             "as://me/box/m?sig=hunter2",

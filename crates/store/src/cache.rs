@@ -7,12 +7,13 @@
 //! is how the drafts and views of a server that crashed are told from those of one that runs.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use flate2::read::MultiGzDecoder;
 use infermux_core::{Code, Error, Result};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -25,6 +26,8 @@ use crate::source::Item;
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 const NAME_DIGITS: usize = 64;
 const DRAFT: &str = "draft";
+/// The extension of an object that is kept decoded, and so has not its listed size.
+const DECODED: &str = "decoded";
 const SERVER: &str = "server-";
 /// A server that holds the folder's lock for longer is taken to be frozen.
 const TURN_PATIENCE: Duration = Duration::from_secs(2);
@@ -123,24 +126,29 @@ impl Cache {
 
     /// Whether an object is here, as it was left.
     pub fn has(&self, name: &str, bytes: u64) -> bool {
-        let is_sealed =
-            |found: Metadata| found.len() == bytes && found.modified().is_ok_and(|at| at == sealed());
-        self.object(name).symlink_metadata().is_ok_and(is_sealed)
+        self.find(name, bytes).is_some()
+    }
+
+    fn find(&self, name: &str, bytes: u64) -> Option<PathBuf> {
+        let is_sealed = |path: &PathBuf| {
+            let is_whole = |found: &Metadata| found.len() == bytes || path.extension().is_some();
+            path.symlink_metadata()
+                .is_ok_and(|found| is_whole(&found) && found.modified().ok() == Some(sealed()))
+        };
+        [self.object(name), self.object(name).with_extension(DECODED)].into_iter().find(is_sealed)
     }
 
     /// Up to `limit` bytes of an object.
     pub fn read(&self, name: &str, bytes: u64, limit: u64) -> Option<Vec<u8>> {
-        let (file, mut contents) = (File::open(self.object(name)).ok()?, Vec::new());
+        let (file, mut contents) = (File::open(self.find(name, bytes)?).ok()?, Vec::new());
         file.take(limit).read_to_end(&mut contents).ok()?;
-        self.has(name, bytes).then_some(contents)
+        Some(contents)
     }
 
     /// Puts an object in a view, or returns false if it is not here.
     pub fn link(&self, name: &str, bytes: u64, destination: &Path) -> io::Result<bool> {
-        if !self.has(name, bytes) {
-            return Ok(false);
-        }
-        match link_or_copy(&self.object(name), destination) {
+        let Some(object) = self.find(name, bytes) else { return Ok(false) };
+        match link_or_copy(&object, destination) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             linked => linked.map(|()| true),
         }
@@ -180,7 +188,10 @@ impl Cache {
             let draft = self.draft(name, 0);
             bytes.saturating_sub(draft.metadata().map_or(0, |found| found.blocks() * 512))
         };
-        let needed = objects.iter().map(still_needed).fold(0, u64::saturating_add);
+        self.make_room_for(objects.iter().map(still_needed).fold(0, u64::saturating_add))
+    }
+
+    pub fn make_room_for(&self, needed: u64) -> Result<()> {
         if evict(&self.root, self.limit, needed).map_err(|error| self.fault(&error))? {
             return Ok(());
         }
@@ -199,6 +210,26 @@ impl Draft {
         // Not every file system has modes, and the time is checked anyway.
         let _ = self.file.set_permissions(Permissions::from_mode(0o444));
         Ok(())
+    }
+
+    /// The size of the file whose gzip encoding this holds.
+    pub fn decoded_size(&self) -> io::Result<u64> {
+        io::copy(&mut self.decoder()?, &mut io::sink())
+    }
+
+    /// Publishes that file in place of its encoding.
+    pub fn publish_decoded(&self, destination: &Path) -> io::Result<()> {
+        // In the view, it goes with the rest if this server crashes.
+        let (mut file, path) =
+            tempfile::NamedTempFile::new_in(destination.parent().unwrap_or(destination))?.keep()?;
+        io::copy(&mut self.decoder()?, &mut file)?;
+        Self { file, path, object: self.object.with_extension(DECODED) }.publish(destination)
+    }
+
+    fn decoder(&self) -> io::Result<impl Read> {
+        let mut file = &self.file;
+        file.rewind()?;
+        Ok(MultiGzDecoder::new(file))
     }
 }
 

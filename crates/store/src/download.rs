@@ -45,6 +45,12 @@ pub struct Download {
     pub verifies: bool,
 }
 
+/// What an answer said of its whole object.
+struct Described {
+    checksum: Option<Checksum>,
+    is_gzipped: bool,
+}
+
 impl Download {
     /// Puts each object at its destination, and returns whether any had to be downloaded.
     pub async fn all(&self, files: Vec<(PathBuf, Item)>) -> Result<bool> {
@@ -134,13 +140,19 @@ impl Download {
         let parts = stream::iter(starts)
             .map(|start| self.part(item, start..item.bytes.min(start + PART_BYTES), &draft.file, bar))
             .buffer_unordered(REQUESTS_AT_ONCE);
-        let checksum =
-            parts.try_fold(item.checksum.clone(), |known, new| async { Ok(known.or(new)) }).await?;
+        let described: Vec<_> = parts.try_collect().await?;
+        let is_gzipped = described.iter().any(|part| part.is_gzipped);
+        let checksum = item.checksum.clone().or_else(|| described.into_iter().find_map(|part| part.checksum));
         block_in_place(|| match checksum.filter(|_| self.verifies) {
             Some(checksum) if !checksum.matches(&draft.file).map_err(on_disk)? => {
                 Err(Error::new(Code::DataLoss, "it does not match the store's checksum").with_hint(
                     "upload it again; if this store's ETags are not digests, give --no-store-checksums",
                 ))
+            }
+            _ if is_gzipped => {
+                let bytes = draft.decoded_size().map_err(|_| faults::not_gzip())?;
+                self.cache.make_room_for(bytes)?;
+                draft.publish_decoded(destination).map_err(on_disk)
             }
             _ => draft.publish(destination).map_err(on_disk),
         })
@@ -152,7 +164,7 @@ impl Download {
         mut range: Range<u64>,
         file: &File,
         bar: &ProgressBar,
-    ) -> Result<Option<Checksum>> {
+    ) -> Result<Described> {
         let _turn = REQUESTS.acquire().await;
         let mut tries = 0;
         loop {
@@ -175,7 +187,7 @@ impl Download {
         range: &mut Range<u64>,
         file: &File,
         bar: &ProgressBar,
-    ) -> Result<Option<Checksum>> {
+    ) -> Result<Described> {
         let mut answer =
             self.source.get(&item.key, (*range != (0..item.bytes)).then(|| range.clone())).await?;
         if answer.etag.is_some() && item.etag.is_some() && answer.etag != item.etag {
@@ -198,7 +210,7 @@ impl Download {
             bar.inc(length);
         }
         match range.is_empty() {
-            true => Ok(answer.checksum),
+            true => Ok(Described { checksum: answer.checksum, is_gzipped: answer.is_gzipped }),
             false => Err(Error::new(Code::Unavailable, "the store sent less than it had listed")),
         }
     }

@@ -16,22 +16,35 @@ pub fn stalled() -> Error {
     Error::new(Code::Unavailable, "the store's answer has stalled")
 }
 
+pub fn not_gzip() -> Error {
+    Error::new(Code::DataLoss, "its Content-Encoding is gzip, and its contents are not")
+        .with_hint("upload it again, or clear its Content-Encoding")
+}
+
 pub fn unreadable(url: &str, cause: Error) -> Error {
     cause.prefixed(format_args!("cannot read {url}: "))
 }
 
 pub fn of(error: &(dyn StdError + 'static), advice: &str) -> Error {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
     let cause = deepest(error);
     // `object_store` keeps the type that holds the status to itself.
     if let Some((_, answer)) = cause.split_once("status code: ")
         && let Some(Ok(status)) = answer.get(..3).map(str::parse)
     {
-        let code = answer.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
-        let is_word = |code: &&str| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphabetic());
-        return refusal(status, code.map(|(code, _)| code).filter(is_word), advice);
+        return refusal(status, code_in(answer), advice);
     }
     let cause = cause.split(['\n', '<', '?']).next().unwrap_or_default();
     Error::new(Code::Unavailable, format!("{cause:.200}")).with_hint(advice)
+}
+
+/// The one word of an error's XML that is safe to repeat.
+pub fn code_in(answer: &str) -> Option<&str> {
+    let (code, _) = answer.split_once("<Code>")?.1.split_once("</Code>")?;
+    (code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphabetic())).then_some(code)
 }
 
 pub fn refusal(status: StatusCode, code: Option<&str>, advice: &str) -> Error {

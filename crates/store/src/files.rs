@@ -4,10 +4,12 @@
 //! reader keeps what it has, which a copy could only make older.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use flate2::read::MultiGzDecoder;
 use futures_util::StreamExt;
 use infermux_core::{Code, Error, Result};
 use parking_lot::Mutex;
@@ -19,7 +21,7 @@ use crate::address::Address;
 use crate::cache::LazyCache;
 use crate::outage::{self, is_outage};
 use crate::records::Records;
-use crate::source::Sources;
+use crate::source::{Answer, Sources};
 use crate::{faults, threads};
 
 const READ_LIMIT: Duration = Duration::from_secs(120);
@@ -147,12 +149,19 @@ pub async fn get(sources: &Sources, request: &Request) -> Result<Vec<u8>> {
     let Request { address, limit, .. } = request;
     let read = async {
         let opened = sources.open(address)?.get(&address.key, None).await;
-        let mut body = opened.inspect_err(|error| sources.note(address, error))?.body;
+        let Answer { mut body, is_gzipped, .. } = opened.inspect_err(|error| sources.note(address, error))?;
         let mut bytes = Vec::new();
         while (bytes.len() as u64) < *limit
             && let Some(chunk) = body.next().await
         {
             bytes.extend_from_slice(&chunk?);
+        }
+        if is_gzipped {
+            let encoded = std::mem::take(&mut bytes);
+            MultiGzDecoder::new(&*encoded)
+                .take(*limit)
+                .read_to_end(&mut bytes)
+                .map_err(|_| faults::not_gzip())?;
         }
         bytes.truncate(*limit as usize);
         Ok(bytes)

@@ -63,6 +63,8 @@ pub struct Answer {
     pub etag: Option<String>,
     /// Of the whole object.
     pub checksum: Option<Checksum>,
+    /// The body, the listed size and the checksum are those of the file's gzip encoding.
+    pub is_gzipped: bool,
     pub body: BoxStream<'static, Result<Bytes>>,
 }
 

@@ -1,13 +1,17 @@
 //! Sits between `object_store` and the network, for what that crate does not pass on.
 //!
 //! It fails a whole listing for one key such as `a/../b` or `a//b`, shows the mark of a folder as
-//! an empty file, and drops the headers that hold checksums.
+//! an empty file, hides Data Lake's folders, cannot read what Google stores compressed, and drops the
+//! headers that hold checksums and a bucket's region.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::{HeaderMap, HeaderValue};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -22,18 +26,50 @@ use crate::faults;
 use crate::source::{FOLDER_MARK, MAX_PAGE_BYTES, PAGE_TIMEOUT};
 
 const MAX_WARNINGS: usize = 100;
+const DIRECTORY: &str = "<ResourceType>directory</ResourceType>";
 
-#[derive(Debug)]
-pub struct Connector;
+/// Where S3 last said that the bucket is.
+pub type NamedRegion = Arc<Mutex<Option<String>>>;
+
+/// Marks an answer whose object Google stores gzip-encoded. Its own clients decode those.
+#[derive(Clone)]
+pub struct Gzipped;
+
+#[derive(Debug, Default)]
+pub struct Connector(pub NamedRegion);
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Transport(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(Transport {
+            http: ReqwestConnector::default().connect(options)?,
+            region: self.0.clone(),
+        }))
     }
 }
 
 #[derive(Debug)]
-struct Transport(HttpClient);
+struct Transport {
+    http: HttpClient,
+    region: NamedRegion,
+}
+
+impl Transport {
+    /// Google decodes an object unless told not to, and then gives no length, part or checksum of it.
+    async fn as_stored(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let is_gzip =
+            |headers: &HeaderMap, name: &str| headers.get(name).is_some_and(|value| value == "gzip");
+        let mut response = self.http.execute(request.clone()).await?;
+        if is_gzip(response.headers(), "x-goog-stored-content-encoding") {
+            if !is_gzip(response.headers(), CONTENT_ENCODING.as_str()) {
+                drop(response);
+                request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+                response = self.http.execute(request).await?;
+            }
+            response.extensions_mut().insert(Gzipped);
+        }
+        Ok(response)
+    }
+}
 
 #[async_trait]
 impl HttpService for Transport {
@@ -43,7 +79,11 @@ impl HttpService for Transport {
             "comp=list" => Some(("Blob", "Name")),
             _ => None,
         });
-        let (mut head, body) = self.0.execute(request).await?.into_parts();
+        let (mut head, body) = self.as_stored(request).await?.into_parts();
+        let region = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
+        if let Some(region) = region.filter(|region| is_region(region) && !head.status.is_success()) {
+            *self.region.lock() = Some(region.into());
+        }
         if let Some(checksum) = Checksum::in_headers(&head.headers, head.status) {
             head.extensions.insert(checksum);
         }
@@ -68,6 +108,12 @@ impl HttpService for Transport {
     }
 }
 
+/// It becomes part of a host's name, and of a header.
+pub fn is_region(text: &str) -> bool {
+    (1..64).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
 fn undecodable(cause: &str) -> HttpError {
     HttpError::new_boxed(HttpErrorKind::Decode, cause.into())
 }
@@ -84,8 +130,14 @@ fn tidy(page: &str, entry: &str, name: &str) -> String {
             fields.split_once(&open_name).and_then(|(_, rest)| Some(rest.split_once(&close_name)?.0));
         let key = quick_xml::escape::unescape(escaped.unwrap_or_default()).unwrap_or(Cow::Borrowed(""));
         let fields = match key.strip_suffix('/') {
-            Some(folder) if is_safe_path(folder) => {
-                Some(fields.replacen(&close_name, &format!("{FOLDER_MARK}{close_name}"), 1))
+            Some(folder) if is_safe_path(folder) => Some(fields.replacen(DIRECTORY, "", 1).replacen(
+                &close_name,
+                &format!("{FOLDER_MARK}{close_name}"),
+                1,
+            )),
+            None if is_safe_path(&key) && fields.contains(DIRECTORY) => {
+                let mark = format!("/{FOLDER_MARK}{close_name}");
+                Some(fields.replacen(DIRECTORY, "", 1).replacen(&close_name, &mark, 1))
             }
             _ => is_safe_path(&key).then(|| fields.to_owned()),
         };

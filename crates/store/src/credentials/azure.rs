@@ -1,21 +1,51 @@
 //! Azure Blob Storage.
 
+use std::sync::Arc;
+
 use infermux_core::{Error, Result};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 
 use super::{Environment, client_options, misconfigured, retries};
-use crate::bucket::Bucket;
-use crate::transport::Connector;
+use crate::bucket::{Access, Bucket, Client};
+use crate::transport::{Connector, NamedRegion};
 
-const ADVICE: &str = "check AZURE_STORAGE_ACCOUNT and AZURE_STORAGE_KEY, or AZURE_STORAGE_CONNECTION_STRING; \
-                      a public container needs AZURE_SKIP_SIGNATURE=true";
+const ADVICE: &str = "check AZURE_STORAGE_ACCOUNT and AZURE_STORAGE_KEY, or AZURE_STORAGE_CONNECTION_STRING";
+/// Triton's. An identity that it names comes before any key.
+const AUTH_TYPE: &str = "AZURE_STORAGE_AUTH_TYPE";
+/// Any of these says whose credentials to use.
+const IDENTITIES: [AzureConfigKey; 8] = [
+    AzureConfigKey::AccessKey,
+    AzureConfigKey::SasKey,
+    AzureConfigKey::Token,
+    AzureConfigKey::ClientId,
+    AzureConfigKey::ObjectId,
+    AzureConfigKey::MsiResourceId,
+    AzureConfigKey::CredentialType,
+    AzureConfigKey::FabricSessionToken,
+];
 
 pub fn connect(environment: Environment, account: Option<&str>, container: &str) -> Result<Bucket> {
+    if environment.get(AUTH_TYPE).is_some_and(|kind| kind != "key") && !names_identity(&environment) {
+        tracing::warn!("{AUTH_TYPE} (auth_type) is ignored; hint: give key, managed_identity or default");
+    }
+    let has_nobody = environment.flag("AZURE_SKIP_SIGNATURE") == Some(true);
+    let names_identity =
+        names_identity(&environment) || environment.flag("AZURE_USE_AZURE_CLI") == Some(true);
     let builder = builder(environment, account)?.with_container_name(container);
-    let parts = [AzureConfigKey::AccountName, AzureConfigKey::Endpoint];
-    let endpoint = parts.map(|key| builder.get_config_value(&key).unwrap_or_default()).join(" ");
-    let store = builder.build().map_err(|error| misconfigured(&error, ADVICE))?;
-    Ok(Bucket { store: Box::new(store), endpoint, advice: ADVICE })
+    let setting = |key: AzureConfigKey| builder.get_config_value(&key);
+    let endpoint =
+        [AzureConfigKey::AccountName, AzureConfigKey::Endpoint].map(|key| setting(key).unwrap_or_default());
+    let is_given = names_identity || IDENTITIES.into_iter().any(|key| setting(key).is_some());
+    let access = Access { is_unsigned: !is_given && !has_nobody, region: None };
+    let client = Client::new(access, NamedRegion::default(), move |access| {
+        let store = builder.clone().with_skip_signature(has_nobody || access.is_unsigned).build();
+        Ok(Arc::new(store.map_err(|error| misconfigured(&error, ADVICE))?))
+    })?;
+    Ok(Bucket { client, endpoint: endpoint.join(" "), advice: ADVICE })
+}
+
+fn names_identity(environment: &Environment) -> bool {
+    matches!(environment.get(AUTH_TYPE), Some("managed_identity" | "default"))
 }
 
 fn builder(mut environment: Environment, account: Option<&str>) -> Result<MicrosoftAzureBuilder> {
@@ -37,14 +67,24 @@ fn builder(mut environment: Environment, account: Option<&str>) -> Result<Micros
         environment.supply("AZURE_STORAGE_USE_EMULATOR", field("UseDevelopmentStorage"));
         environment.supply("AZURE_STORAGE_ENDPOINT", field("BlobEndpoint").or(in_cloud.as_deref()));
     }
+    // On Kubernetes a managed identity is reached through a federated token.
+    if environment.get(AUTH_TYPE) == Some("managed_identity")
+        && environment.get("AZURE_FEDERATED_TOKEN_FILE").is_none()
+    {
+        environment.supply("AZURE_CREDENTIAL_TYPE", Some("managed_identity"));
+    }
 
     let endpoint = environment.endpoint(&["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"], "https")?;
     let mut builder = MicrosoftAzureBuilder::new()
         .with_client_options(client_options(endpoint.as_deref()))
         .with_retry(retries())
-        .with_http_connector(Connector);
-    builder =
-        environment.settings("AZURE_").fold(builder, |builder, (key, value)| builder.with_config(key, value));
+        .with_http_connector(Connector::default());
+    let ignores_keys = names_identity(&environment);
+    builder = (environment.settings::<AzureConfigKey>("AZURE_"))
+        .filter(|(key, _)| {
+            !(ignores_keys && matches!(key, AzureConfigKey::AccessKey | AzureConfigKey::SasKey))
+        })
+        .fold(builder, |builder, (key, value)| builder.with_config(key, value));
     if let Some(identity) = environment.get("IDENTITY_ENDPOINT") {
         builder = builder.with_msi_endpoint(identity);
     }

@@ -1,8 +1,8 @@
 //! Makes a client for each cloud from the variables that its own tools, and the peers, read.
 
+mod aws;
 mod azure;
 mod google;
-mod s3;
 mod triton;
 
 use std::collections::BTreeMap;
@@ -76,7 +76,7 @@ impl Environment {
     pub fn connect(&self, address: &Address) -> Result<Bucket> {
         let environment = triton::applied(self, address)?;
         match &address.place {
-            Place::S3 { endpoint, bucket } => s3::connect(environment, endpoint.clone(), bucket),
+            Place::S3 { endpoint, bucket } => aws::connect(environment, endpoint.clone(), bucket),
             Place::Google { bucket } => google::connect(&environment, bucket),
             Place::Azure { account, container } => azure::connect(environment, account.as_deref(), container),
             Place::Hub { .. } => Err(Error::internal("the hub has no buckets")),

@@ -14,8 +14,12 @@ const S3_FIELDS: [(&str, &str); 4] = [
     ("session_token", "AWS_SESSION_TOKEN"),
     ("profile", "AWS_PROFILE"),
 ];
-const AZURE_FIELDS: [(&str, &str); 2] =
-    [("account_str", "AZURE_STORAGE_ACCOUNT"), ("account_key", "AZURE_STORAGE_ACCOUNT_KEY")];
+const AZURE_FIELDS: [(&str, &str); 4] = [
+    ("account_str", "AZURE_STORAGE_ACCOUNT"),
+    ("account_key", "AZURE_STORAGE_ACCOUNT_KEY"),
+    ("auth_type", "AZURE_STORAGE_AUTH_TYPE"),
+    ("client_id", "AZURE_STORAGE_CLIENT_ID"),
+];
 
 /// The entry with the longest prefix of the address, and that prefix.
 pub fn entry(environment: &Environment, address: &Address) -> Result<Option<(String, Value)>> {
@@ -47,7 +51,7 @@ pub fn applied(environment: &Environment, address: &Address) -> Result<Environme
         Place::S3 { .. } => {
             S3_FIELDS.iter().for_each(|(field, variable)| set(variable, entry[field].as_str()));
             let region = entry["region"].as_str().filter(|region| !region.is_empty());
-            set("AWS_REGION", region.or(environment.get("AWS_REGION")));
+            set("AWS_DEFAULT_REGION", region.or(environment.get("AWS_DEFAULT_REGION")));
         }
         Place::Google { .. } => set("GOOGLE_APPLICATION_CREDENTIALS", entry.as_str()),
         _ => AZURE_FIELDS.iter().for_each(|(field, variable)| set(variable, entry[field].as_str())),

@@ -1,5 +1,7 @@
 //! A bucket or container of any of the three clouds.
 
+mod client;
+
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -9,20 +11,50 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::Notify;
 
+use self::client::Store;
+pub use self::client::{Access, Client};
 use crate::address::is_safe_path;
 use crate::checksum::Checksum;
 use crate::faults;
 use crate::source::{Answer, FOLDER_MARK, Item, Items, MAX_OBJECTS, Source};
+use crate::transport::Gzipped;
 
 pub struct Bucket {
-    pub store: Box<dyn ObjectStore>,
+    pub client: Client,
     /// Tells apart the stores that may each have a bucket of this name. Empty for the cloud's own.
     pub endpoint: String,
     /// What to check when the store refuses or does not answer.
     pub advice: &'static str,
 }
 
+#[async_trait]
+impl Source for Bucket {
+    async fn list(&self, key: &str, is_file: bool, progress: &Notify) -> Result<Items> {
+        self.client.ask(|store| self.through(store).list(key, is_file, progress)).await
+    }
+
+    async fn head(&self, key: &str) -> Result<Option<Item>> {
+        self.client.ask(|store| async move { self.through(store).head(key).await }).await
+    }
+
+    async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Answer> {
+        self.client.ask(|store| self.through(store).get(key, range.clone())).await
+    }
+}
+
 impl Bucket {
+    fn through(&self, store: Store) -> Attempt {
+        Attempt { store, advice: self.advice }
+    }
+}
+
+/// One try at a request, in one region and with one set of credentials.
+struct Attempt {
+    store: Store,
+    advice: &'static str,
+}
+
+impl Attempt {
     async fn list_folder(&self, key: &str, progress: &Notify) -> Result<Items> {
         let mut listing = self.store.list(Some(&path(key)?));
         let prefix = if key.is_empty() { String::new() } else { format!("{key}/") };
@@ -57,11 +89,8 @@ impl Bucket {
         let file = found.filter(|item| item.bytes > 0);
         Ok(file.map(|item| (String::new(), Item { is_lone: true, ..item })).into_iter().collect())
     }
-}
 
-#[async_trait]
-impl Source for Bucket {
-    async fn list(&self, key: &str, is_file: bool, progress: &Notify) -> Result<Items> {
+    async fn list(self, key: &str, is_file: bool, progress: &Notify) -> Result<Items> {
         let list = async |as_file| {
             if as_file { self.list_file(key).await } else { self.list_folder(key, progress).await }
         };
@@ -86,7 +115,7 @@ impl Source for Bucket {
         }
     }
 
-    async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Answer> {
+    async fn get(self, key: &str, range: Option<Range<u64>>) -> Result<Answer> {
         let advice = self.advice;
         let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
         let got =
@@ -94,6 +123,7 @@ impl Source for Bucket {
         Ok(Answer {
             etag: unquoted(got.meta.e_tag.clone()),
             checksum: got.extensions.get::<Checksum>().cloned(),
+            is_gzipped: got.extensions.get::<Gzipped>().is_some(),
             body: got.into_stream().map_err(move |error| faults::of(&error, advice)).boxed(),
         })
     }

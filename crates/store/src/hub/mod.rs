@@ -1,39 +1,34 @@
 //! One commit of a model on the Hugging Face hub, shown as a folder with its ONNX file in version 1.
 
+mod client;
+
 use std::ops::Range;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
-use http::StatusCode;
-use http::header::{LINK, RANGE};
+use http::header::LINK;
 use infermux_core::{Code, Error, Result};
-use reqwest::{Client, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
+use self::client::{Client, NETWORK_ADVICE, network};
 use crate::address::is_safe_path;
 use crate::checksum::{Checksum, Kind};
 use crate::credentials::Environment;
 use crate::faults;
-use crate::source::{
-    Answer, CONNECT_TIMEOUT, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, PAGE_TIMEOUT, READ_TIMEOUT, Source,
-};
+use crate::source::{Answer, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, PAGE_TIMEOUT, READ_TIMEOUT, Source};
 
 const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 const MAX_PAGES: usize = 250;
 const TRIES: u32 = 3;
-const ADVICE: &str = "check the name; a private or gated model needs HF_TOKEN";
-const NETWORK_ADVICE: &str = "check the network and HF_ENDPOINT";
 
 pub struct Hub {
     client: Client,
     endpoint: Url,
-    token: Option<String>,
     is_offline: bool,
     read_timeout: Duration,
     repository: String,
@@ -72,14 +67,9 @@ impl Hub {
         let endpoint = Url::parse(endpoint.as_deref().unwrap_or("https://huggingface.co"));
         let patience = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         let read_timeout = patience.map_or(READ_TIMEOUT, |seconds: u32| Duration::from_secs(seconds.into()));
-        let client = Client::builder()
-            .user_agent(concat!("infermux/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(read_timeout);
         Ok(Self {
-            client: client.build().map_err(network)?,
+            client: Client::new(environment, read_timeout)?,
             endpoint: endpoint.map_err(|error| Error::invalid(format!("HF_ENDPOINT: {error}")))?,
-            token: token(environment),
             is_offline: is_offline(environment),
             read_timeout,
             repository: repository.into(),
@@ -96,30 +86,12 @@ impl Hub {
         url
     }
 
-    /// The client drops the token when it is redirected to another host.
-    async fn send(&self, url: Url, range: Option<&Range<u64>>) -> Result<Response> {
-        let mut request = self.client.get(url);
-        if let Some(token) = &self.token {
-            request = request.bearer_auth(token);
-        }
-        if let Some(range) = range {
-            request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
-        }
-        let response = request.send().await.map_err(network)?;
-        let code = response.headers().get("x-error-code").and_then(|code| code.to_str().ok());
-        match response.status() {
-            StatusCode::OK if range.is_some() => Err(Error::invalid("the hub does not serve parts of files")),
-            status if status.is_success() => Ok(response),
-            status => Err(faults::refusal(status, code.filter(|code| code.len() < 64), ADVICE)),
-        }
-    }
-
     /// One page of the hub's API, and where the next is.
     async fn page<T: DeserializeOwned>(&self, url: Url) -> Result<(T, Option<Url>)> {
         let mut tries = 0;
         let mut response = loop {
             tries += 1;
-            match self.send(url.clone(), None).await {
+            match self.client.get(&url, None).await {
                 Err(error) if error.code() == Code::Unavailable && tries < TRIES => {
                     tokio::time::sleep(Duration::from_millis(200) * tries).await
                 }
@@ -205,8 +177,8 @@ impl Source for Hub {
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Answer> {
         let commit = self.commit(None).await?;
         let url = self.url(&[], ["resolve", &commit.id].into_iter().chain(key.split('/')));
-        let body = self.send(url, range.as_ref()).await?.bytes_stream().map_err(network).boxed();
-        Ok(Answer { etag: None, checksum: None, body })
+        let body = self.client.get(&url, range.as_ref()).await?.bytes_stream().map_err(network).boxed();
+        Ok(Answer { etag: None, checksum: None, is_gzipped: false, body })
     }
 
     fn read_timeout(&self) -> Duration {
@@ -238,24 +210,6 @@ fn choose<'a>(files: &'a Items, key: &str) -> Result<&'a Item> {
 pub fn is_offline(environment: &Environment) -> bool {
     let value = environment.first(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]).unwrap_or_default();
     ["1", "on", "yes", "true"].iter().any(|word| value.eq_ignore_ascii_case(word))
-}
-
-/// From the variable, or else where the hub's own tools keep it after a login.
-fn token(environment: &Environment) -> Option<String> {
-    let stored = || {
-        let path = |name, rest| environment.get(name).map(|folder| PathBuf::from(folder).join(rest));
-        let file = (environment.get("HF_TOKEN_PATH").map(PathBuf::from))
-            .or_else(|| path("HF_HOME", "token"))
-            .or_else(|| path("XDG_CACHE_HOME", "huggingface/token"))
-            .or_else(|| path("HOME", ".cache/huggingface/token"));
-        Some(std::fs::read_to_string(file?).ok()?.trim().to_owned()).filter(|token| !token.is_empty())
-    };
-    environment.first(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).map(String::from).or_else(stored)
-}
-
-/// A redirect's URL is signed.
-fn network(error: reqwest::Error) -> Error {
-    faults::of(&error.without_url(), NETWORK_ADVICE)
 }
 
 #[cfg(test)]
