@@ -1,6 +1,7 @@
 """Every place that takes a path, against a real S3 server."""
 
 import json
+import time
 
 import pytest
 from stores.samples import FLAGS, QUICK, SUM_OF_PARTS, padded, with_external_data
@@ -102,6 +103,17 @@ def test_versions_come_change_and_go_under_load(start, env, seaweedfs, stored):
         server.wait_for_log("is not a whole ONNX model")
         stored.delete("live/m/3/model.onnx", "live/m/2/model.onnx")
         wait_for_amount(server, "m", 1)
+
+
+def test_a_start_during_an_upload_of_code_waits_for_the_rest(start, env, seaweedfs):
+    stored = seaweedfs.folder()
+    stored.put({"m/config.pbtxt": TENSORS, "m/1/model.py": SUM_OF_PARTS, "m/1/a.part": "1"})
+    server = start("serve", stored.url, "--settle-secs=5", *FLAGS, env=env(seaweedfs.variables), wait=None)
+    for name in "bc":
+        time.sleep(1.5)
+        stored.put({f"m/1/{name}.part": "1"})
+    server.wait_for("/v2/health/ready", 60)
+    assert amount(server, "m") == 3 and server.log.count("loaded model=m ") == 1
 
 
 def test_a_bad_url_stops_start_up_with_its_cause_and_no_secret(env, seaweedfs, stored):
