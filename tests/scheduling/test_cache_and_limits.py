@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from harness import graphs, run
+from harness.configs import ensemble
 from harness.graphs import model, node, value
 from harness.inference import infer, refused
 from scheduling.spy import add_spy, report
@@ -48,6 +49,9 @@ def server(module_repository, module_start):
     models.add("large", graphs.identity(shape=["n", "m"]), CACHED)
     models.add("reloaded", graphs.add_constant(1), CACHED)
     models.add("uncached", graphs.identity())
+    models.add("level_0", graphs.add_constant(1))
+    for level in range(1, 21):
+        models.add(f"level_{level}", config=ensemble(f"level_{level - 1}"))
     add_spy(models, "spy", CACHED)
     for name, count in {"small_a": 2, "small_b": 2, "big": 4}.items():
         add_spy(models, name, needing(count))
@@ -63,6 +67,13 @@ def server(module_repository, module_start):
 
 def hits(server, name):
     return server.statistics(name)["inference_stats"]["cache_hit"]["count"]
+
+
+def test_a_members_load_returns_once_its_ensembles_have_been_replaced(server, client):
+    infer(client, "level_20", {"x": np.zeros((1, 4), "f4")})
+    assert server.statistics("level_20")["inference_count"] == 1
+    client.load_model("level_0")
+    assert server.statistics("level_20")["inference_count"] == 0
 
 
 def test_a_hit_skips_the_queue_and_keeps_its_own_id(server, spy):

@@ -144,6 +144,17 @@ def test_a_members_error_names_the_ensemble_and_the_next_request_works(client):
     assert ask(client, "chain", 5) == {"y": 7}
 
 
+def test_a_request_that_fails_is_counted_as_other_and_as_no_execution(server, client):
+    before = server.statistics("stateful")["execution_count"]
+    with refused("INVALID_ARGUMENT", "START flag"):
+        ask(client, "stateful", 1, sequence_id=404)
+    ask(client, "stateful", 1, sequence_id=404, sequence_start=True, sequence_end=True)
+    assert server.statistics("stateful")["execution_count"] == before + 1
+    page = server.session.get(server.metrics_url).text
+    assert 'nv_inference_request_failure{model="stateful",reason="BACKEND",version="1"} 0' in page
+    assert 'nv_inference_request_failure{model="stateful",reason="OTHER",version="1"} 0' not in page
+
+
 def test_sequence_fields_reach_a_stateful_step(client):
     assert ask(client, "stateful", 1, sequence_id=1, sequence_start=True) == {"y": 2}
     assert ask(client, "stateful", 50, sequence_id=2, sequence_start=True, sequence_end=True) == {"y": 51}

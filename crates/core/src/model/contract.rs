@@ -264,13 +264,16 @@ fn check_names(model: &str, signature: &Signature, inputs: &[NamedTensor], outpu
     }
     let mut missing = required().filter(|spec| inputs.iter().all(|input| input.name != spec.name)).peekable();
     if missing.peek().is_some() {
-        let (expected, got, missing) = (required().count(), inputs.len(), names(missing));
+        let (expected, got) = (required().count(), inputs.len());
+        let given = spell(&Vec::from_iter(inputs.iter().map(|input| format!("'{}'", input.name))));
+        let missing = spell(&Vec::from_iter(missing.map(|spec| format!("'{}'", spec.name))));
         let expected = match signature.inputs.len() {
             most if most > expected => format!("number of inputs between {expected} and {most}"),
             _ => format!("{expected} inputs"),
         };
         return Err(Error::invalid(format!(
-            "expected {expected} but got {got} inputs for model '{model}': missing required input(s) {missing}"
+            "expected {expected} but got {got} inputs for model '{model}'. Got input(s) {given}, but missing \
+             required input(s) {missing}. Please provide all required input(s)."
         )));
     }
     match outputs.iter().find(|name| !signature.outputs.is_empty() && signature.output(name).is_none()) {

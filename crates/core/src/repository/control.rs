@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use infermux_tensor::Name;
 
@@ -14,6 +15,8 @@ use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionSta
 use crate::{Code, Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;
+/// An ensemble's golden requests may need the very model that asked for the load, so this wait has an end.
+const WAIT_FOR_CALLERS: Duration = Duration::from_secs(10);
 
 impl Repository {
     fn check_control(&self, name: &str) -> Result<Name> {
@@ -56,8 +59,12 @@ impl Repository {
             failed(format!("failed to load '{name}', failed to poll from model repository"), code, cause)
         })?;
         let outcome = self.until(|state| state.outcome(&name)).await;
-        outcome
-            .map_err(|cause| failed(format!("load failed for model '{name}'"), Code::InvalidArgument, cause))
+        outcome.map_err(|cause| {
+            failed(format!("load failed for model '{name}'"), Code::InvalidArgument, cause)
+        })?;
+        let callers = self.until(|state| (!state.reloads_a_caller(&name)).then_some(()));
+        tokio::time::timeout(WAIT_FOR_CALLERS, callers).await.ok();
+        Ok(())
     }
 
     /// Whatever can be refused is refused before the state changes, so the old version serves on.
@@ -258,6 +265,14 @@ impl State {
         let model = self.models.get(name).unwrap_or(&absent);
         let is_fresh = model.live().any(|live| !live.is_stale) && model.failure().is_none();
         (!model.is_loading()).then(|| if is_fresh { Ok(()) } else { Err(model.why_unserved()) })
+    }
+
+    /// Whether an ensemble that calls `member`, however indirectly, is still being replaced. Its
+    /// statistics start afresh then, which must not come after the answer to the member's load.
+    fn reloads_a_caller(&self, member: &Name) -> bool {
+        let mut ensembles = self.ensembles.iter().filter_map(|name| self.models.get_key_value(name));
+        ensembles
+            .any(|(name, it)| it.is_serving() && it.is_loading() && self.all_members(name).contains(member))
     }
 
     /// Whether a listed model serves, with its labels, once that is known.
