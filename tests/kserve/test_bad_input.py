@@ -172,13 +172,14 @@ def test_unknown_models_paths_and_methods(server, client):
         (
             {"contents": {"fp32_contents": [1] * 4}},
             {"raw_input_contents": [bytes(16)]},
-            "must not be specified",
+            "must not be specified when using raw_input_contents for 'x' for model 'add'",
         ),
         ({"contents": {"int_contents": [1] * 4}}, {}, "FP32 belongs in fp32_contents"),
         ({"datatype": "INT8", "contents": {"int_contents": [200] * 4}}, {}, "200 is out of range for INT8"),
         ({"shape": [2**62, 8]}, {"raw_input_contents": [b""]}, "overflows"),
         ({"shape": [-1, 4]}, {"raw_input_contents": [b""]}, "cannot be -1"),
-        ({}, {"model_version": "latest"}, "not a version number"),
+        ({}, {"model_version": "latest"}, "get model version from specified version string 'latest'"),
+        ({}, {"model_version": "-2"}, "invalid model version specified '-2'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -27,6 +27,7 @@ def test_a_deleted_model_leaves_no_trace_and_may_return(start, repository):
     folders = [repository.add("tenant", add_constant(1)), repository.add("tenant_broken", b"junk")]
     server = start("serve", repository, *QUICK)
     assert amount(server, "tenant") == 1
+    assert server.post("/v1/models/tenant:predict", json={"instances": [[0, 0, 0, 0]]}).ok
     assert server.post("/v2/models/tenant/infer", json={}).status_code == 400
     for folder in folders:
         shutil.rmtree(folder)

@@ -104,7 +104,7 @@ def test_a_label_works_wherever_a_number_does(start, repository, settings):
         (statistics,) = client.get_inference_statistics("m", "canary", **options)["model_stats"]
         assert statistics["version"] == "8"
         with pytest.raises(
-            InferenceServerException, match=r"'kanary' is not a version number.*canary, stable"
+            InferenceServerException, match=r"'kanary': it is not a version number.*canary, stable"
         ):
             infer(client, "m", zeros, model_version="kanary")
 

@@ -32,10 +32,15 @@ pub(crate) fn is_number(text: &str) -> bool {
 /// Puts an unknown label in the words that Triton has for a version that is no number.
 pub(crate) fn reword(error: Error, version: &VersionChoice) -> Error {
     match version {
-        VersionChoice::Label(text) if error.code() == Code::InvalidArgument => Error::invalid(format!(
-            "invalid model version specified: '{text:.40}' is not a version number, nor a label of the model"
-        ))
-        .with_any_hint(error.hint()),
+        VersionChoice::Label(text) if error.code() == Code::InvalidArgument => {
+            let opening = match text.parse::<i64>() {
+                Ok(_negative) => "invalid model version specified",
+                Err(_) => "failed to get model version from specified version string",
+            };
+            let message =
+                format!("{opening} '{text:.40}': it is not a version number, nor a label of the model");
+            Error::invalid(message).with_any_hint(error.hint())
+        }
         _ => error,
     }
 }

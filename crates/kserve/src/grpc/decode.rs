@@ -36,7 +36,8 @@ pub(super) async fn request(message: Bytes) -> Result<Decoded> {
         inference.request.id = Name::new(&request.id);
         inference.identify();
         let id = inference.request.id.clone();
-        Ok(Decoded { model, version, id, inference: fill(&mut inference, request).map(|()| inference) })
+        let inference = fill(&mut inference, &model, request).map(|()| inference);
+        Ok(Decoded { model, version, id, inference })
     })
     .await
 }
@@ -61,7 +62,7 @@ fn survey(mut rest: &[u8]) -> Result<usize> {
     Ok(cost)
 }
 
-fn fill(inference: &mut Inference, request: ModelInferRequest) -> Result<()> {
+fn fill(inference: &mut Inference, model: &str, request: ModelInferRequest) -> Result<()> {
     for (key, value) in request.parameters {
         inference.set_parameter(&key, parameter(&key, value)?)?;
     }
@@ -82,8 +83,9 @@ fn fill(inference: &mut Inference, request: ModelInferRequest) -> Result<()> {
                 )));
             }
             (None, Some(_)) if is_raw => {
-                return Err(blame(Error::invalid(
-                    "contents field must not be specified when using raw_input_contents",
+                return Err(Error::invalid(format!(
+                    "contents field must not be specified when using raw_input_contents \
+                     for '{name:.256}' for model '{model:.256}'"
                 )));
             }
             (None, None) if is_raw => {
