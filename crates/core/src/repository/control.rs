@@ -21,8 +21,11 @@ const WAIT_FOR_CALLERS: Duration = Duration::from_secs(10);
 impl Repository {
     fn check_control(&self, name: &str) -> Result<Name> {
         if !matches!(self.options.loading, Loading::Explicit(_)) {
-            return Err(Error::new(Code::Unavailable, "explicit model load / unload is not allowed")
-                .with_hint("start the server with --model-control-mode=explicit"));
+            return Err(Error::new(
+                Code::Unavailable,
+                "explicit model load / unload is not allowed if polling is enabled or model control is off",
+            )
+            .with_hint("start the server with --model-control-mode=explicit"));
         }
         if matches!(name, "" | ".")
             || name.len() > MAX_NAME_BYTES
