@@ -44,6 +44,23 @@ OWN_SEQUENCE = """return step(x, 88, 0)
     def initialize(self, args):
         while step(pb_utils.Tensor("x", np.int32([[0]])), 88, 1).has_error():
             pass"""
+SERVICE = """
+import numpy as np
+import infermux
+
+@infermux.service
+class Front:
+    def add(self, x):
+        return infermux.Model("chooses_id").infer(x=np.int32([[x]]))["y"].item()
+
+    @infermux.api
+    def now(self, x: int) -> int:
+        return self.add(x)
+
+    @infermux.task
+    def later(self, x: int) -> int:
+        return self.add(x)
+"""
 INFER = {"scopes": ["infer"]}
 
 
@@ -100,6 +117,25 @@ def test_the_calls_of_a_model_that_batches_are_each_for_the_right_key(client):
     assert [each.result(10)["y"].item() for each in sent] == [4, -95]
 
 
+def test_the_calls_of_a_service_and_of_its_tasks_are_for_the_callers_key(
+    start, repository, key_file, tmp_path
+):
+    repository.add("summing", summing(), SUMMING % (PATIENT, "zero_data: true"))
+    repository.add("chooses_id", PYTHON % CHOOSES_ID, PORTS)
+    (tmp_path / "front.py").write_text(SERVICE)
+    server = start("serve", "front:Front", repository, "--api-keys", key_file, cwd=tmp_path)
+
+    def now(key, x):
+        return server.post("/now", json={"x": x}, headers=bearer(key)).json()
+
+    def later(key, x):
+        task = server.post("/later/submit", json={"x": x}, headers=bearer(key)).json()["task_id"]
+        return wait_until(lambda: server.get(f"/later/get?task_id={task}", headers=bearer(key))).json()
+
+    assert [now("a", -1), now("b", -100), now("a", 5), now("b", 5)] == [-1, -100, 4, -95]
+    assert [later("a", 5), later("b", 5)] == [9, -90]
+
+
 def test_a_sequence_that_a_model_starts_by_itself_is_its_own(server, client, module_repository):
     module_repository.add("own", PYTHON % OWN_SEQUENCE, PORTS)
     wait_until(lambda: client.is_model_ready("own"))
@@ -116,7 +152,7 @@ def test_a_sequence_outlives_a_new_secret_and_its_version(server, client, module
     with refused("NOT_FOUND", "version 1"):
         step(client, "retiring", "b", 1, **options)
     malformed = server.post("/v2/models/retiring/versions/1/infer", data="{", headers=bearer("b"))
-    assert "version 1 is not found" in malformed.text
+    assert "version 1 is not at ready state" in malformed.text
 
     def rotate(secret):
         keys.write(key_file, a={**INFER, "secret": keys.secret(secret)}, b=INFER, ops={"scopes": ["admin"]})

@@ -282,7 +282,8 @@ impl Api {
             (None, Err(error), _) => (errors::from_core(&error), None),
             (None, Ok(body), Route::Api(_)) => {
                 let started = admitted.as_ref().map_or_else(Instant::now, |admitted| admitted.started);
-                service.call(&model, route, Head::new(&request).message(body), started).await
+                let message = Head::new(&request).message(body);
+                service.call(&model, route, message, self.server.key_name().into(), started).await
             }
             // Boxed, so that the usual request's future stays small.
             (None, Ok(body), _) if route.reaches_application() => {
@@ -343,7 +344,7 @@ impl Api {
             Some(index) => head.with("is_last_resort", true).with_prepared(&body, index),
             None => head.message(body),
         };
-        service.call(model, route, message, Instant::now()).await
+        service.call(model, route, message, self.server.key_name().into(), Instant::now()).await
     }
 
     async fn built_in(

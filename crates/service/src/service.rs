@@ -9,7 +9,7 @@ use http::header::{ORIGIN, SERVER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use infermux_core::access::Operation;
-use infermux_core::{Error, Message, Model, Payload, Reply, Request, RequestCount, Result};
+use infermux_core::{Error, Message, Model, Owner, Payload, Reply, Request, RequestCount, Result};
 use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
 use tokio::sync::Semaphore;
@@ -105,15 +105,17 @@ impl Service {
         self.description.apis.iter().map(|api| api.route.as_str())
     }
 
-    /// For an API or a mount: the service's code answers.
-    pub async fn call(&self, model: &Arc<Model>, route: Route, message: Message, started: Instant) -> Begun {
-        self.submit(
-            model,
-            route,
-            Request { payload: Payload::Opaque(message), ..Request::default() },
-            started,
-        )
-        .await
+    /// For an API or a mount: the service's code answers, and calls other models on behalf of `owner`.
+    pub async fn call(
+        &self,
+        model: &Arc<Model>,
+        route: Route,
+        message: Message,
+        owner: Owner,
+        started: Instant,
+    ) -> Begun {
+        let request = Request { payload: Payload::Opaque(message), owner, ..Request::default() };
+        self.submit(model, route, request, started).await
     }
 
     async fn submit(

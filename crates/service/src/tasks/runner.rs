@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use infermux_core::{Code, Error, Model, Payload, Request, Server};
+use infermux_core::{Code, Error, Model, Owner, Payload, Request, Server};
 use tokio::sync::SemaphorePermit;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
@@ -143,8 +143,9 @@ impl<F: Fn() -> Option<Loaded>> Pass<F> {
 
 /// It holds `model` until the result is stored, so a server that stops waits for that too.
 async fn run(model: Arc<Model>, service: Arc<Service>, api: usize, task: Claimed) {
-    let Claimed { id, request, .. } = task;
-    let (answer, _turn) = call(&model, &service, api, &id, request)
+    let Claimed { id, owner, request, .. } = task;
+    let owner = owner.map_or(Owner::Nobody, |name| Owner::Key(name.as_str().into()));
+    let (answer, _turn) = call(&model, &service, api, &id, owner, request)
         .await
         .unwrap_or_else(|error| (errors::from_core(&error), None));
     let state = if answer.status.as_u16() < 400 { State::Completed } else { State::Failed };
@@ -174,6 +175,7 @@ async fn call<'a>(
     service: &'a Service,
     api: usize,
     id: &str,
+    owner: Owner,
     request: Record,
 ) -> infermux_core::Result<(Answer, Option<SemaphorePermit<'a>>)> {
     let incoming = request.to_request().ok_or_else(|| {
@@ -182,7 +184,7 @@ async fn call<'a>(
     })?;
     let payload = Payload::Opaque(as_task(&Head::new(&incoming).message(request.body), id));
     let request =
-        Request { signature: service.description.apis[api].signature, payload, ..Request::default() };
+        Request { signature: service.description.apis[api].signature, payload, owner, ..Request::default() };
     let (first, mut reply) = loop {
         let mut reply = model.submit(request.clone());
         match reply.next().await.unwrap_or_else(|| Err(Error::internal("the worker gave no answer"))) {

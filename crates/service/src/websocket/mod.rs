@@ -94,7 +94,8 @@ impl Handshake {
         })?;
         let invitation = Invitation::new()?;
         let message = Head::new(request).with("inbox", invitation.path()).message(Bytes::new());
-        let (mut headers, reply) = match service.call(model, Route::Unlisted, message, Instant::now()).await {
+        let begun = service.call(model, Route::Unlisted, message, server.key_name().into(), Instant::now());
+        let (mut headers, reply) = match begun.await {
             (Answer { reached: true, headers, .. }, Some(reply)) => (headers, reply),
             refusal => return Ok(refusal),
         };

@@ -20,6 +20,7 @@ const NOT_WRITTEN: &str = "the task ran, but its result could not be written; th
 pub struct Claimed {
     pub id: String,
     pub route: String,
+    pub owner: Option<String>,
     pub request: Record,
 }
 
@@ -54,15 +55,17 @@ impl Database {
         for id in ids {
             let found = transaction.query_row(
                 "UPDATE tasks SET state = 'running', replica = ?2
-                 WHERE id = ?1 AND state = 'queued' AND coalesce(replica, ?2) = ?2 RETURNING number, route",
+                 WHERE id = ?1 AND state = 'queued' AND coalesce(replica, ?2) = ?2
+                 RETURNING number, route, owner",
                 [&id, &self.replica.id],
-                |row| Ok((row.get(0)?, row.get(1)?)),
+                |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)),
             );
-            if let Some((number, route)) = found.optional()? {
+            if let Some((number, route, owner)) = found.optional()? {
                 claimed.push(Claimed {
                     request: bodies::load_request(&transaction, number, &id)?,
                     id,
                     route,
+                    owner,
                 });
             }
         }
