@@ -126,5 +126,18 @@ fn unused_by(live: &Live, settings: &ModelSettings, options: &ServerOptions) -> 
         Error::invalid("`stuck_run_secs` has no effect: the model does not run in the server's process")
             .with_hint("set --worker-timeout for Python code, or `stuck_run_secs` on an ensemble's members")
     });
-    batching.into_iter().chain(run_limit).collect()
+    let is_ensemble = matches!(config.scheduling_choice, Some(SchedulingChoice::EnsembleScheduling(_)));
+    let is_sequence = matches!(config.scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
+    let has_own_target = settings.options.latency_target != options.model_options.latency_target;
+    let target = (has_own_target && (is_ensemble || is_sequence)).then(|| {
+        Error::invalid("`latency_target` has no effect: sequences and ensembles are never shed")
+            .with_hint("leave it out")
+    });
+    let is_unpadded =
+        settings.options.padding.is_some() && live.model.batching_summary().ends_with("not padded");
+    let padding = is_unpadded.then(|| {
+        Error::invalid("`padding` has no effect: it could not be shown to leave the answers the same")
+            .with_hint("the log of the model's load says why")
+    });
+    [batching, run_limit, target, padding].into_iter().flatten().collect()
 }
