@@ -37,14 +37,6 @@ def test_a_failed_call_is_a_response_with_an_error(server):
     assert "decoupled" in run(server, "puppet", "result = read(ask('stream', '').exec())")["error"]
 
 
-def test_a_cycle_is_refused_where_it_would_wait_for_ever(server):
-    back = "result = read(ask('puppet', '').exec())"
-    assert "wait for itself" in run(server, "puppet", back)["error"]
-    assert (
-        "wait for itself" in run(server, "puppet", f"result = read(ask('async', {back!r}).exec())")["error"]
-    )
-
-
 def test_a_decoupled_call_gives_every_response(server):
     code = f"result = [*map(read, ask('stream', {COUNT.format(600)!r}).exec(decoupled=True))]"
     assert run(server, "puppet", code) == [*range(600), None]

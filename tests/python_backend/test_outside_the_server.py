@@ -110,6 +110,14 @@ def test_dlpack_goes_both_ways(pb_utils, dtype):
             assert torch.equal(back, original)
 
 
+def test_bf16_is_refused_to_numpy_in_tritons_words(pb_utils):
+    import torch
+
+    tensor = pb_utils.Tensor.from_dlpack("X", torch.ones(1, dtype=torch.bfloat16))
+    with pytest.raises(pb_utils.TritonModelException, match="dtype is BF16 and cannot be converted to NumPy"):
+        tensor.as_numpy()
+
+
 def test_auto_complete_may_not_contradict_the_configuration(pb_utils):
     config = pb_utils.ModelConfig(json.dumps({"max_batch_size": 8, "sequence_batching": {}}))
     for change in (lambda: config.set_max_batch_size(4), config.set_dynamic_batching):

@@ -21,6 +21,7 @@ const MAX_CALLEES: usize = 1024;
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
 pub struct Callees {
+    id: u64,
     server: Server,
     record: Mutex<Record>,
     reach_sequences: AtomicBool,
@@ -51,7 +52,14 @@ impl Record {
 
 impl Callees {
     pub fn new(server: Server) -> Self {
-        Self { server, record: Mutex::default(), reach_sequences: AtomicBool::new(false) }
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let id = COUNT.fetch_add(1, Relaxed);
+        Self { id, server, record: Mutex::default(), reach_sequences: AtomicBool::new(false) }
+    }
+
+    /// Tells their caller from every other load of any model.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     /// As [`Server::model_for`].

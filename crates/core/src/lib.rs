@@ -51,7 +51,7 @@ pub use repository::{
 };
 pub use request::{
     Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
-    VersionChoice,
+    VersionChoice, Waiter,
 };
 pub use request_counts::{ApiKind, RequestCount, RequestCounts};
 pub use responder::Responder;

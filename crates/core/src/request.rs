@@ -1,6 +1,8 @@
 //! What every front end hands to a model, and what comes back.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -54,10 +56,19 @@ pub struct Request {
     /// Leaves it out of the model's statistics: it is a probe or the like, and no inference.
     pub is_uncounted: bool,
     /// The models that are waiting for this request, outermost first. It was admitted with them,
-    /// so no queue refuses it, and a call back into one of them is refused as a cycle.
+    /// so no queue refuses it.
     pub callers: Vec<Name>,
+    /// Set if a model's own code waits for this request. An ensemble passes it on to its steps.
+    pub waiter: Option<Arc<dyn Waiter>>,
     /// Set by the core if the client's request is observed, and passed on by models that call others.
     pub trace: Option<Trace>,
+}
+
+/// Lets a runtime follow its models' calls, to find those that would wait for ever.
+pub trait Waiter: Any + fmt::Debug + Send + Sync {
+    /// The request is about to wait for an instance of a model that may make calls itself, and whose
+    /// [`Callees::id`](crate::Callees::id) is `model`. It carries the result from then on.
+    fn queued(&self, model: u64, instances: usize) -> Arc<dyn Waiter>;
 }
 
 impl Request {

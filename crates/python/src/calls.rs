@@ -18,7 +18,10 @@ use tokio::task::AbortHandle;
 use crate::description;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
 use crate::ledger::Ledger;
+use crate::model::Plan;
 use crate::payload::{self, RequestMeta};
+use crate::wait_graph::InstanceId;
+use crate::waits::{OpenCall, ReturnAddress};
 use crate::worker::Event;
 
 #[derive(Deserialize)]
@@ -52,7 +55,6 @@ struct Inference {
     signature: Option<String>,
     stream: bool,
     jobs: Vec<u64>,
-    reentrant: bool,
     /// The job whose trace the call belongs to, and the span in it, if not the job's own.
     part_of: Option<u64>,
     span: Option<u64>,
@@ -69,6 +71,9 @@ pub enum Answer {
 struct Running {
     task: AbortHandle,
     acknowledged: watch::Sender<usize>,
+    parts_sent: u64,
+    /// For an inference.
+    open: Option<OpenCall>,
 }
 
 impl Drop for Running {
@@ -82,39 +87,47 @@ pub struct Calls {
     instances: usize,
     server: Server,
     callees: Arc<Callees>,
+    caller: InstanceId,
     events: UnboundedSender<Event>,
     running: HashMap<u64, Running>,
 }
 
 impl Calls {
-    pub fn new(
-        model: Name,
-        instances: usize,
-        server: Server,
-        callees: Arc<Callees>,
-        events: UnboundedSender<Event>,
-    ) -> Self {
-        Self { model, instances, server, callees, events, running: HashMap::new() }
+    pub fn new(plan: &Plan, instance: usize, events: UnboundedSender<Event>) -> Self {
+        Self {
+            model: plan.name.clone(),
+            instances: plan.options.workers.unwrap_or(1),
+            server: plan.server.clone(),
+            callees: plan.callees.clone(),
+            caller: InstanceId { model: plan.callees.id(), index: instance },
+            events,
+            running: HashMap::new(),
+        }
     }
 
     pub fn start(&mut self, frame: Frame, ledger: &Ledger) {
         let mut order = description::parse::<Order>(&frame.meta);
-        let mut request = Request::default();
+        let (id, events) = (frame.header.id, self.events.clone());
+        let (mut request, mut open) = (Request::default(), None);
         if let Ok(Order::Infer(inference)) = &mut order {
             request = std::mem::take(&mut inference.request).into_request(Payload::Empty);
             let callers = &mut request.callers;
             *callers = ledger.callers_of(&inference.jobs);
             callers.retain(|name| *name != self.model);
-            callers.extend((!inference.reentrant).then(|| self.model.clone()));
+            callers.push(self.model.clone());
             let parent = inference.part_of.and_then(|job| ledger.trace_of(job));
             request.trace =
                 parent.map(|parent| inference.span.map_or_else(|| parent.clone(), |span| parent.under(span)));
             let jobs =
                 if inference.part_of.is_some() { inference.part_of.as_slice() } else { &inference.jobs };
             request.owner = ledger.owner_of(jobs, request.sequence.as_ref().map(|step| &step.id));
+            let address = ReturnAddress { model: self.model.clone(), call: id, events: events.clone() };
+            match OpenCall::begin(&mut request, ledger.requests(&inference.jobs), self.caller, address) {
+                Ok(call) => open = Some(call),
+                Err(error) => order = Err(error),
+            }
         }
         let (acknowledged, credit) = watch::channel(0);
-        let (id, events) = (frame.header.id, self.events.clone());
         let (server, own_name, instances) = (self.server.clone(), self.model.clone(), self.instances);
         let callees = self.callees.clone();
         let call = Call { id, server, callees, own_name, instances, events: events.clone(), credit, request };
@@ -122,7 +135,16 @@ impl Calls {
             let answer = async { call.carry_out(order?, frame).await }.await;
             events.send(Event::Answer(id, answer.unwrap_or_else(|error| Answer::Last(Err(error))))).ok();
         });
-        self.running.insert(id, Running { task: task.abort_handle(), acknowledged });
+        self.running.insert(id, Running { task: task.abort_handle(), acknowledged, parts_sent: 0, open });
+    }
+
+    /// The report is out of date if an answer has been sent that the worker had not taken.
+    pub fn hold(&mut self, id: u64, (parts_taken, first_job): (u64, Option<u64>)) {
+        if let Some(Running { open: Some(open), parts_sent, .. }) = self.running.get_mut(&id)
+            && *parts_sent == parts_taken
+        {
+            open.hold(first_job);
+        }
     }
 
     pub fn credit(&mut self, id: u64, cost: usize) {
@@ -136,12 +158,14 @@ impl Calls {
     }
 
     pub fn answer(&mut self, id: u64, answer: Answer, control: &mut Outbox) {
-        if !self.running.contains_key(&id) {
-            return;
-        }
+        let Some(call) = self.running.get_mut(&id) else { return };
         let header = Header::new(kind::REPLY, id);
         match answer {
-            Answer::Part(response) => return payload::write_response(control, header, &response),
+            Answer::Part(response) => {
+                call.parts_sent += 1;
+                call.open.iter_mut().for_each(|open| open.hold(None));
+                return payload::write_response(control, header, &response);
+            }
             Answer::Last(response) => payload::write_response(control, header.with(flag::LAST), &response),
             Answer::Value(value) => control.json(header.with(flag::LAST), &json!({ "value": value })),
         }

@@ -14,6 +14,7 @@ use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
 use crate::payload;
 use crate::sharing::{self, Sharing};
 use crate::stream::{self, Item};
+use crate::waits;
 use crate::worker::Event;
 
 /// With this many sequences begun on a replacement, those of the worker before it are long over.
@@ -58,6 +59,7 @@ impl Caller {
 }
 
 pub struct Ledger {
+    instance: usize,
     held: HashMap<u64, Held>,
     last_id: u64,
     events: UnboundedSender<Event>,
@@ -67,9 +69,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(events: UnboundedSender<Event>, is_replacement: bool) -> Self {
+    pub fn new(instance: usize, events: UnboundedSender<Event>, is_replacement: bool) -> Self {
         let sequences = is_replacement.then(HashSet::new);
-        Self { held: HashMap::default(), last_id: 0, events, sequences, has_answered: false }
+        Self { instance, held: HashMap::default(), last_id: 0, events, sequences, has_answered: false }
     }
 
     pub fn len(&self) -> usize {
@@ -97,6 +99,7 @@ impl Ledger {
                 Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
             let gpu = sharing.as_mut().map(|sharing| sharing.describe(&request));
             payload::write_request(outbox, header, &request, gpu.unwrap_or_default());
+            waits::note_sent(&request, self.instance, self.last_id);
             let (caller, slot) = (Caller::Waiting(responder), batch.slot.clone());
             let held = Held { request, caller, slot, released: false, cancelled: false, parcel: None };
             self.held.insert(self.last_id, held);
@@ -205,10 +208,14 @@ impl Ledger {
             && !self.held.values().any(is_stalled)
     }
 
+    pub fn requests<'a>(&'a self, ids: &'a [u64]) -> impl Iterator<Item = &'a Request> {
+        ids.iter().filter_map(|id| self.held.get(id)).map(|held| &held.request)
+    }
+
     /// The models that are waiting for these jobs.
     pub fn callers_of(&self, ids: &[u64]) -> Vec<Name> {
         let mut callers = Vec::new();
-        for name in ids.iter().filter_map(|id| self.held.get(id)).flat_map(|held| &held.request.callers) {
+        for name in self.requests(ids).flat_map(|request| &request.callers) {
             if !callers.contains(name) {
                 callers.push(name.clone());
             }

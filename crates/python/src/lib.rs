@@ -25,6 +25,8 @@ mod process;
 mod reload;
 mod sharing;
 mod stream;
+mod wait_graph;
+mod waits;
 mod worker;
 
 use infermux_core::{Format, Loaded, ModelSource, Result, Runtime};

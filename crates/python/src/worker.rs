@@ -112,21 +112,14 @@ impl Worker {
         control.outbox.json(Header::new(kind::LOAD, 0), &plan.order(instance, first));
         let (sender, events) = mpsc::unbounded_channel();
         let memory_limit = plan.options.worker_memory_limit.filter(|&limit| limit > 0);
-        let instances = plan.options.workers.unwrap_or(1);
         Ok(Self {
             model: plan.name.clone(),
             process,
             jobs,
             control,
-            ledger: Ledger::new(sender.clone(), !first),
+            ledger: Ledger::new(instance, sender.clone(), !first),
             sharing: exchange.map(|exchange| Sharing::new(Arc::clone(exchange), sender.clone())),
-            calls: Calls::new(
-                plan.name.clone(),
-                instances,
-                plan.server.clone(),
-                plan.callees.clone(),
-                sender,
-            ),
+            calls: Calls::new(plan, instance, sender),
             events,
             questions: HashMap::new(),
             last_question: 0,
@@ -219,6 +212,7 @@ impl Worker {
             kind::CALL => self.calls.start(frame, &self.ledger),
             kind::CANCEL => self.calls.cancel(id, &mut self.control.outbox),
             kind::CREDIT => self.calls.credit(id, parse(&frame.meta)?),
+            kind::HELD => self.calls.hold(id, parse(&frame.meta)?),
             kind::BORROW => self.sharing()?.borrow(id, parse(&frame.meta)?),
             kind::FETCH => self.sharing()?.fetch(id, self.ledger.inputs_of(parse(&frame.meta)?)),
             kind::LOG => log(&self.model, &parse(&frame.meta)?),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from infermux._worker import Answer, Call
 
+from . import waiting
 from .errors import TritonModelException
 from .response import InferenceResponse, from_answer
 
@@ -38,6 +39,7 @@ class ResponseIterator:
     def __next__(self) -> InferenceResponse:
         if self._position < len(self._kept):
             return self._repeat()
+        waiting.wait(self._call)
         return self._keep(next(self._call))
 
     def __aiter__(self) -> ResponseIterator:
@@ -46,6 +48,7 @@ class ResponseIterator:
     async def __anext__(self) -> InferenceResponse:
         if self._position < len(self._kept):
             return self._repeat()
+        await waiting.wait_async(self._call)
         return self._keep(await self._call.__anext__())
 
     def cancel(self) -> None:

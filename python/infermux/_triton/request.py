@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from infermux._worker import Call, Job
 from infermux._worker.device_array import AnyArray, on_host
 from infermux._worker.tracing import context_of
 
+from . import waiting
 from .errors import TritonModelException, text
 from .iterator import ResponseIterator
 from .response import InferenceResponse, InferenceResponseSender, checked_parameters, from_answer
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 SEQUENCE_START, SEQUENCE_END = 1, 2
 RELEASE_ALL, RELEASE_RESCHEDULE = 1, 2
 TRITONSERVER_MEMORY_CPU, TRITONSERVER_MEMORY_GPU = 0, 1
-
-#: The batch being executed, which waits for any call that is made meanwhile.
-current_jobs: ContextVar[Sequence[Job]] = ContextVar("current_jobs", default=())
 
 
 @dataclass
@@ -131,7 +128,10 @@ class InferenceRequest:
     def exec(self, decoupled: bool = False) -> Any:
         """A response, or with `decoupled` an iterator of them. A failure is a response with an error."""
         call = self._call(decoupled)
-        return ResponseIterator(call) if decoupled else from_answer(next(call))
+        if decoupled:
+            return ResponseIterator(call)
+        waiting.wait(call)
+        return from_answer(next(call))
 
     def async_exec(self, decoupled: bool = False) -> asyncio.Future[Any]:
         """As in Triton, the call starts at once, and the future is done when the first response has come."""
@@ -148,7 +148,7 @@ class InferenceRequest:
             {tensor._name: on_host(tensor._array) for tensor in self._inputs},
             version=self._model_version,
             stream=decoupled,
-            on_behalf_of=current_jobs.get(),
+            on_behalf_of=waiting.current_jobs.get(),
             part_of=self._traced_job,
             **meta,
         )
@@ -156,7 +156,7 @@ class InferenceRequest:
 
 async def _first_response(call: Call, decoupled: bool) -> InferenceResponse | ResponseIterator:
     try:
-        await call.arrival()
+        await waiting.wait_async(call)
     except BaseException:
         call.cancel()
         raise

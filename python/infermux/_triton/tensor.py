@@ -54,7 +54,9 @@ class Tensor:
 
     def as_numpy(self) -> Array:
         if self._array.dtype is BFLOAT16:
-            raise TritonModelException(f"tensor '{self._name}' is BF16, which NumPy lacks; use to_dlpack()")
+            raise TritonModelException(
+                f"Tensor dtype is BF16 and cannot be converted to NumPy: use to_dlpack() on '{self._name}'"
+            )
         return self._array if type(self._array) is np.ndarray else on_host(self._array)
 
     def shape(self) -> list[int]:

@@ -19,13 +19,13 @@ from infermux._worker.errors import summary
 from infermux._worker.failures import fail_batch, is_shared
 from infermux._worker.model import is_one_plain_queue, place_in
 
-from . import metrics, server
+from . import metrics, server, waiting
 from . import response as responding
 from .config import ModelConfig
 from .errors import TritonModelException
 from .gpu import GpuTensors
 from .outputs import OutputWatch
-from .request import RELEASE_RESCHEDULE, ReceivedRequest, current_jobs
+from .request import RELEASE_RESCHEDULE, ReceivedRequest
 from .response import InferenceResponse, InferenceResponseSender, finish
 
 
@@ -153,24 +153,33 @@ class _PythonModel(Model):
 
     def _execute(self, jobs: list[Job]) -> None:
         requests = self._receive(jobs)
+        waiting.executing = jobs
         try:
             self._conclude(requests, self._model.execute(requests[:]))
         except Exception as error:
             self._fail(jobs, error)
-        current_jobs.set(())
+        finally:
+            waiting.executing = ()
+        waiting.current_jobs.set(())
 
     async def _execute_async(self, jobs: list[Job]) -> None:
         requests = self._receive(jobs)
         if self._decoupled:
             for job in jobs:
                 job.release()
+        else:
+            waiting.executing = jobs
         try:
             self._conclude(requests, await self._model.execute(requests[:]))
         except Exception as error:
             self._fail(jobs, error)
+        finally:
+            # If it answered through its senders, the next batch may have begun.
+            if waiting.executing is jobs:
+                waiting.executing = ()
 
     def _receive(self, jobs: list[Job]) -> list[ReceivedRequest]:
-        current_jobs.set(jobs)
+        waiting.current_jobs.set(jobs)
         outputs, inputs_of = self._outputs, self._inputs_of
         requests = [ReceivedRequest(job, inputs_of(job), outputs) for job in jobs]
         if self._decoupled:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .errors import Code, ServerError
-from .frames import CANCEL, CREDIT, ERROR, LAST, LEAST_COST, MESSAGE, TENSORS, WINDOW, Channel, to_json
+from .frames import CANCEL, CREDIT, ERROR, HELD, LAST, LEAST_COST, MESSAGE, TENSORS, WINDOW, Channel, to_json
 from .signals import Signal
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ class Call:
         self._number = number
         self._inbox = inbox
         self._taken = 0
+        self._answers_taken = 0
+        self._first_held: int | None = None
         #: Whether the last answer has been taken.
         self.has_ended = False
 
@@ -96,13 +98,27 @@ class Call:
         await self.arrival()
         return self._take()
 
+    def wait(self, seconds: float) -> bool:
+        """Whether, within this time, there is an answer to take or none to come."""
+        return self.has_ended or self._inbox.changed.wait(lambda: self._inbox.answers, seconds)
+
     async def arrival(self) -> None:
-        """Waits until an answer can be taken."""
-        await self._inbox.changed.wait_async(lambda: self._inbox.answers)
+        """Waits until there is an answer to take or none to come."""
+        await self._inbox.changed.wait_async(lambda: self._inbox.answers or self.has_ended)
+
+    def report_held(self, first_job: int | None) -> None:
+        """Tells the server that the jobs from this number on wait for the next answer, or that none does.
+
+        If that answer could then never come, the server fails one of the calls that are in its way.
+        """
+        if first_job != self._first_held:
+            self._first_held = first_job
+            self._control.send(HELD, self._number, meta=to_json([self._answers_taken, first_job]))
 
     def _take(self) -> Answer:
         answer = self._inbox.answers.popleft()
         self.has_ended = answer.is_last
+        self._answers_taken, self._first_held = self._answers_taken + 1, None
         self._taken += max(len(answer.body), LEAST_COST)
         if self._taken >= WINDOW // 4 and not self.has_ended:
             self._control.send(CREDIT, self._number, meta=to_json(self._taken))

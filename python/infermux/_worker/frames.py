@@ -42,6 +42,7 @@ RESTART = 14
 LOG = 15
 BORROW = 16
 FETCH = 17
+HELD = 18
 
 # Flags. A frame with none of the first three has no payload.
 TENSORS = 1

@@ -87,15 +87,13 @@ class Host:
         stream: bool = False,
         on_behalf_of: Sequence[Job] = (),
         part_of: Job | None = None,
-        reentrant: bool = False,
         **meta: Any,
     ) -> Call:
         """Starts a request to a model of this server, with tensors or a message's head and body.
 
         `version` is a number or a label. Without `stream`, there is exactly one answer.
-        `on_behalf_of` names the jobs that wait for it, so that a cycle is refused; `reentrant`
-        allows a call to this very model, which must then have room to run it. The call is traced as
-        `part_of` a job, by default the only one that waits. `meta` takes the keys of `Job.meta`.
+        `on_behalf_of` names the jobs that wait for it, so that a deadlock is found. The call is traced
+        as `part_of` a job, by default the only one that waits. `meta` takes the keys of `Job.meta`.
         """
         body: Sequence[Buffer]
         if isinstance(payload, tuple):
@@ -113,7 +111,6 @@ class Host:
             "signature": signature,
             "stream": stream,
             "jobs": [job.number for job in on_behalf_of],
-            "reentrant": reentrant,
             "part_of": part_of and part_of.number,
             "span": part_of and current_span(part_of),
             "request": meta,

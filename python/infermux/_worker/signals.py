@@ -26,9 +26,9 @@ class Signal:
             with contextlib.suppress(RuntimeError):
                 future.get_loop().call_soon_threadsafe(_resolve, future)
 
-    def wait(self, holds: Callable[[], object]) -> None:
+    def wait(self, holds: Callable[[], object], seconds: float | None = None) -> bool:
         with self._condition:
-            self._condition.wait_for(holds)
+            return bool(self._condition.wait_for(holds, seconds))
 
     async def wait_async(self, holds: Callable[[], object]) -> None:
         import asyncio

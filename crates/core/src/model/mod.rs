@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use contract::{Contract, Measure, RowRule, names, spell};
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
+use infermux_wire::inference::model_config::SchedulingChoice::DynamicBatching;
 pub(crate) use interface::{are_compatible, declares_shapes, mismatches, read_model_file};
 pub(crate) use samples::{check_size, floats, generate};
 
@@ -254,6 +255,21 @@ impl Model {
         admitted.unwrap_or_else(|error| Reply::ready(Err(error)))
     }
 
+    /// Whether to take a request that one of its own waits for, and leave a deadlock to the request's
+    /// `waiter`. That knows only of the instances of a `model.py`: a service's threads, a sequence, the
+    /// order of answers or the rate limiter could keep the request waiting with an instance free.
+    #[cold]
+    fn may_reenter(&self, request: &Request) -> bool {
+        if self.platform() == "ensemble" {
+            // A `model.py` names each of its callers once, so more is a loop of ensembles alone.
+            let visits = request.callers.iter().filter(|name| **name == self.name).count();
+            return visits == 1 && request.sequence.is_none();
+        }
+        let keeps_order =
+            matches!(&self.config.scheduling_choice, Some(DynamicBatching(rules)) if rules.preserve_ordering);
+        self.config.backend == "python" && self.controls.is_none() && self.claims.is_empty() && !keeps_order
+    }
+
     /// Takes `passage` if the request goes on to a scheduler.
     fn admit(self: &Arc<Self>, mut request: Request, passage: &mut Option<Box<Passage>>) -> Result<Reply> {
         let (Some(entry), Some(signature)) =
@@ -264,13 +280,16 @@ impl Model {
                 self.name, request.signature
             )));
         };
-        if request.callers.contains(&self.name) {
+        if request.callers.contains(&self.name) && !self.may_reenter(&request) {
             let path = request.callers.join(" -> ");
             return Err(Error::invalid(format!(
                 "model '{0}' would wait for itself: {path} -> {0}",
                 self.name
             ))
-            .with_hint("a model cannot be called from a request that it is serving"));
+            .with_hint(
+                "a request cannot call back into a service, or into a model with sequences, \
+                 `preserve_ordering` or rate-limiter resources",
+            ));
         }
         if !self.takes_device_tensors {
             request.move_to_host()?;
@@ -317,6 +336,11 @@ impl Model {
         }
 
         entry.contract.reshape_inputs(&mut request.payload)?;
+        if let Some(waiter) = &mut request.waiter
+            && let Some(callees) = self.callees().filter(|_| self.platform() != "ensemble")
+        {
+            *waiter = waiter.queued(callees.id(), self.instances);
+        }
         let (mut responder, mut reply) = Responder::new(self, &request, measure, now);
         if let Some(pending) = &mut responder.0 {
             (pending.cache_key, pending.passage) = (cache_key, passage.take());
