@@ -61,6 +61,48 @@ def test_a_failed_load_gives_its_cause(server, module_repository, name):
         assert fragment in response.json()["error"]
 
 
+def meeting(folder, seconds):
+    """Each instance goes on once all three have begun, or `seconds` have passed, and logs how many it saw."""
+    wait = f"""index = args["model_instance_name"][-1]
+        os.mkdir(os.path.join({str(folder)!r}, index))
+        deadline = time.monotonic() + {seconds}
+        while len(os.listdir({str(folder)!r})) < 3 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print("instance", index, "saw", len(os.listdir({str(folder)!r})))"""
+    return MODEL.replace("self.args = args", wait)
+
+
+THREE = """
+    def auto_complete_config(config):
+        config.as_dict()["instance_group"] = [{"name": "three", "count": 3, "kind": "KIND_CPU"}]
+        return config
+"""
+
+
+def test_instances_initialise_side_by_side(server, module_repository, tmp_path):
+    module_repository.add("together", meeting(tmp_path, 20) + THREE, CONFIG)
+    assert load(server, "together").status_code == 200
+    for index in range(3):
+        server.wait_for_log(f"instance {index} saw 3")
+
+
+def test_tritons_variable_has_them_take_turns(repository, start, tmp_path):
+    (folder := tmp_path / "begun").mkdir()
+    repository.add("in_turn", meeting(folder, 0.5) + THREE, CONFIG)
+    server = start("serve", repository, env={"TRITON_PARALLEL_INSTANCE_LOADING": "0"})
+    for index in range(3):
+        server.wait_for_log(f"instance {index} saw {index + 1}")
+
+
+@pytest.mark.parametrize("index", [0, 2])
+def test_any_instance_that_fails_to_initialise_fails_the_load(server, module_repository, index):
+    model = MODEL.replace(
+        "self.args = args", f"assert args['model_instance_name'][-1] != '{index}', 'not me'"
+    )
+    module_repository.add(f"failing{index}", model + THREE, CONFIG)
+    assert "not me" in load(server, f"failing{index}").json()["error"]
+
+
 def test_a_file_with_a_byte_order_mark_and_crlf_loads(server, module_repository):
     text = ("\ufeff" + MODEL).replace("\n", "\r\n").encode()
     module_repository.add("windows", text, CONFIG, filename="model.py")

@@ -1,4 +1,4 @@
-//! What a worker reports when its load has ended.
+//! What a worker reports of its load.
 
 use std::time::Duration;
 
@@ -8,6 +8,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::payload::datatype_named;
+
+pub enum Progress {
+    /// The configuration is settled, so other workers may start. It is given if loading changed it.
+    Configured(Option<Value>),
+    Loaded(Box<Description>),
+}
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Description {

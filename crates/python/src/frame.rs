@@ -25,6 +25,7 @@ pub mod kind {
     pub const BORROW: u8 = 16;
     pub const FETCH: u8 = 17;
     pub const HELD: u8 = 18;
+    pub const CONFIGURED: u8 = 19;
 }
 
 pub mod flag {
@@ -180,7 +181,7 @@ impl Inbox {
         let (kind, flags, signature) = (fields.get_u8(), fields.get_u8(), fields.get_u16_le());
         let (meta_size, head_size) = (fields.get_u32_le() as usize, fields.get_u32_le() as usize);
         let (body_size, id) = (fields.get_u64_le(), fields.get_u64_le());
-        if !(kind::JOB..=kind::HELD).contains(&kind) {
+        if !(kind::JOB..=kind::CONFIGURED).contains(&kind) {
             return Err(io::Error::other("it wrote something to its socket that is no frame"));
         }
         if body_size > MAX_FRAME_SIZE {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Sender, SyncSender};
 use std::time::{Duration, Instant};
 
 use infermux_core::{Code, Error, Result};
@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::backoff::{Backoff, Life};
-use crate::description::Description;
+use crate::description::{Description, Progress};
 use crate::fetcher::Fetcher;
 use crate::ledger::Batch;
 use crate::metrics::Metrics;
@@ -59,7 +59,7 @@ impl Instance {
     pub fn start(
         plan: Arc<Plan>,
         index: usize,
-        loaded: SyncSender<Result<Description>>,
+        loaded: Sender<Result<Progress>>,
         alive: SyncSender<()>,
     ) -> Self {
         let (sender, commands) = mpsc::unbounded_channel();
@@ -152,13 +152,13 @@ struct Supervisor {
 
 /// Its methods return `None` once the model is being unloaded.
 impl Supervisor {
-    async fn run(mut self, loaded: SyncSender<Result<Description>>) -> Option<()> {
-        let (worker, first) = match self.load(true).await? {
+    async fn run(mut self, loaded: Sender<Result<Progress>>) -> Option<()> {
+        let (worker, first) = match self.load(Some(&loaded)).await? {
             Ok(started) => started,
             Err(error) => return loaded.send(Err(error)).ok(),
         };
         self.health.serving.store(true, Ordering::Relaxed);
-        loaded.send(Ok(first.clone())).ok();
+        loaded.send(Ok(Progress::Loaded(Box::new(first.clone())))).ok();
         drop(loaded);
         let (mut backoff, mut started) = (Backoff::default(), Ok(worker));
         loop {
@@ -175,7 +175,7 @@ impl Supervisor {
                 self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
             }
             self.meanwhile(sleep(restart.delay)).await?;
-            started = self.load(false).await?.and_then(|(worker, description)| {
+            started = self.load(None).await?.and_then(|(worker, description)| {
                 if description.signatures == first.signatures {
                     return Ok(worker);
                 }
@@ -200,7 +200,11 @@ impl Supervisor {
         }
     }
 
-    async fn load(&mut self, first: bool) -> Option<Result<(Worker, Description)>> {
+    /// `first` is where the first worker reports; a replacement has nobody to tell.
+    async fn load(
+        &mut self,
+        first: Option<&Sender<Result<Progress>>>,
+    ) -> Option<Result<(Worker, Description)>> {
         let (plan, index, exchange) = (self.plan.clone(), self.index, self.exchange.clone());
         let late =
             |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
@@ -247,13 +251,16 @@ impl Supervisor {
 async fn load(
     plan: &Plan,
     index: usize,
-    first: bool,
+    first: Option<&Sender<Result<Progress>>>,
     exchange: Option<&Arc<Exchange>>,
 ) -> Result<(Worker, Description)> {
     let mut restarts = 0;
+    let mut worker = Worker::start(plan, index, first.is_some(), exchange).await?;
     loop {
-        let mut worker = Worker::start(plan, index, first, exchange).await?;
         match worker.run().await {
+            News::Configured(config) => {
+                drop(first.map(|loaded| loaded.send(Ok(Progress::Configured(config)))))
+            }
             News::Loaded(description) => {
                 let limit = plan.options.worker_timeout.or(description.timeout());
                 worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
@@ -264,6 +271,8 @@ async fn load(
                 restarts += 1;
                 tracing::info!(model = %plan.name, "starting its worker again: {}", restart.reason);
                 plan.adopt(&restart);
+                drop(worker);
+                worker = Worker::start(plan, index, first.is_some(), exchange).await?;
             }
             News::Ended(ending) => return Err(worker.bury(ending).await.0),
         }

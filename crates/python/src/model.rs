@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, channel, sync_channel};
 
 use futures_util::future::join_all;
 use infermux_core::{
@@ -17,7 +17,7 @@ use infermux_wire::inference::ModelConfig;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use crate::description::Description;
+use crate::description::{Description, Progress};
 use crate::instance::{Instance, QUESTION_TIMEOUT, STOP_TIMEOUT};
 use crate::interpreter::Interpreter;
 use crate::ledger::Batch;
@@ -28,6 +28,9 @@ use crate::{default_place, kind_of, metrics};
 
 /// By instance.
 type ProcessIds = Arc<Mutex<BTreeMap<usize, u32>>>;
+
+/// Triton's variable. Any value but 1 has a model's workers load one at a time.
+const PARALLEL_LOADING: &str = "TRITON_PARALLEL_INSTANCE_LOADING";
 
 /// All that it takes to start a worker for one model.
 pub struct Plan {
@@ -141,34 +144,46 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         gives_device_tensors: false,
         _watcher: watcher,
     };
-    let mut start = |indexes: std::ops::Range<usize>| -> Result<Vec<Description>> {
-        let (loaded, loads) = sync_channel(indexes.len());
+    let mut start = |indexes: std::ops::Range<usize>| {
+        let (loaded, loads) = channel();
         let start_one = |index| Instance::start(plan.clone(), index, loaded.clone(), alive.clone());
-        model.instances.extend(indexes.clone().map(start_one));
-        drop(loaded);
-        indexes
-            .map(|_| loads.recv().map_err(|_| Error::internal("the server stopped during the load"))?)
-            .collect()
+        model.instances.extend(indexes.map(start_one));
+        loads
     };
 
     // The first says how many there are to be, and may do what must be done only once.
-    let description = start(0..1)?.swap_remove(0);
-    let changed =
-        description.config.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
+    let first = start(0..1);
+    let progress = next_progress(&first)?;
+    let (changed, obstacle, wanted) = match &progress {
+        Progress::Configured(config) => (config, "", 1),
+        Progress::Loaded(loaded) => (&loaded.config, loaded.gpu_obstacle.as_str(), loaded.instances),
+    };
+    let changed = changed.as_ref().map(|config| config::from_json(&config.to_string())).transpose()?;
     let placement = Placement::new(&as_asked(source, &placement, changed), auto, || {
         let gpus = infermux_gpu::visible()?;
-        match description.gpu_obstacle.as_str() {
+        match obstacle {
             "" => Ok(gpus),
             obstacle => Err(Error::invalid(obstacle)),
         }
     })?;
     placement.report();
     plan.place(&placement);
-    let count = placement.instances().or(plan.options.workers).unwrap_or(description.instances);
+    let count = placement.instances().or(plan.options.workers).unwrap_or(wanted);
     if !(1..=MAX_WORKERS).contains(&count) {
         return Err(Error::invalid(format!("a model may have 1 to {MAX_WORKERS} workers, not {count}")));
     }
-    start(1..count)?;
+    let is_parallel = std::env::var(PARALLEL_LOADING).ok().is_none_or(|value| matches!(&*value, "" | "1"));
+    let others = is_parallel.then(|| start(1..count));
+    let description = match progress {
+        Progress::Configured(_) => next_load(&first)?,
+        Progress::Loaded(description) => *description,
+    };
+    for index in 1..count {
+        match &others {
+            Some(loads) => next_load(loads)?,
+            None => next_load(&start(index..index + 1))?,
+        };
+    }
     if description.checks_readiness {
         // The load ends with the hooks' first answers, so that the first probe is already theirs.
         let (asked, all_asked) = sync_channel(0);
@@ -193,6 +208,18 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
             .filter(|extra| !extra.is_null())
             .map(|extra| Box::new(extra) as Box<dyn Any + Send + Sync>),
     })
+}
+
+fn next_progress(loads: &Receiver<Result<Progress>>) -> Result<Progress> {
+    loads.recv().map_err(|_| Error::internal("the server stopped during the load"))?
+}
+
+fn next_load(loads: &Receiver<Result<Progress>>) -> Result<Description> {
+    loop {
+        if let Progress::Loaded(description) = next_progress(loads)? {
+            return Ok(*description);
+        }
+    }
 }
 
 /// The configuration as the first worker left it, with the instance groups that the user or the

@@ -43,6 +43,7 @@ pub enum Event {
 
 /// What its instance has to act on.
 pub enum News {
+    Configured(Option<Value>),
     Loaded(Box<Description>),
     Ended(Ending),
 }
@@ -221,6 +222,7 @@ impl Worker {
                     asker.send(parse(&frame.meta)?).ok();
                 }
             }
+            kind::CONFIGURED => return Ok(Some(News::Configured(parse(&frame.meta)?))),
             kind::LOADED => {
                 self.has_loaded = true;
                 return Ok(Some(News::Loaded(parse(&frame.meta)?)));

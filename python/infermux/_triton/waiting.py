@@ -39,6 +39,8 @@ def wait(call: Call) -> None:
 async def wait_async(call: Call) -> None:
     import asyncio
 
+    timer: asyncio.TimerHandle
+
     def look() -> None:
         nonlocal timer
         call.report_held(_first_held(batch))

@@ -111,6 +111,8 @@ class _PythonModel(Model):
             config = host.ask("complete_config", config=self._changed or source.config)
         except ServerError as error:
             raise LoadError(f"auto_complete_config gave a wrong configuration: {error}") from None
+        if source.instance == 0 and source.first:
+            host.let_others_start(self._changed)
         self._outputs = [output["name"] for output in config["output"]]
         responding.watch = OutputWatch(config)
         self._decoupled = config.get("model_transaction_policy", {}).get("decoupled", False)

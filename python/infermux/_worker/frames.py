@@ -43,6 +43,7 @@ LOG = 15
 BORROW = 16
 FETCH = 17
 HELD = 18
+CONFIGURED = 19
 
 # Flags. A frame with none of the first three has no payload.
 TENSORS = 1

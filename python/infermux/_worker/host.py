@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from .calls import Answer, Call, Inbox
 from .errors import Code, Restart, ServerError
-from .frames import BORROW, CALL, FETCH, LOG, MESSAGE, RESTART, TENSORS, Buffer, Channel, to_json
+from .frames import BORROW, CALL, CONFIGURED, FETCH, LOG, MESSAGE, RESTART, TENSORS, Buffer, Channel, to_json
 from .job import Job
 from .tracing import current_span
 
@@ -130,6 +130,10 @@ class Host:
     def fetch(self, job: Job) -> dict[str, Array]:
         """For `sharing`: all of a job's inputs in the host's memory, when its blocks cannot be opened."""
         return self._start(FETCH, job.number, 0, b"", ()).result().arrays()
+
+    def let_others_start(self, config: dict[str, Any] | None) -> None:
+        """For the first worker of a model, once it knows what its `Description.config` will be."""
+        self._control.send(CONFIGURED, meta=to_json(config))
 
     def restart(self, request: Restart) -> NoReturn:
         """Ends this process, failing the jobs that it holds, to be replaced as `request` says."""

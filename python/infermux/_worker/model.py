@@ -25,7 +25,7 @@ class Source:
     config: dict[str, Any]
     #: Whether the model may fill in what its configuration leaves out.
     auto_complete: bool
-    #: Counted from 0. Instance 0 has finished loading before any other starts.
+    #: Counted from 0. Instance 0 loads alone, until it has finished or calls `Host.let_others_start`.
     instance: int
     #: False in a worker that replaces another.
     first: bool
