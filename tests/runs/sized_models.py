@@ -171,6 +171,7 @@ def _export(folder):
         tf.TensorSpec([1], tf.string, "text"),
         n,
     )
+    save("lowered", lambda text: tf.strings.lower(text, "utf-8"), tf.TensorSpec([None], tf.string, "text"))
     save("loop", loop, rows)
     save("hoard", tf.function(hoard), n)
 

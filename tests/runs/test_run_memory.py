@@ -58,7 +58,7 @@ def servers(tmp_path_factory, saved_models):
             return started[engine]
         models = Repository(tmp_path_factory.mktemp(engine))
         if engine == "tensorflow":
-            for name in {*onnx_sized(), "hollow", "hoard"} - {"top", "sorted"}:
+            for name in {*onnx_sized(), "hollow", "hoard", "lowered"} - {"top", "sorted"}:
                 models.add(name, saved_models / name / "1", filename="model.savedmodel")
         else:
             for name, graph in onnx_sized().items():
@@ -163,6 +163,13 @@ def test_the_text_of_repeated_strings_counts(server, name):
     with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
         infer(client, name, {"text": text, "n": np.int64([2_000_000])})
     assert list(infer(client, name, {"text": text, "n": np.int64([3])})["y"]) == 3 * list(text)
+
+
+@pytest.mark.parametrize("engine", ["tensorflow"])
+def test_an_op_that_reads_up_to_a_zero_byte_stays_within_its_string(server):
+    texts = [b"ABC", b"X" * 65, b"", b"Last"]
+    answer = infer(server.grpc_client(), "lowered", {"text": np.array(texts, object)})
+    assert list(answer["y"]) == [text.lower() for text in texts]
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "tensorflow"])

@@ -23,6 +23,8 @@ type Assign = unsafe extern "C" fn(Handle, *const u8, usize);
 pub(super) struct Tensors {
     api: &'static Api,
     pub handles: Vec<Handle>,
+    /// What the views among their strings point into.
+    lent_texts: Vec<Vec<u8>>,
 }
 
 // SAFETY: a tensor's memory is counted atomically, and nothing changes it through a shared handle.
@@ -32,7 +34,7 @@ unsafe impl Sync for Tensors {}
 
 impl Tensors {
     pub fn nulls(api: &'static Api, count: usize) -> Self {
-        Self { api, handles: vec![ptr::null_mut(); count] }
+        Self { api, handles: vec![ptr::null_mut(); count], lent_texts: Vec::new() }
     }
 
     /// Puts a copy of `tensor` at `index`, which must be null so far.
@@ -41,20 +43,35 @@ impl Tensors {
             charge(tensor.byte_size())?;
         }
         self.put(index, tensor, dtype, |this, dims| match tensor.datatype() {
-            Ours::Bytes => this.new_strings(tensor, dims, this.api.TF_StringCopy),
+            Ours::Bytes => this.new_strings(tensor.strings(), dims, this.api.TF_StringCopy),
             _ => this.new_numbers(tensor.data(), dims, dtype),
         })
     }
 
-    /// The same with each string a view of `tensor`'s. TensorFlow cannot be refused the memory for a
+    /// The same with each string a view into one buffer. TensorFlow cannot be refused the memory for a
     /// string's text, but an op that repeats a view repeats no text.
     ///
     /// # Safety
-    /// Nothing reads these strings, or TensorFlow's copies of them, once `tensor` is dropped.
+    /// Nothing reads these strings, or TensorFlow's copies of them, once `self` is dropped.
     pub unsafe fn lend_strings(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
-        self.put(index, tensor, DataType::DtString, |this, dims| {
-            this.new_strings(tensor, dims, this.api.TF_StringAssignView)
-        })
+        charge(tensor.byte_size())?;
+        // Some ops, such as `StringLower` for UTF-8, ignore a string's length and read up to a zero byte.
+        let mut terminated = Vec::with_capacity(tensor.byte_size());
+        for text in tensor.strings() {
+            terminated.extend_from_slice(text);
+            terminated.push(0);
+        }
+        let mut rest = &terminated[..];
+        let views = tensor.strings().map(move |text| {
+            let (view, after) = rest.split_at(text.len());
+            rest = &after[1..];
+            view
+        });
+        let outcome = self.put(index, tensor, DataType::DtString, |this, dims| {
+            this.new_strings(views, dims, this.api.TF_StringAssignView)
+        });
+        self.lent_texts.push(terminated);
+        outcome
     }
 
     /// The same without a copy. TensorFlow computes in place only in memory that it allocated.
@@ -119,10 +136,11 @@ impl Tensors {
         }
     }
 
-    /// `TF_AllocateTensor` would never free the strings' own buffers, so the array is ours.
-    fn new_strings(&self, tensor: &Tensor, dims: &[i64], assign: Assign) -> Handle {
+    /// `TF_AllocateTensor` would never free the strings' own buffers, so the array is ours. `texts` are
+    /// those of a tensor of the shape `dims`.
+    fn new_strings<'a>(&self, texts: impl Iterator<Item = &'a [u8]>, dims: &[i64], assign: Assign) -> Handle {
         let api = self.api;
-        let size = tensor.element_count() * STRING_SIZE;
+        let size = dims.iter().fold(STRING_SIZE, |size, &dim| size.saturating_mul(dim as usize));
         if !memory::charge(size) {
             return ptr::null_mut();
         }
@@ -133,7 +151,7 @@ impl Tensors {
             if array.is_null() {
                 return array;
             }
-            for (index, text) in tensor.strings().enumerate() {
+            for (index, text) in texts.enumerate() {
                 let slot = array.byte_add(index * STRING_SIZE);
                 (api.TF_StringInit)(slot);
                 assign(slot, text.as_ptr(), text.len());
