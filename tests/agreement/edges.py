@@ -45,6 +45,8 @@ def elementwise():
         ("Pow", "x b"),
     ]:
         yield f"{name}_{inputs}", graph([(name, inputs, "y")], ["n"], [odd], a=np.float32(1), b=np.float32(6))
+    for name, inputs in itertools.product(["Mul", "Div"], ["x zero", "zero x"]):
+        yield f"{name}_{inputs}", graph([(name, inputs, "y")], ["n"], [odd], zero=np.float32(0))
     for name, dtype in itertools.product(["IsNaN", "IsInf"], [np.float16, np.float32, np.float64]):
         yield f"{name}_{dtype.__name__}", graph([(name, "x", "y")], ["n"], [odd.astype(dtype)], bool)
     for name, amount in [("Add", 1e-12), ("Mul", 1.0004), ("Sub", 1e-12)]:
@@ -330,6 +332,8 @@ def resizing():
         {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
     ]
     targets = [("x  a", np.float32([1, 1, *each])) for each in [(0.5, 0.6), (2, 3), (1.1, 1.7), (1.05, 1)]]
+    # Times 10, each is just short of a whole number until it is rounded to FP32.
+    targets += [("x  a", np.float32([1, 1, 1, each])) for each in (0.7, 1.3)]
     targets += [("x   a", np.int64([1, 2, *each])) for each in [(10, 21), (1, 7)]]
     positions = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
     for index, (mode, position, (inputs, a)) in enumerate(itertools.product(modes, positions, targets)):

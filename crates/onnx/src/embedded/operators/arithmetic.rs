@@ -56,7 +56,8 @@ pub fn sub(node: &mut Wiring<'_>) -> Outlets {
 /// The optimiser multiplies by the reciprocal, which may land just under a whole number.
 pub fn div(node: &mut Wiring<'_>) -> Outlets {
     let inputs = [node.input(0)?, node.input(1)?];
-    if node.int(EXACT, 0)? == 0 || !node.fact(inputs[0])?.datum_type.is_float() {
+    let is_exact = node.int(EXACT, 0)? != 0 || inputs.iter().any(|&input| is_zero(node, input));
+    if !is_exact || !node.fact(inputs[0])?.datum_type.is_float() {
         return node.by_engine();
     }
     let inputs = node.align(&inputs)?;
@@ -67,11 +68,17 @@ pub fn div(node: &mut Wiring<'_>) -> Outlets {
 pub fn mul(node: &mut Wiring<'_>) -> Outlets {
     let inputs = [node.input(0)?, node.input(1)?];
     let is_integer = |&input: &OutletId| node.fact(input).is_ok_and(|fact| fact.datum_type.is_integer());
-    if !inputs.iter().all(is_integer) {
+    if !inputs.iter().all(is_integer) && !inputs.iter().any(|&input| is_zero(node, input)) {
         return node.by_engine();
     }
     let inputs = node.align(&inputs)?;
     Ok(tvec!(node.verbatim(math::mul(), &inputs)?))
+}
+
+/// The optimiser makes 0 of a product or quotient with such a constant, even from a NaN or an infinity.
+fn is_zero(node: &Wiring<'_>, input: OutletId) -> bool {
+    let is_float = node.fact(input).is_ok_and(|fact| fact.datum_type.is_float());
+    is_float && node.known::<f32>(input).is_some_and(|values| values.iter().all(|&it| it == 0.0))
 }
 
 /// ONNX Runtime raises integers as FP64, but for the squares and cubes that it multiplies out.

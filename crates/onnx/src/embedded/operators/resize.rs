@@ -76,8 +76,14 @@ pub fn resize(node: &mut Wiring<'_>) -> Outlets {
     })
 }
 
+/// In FP64, 10 times the FP32 nearest to 0.7 would fall short of 7.
 fn scaled(length: usize, scale: f32) -> usize {
-    (length as f64 * f64::from(scale)) as usize
+    // A plan for free lengths takes a whole scale to be exact, also past the 24 bits of FP32.
+    if scale.fract() == 0.0 {
+        length.saturating_mul(scale as usize)
+    } else {
+        (length as f32 * scale) as usize
+    }
 }
 
 fn mode(node: &Wiring<'_>) -> TractResult<Mode> {
