@@ -73,9 +73,6 @@ fn working_bytes(node: &TypedNode, inputs: &[TValue], symbols: &SymbolValues) ->
     if inputs.is_empty() {
         return 0;
     }
-    if let Some(top) = node.op_as::<Topk>() {
-        return top_size(top, inputs).unwrap_or(0);
-    }
     let planned = size_of_outputs(node, node.outputs.iter().map(|output| &output.fact), inputs, symbols);
     let bytes = planned.or_else(|| {
         // The operators that name their outputs' lengths afresh ask the allocator for tensors.
@@ -133,7 +130,7 @@ fn text_size(node: &TypedNode, count: usize, source: &TValue) -> usize {
 }
 
 /// Beside its values and their places, it sorts each lane as pairs of both, with room for half as many again.
-fn top_size(top: &Topk, inputs: &[TValue]) -> Option<usize> {
+pub fn top_size(top: &Topk, inputs: &[TValue]) -> Option<usize> {
     const PAIR: usize = 16;
     let (source, count) = (inputs.first()?, inputs.get(1)?.cast_to_scalar::<i64>().ok()? as usize);
     let lane = *source.shape().get(top.axis)?;

@@ -11,6 +11,7 @@ use tract_onnx::tract_hir::internal::*;
 
 use super::arithmetic::pick;
 use super::wiring::{Outlets, Wiring, axis_of};
+use crate::embedded::limits;
 
 /// The engine's takes the logarithm of a probability that may have rounded to 0.
 pub fn log_softmax(node: &mut Wiring<'_>) -> Outlets {
@@ -109,6 +110,7 @@ pub fn top_k(node: &mut Wiring<'_>) -> Outlets {
     node.function(&[input, k], tvec!(fact.datum_type.fact(shape.clone()), i64::fact(shape)), move |inputs| {
         let (k, length) = (inputs[1].cast_to_scalar::<i64>()?, inputs[0].shape()[axis]);
         ensure!((0..=length as i64).contains(&k), "`k` is {k}, and its axis has {length} elements");
+        limits::reserve(limits::top_size(&top, &inputs).unwrap_or(0))?;
         top.eval(&EvalContext::out_of_plan(), inputs)
     })
 }
