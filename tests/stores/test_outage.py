@@ -36,11 +36,13 @@ def test_a_restart_serves_what_is_cached_and_catches_up(start, env, cloud):
         server = start(*words, env=env(store.variables))
         assert [amount(server, name) for name in ("a", "both", "net")] == [1, 11, 7]
         assert SAYS_SO in server.log and "ERROR" not in server.log
+        assert "\ninfermux_store_fallbacks 2\n" in server.get("/metrics").text
 
         store.put({"r/a/2/model.onnx": add_constant(2), "r/c/1/model.onnx": add_constant(3)})
         store.resume()
         wait_for_amount(server, "both", 12)
         wait_until(lambda: "c" in ready(server) and server.log.count("the store answers again") == 2)
+        assert "\ninfermux_store_fallbacks 0\n" in server.get("/metrics").text
         # What has not changed is not loaded again.
         assert server.log.count("loaded model=b ") == server.log.count("loaded model=net ") == 1
 

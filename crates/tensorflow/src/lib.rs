@@ -99,7 +99,9 @@ fn usable_gpus(api: &'static Api, options: &Options) -> Result<Vec<usize>> {
     gpus.retain(|&gpu| gpu < count);
     if gpus.is_empty() {
         return Err(Error::invalid(format!("TensorFlow {} finds no GPU through CUDA", api.version()))
-            .with_hint("`pip install 'tensorflow[and-cuda]'` in place of tensorflow-cpu"));
+            .with_hint(
+                "`pip uninstall -y tensorflow-cpu tensorflow && pip install 'tensorflow[and-cuda]'`",
+            ));
     }
     Ok(gpus)
 }

@@ -57,6 +57,8 @@ fn lifecycle(page: &mut Page, server: &Server) {
     page.family("infermux_build_info", "gauge", "The server's version");
     page.sample("infermux_build_info", label("version", env!("CARGO_PKG_VERSION")), 1);
     page.single("infermux_ready", "gauge", "Whether the server is ready", u8::from(server.is_ready()));
+    let help = "URLs that are served from the cache, since their stores have not answered yet";
+    page.single("infermux_store_fallbacks", "gauge", help, infermux_core::storage::fallbacks().len());
 
     page.family(
         "infermux_model_load_failed",
