@@ -138,6 +138,11 @@ def test_a_sequence_does_not_go_on_without_its_state(server):
     assert run(server, "steps", code, parameters=step)[1:] == [5, 0]
 
 
+def test_a_model_without_sequences_takes_sequence_ids_after_its_worker_is_replaced(server):
+    post(server, "plain", "os._exit(1)")
+    assert run(server, "plain", "result = request.correlation_id()", parameters={"sequence_id": 5}) == 5
+
+
 def test_the_models_own_readiness_is_reported(server):
     for answer, well in [("False", False), ("np.True_", True), ("'not ready'", False), ("True", True)]:
         run(server, "plain", f"self.well = {answer}")

@@ -28,6 +28,7 @@ STRATEGIES = {
     "oldest": "oldest { max_candidate_sequences: 4 max_queue_delay_microseconds: 100000000 }",
 }
 PYTHON = """
+import os
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
@@ -148,6 +149,7 @@ def server(module_repository, module_start):
     for strategy in STRATEGIES:
         add(f"onnx_{strategy}", summing_digits(), stateful(strategy))
         add(f"python_{strategy}", PYTHON % SERVER_STATE, stateful(strategy))
+    add("replaced", PYTHON % f"x.item() == 0 and os._exit(1); {SERVER_STATE}", stateful("oldest"))
     add("own_python", PYTHON % OWN_STATE, stateful("oldest"))
     for name, (content, extension) in torch_files().items():
         add(name, content, 'backend: "pytorch"' + stateful("direct"), filename=f"model.{extension}")
@@ -196,6 +198,14 @@ def test_only_the_bad_step_fails_and_it_leaves_its_state_alone(client, name):
     assert [first, second, fourth] == [2, 3, 5]
     assert "shared" not in bad.message()
     assert together(client, name, [1, 1, 1, 1], sequence_end=True) == [3, 4, 4, 6]
+
+
+def test_last_steps_run_again_on_a_worker_that_replaced_another(client):
+    assert all(
+        "exited" in error.message() for error in together(client, "replaced", [0] * 4, sequence_start=True)
+    )
+    assert together(client, "replaced", [1, 2, 3, 4], sequence_start=True) == [1, 2, 3, 4]
+    assert together(client, "replaced", [BAD, 1, 1, 1], sequence_end=True)[1:] == [3, 4, 5]
 
 
 def test_steps_that_run_again_keep_their_rows(client):

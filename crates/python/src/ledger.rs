@@ -86,7 +86,7 @@ impl Ledger {
         if self.sequences.is_some() {
             let message = "the sequence's state was lost when its worker was replaced";
             let lost = || Error::new(Code::Aborted, message).with_hint("start it again");
-            let kept = |job: Job| if self.is_orphan(&job.request) { job.withdraw(lost()) } else { Some(job) };
+            let kept = |job: Job| if self.is_orphan(&job) { job.withdraw(lost()) } else { Some(job) };
             batch.jobs = batch.jobs.into_iter().filter_map(kept).collect();
         }
         let last = self.last_id + batch.jobs.len() as u64;
@@ -106,13 +106,15 @@ impl Ledger {
         }
     }
 
-    fn is_orphan(&mut self, request: &Request) -> bool {
-        let (Some(begun), Some(step)) = (&mut self.sequences, &request.sequence) else { return false };
+    /// A model without `sequence_batching` is promised no state, and may never see a sequence's start.
+    fn is_orphan(&mut self, Job { request, responder }: &Job) -> bool {
+        let step = request.sequence.as_ref().filter(|_| responder.is_step());
+        let (Some(begun), Some(step)) = (&mut self.sequences, step) else { return false };
         let key = (request.owner.clone(), step.id.clone());
         if step.start {
             begun.insert(key.clone());
         }
-        let known = if step.end { begun.remove(&key) } else { begun.contains(&key) };
+        let known = begun.contains(&key);
         if begun.len() > MAX_TRACKED_SEQUENCES {
             self.sequences = None;
         }
@@ -139,6 +141,13 @@ impl Ledger {
             return;
         }
         self.has_answered = true;
+        // Not before now, since a last step whose batch failed is sent again.
+        if let (Some(begun), Some(step)) = (&mut self.sequences, &held.request.sequence)
+            && step.end
+            && kind != kind::RESCHEDULE
+        {
+            begun.remove(&(held.request.owner.clone(), step.id.clone()));
+        }
         if held.cancelled {
             control.signal(kind::FORGET, id);
         }
