@@ -45,6 +45,23 @@ def elementwise():
         ("Pow", "x b"),
     ]:
         yield f"{name}_{inputs}", graph([(name, inputs, "y")], ["n"], [odd], a=np.float32(1), b=np.float32(6))
+    for dtype, exponent, shape in itertools.product(
+        [np.float32, np.float64], [0.5, -0.5, 2, 2 + 1e-9], [(), (len(odd),), (2, 1)]
+    ):
+        yield (
+            f"Pow_{dtype.__name__}_{exponent}_{len(shape)}",
+            graph(
+                [("Pow", "x a", "y")], ["n"], [odd.astype(dtype)], dtype, a=np.full(shape, exponent, dtype)
+            ),
+        )
+    root = ("Sqrt", "x", "r")
+    for name, steps in {
+        "Pow_of_root": [root, ("Pow", "r two", "y")],
+        "Mul_of_roots": [root, ("Mul", "r r", "y")],
+        "sign_of_half_power": [("Pow", "x half", "r"), ("Div", "two r", "y")],
+    }.items():
+        requests = [odd, np.float32([-0.0])]
+        yield name, graph(steps, ["n"], requests, two=np.float32(2), half=np.float32(0.5))
     for name, inputs in itertools.product(["Mul", "Div"], ["x zero", "zero x"]):
         yield f"{name}_{inputs}", graph([(name, inputs, "y")], ["n"], [odd], zero=np.float32(0))
     for name, dtype in itertools.product(["IsNaN", "IsInf"], [np.float16, np.float32, np.float64]):
@@ -203,6 +220,49 @@ def along_axes():
         ("LpNormalization", "x"),
     ]:
         yield name, graph([(name, inputs, "y")], ["n", 4, 6], [level], w=floats(6), c=floats(4))
+
+
+def empty():
+    """Lengths of 0, which a request gives or `NonZero` finds."""
+    given = [floats(*shape) for shape in [(2, 3, 40), (2, 0, 40), (0, 3, 40), (0, 0, 40), (1, 1, 40)]]
+    found = [np.float32(each) for each in ([1, 0, 2, 3], [0, 0, 0], [0, 5], [])]
+    sources = {
+        "given": (("Neg", "x", "v"), ["n", "t", 40], given, np.float32),
+        "found": (("NonZero", "x", "v"), ["n"], found, np.int64),
+    }
+    bounds = [(0, 1), (1, LARGEST), (-1, LARGEST), (0, -1), (1, -1), (0, 2), (-1, -LARGEST)]
+    length = [("Shape", "v", "shape"), ("Gather", "shape one", "t")]
+    first, rest = ("Slice", "v start next axes", "first"), ("Slice", "v next end axes", "rest")
+    constants = {"one": 1, "two": 2, "start": [0], "next": [1], "last": [-1], "end": [LARGEST], "axes": [1]}
+    for source, (make, shape, requests, dtype) in sources.items():
+        for (start, end), step in itertools.product(bounds, [1, 2, -1]):
+            steps = [make, ("Slice", "v a b axes c", "y")]
+            yield (
+                f"{source}_slice_{start}_{end}_{step}",
+                graph(steps, shape, requests, dtype, a=[start], b=[end], c=[step], axes=[1]),
+            )
+        for name, steps in {
+            "squeezed": [first, ("Squeeze", "first axes", "y")],
+            "rotated": [first, rest, ("Concat", "rest first", "y", {"axis": 1})],
+            "less_first": [first, ("Sub", "v first", "y")],
+            "differences": [rest, ("Slice", "v start last axes", "most"), ("Sub", "rest most", "y")],
+        }.items():
+            yield f"{source}_{name}", graph([make, *steps], shape, requests, dtype, **constants)
+        for name, steps in {
+            "shape": [rest, ("Shape", "rest", "y")],
+            "size": [("Size", "v", "y")],
+            "zeros": [length[0], ("ConstantOfShape", "shape", "z"), ("Cast", "z", "y", {"to": 7})],
+            "expand": [length[0], ("Expand", "two shape", "y")],
+            "range": [*length, ("Range", "one t one", "y")],
+            "quotient": [*length, ("Sub", "t one", "less"), ("Div", "less two", "y")],
+            "remainder": [*length, ("Sub", "t one", "less"), ("Mod", "less two", "y")],
+        }.items():
+            yield f"{source}_{name}", graph([make, *steps], shape, requests, np.int64, **constants)
+    counts = [node("NonZero", ["x"], ["places"]), node("Size", ["places"], ["count"])]
+    body = helper.make_graph(counts, "count", [], [value("count", np.int64, None)])
+    steps = [("Size", "x", "n"), ("Less", "n three", "is_short")]
+    steps += [("If", "is_short", "y", {"then_branch": body, "else_branch": body})]
+    yield "found_in_branch", graph(steps, ["n"], found, np.int64, three=3)
 
 
 def lengths():
@@ -396,7 +456,7 @@ def optimised():
     yield "scale_of_zeros", graph([("DynamicQuantizeLinear", "x", "q y zero")], ["n", "t", 8], requests)
 
 
-FAMILIES = [elementwise, datatypes, along_axes, lengths, windows, resizing, recurrent, optimised]
+FAMILIES = [elementwise, datatypes, along_axes, empty, lengths, windows, resizing, recurrent, optimised]
 
 
 def cases(family):

@@ -12,7 +12,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};
 use tract_onnx::tract_core::ops::cast::cast;
 
-use super::{contain, limits};
+use super::{contain, limits, operators};
 
 /// Each holds its own packed copy of the weights.
 const KEPT_PLANS: usize = 8;
@@ -31,13 +31,19 @@ type Shapes = Vec<TVec<usize>>;
 
 pub enum Plans {
     Symbolic(Plan),
-    PerShape { graph: Box<InferenceModel>, recent: Mutex<VecDeque<(Shapes, Arc<Plan>)>> },
+    /// The plan holds unless one of these axes, each after its input's index, is empty.
+    UnlessEmpty {
+        plan: Plan,
+        axes: Vec<(usize, usize)>,
+        otherwise: PerShape,
+    },
+    PerShape(PerShape),
 }
 
 impl Plans {
     pub fn new(graph: InferenceModel, signature: &Signature) -> TractResult<Self> {
         let mut cause = match contain(|| Plan::optimized(translate(graph.clone())?)) {
-            Ok(plan) => return Ok(Self::Symbolic(plan)),
+            Ok(plan) => return Self::symbolic(plan, graph),
             Err(cause) => cause,
         };
         let mut tried = Vec::new();
@@ -48,7 +54,7 @@ impl Plans {
             }
             let plan = |shapes| Plan::optimized(translate_for(&graph, shapes)?).map(drop);
             match contain(|| trial.iter().try_for_each(plan)) {
-                Ok(()) => return Ok(Self::PerShape { graph: Box::new(graph), recent: Mutex::default() }),
+                Ok(()) => return Ok(Self::PerShape(PerShape::new(graph))),
                 // The first cause may be only that a length is free.
                 Err(failure) if tried.is_empty() => cause = failure,
                 Err(_) => {}
@@ -58,15 +64,49 @@ impl Plans {
         Err(format_err!(cause))
     }
 
+    fn symbolic(plan: Plan, graph: InferenceModel) -> TractResult<Self> {
+        let nonempty = operators::assumed_nonempty(&graph);
+        let (model, mut axes) = (plan.steps.model(), Vec::new());
+        for input in 0..model.inputs.len() {
+            for (axis, dim) in model.input_fact(input)?.shape.iter().enumerate() {
+                if matches!(dim, TDim::Sym(symbol) if nonempty.contains(symbol)) {
+                    axes.push((input, axis));
+                }
+            }
+        }
+        // The graph holds a copy of the weights, so it is kept only where it may be needed.
+        Ok(match axes.is_empty() {
+            true => Self::Symbolic(plan),
+            false => Self::UnlessEmpty { plan, axes, otherwise: PerShape::new(graph) },
+        })
+    }
+
     pub fn fits_all_shapes(&self) -> bool {
         matches!(self, Self::Symbolic(_))
     }
 
     pub fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
-        let (graph, recent) = match self {
-            Self::Symbolic(plan) => return plan.run(inputs),
-            Self::PerShape { graph, recent } => (graph, recent),
-        };
+        let is_empty = |&(input, axis): &(usize, usize)| inputs[input].shape().get(axis) == Some(&0);
+        match self {
+            Self::UnlessEmpty { axes, otherwise, .. } if axes.iter().any(is_empty) => otherwise.run(inputs),
+            Self::Symbolic(plan) | Self::UnlessEmpty { plan, .. } => plan.run(inputs),
+            Self::PerShape(plans) => plans.run(inputs),
+        }
+    }
+}
+
+pub struct PerShape {
+    graph: Box<InferenceModel>,
+    recent: Mutex<VecDeque<(Shapes, Arc<Plan>)>>,
+}
+
+impl PerShape {
+    fn new(graph: InferenceModel) -> Self {
+        Self { graph: Box::new(graph), recent: Mutex::default() }
+    }
+
+    fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        let Self { graph, recent } = self;
         let shapes: Shapes = inputs.iter().map(|input| input.shape().into()).collect();
         let known =
             recent.lock().iter().find(|(planned, _)| *planned == shapes).map(|(_, plan)| plan.clone());
@@ -108,6 +148,7 @@ fn translate(graph: InferenceModel) -> TractResult<TypedModel> {
             graph.outputs[index] = graph.wire_node(name, cast(DatumType::I64), &[output])?[0];
         }
     }
+    operators::keep_measured(&mut graph)?;
     Ok(graph)
 }
 

@@ -5,6 +5,7 @@ use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::prelude::tract_ndarray::Zip;
 use tract_onnx::prelude::tract_num_traits::Float;
 use tract_onnx::tract_core::broadcast::multi_broadcast;
+use tract_onnx::tract_core::ops::element_wise::ElementWiseOp;
 use tract_onnx::tract_core::ops::{self, math};
 use tract_onnx::tract_hir::internal::*;
 
@@ -68,7 +69,8 @@ pub fn div(node: &mut Wiring<'_>) -> Outlets {
 pub fn mul(node: &mut Wiring<'_>) -> Outlets {
     let inputs = [node.input(0)?, node.input(1)?];
     let is_integer = |&input: &OutletId| node.fact(input).is_ok_and(|fact| fact.datum_type.is_integer());
-    if !inputs.iter().all(is_integer) && !inputs.iter().any(|&input| is_zero(node, input)) {
+    let squares_root = inputs[0] == inputs[1] && is_root(node, inputs[0]);
+    if !squares_root && !inputs.iter().all(is_integer) && !inputs.iter().any(|&input| is_zero(node, input)) {
         return node.by_engine();
     }
     let inputs = node.align(&inputs)?;
@@ -81,13 +83,26 @@ fn is_zero(node: &Wiring<'_>, input: OutletId) -> bool {
     is_float && node.known::<f32>(input).is_some_and(|values| values.iter().all(|&it| it == 0.0))
 }
 
+/// The optimiser cancels a square against a square root, even that of a negative number.
+fn is_root(node: &Wiring<'_>, input: OutletId) -> bool {
+    node.model.node(input.node).op_as::<ElementWiseOp>().is_some_and(|op| op.0.is::<math::Sqrt>())
+}
+
 /// ONNX Runtime raises integers as FP64, but for the squares and cubes that it multiplies out.
 pub fn pow(node: &mut Wiring<'_>) -> Outlets {
     let (base, exponent) = (node.input(0)?, node.input(1)?);
     let datatype = node.fact(base)?.datum_type;
     if datatype.is_float() {
         let exponent = node.cast(exponent, datatype)?;
-        return Ok(tvec!(node.binary(math::pow(), base, exponent)?));
+        // The optimiser rounds an exponent to FP32, and for 0.5 takes a square root, which differs at -inf and -0.
+        let is_safe = |exponent: f64| exponent != 0.5 && f64::from(exponent as f32) == exponent;
+        if matches!(node.known::<f64>(exponent).as_deref(), Some(&[it]) if is_safe(it))
+            && !is_root(node, base)
+        {
+            return Ok(tvec!(node.binary(math::pow(), base, exponent)?));
+        }
+        let inputs = node.align(&[base, exponent])?;
+        return Ok(tvec!(node.verbatim(math::pow(), &inputs)?));
     }
     let is_small = matches!(node.known::<f64>(exponent).as_deref(), Some([2.0 | 3.0]));
     let working = if is_small { datatype } else { DatumType::F64 };

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use tract_onnx::tract_core::internal::TypedSimpleState;
 use tract_onnx::tract_core::ops::konst::Const;
 use tract_onnx::tract_hir::internal::*;
 
 use super::function::Values;
-use super::lengths::as_numbers;
+use super::lengths::{as_numbers, keep_measured};
 use super::wiring::{Outlets, Wiring};
 use crate::embedded::limits;
 
@@ -75,7 +76,15 @@ impl Subplan {
             outputs.push(fact.datum_type.fact(fact.shape));
         }
         graph.select_output_outlets(&outlets)?;
+        keep_measured(&mut graph)?;
         Ok(Self { steps: TypedSimplePlan::new(graph.into_optimized()?)?, outputs })
+    }
+
+    fn run(&self, runner: &mut TypedSimpleState, inputs: Values) -> TractResult<Values> {
+        let mut outputs = limits::run(runner, inputs)?;
+        // Any others are those of `keep_measured`.
+        outputs.truncate(self.outputs.len());
+        Ok(outputs)
     }
 
     /// Runs it once for each place along the first axis of the `scanned` inputs, which come after the
@@ -100,7 +109,7 @@ impl Subplan {
                 state.push(item.into_tvalue());
             }
             state.extend(fixed.iter().cloned());
-            state = limits::run(&mut runner, state)?;
+            state = self.run(&mut runner, state)?;
             for (index, item) in state.drain(states..).enumerate() {
                 let mut item = item.into_tensor();
                 if index == collected.len() {
@@ -147,7 +156,7 @@ pub fn branch(node: &mut Wiring<'_>) -> Outlets {
     node.function(&inputs, outputs, move |inputs| {
         let chosen = usize::from(inputs[inputs.len() - 1].cast_to_scalar::<bool>()?);
         let mut runner = plans[chosen].steps.spawn()?;
-        limits::run(&mut runner, inputs[captures[chosen].clone()].into())
+        plans[chosen].run(&mut runner, inputs[captures[chosen].clone()].into())
     })
 }
 

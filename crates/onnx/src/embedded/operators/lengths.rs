@@ -4,9 +4,12 @@
 //! every shape. But they divide negative numbers wrongly and compare by spelling, and most operators
 //! do not take them. So they stay symbolic only in the forms below, and are otherwise plain INT64.
 
+use std::collections::HashSet;
+
+use tract_onnx::tract_core::ops::source::TypedSource;
 use tract_onnx::tract_hir::internal::*;
 
-use super::wiring::{Outlets, Wiring};
+use super::wiring::{Outlets, Wiring, elements};
 
 /// Casts to INT64 each symbolic input that the node cannot take as it is.
 pub fn prepare_inputs(node: &mut Wiring<'_>) -> TractResult<()> {
@@ -14,7 +17,7 @@ pub fn prepare_inputs(node: &mut Wiring<'_>) -> TractResult<()> {
     let all_known = inputs().all(|&input| node.fact(input).is_ok_and(|fact| fact.konst.is_some()));
     let is_at_least = |index, least: i64| {
         let values = node.optional(index).and_then(|input| node.known::<TDim>(input));
-        values.is_some_and(|values| values.into_iter().all(|it| is_never_negative(&(it - least), 1)))
+        values.is_some_and(|values| values.into_iter().all(|it| holds(node, &(it - least))))
     };
     let is_number = |index| node.optional(index).is_some_and(|input| node.known::<i64>(input).is_some());
     let first_symbolic = match node.proto.op_type.as_str() {
@@ -25,7 +28,7 @@ pub fn prepare_inputs(node: &mut Wiring<'_>) -> TractResult<()> {
         {
             0
         }
-        "Div" | "Mod" if is_at_least(0, 0) && is_at_least(1, 1) && is_number(1) => 0,
+        "Div" | "Mod" if is_number(1) && is_at_least(1, 1) && is_at_least(0, 0) => 0,
         "Expand" | "Reshape" | "Resize" | "Slice" | "Tile" | "TopK" => 1,
         _ => usize::MAX,
     };
@@ -53,8 +56,50 @@ pub fn settle(node: &mut Wiring<'_>, outlet: OutletId) -> TractResult<OutletId> 
     if is_settled { as_numbers(node, outlet) } else { Ok(outlet) }
 }
 
+/// Whether a translation may count on `claim >= 0`. Where that needs an input's dimension not to be empty,
+/// the dimension is noted, so that such a request gets another plan.
+pub fn holds(node: &Wiring<'_>, claim: &TDim) -> bool {
+    if is_never_negative(claim, 0) {
+        return true;
+    }
+    let holds = !node.node.is_in_body && is_never_negative(claim, 1) && !depends_on_values(node, claim);
+    if holds {
+        node.node.nonempty.lock().extend(claim.symbols());
+    }
+    holds
+}
+
+/// Whether the inputs' shapes leave a length open, as they do that of `NonZero`'s result.
+pub fn depends_on_values(node: &Wiring<'_>, length: &TDim) -> bool {
+    let sources = || node.model.nodes().iter().filter_map(|it| it.op_as::<TypedSource>());
+    length.symbols().into_iter().map(TDim::Sym).any(|dim| !sources().any(|it| it.fact.shape.contains(&dim)))
+}
+
+/// Adds outputs, after the graph's own, for the steps that find a length which `Shape` or `Size` reads.
+/// The optimiser would drop a step whose elements nothing uses, and leave its length unknown.
+pub fn keep_measured(graph: &mut TypedModel) -> TractResult<()> {
+    let facts = graph.nodes().iter().flat_map(|node| &node.outputs).map(|output| &output.fact);
+    let lengths = facts.filter(|fact| fact.datum_type == DatumType::TDim).filter_map(|it| it.konst.as_ref());
+    let mut measured = HashSet::new();
+    for tensor in lengths {
+        measured.extend(elements::<TDim>(tensor)?.iter().flat_map(|length| length.symbols()));
+    }
+    let mut finders = graph.inputs.clone();
+    for node in graph.nodes().iter().filter(|node| node.op.mints_runtime_symbols()) {
+        finders.extend((0..node.outputs.len()).map(|slot| OutletId::new(node.id, slot)));
+    }
+    for outlet in finders {
+        let symbols = graph.outlet_fact(outlet)?.shape.iter().flat_map(|length| length.symbols());
+        let found = symbols.filter(|symbol| measured.remove(symbol)).count();
+        if found > 0 && !graph.inputs.contains(&outlet) && !graph.outputs.contains(&outlet) {
+            graph.outputs.push(outlet);
+        }
+    }
+    Ok(())
+}
+
 /// Whether that is certain, with no free dimension shorter than `shortest`.
-pub fn is_never_negative(length: &TDim, shortest: i64) -> bool {
+fn is_never_negative(length: &TDim, shortest: i64) -> bool {
     least(length, shortest).is_some_and(|least| least >= 0)
 }
 

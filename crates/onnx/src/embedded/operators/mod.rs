@@ -5,7 +5,8 @@
 //! which translations are the engine's and which are ours.
 //!
 //! A translation fails if its result would hold for only some lengths of a free dimension. The graph
-//! is then planned for each shape that arrives, where no length is free.
+//! is then planned for each shape that arrives, where no length is free. One that holds for all lengths
+//! but 0 notes the dimension, and only requests in which that is empty are planned so.
 
 mod activations;
 mod arithmetic;
@@ -24,11 +25,13 @@ mod wiring;
 
 use std::sync::LazyLock;
 
+use parking_lot::Mutex;
 use tract_onnx::model::{OnnxOpRegister, ParsingContext};
 use tract_onnx::pb::NodeProto;
 use tract_onnx::tract_hir::internal::*;
 
 use self::control::Body;
+pub use self::lengths::keep_measured;
 use self::table::Operator;
 use self::wiring::Wiring;
 
@@ -65,7 +68,8 @@ fn read(context: &ParsingContext<'_>, proto: &NodeProto) -> TractResult<(Box<dyn
         Some(read) => read(context, &proto).map(|(op, _)| op).map_err(|error| format!("{error:#}")),
         None => Err("the engine lacks it".into()),
     };
-    let node = Node { operator, proto, opset, engine, bodies };
+    let is_in_body = context.parent_graphs.len() > 1;
+    let node = Node { operator, proto, opset, engine, bodies, is_in_body, nonempty: Mutex::default() };
     Ok((Box::new(Untranslated(Arc::new(node))), captured))
 }
 
@@ -75,6 +79,15 @@ struct Node {
     opset: i64,
     engine: Result<Box<dyn InferenceOp>, String>,
     bodies: Vec<Body>,
+    is_in_body: bool,
+    /// The free dimensions that its translation took to be at least 1 long.
+    nonempty: Mutex<Vec<Symbol>>,
+}
+
+/// The free dimensions that must not be empty for the graph's translation to hold.
+pub fn assumed_nonempty(graph: &InferenceModel) -> Vec<Symbol> {
+    let nodes = graph.nodes().iter().filter_map(|node| node.op_as::<Untranslated>());
+    nodes.flat_map(|node| node.0.nonempty.lock().clone()).collect()
 }
 
 /// A node, as the engine wants one.

@@ -4,7 +4,7 @@ use tract_onnx::prelude::tract_ndarray;
 use tract_onnx::tract_core::ops::array::{Gather, Pad, PadMode, Range, Slice};
 use tract_onnx::tract_hir::internal::*;
 
-use super::lengths::{as_numbers, is_never_negative};
+use super::lengths::{self, as_numbers, depends_on_values};
 use super::wiring::{Outlets, Wiring, axis_of, elements};
 
 const DEPENDS: &str = "its result depends on the length of a free dimension";
@@ -21,7 +21,23 @@ pub fn squeeze(node: &mut Wiring<'_>) -> Outlets {
     };
     axes.sort_unstable();
     axes.dedup();
-    ensure!(axes.iter().all(|&axis| shape[axis].is_one()), "it removes a dimension whose length is not 1");
+    if !axes.iter().all(|&axis| shape[axis].is_one()) {
+        const NOT_ONE: &str = "it removes a dimension whose length is not 1";
+        ensure!(
+            axes.iter().all(|&axis| shape[axis].is_one() || depends_on_values(node, &shape[axis])),
+            NOT_ONE
+        );
+        let kept = (0..shape.rank()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis].clone());
+        let fact = node.fact(input)?.datum_type.fact(kept.collect::<TVec<_>>());
+        return node.function(&[input], tvec!(fact), move |mut inputs| {
+            let mut tensor = inputs.remove(0).into_tensor();
+            for &axis in axes.iter().rev() {
+                ensure!(tensor.shape()[axis] == 1, NOT_ONE);
+                tensor.remove_axis(axis)?;
+            }
+            Ok(tvec!(tensor.into_tvalue()))
+        });
+    }
     Ok(tvec!(axes.iter().rev().try_fold(input, |value, &axis| node.wire(AxisOp::Rm(axis), &[value]))?))
 }
 
@@ -47,12 +63,14 @@ pub fn slice(node: &mut Wiring<'_>) -> Outlets {
         shape[axis] = match &known {
             Some((starts, ends)) => {
                 let (start, end, length) = (&starts[index], &ends[index], &shape[axis]);
-                if step == 1 {
-                    let (start, end) = span(start, end, length, fact.konst.is_some()).context(DEPENDS)?;
+                if step == 1
+                    && let Some((start, end)) = span(node, start, end, length, fact.konst.is_some())
+                {
                     value = node.wire(Slice::new(axis, start, end), &[value])?;
                     continue;
                 }
-                stepped_length(start, end, step, length).context(DEPENDS)?
+                stepped_length(node, start, end, step, length)
+                    .map_or_else(|| left_to_run(node, &[start, end, length]), Ok)?
             }
             None => node.unknown_length(),
         };
@@ -67,6 +85,12 @@ pub fn slice(node: &mut Wiring<'_>) -> Outlets {
             })?[0];
     }
     Ok(tvec!(value))
+}
+
+/// For a length that no one expression gives. A plan for each shape is better, if it would settle the `terms`.
+fn left_to_run(node: &Wiring<'_>, terms: &[&TDim]) -> TractResult<TDim> {
+    ensure!(terms.iter().any(|term| depends_on_values(node, term)), DEPENDS);
+    Ok(node.unknown_length())
 }
 
 /// The first index of a slice, and how many it takes.
@@ -94,12 +118,12 @@ fn take<T: Datum>(from: &Tensor, axis: usize, first: i64, count: i64, step: i64)
 }
 
 /// Where a slice with a step of 1 starts and ends, if one expression holds for all lengths.
-fn span(start: &TDim, end: &TDim, length: &TDim, is_table: bool) -> Option<(TDim, TDim)> {
+fn span(node: &Wiring<'_>, start: &TDim, end: &TDim, length: &TDim, is_table: bool) -> Option<(TDim, TDim)> {
     if let (Some(start), Some(end), Some(length)) = (start.as_i64(), end.as_i64(), length.as_i64()) {
         let (first, count) = walk(start, end, 1, length);
         return Some((first.into(), (first + count).into()));
     }
-    let holds = |claim: TDim| is_never_negative(&claim, 1);
+    let holds = |claim: TDim| lengths::holds(node, &claim);
     let place = |bound: &TDim| match bound.as_i64() {
         Some(bound) if bound >= i32::MAX.into() => Some(length.clone()),
         Some(bound) if bound <= (-i32::MAX).into() => Some(0.into()),
@@ -112,7 +136,7 @@ fn span(start: &TDim, end: &TDim, length: &TDim, is_table: bool) -> Option<(TDim
     holds(end.clone() - &start).then_some((start, end))
 }
 
-fn stepped_length(start: &TDim, end: &TDim, step: i64, length: &TDim) -> Option<TDim> {
+fn stepped_length(node: &Wiring<'_>, start: &TDim, end: &TDim, step: i64, length: &TDim) -> Option<TDim> {
     if let (Some(start), Some(end), Some(length)) = (start.as_i64(), end.as_i64(), length.as_i64()) {
         return Some(walk(start, end, step, length).1.into());
     }
@@ -120,7 +144,7 @@ fn stepped_length(start: &TDim, end: &TDim, step: i64, length: &TDim) -> Option<
         let is_flip = step == -1 && start.as_i64()? == -1 && end.as_i64()? <= (-i32::MAX).into();
         return is_flip.then(|| length.clone());
     }
-    let (start, end) = span(start, end, length, false)?;
+    let (start, end) = span(node, start, end, length, false)?;
     Some((end - start).div_ceil(u32::try_from(step).ok()?.into()))
 }
 
@@ -136,8 +160,10 @@ pub fn range(node: &mut Wiring<'_>) -> Outlets {
         _ => match inputs.map(|input| node.known::<TDim>(input)).each_ref().map(Option::as_deref) {
             [Some([start]), Some([end]), Some([TDim::Val(step @ 1..)])] => {
                 let distance = end.clone() - start;
-                ensure!(is_never_negative(&distance, 1), DEPENDS);
-                distance.div_ceil(*step as u64)
+                match lengths::holds(node, &distance) {
+                    true => distance.div_ceil(*step as u64),
+                    false => left_to_run(node, &[&distance])?,
+                }
             }
             _ => node.unknown_length(),
         },
