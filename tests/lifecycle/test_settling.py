@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 
+import psutil
 import pytest
 
 from harness import Repository, run, wait_until
@@ -85,6 +86,19 @@ def test_a_slow_copy_never_answers_without_its_last_file(server, module_reposito
         (version / "amount.txt").write_text("2")
         wait_for_amount(server, name, 2)
     assert amounts(answers) <= {1, 2}
+
+
+def test_a_worker_that_dies_during_a_copy_is_replaced_only_after_it(start, repository):
+    version = publish_model(repository, "m") / "1"
+    server = start("tritonserver", "--model-repository", repository, PATIENT)
+    (worker,) = psutil.Process(server.process.pid).children()
+    (version / "amount.txt").write_text("0")
+    (version / "model.py").write_text(ADDS_FROM_FILE + "\n")
+    worker.kill()
+    server.wait_for_log("its code is being overwritten")
+    (version / "amount.txt").write_text("2")
+    wait_until(lambda: server.get("/v2/models/m/ready").ok)
+    assert amount(server, "m") == 2
 
 
 def test_what_is_renamed_or_linked_into_place_does_not_wait(start, tmp_path):

@@ -46,8 +46,8 @@ pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions
 pub use own_metrics::{Aggregate, OwnMetrics, OwnPages};
 pub use reply::Reply;
 pub use repository::{
-    Diagnosis, Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target, VersionPolicy,
-    VersionState, VersionStatus, read_config_file,
+    Diagnosis, LoadedFiles, Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target,
+    VersionPolicy, VersionState, VersionStatus, read_config_file,
 };
 pub use request::{
     Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,

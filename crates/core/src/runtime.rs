@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use infermux_tensor::{Name, NamedTensor, Tensor};
 use infermux_wire::inference::ModelConfig;
 
-use crate::{Callees, ModelOptions, Request, Responder, Result, RunContext, Server, Signature, Slot};
+use crate::{
+    Callees, LoadedFiles, ModelOptions, Request, Responder, Result, RunContext, Server, Signature, Slot,
+};
 
 pub trait Runtime: Send + Sync {
     fn formats(&self) -> &'static [Format];
@@ -42,6 +44,7 @@ pub struct ModelSource {
     pub model_dir: PathBuf,
     /// The model's own file or folder. For a Python service, its `module:Object`.
     pub path: PathBuf,
+    pub files: LoadedFiles,
     /// As the user wrote it, with the name, backend, platform and file name filled in.
     pub config: ModelConfig,
     pub options: ModelOptions,

@@ -13,6 +13,7 @@ use infermux_gpu::Exchange;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::backoff::{Backoff, Life};
@@ -254,6 +255,10 @@ async fn load(
     first: Option<&Sender<Result<Progress>>>,
     exchange: Option<&Arc<Exchange>>,
 ) -> Result<(Worker, Description)> {
+    let files = plan.files.clone();
+    if first.is_none() && spawn_blocking(move || files.are_being_written()).await.unwrap_or(false) {
+        return Err(Error::new(Code::Unavailable, "its code is being overwritten, and may not be whole yet"));
+    }
     let mut restarts = 0;
     let mut worker = Worker::start(plan, index, first.is_some(), exchange).await?;
     loop {

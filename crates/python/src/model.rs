@@ -8,8 +8,8 @@ use std::sync::mpsc::{Receiver, channel, sync_channel};
 
 use futures_util::future::join_all;
 use infermux_core::{
-    Callees, Error, Executor, Job, Loaded, ModelSource, Result, Server, Slot, WorkerModel, config,
-    environment,
+    Callees, Error, Executor, Job, Loaded, LoadedFiles, ModelSource, Result, Server, Slot, WorkerModel,
+    config, environment,
 };
 use infermux_gpu::{Device, Gpu, Placement};
 use infermux_tensor::Name;
@@ -40,6 +40,7 @@ pub struct Plan {
     pub options: PythonOptions,
     pub interpreter: Interpreter,
     pub process_ids: ProcessIds,
+    pub files: LoadedFiles,
     order: Value,
     placement: Mutex<Placement>,
     arguments: Mutex<Map<String, Value>>,
@@ -75,6 +76,7 @@ impl Plan {
             options,
             interpreter,
             process_ids: ProcessIds::default(),
+            files: source.files.clone(),
             order,
             placement: Mutex::new(placement),
             arguments: Mutex::default(),

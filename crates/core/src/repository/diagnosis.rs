@@ -82,6 +82,7 @@ impl Repository {
             format: choice.format,
             model_dir: local.location.path().into(),
             path: choice.path,
+            files: Default::default(),
             config: ModelConfig::clone(&named),
             options: origin.settings.options.clone(),
             run_limit: origin.settings.run_limit.unwrap_or(self.options.run_limit),

@@ -15,7 +15,7 @@ use super::outcome::Outcome;
 use super::settle::{LOOK_AGAIN, Observation};
 use super::state::{Live, Requester, State, Tracked, Want};
 use super::{ModelSettings, Repository, retry};
-use crate::{Code, Error, Model, ModelSource, Result, Server, gate, storage};
+use crate::{Code, Error, LoadedFiles, Model, ModelSource, Result, Server, gate, storage};
 
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
@@ -276,6 +276,7 @@ impl Repository {
             format: choice.format,
             model_dir: model_dir.into(),
             path: choice.path,
+            files: LoadedFiles::new(version_path, fingerprint, self.options.settle),
             config,
             options,
             run_limit: settings.run_limit.unwrap_or(self.options.run_limit),

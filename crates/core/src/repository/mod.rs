@@ -51,6 +51,7 @@ pub use self::listing::read_config_file;
 pub use self::options::{Loading, ModelSettings, ModelSpec, Readiness, ServerOptions, Target};
 pub use self::overrides::Overrides;
 pub use self::policy::VersionPolicy;
+pub use self::settle::LoadedFiles;
 pub use self::status::{VersionState, VersionStatus};
 use self::{catalog::Catalog, format::Formats, state::State, table::Table};
 use crate::{Runtime, Serving};

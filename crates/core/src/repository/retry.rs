@@ -25,7 +25,7 @@ pub(super) const RETRIES_AT_START: u32 = 2;
 const SPARE_DESCRIPTORS: usize = 8;
 
 /// How the system, the C libraries and Python word causes that pass. Runtimes give only their text.
-const PASSING_CAUSES: [&str; 25] = [
+const PASSING_CAUSES: [&str; 28] = [
     "too many open files",
     "system error number 24",
     "cannot allocate memory",
@@ -49,6 +49,9 @@ const PASSING_CAUSES: [&str; 25] = [
     "connection refused",
     "connection reset",
     "timeouterror",
+    "readtimeout",
+    "connecttimeout",
+    "timed out",
     "temporary failure in name resolution",
     "network is unreachable",
 ];

@@ -4,7 +4,7 @@
 //! version that holds code must have arrived whole, or have been left alone for several seconds.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,6 +34,25 @@ pub(super) struct Observation {
     unchanged_since: Instant,
     /// Whether this look differs from the one before.
     has_changed: bool,
+}
+
+/// A version's files as they were at its load, for a runtime that reads them again later.
+#[derive(Debug, Clone, Default)]
+pub struct LoadedFiles {
+    folder: PathBuf,
+    code: u64,
+    settle: Duration,
+}
+
+impl LoadedFiles {
+    pub(super) fn new(folder: &Path, files: Fingerprint, settle: Duration) -> Self {
+        Self { folder: folder.into(), code: files.code, settle }
+    }
+
+    /// Whether its code has been overwritten, by a copy that may not have ended. It blocks.
+    pub fn are_being_written(&self) -> bool {
+        Fingerprint::of(&self.folder).is_ok_and(|now| now.code != self.code && now.age() < self.settle)
+    }
 }
 
 impl Job {

@@ -53,6 +53,7 @@ async fn a_panic_while_a_queued_batch_starts_fails_that_batch_alone() {
         format: faulty.formats()[0],
         model_dir: Default::default(),
         path: Default::default(),
+        files: Default::default(),
         config: config::from_json(&config).unwrap(),
         options: Default::default(),
         run_limit: Default::default(),

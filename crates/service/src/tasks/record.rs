@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::message::{Answer, Client, Incoming};
 
 /// A header is a credential if one of the words of its name is among these, or it ends as those below.
-const CREDENTIAL_WORDS: [&str; 16] = [
+const CREDENTIAL_WORDS: [&str; 20] = [
     "assertion",
     "auth",
     "authentication",
@@ -22,10 +22,14 @@ const CREDENTIAL_WORDS: [&str; 16] = [
     "cookie",
     "credential",
     "credentials",
+    "dpop",
     "jwt",
     "oidc",
+    "otp",
+    "passphrase",
     "passwd",
     "password",
+    "pwd",
     "secret",
     "session",
     "signature",
@@ -124,6 +128,7 @@ fn split(headers: &HeaderMap) -> (Headers, Option<String>) {
 }
 
 fn is_credential(name: &str) -> bool {
+    let name = name.strip_suffix("-value").unwrap_or(name);
     name.split(['-', '_', '.']).any(|word| CREDENTIAL_WORDS.contains(&word))
         || CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
@@ -137,6 +142,7 @@ mod tests {
         for name in ["proxy-authorization", "set-cookie", "x-api-key", "apikey", "x-amz-security-token"] {
             assert!(is_credential(name), "{name}");
         }
+        assert!(["dpop", "x-passphrase", "x-token-value"].into_iter().all(is_credential));
         for name in ["content-type", "x-author", "x-token-count", "x-max-tokens", "traceparent"] {
             assert!(!is_credential(name), "{name}");
         }
