@@ -1,1 +1,1 @@
-"""Runs infermux beside its peers. `docs/benchmarks.md` says how; each module in `rows/` adds rows."""
+"""Runs infermux beside its peers, as `docs/reference/benchmarks.md` says. Modules in `rows/` add rows."""

@@ -27,7 +27,9 @@ class TritonPythonModel:
 def test_the_reference_is_current():
     printed = run("reference", env={"INFERMUX_PORT": "1"}).stdout
     assert "`INFERMUX_HTTP_PORT`" in printed
-    assert (ROOT / "docs/cli.md").read_text() == printed, "run: infermux reference > docs/cli.md"
+    assert (ROOT / "docs/reference/cli.md").read_text() == printed, (
+        "run: infermux reference > docs/reference/cli.md"
+    )
 
 
 def test_variables_set_flags_but_those_of_kubernetes_do_not(repository, start):

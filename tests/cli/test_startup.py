@@ -94,7 +94,8 @@ def test_check_says_what_would_be_served_or_what_is_wrong(repository):
 
 
 def documented_flags(state):
-    section = (ROOT / "docs/compatibility.md").read_text().split("## Triton: flags")[1].split("\n## ")[0]
+    page = (ROOT / "docs/reference/compatibility.md").read_text()
+    section = page.split("## Triton: flags")[1].split("\n## ")[0]
     rows = (line.split("|") for line in section.splitlines() if line.startswith("| `--"))
     flags = [flag for row in rows if row[2].strip() == state for flag in re.findall(r"--[\w-]+", row[1])]
     assert flags

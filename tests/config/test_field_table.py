@@ -1,4 +1,4 @@
-"""Keeps the table of configuration fields in docs/compatibility.md true and whole."""
+"""Keeps the table of configuration fields in docs/reference/compatibility.md true and whole."""
 
 import re
 
@@ -8,7 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from harness import ROOT, run
 
-PAGE = (ROOT / "docs/compatibility.md").read_text()
+PAGE = (ROOT / "docs/reference/compatibility.md").read_text()
 SECTION = PAGE.split("## Triton: configuration fields")[1].split("\n## ")[0]
 STATES = dict(re.findall(r"^\| `([\w.]+)` \| (works|warns|refused) \|", SECTION, re.MULTILINE))
 

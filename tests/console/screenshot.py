@@ -1,5 +1,6 @@
-"""Retakes docs/console.png: `PYTHONPATH=.:tests python -m console.screenshot`, with `INFERMUX_BIN` set.
+"""Retakes docs/operate/console.png.
 
+Run `PYTHONPATH=.:tests python -m console.screenshot`, with `INFERMUX_BIN` set.
 The page uses the system's fonts; the picture has Debian's fonts-inter and fonts-jetbrains-mono.
 """
 
@@ -29,4 +30,4 @@ with Server("serve", *TARGETS) as server, browser.chromium() as chromium:
         with subprocess.Popen([binary(), "bench", "digits", *flags], stdout=subprocess.DEVNULL):
             page.wait_for_timeout((seconds - 1) * 1000)
             picture = page.screenshot()
-    Image.open(io.BytesIO(picture)).convert("RGB").save(ROOT / "docs/console.png", optimize=True)
+    Image.open(io.BytesIO(picture)).convert("RGB").save(ROOT / "docs/operate/console.png", optimize=True)

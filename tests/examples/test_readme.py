@@ -138,8 +138,10 @@ def test_every_link_in_the_manual_leads_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    broken = [f"the README lacks {page.name}" for page in pages if f"(docs/{page.name})" not in README]
+    pages = sorted((ROOT / "docs").rglob("*.md"))
+    broken = [
+        f"the README lacks {page.name}" for page in pages if f"({page.relative_to(ROOT)})" not in README
+    ]
     for page in (*ROOT.glob("*.md"), *pages):
         for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page

@@ -1,4 +1,4 @@
-"""Compares our outcome with Triton's, allowing only what `docs/compatibility.md` lists."""
+"""Compares our outcome with Triton's, allowing only what `docs/reference/compatibility.md` lists."""
 
 import copy
 

@@ -72,7 +72,7 @@ def rng(request):
 
 
 def test_each_allowed_difference_is_documented():
-    page = (ROOT / "docs/compatibility.md").read_text()
+    page = (ROOT / "docs/reference/compatibility.md").read_text()
     assert [row for row in judge.ALLOWED if f"| {row}" not in page] == []
 
 

@@ -54,7 +54,7 @@ pub enum Command {
         /// The shell that will read it
         shell: Shell,
     },
-    /// Print docs/cli.md
+    /// Print docs/reference/cli.md
     #[command(hide = true)]
     Reference,
 }

@@ -1,4 +1,4 @@
-//! Writes `docs/cli.md` from the flags themselves.
+//! Writes `docs/reference/cli.md` from the flags themselves.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use super::{declared, variables};
 const INTRODUCTION: &str = "\
 # Command line
 
-<!-- Generated from the flags. To refresh it: infermux reference > docs/cli.md -->
+<!-- Generated from the flags. To refresh it: infermux reference > docs/reference/cli.md -->
 
 A flag takes `--flag value` or `--flag=value`, and the last of a repeated one wins. The flags of Triton's and
 TensorFlow Serving's that do nothing here are listed in [Compatibility](compatibility.md).

@@ -1,5 +1,5 @@
 //! The fields that this server does not act on. Those that could change an answer if ignored fail
-//! the load; the rest draw a warning. `docs/compatibility.md` lists both.
+//! the load; the rest draw a warning. `docs/reference/compatibility.md` lists both.
 
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::{ModelConfig, ModelInstanceGroup};

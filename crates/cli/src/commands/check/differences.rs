@@ -1,6 +1,6 @@
 //! What someone who moves a deployment here would notice, beyond the flags and fields that are warned of.
 //!
-//! Each is a row of `docs/compatibility.md`, said only of the models that it applies to.
+//! Each is a row of `docs/reference/compatibility.md`, said only of the models that it applies to.
 
 use infermux_core::{Diagnosis, Model};
 use infermux_wire::inference::model_config::SchedulingChoice;

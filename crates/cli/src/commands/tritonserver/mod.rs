@@ -222,8 +222,10 @@ mod tests {
 
     #[test]
     fn the_manual_gives_every_flag_its_true_state() {
-        let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md"));
+        let manual = std::fs::read_to_string(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../docs/reference/compatibility.md"
+        ));
         let manual = manual.unwrap();
         let (_, section) = manual.split_once("## Triton: flags").unwrap();
         let mut documented = BTreeMap::new();
