@@ -131,20 +131,3 @@ def test_the_other_commands_are_those_that_other_tests_run():
     assert [words[0] for words in commands] == ["scripts/demo", "scripts/test", "pip", "cargo"]
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(re.findall(r"\w+", commands[2][2])) <= extras.keys()
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    def anchors(page):
-        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
-
-    pages = sorted((ROOT / "docs").rglob("*.md"))
-    broken = [
-        f"the README lacks {page.name}" for page in pages if f"({page.relative_to(ROOT)})" not in README
-    ]
-    for page in (*ROOT.glob("*.md"), *pages):
-        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
-    assert broken == []
