@@ -99,6 +99,8 @@ class Exchange:
     used_temp_dir: str | None = None
     #: The folders of the batches that it has shared.
     shared_folders: tuple[object, ...] = ()
+    #: Whether it has a folder of either kind, so that its answer must be followed by `remove_temp_dir`.
+    has_folder = False
 
     def __init__(self, head: bytes, body: bytes, job: Any = None) -> None:
         self.head = head
@@ -142,6 +144,7 @@ class Exchange:
             import tempfile
 
             self.used_temp_dir = tempfile.mkdtemp(prefix="infermux-request-")
+            self.has_folder = True
         return self.used_temp_dir
 
     def remove_temp_dir(self) -> None:
@@ -195,9 +198,11 @@ class SharedExchange(Exchange):
 
     def _hand_out(self, claim: object) -> None:
         for member in self._members:
-            member.shared_folders += (claim,)
             if isinstance(member, SharedExchange):
                 member._hand_out(claim)
+            else:
+                member.shared_folders += (claim,)
+                member.has_folder = True
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("exchange")
