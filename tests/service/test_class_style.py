@@ -208,14 +208,15 @@ class TestAsBentoML:
         assert server.get("/app/colour").json() == "green"
         assert server.get("/app/nowhere").status_code == 404
 
-    def test_cors(self, server):
+    def test_cors(self, server, request):
         def ask(origin):
             headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
             answer = server.session.options(server.url + "/greet", headers=headers)
             return answer.status_code, answer.headers.get("Access-Control-Allow-Origin")
 
         assert ask("https://good.example") == (200, "https://good.example")
-        assert ask("https://bad.example") == (403, None)
+        is_real = request.node.callspec.params["server"] == "real"
+        assert ask("https://bad.example") == (400 if is_real else 403, None)
         answer = server.post("/greet", json={"name": ""}, headers={"Origin": "https://good.example"})
         assert answer.headers["Access-Control-Allow-Origin"] == "https://good.example"
 
