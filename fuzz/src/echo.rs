@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use infermux_core::{
+use infermux_engine::{
     Executor, Format, Job, Loaded, ModelSource, Result, Runtime, Server, ServerOptions, Slot, Target,
     WorkerModel,
 };

@@ -2,7 +2,7 @@
 //! rules that are applied to what they hold.
 #![no_main]
 
-use infermux_core::config;
+use infermux_engine::config;
 use infermux_fuzz::choose;
 use infermux_tfserving::config::{Reloader, batching};
 use infermux_wire::inference::ModelConfig;

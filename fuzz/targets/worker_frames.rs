@@ -3,9 +3,9 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../crates/python/src/frame.rs"]
+#[path = "../../crates/runtimes/python/src/frame.rs"]
 mod frame;
-#[path = "../../crates/python/src/payload.rs"]
+#[path = "../../crates/runtimes/python/src/payload.rs"]
 mod payload;
 
 use std::io::IoSlice;

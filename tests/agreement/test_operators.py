@@ -54,7 +54,7 @@ def test_the_backend_tests_and_that_no_operator_goes_untested(verdicts, backend_
     agreed = verdicts(cases).agreed
     assert len(agreed) > 3000
     tested = {node.op_type for name in agreed for node in onnx.load_from_string(cases[name].model).graph.node}
-    table = (ROOT / "crates/onnx/src/embedded/operators/table.rs").read_text()
+    table = (ROOT / "crates/runtimes/onnx/src/embedded/operators/table.rs").read_text()
     admitted = {name for row in re.findall(r'(?:ours|engine)\(\s*"([^"]+)"', table) for name in row.split()}
     assert len(admitted) > 100
     assert admitted - tested == set()

@@ -13,7 +13,7 @@ from console.zoo import HOSTILE, MARKUP
 from harness import ROOT, binary, graphs, wait_until
 from harness.loopback import LoopbackServer
 
-FILES = ROOT / "crates/ops/console"
+FILES = ROOT / "crates/frontends/ops/console"
 
 
 def test_a_browser_gets_the_page_and_other_clients_the_list_of_routes(server):

@@ -32,7 +32,7 @@ def build():
         subprocess.run([str(word) for word in command], cwd=ROOT, env=environment, check=True)
 
     # Each test builds from another folder, which cargo would take for the last one's.
-    manifests = (tomllib.loads(path.read_text()) for path in ROOT.glob("crates/*/Cargo.toml"))
+    manifests = (tomllib.loads(path.read_text()) for path in ROOT.glob("crates/**/Cargo.toml"))
     run("cargo", "clean", "--release", *(f"--package={each['package']['name']}" for each in manifests))
     return run
 

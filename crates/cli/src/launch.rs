@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_core::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
+use infermux_engine::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
 use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
 
@@ -95,7 +95,7 @@ impl Launch {
             }
             match server.start().await {
                 Err(error) if stays_up => {
-                    infermux_core::demand_restart(error);
+                    infermux_engine::demand_restart(error);
                     return ports.open(routes).map(|_| None);
                 }
                 started => started?,

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use infermux_kserve::{LogControl, LogSettings};
 use parking_lot::RwLock;
 use tracing::field::Field;

@@ -15,7 +15,7 @@ mod runtimes;
 mod shutdown;
 mod startup;
 
-use infermux_core::units;
+use infermux_engine::units;
 
 use crate::command_line::Command;
 use crate::launch::Launch;

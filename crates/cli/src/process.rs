@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use infermux_core::memory::Metered;
-use infermux_core::{Error, Result, environment};
+use infermux_engine::memory::Metered;
+use infermux_engine::{Error, Result, environment};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 

@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use http::{Method, StatusCode};
-use infermux_core::access::{Key, KeyName, Operation, Pass, Refusal};
-use infermux_core::{Code, Error, Server};
+use infermux_bentoml::{Client, Screening};
+use infermux_engine::access::{Key, KeyName, Operation, Pass, Refusal};
+use infermux_engine::{Code, Error, Server};
 use infermux_ops::Page;
-use infermux_service::{Client, Screening};
 use infermux_telemetry::Telemetry;
 use infermux_web::{Answer, Request, Response, error_response, grpc};
 
@@ -17,7 +17,7 @@ use crate::guard::{self, Asked, Guard};
 pub struct FrontEnds {
     pub kserve: infermux_kserve::Options,
     pub tfserving: infermux_tfserving::Options,
-    pub service: infermux_service::Options,
+    pub service: infermux_bentoml::Options,
     pub ops: infermux_ops::Options,
     pub guard: Guard,
 }
@@ -41,7 +41,7 @@ pub struct Offer {
 pub struct Apis {
     kserve: infermux_kserve::Api,
     tfserving: infermux_tfserving::Api,
-    service: infermux_service::Api,
+    service: infermux_bentoml::Api,
     ops: infermux_ops::Api,
 }
 
@@ -59,7 +59,7 @@ enum Destination {
     KServeGrpc,
     TfServing,
     TfServingGrpc,
-    Service(infermux_service::Target),
+    Service(infermux_bentoml::Target),
     Page(Page),
     OpsGrpc,
     /// A path that nothing has, where services are served.
@@ -76,7 +76,7 @@ impl Routes {
             apis: Apis {
                 kserve: infermux_kserve::Api::new(server.clone(), options.kserve),
                 tfserving: infermux_tfserving::Api::new(server.clone(), options.tfserving),
-                service: infermux_service::Api::new(server.clone(), options.service),
+                service: infermux_bentoml::Api::new(server.clone(), options.service),
                 ops: infermux_ops::Api::new(server.clone(), options.ops),
             },
         }

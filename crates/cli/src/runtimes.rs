@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use infermux_core::{Ensembles, Runtime};
+use infermux_engine::{Ensembles, Runtime};
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;

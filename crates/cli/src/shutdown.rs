@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use infermux_core::{Error, Result, Server};
+use infermux_engine::{Error, Result, Server};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 

@@ -1,7 +1,7 @@
 """ASGI's WebSocket events, over a job. The server speaks the protocol itself.
 
 What the application sends are the parts of the job's answer. A job cannot be added to, so what the
-client sends comes by a Unix socket, the inbox. `crates/service/src/websocket` is the other end.
+client sends comes by a Unix socket, the inbox. `crates/frontends/bentoml/src/websocket` is the other end.
 """
 
 from __future__ import annotations

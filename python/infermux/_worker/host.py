@@ -118,7 +118,7 @@ class Host:
         return self._start(CALL, order, flags, head, body)
 
     def ask(self, op: str, body: Sequence[Buffer] = (), **fields: Any) -> Any:
-        """Has the server do one of the things in `crates/python/src/calls.rs`. Raises `ServerError`."""
+        """Has the server do one of the things in `crates/runtimes/python/src/calls.rs`. Raises `ServerError`."""
         return self._start(CALL, {"op": op, **fields}, MESSAGE, b"", body).result().meta.get("value")
 
     def borrow(self, jobs: Sequence[Job], size: int) -> str | None:

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
-use infermux_core::Error;
+use infermux_engine::Error;
 
 pub use self::reference::reference;
 use crate::commands::{bench, bentoml, check, infer, serve, tensorflow_model_server, tritonserver};

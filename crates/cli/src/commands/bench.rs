@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use infermux_client::load::{self, Arrivals, Plan, Random, Span};
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 
 use super::remote::{self, FileFlags, ModelFlags, error};
 use crate::units;

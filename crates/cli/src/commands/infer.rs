@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use infermux_client::Spec;
 use infermux_client::files::{self, Format};
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 
 use super::remote::{self, FileFlags, ModelFlags, error};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use infermux_core::storage::LONGEST_QUIET;
+use infermux_engine::storage::LONGEST_QUIET;
 
 use crate::launch::Launch;
 use crate::units;

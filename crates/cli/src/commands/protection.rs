@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_core::access::{KeyFile, Keys};
-use infermux_core::{Result, container_memory};
+use infermux_engine::access::{KeyFile, Keys};
+use infermux_engine::{Result, container_memory};
 use infermux_web::limits::Limits;
 
 use super::shared;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use infermux_client::files::{CsvOptions, DecimalMark, Inputs, Pixels};
 use infermux_client::{Client, Protocol, Target};
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use infermux_tensor::NamedTensor;
 use serde_json::Value;
 

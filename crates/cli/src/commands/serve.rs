@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use infermux_core::{
+use infermux_engine::{
     Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
 use infermux_kserve::TraceSettings;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use infermux_core::{Error, Loading, Result};
+use infermux_engine::{Error, Loading, Result};
 
 use super::lifecycle::LifecycleFlags;
 use super::stores::StoreFlags;

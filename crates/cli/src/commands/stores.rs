@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use infermux_core::storage;
+use infermux_engine::storage;
 use infermux_store::{Options, Stores};
 
 use crate::units;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use infermux_core::storage::{self, Asker};
-use infermux_core::{Error, Result, Target};
+use infermux_engine::storage::{self, Asker};
+use infermux_engine::{Error, Result, Target};
 
 pub fn target(argument: &Path) -> Result<Target> {
     storage::admit(argument, Asker::Operator)?;

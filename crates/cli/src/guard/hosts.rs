@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use http::header::HOST;
 use http::{HeaderMap, Uri};
-use infermux_core::{Code, Error};
+use infermux_engine::{Code, Error};
 
 /// Addresses and `localhost` are always known, since no site can own them.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! What each gRPC method asks for. One that is not here is not served to a guarded call.
 
-use infermux_core::access::Operation;
+use infermux_engine::access::Operation;
 
 pub fn operation(path: &str) -> Option<Operation> {
     let (service, method) = path.strip_prefix('/')?.split_once('/')?;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use infermux_core::access::{Key, Keys, Operation, Pass, Refusal, Restrictions, Scope};
-use infermux_core::{Code, Error};
-use infermux_service::Client;
+use infermux_bentoml::Client;
+use infermux_engine::access::{Key, Keys, Operation, Pass, Refusal, Restrictions, Scope};
+use infermux_engine::{Code, Error};
 use infermux_web::cors::{Cors, CorsSettings};
 use infermux_web::{Request, Response, grpc};
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use tokio::sync::watch;
 
 use self::connection::Door;

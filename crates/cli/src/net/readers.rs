@@ -48,7 +48,7 @@ pub struct Watched {
 
 impl Body for Watched {
     type Data = Piece;
-    type Error = infermux_core::Error;
+    type Error = infermux_engine::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,

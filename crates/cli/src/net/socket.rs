@@ -5,7 +5,7 @@ use std::net::ToSocketAddrs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket};
 
 use super::{Address, Listener};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread::{Builder, sleep};
 use std::time::Duration;
 
-use infermux_core::{Error, Result, storage};
+use infermux_engine::{Error, Result, storage};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 

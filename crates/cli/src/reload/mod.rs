@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::thread::{Builder, sleep};
 use std::time::Duration;
 
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use parking_lot::RwLock;
 
 pub use self::catch_up::catch_up;

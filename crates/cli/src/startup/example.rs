@@ -1,6 +1,6 @@
 //! Writes a `curl` command that works when pasted into a shell.
 
-use infermux_core::{Model, Server, VersionState};
+use infermux_engine::{Model, Server, VersionState};
 use infermux_ops::{ServiceDescription, example_request};
 use infermux_tensor::DataType;
 

@@ -6,7 +6,7 @@ mod progress;
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use infermux_core::{Error, Server, VersionState, VersionStatus};
+use infermux_engine::{Error, Server, VersionState, VersionStatus};
 
 pub use self::progress::with_progress;
 use crate::logging::Escaped;

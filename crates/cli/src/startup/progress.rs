@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use infermux_core::{Server, VersionState};
+use infermux_engine::{Server, VersionState};
 use tokio::time::Instant;
 
 const FIRST: Duration = Duration::from_secs(3);

@@ -5,7 +5,7 @@ mod project;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use infermux_core::{Error, Readiness, Result, Server, ServerOptions, Target};
+use infermux_engine::{Error, Readiness, Result, Server, ServerOptions, Target};
 
 use self::project::Project;
 use super::protection::ProtectionFlags;
@@ -245,7 +245,7 @@ impl Command {
             launch.network = network((None, None));
         } else {
             let own_place = |server: &Server| {
-                server.ready_models().first().map(|model| infermux_service::listen_address(model))
+                server.ready_models().first().map(|model| infermux_bentoml::listen_address(model))
             };
             launch.network_once_loaded =
                 Some(Box::new(move |server| network(own_place(server).unwrap_or_default())));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use infermux_core::{Code, Error, Result};
+use infermux_engine::{Code, Error, Result};
 use infermux_tensor::Name;
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
-use infermux_core::{Error, Loading, Result, ServerOptions, Target, storage};
+use infermux_engine::{Error, Loading, Result, ServerOptions, Target, storage};
 use infermux_onnx::Engine;
 use infermux_tensor::Name;
 

@@ -2,7 +2,7 @@
 //!
 //! Each is a row of `docs/reference/compatibility.md`, said only of the models that it applies to.
 
-use infermux_core::{Diagnosis, Model};
+use infermux_engine::{Diagnosis, Model};
 use infermux_wire::inference::model_config::SchedulingChoice;
 use serde::Serialize;
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! What was inferred of one version of a model, and why.
 
-use infermux_core::{Diagnosis, Model, Signature, TensorSpec, VersionStatus};
+use infermux_engine::{Diagnosis, Model, Signature, TensorSpec, VersionStatus};
 use infermux_onnx::Engine;
 use infermux_wire::inference::ModelConfig;
 use serde::Serialize;

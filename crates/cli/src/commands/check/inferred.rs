@@ -1,6 +1,6 @@
 //! The `config.pbtxt` that spells out what was inferred, and loads back to the same model.
 
-use infermux_core::{Model, TensorSpec};
+use infermux_engine::{Model, TensorSpec};
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::text;
 

@@ -13,7 +13,7 @@ mod warnings;
 use std::sync::Arc;
 
 use clap::ArgMatches;
-use infermux_core::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus, storage};
+use infermux_engine::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus, storage};
 
 use self::deployment::Deployment;
 use self::facts::Facts;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use infermux_core::{Error, ModelOptions, ModelSpec, read_config_file};
+use infermux_engine::{Error, ModelOptions, ModelSpec, read_config_file};
 use infermux_tfserving::config::Reloader;
 use infermux_wire::tensorflow::serving::model_server_config::Config;
 use infermux_wire::tensorflow::serving::{ModelConfigList, ModelServerConfig};

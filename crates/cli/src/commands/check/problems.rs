@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use infermux_core::config::{Finding, Review};
-use infermux_core::{Diagnosis, Error, VersionStatus, read_config_file};
+use infermux_engine::config::{Finding, Review};
+use infermux_engine::{Diagnosis, Error, VersionStatus, read_config_file};
 use infermux_wire::text::Position;
 use serde::Serialize;
 

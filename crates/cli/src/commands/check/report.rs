@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use clap::builder::styling::{AnsiColor, Style};
-use infermux_core::Error;
+use infermux_engine::Error;
 use serde_json::json;
 
 use super::differences::Difference;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use infermux_core::{Model, Payload, Request, Result, TensorSpec};
+use infermux_engine::{Model, Payload, Request, Result, TensorSpec};
 use infermux_tensor::NamedTensor;
 use serde::Serialize;
 

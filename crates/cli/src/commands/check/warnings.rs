@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use infermux_core::{Error, Result};
+use infermux_engine::{Error, Result};
 use parking_lot::Mutex;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use infermux_core::{Batching, FixedBatching, ModelOptions, ModelSettings, Padding, VersionPolicy};
+use infermux_engine::{Batching, FixedBatching, ModelOptions, ModelSettings, Padding, VersionPolicy};
 use serde::Deserialize;
 
 use super::golden::GoldenEntry;

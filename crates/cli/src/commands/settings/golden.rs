@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use infermux_core::{Golden, Tolerance, Values};
+use infermux_engine::{Golden, Tolerance, Values};
 use serde::Deserialize;
 use toml::Value;
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use infermux_core::{Error, ModelOptions, ModelSettings, Result, Server};
+use infermux_engine::{Error, ModelOptions, ModelSettings, Result, Server};
 use infermux_tensor::Name;
 use serde::Deserialize;
 use tokio::runtime::Handle;
@@ -40,7 +40,7 @@ fn read_unless_blank(path: &Path, defaults: &ModelOptions) -> Result<Option<Sett
 /// From a disk or a store. Errors name the file.
 fn read_file(path: &Path) -> Result<String> {
     let wrong = |cause: String| Error::invalid(format!("{}{cause}", path.display()));
-    let bytes = infermux_core::storage::read(path, MAX_FILE_BYTES + 1)?;
+    let bytes = infermux_engine::storage::read(path, MAX_FILE_BYTES + 1)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(wrong(format!(" is larger than {MAX_FILE_BYTES} bytes")));
     }
@@ -103,7 +103,7 @@ pub fn follow(
 
 #[cfg(test)]
 mod tests {
-    use infermux_core::{Batching, VersionPolicy};
+    use infermux_engine::{Batching, VersionPolicy};
 
     use super::*;
 

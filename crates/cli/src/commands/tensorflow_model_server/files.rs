@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_core::{Batching, Error, ModelOptions, Result, Server, storage};
+use infermux_engine::{Batching, Error, ModelOptions, Result, Server, storage};
 use infermux_tfserving::config::{self, Reloader};
 use infermux_wire::tensorflow::serving::{ModelServerConfig, SslConfig};
 use infermux_wire::text;

@@ -7,7 +7,7 @@ mod session;
 
 use std::time::Duration;
 
-use infermux_core::{
+use infermux_engine::{
     Code, Error, ModelOptions, ModelSpec, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
 use infermux_tfserving::config::Reloader;

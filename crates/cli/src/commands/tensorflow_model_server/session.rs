@@ -1,6 +1,6 @@
 //! What TensorFlow's sessions and batching are set to, by flags or by a platform file.
 
-use infermux_core::{Batching, Error, Result};
+use infermux_engine::{Batching, Error, Result};
 use infermux_tfserving::config;
 use infermux_wire::tensorflow::ConfigProto;
 use infermux_wire::tensorflow::rewriter_config::Toggle;

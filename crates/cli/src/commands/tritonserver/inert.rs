@@ -2,7 +2,7 @@
 //! without it would leave its user's clients with nothing to talk to.
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use infermux_core::{Code, Error, Result};
+use infermux_engine::{Code, Error, Result};
 
 const DEVICE_MEMORY: &str = "device memory is taken as it is needed";
 const POOLS: &str = "threads and buffers are sized from the cores that the process has";

@@ -5,9 +5,9 @@ mod inert;
 
 use std::time::Duration;
 
-use infermux_core::access::Restrictions;
-use infermux_core::storage::{self, Asker};
-use infermux_core::{
+use infermux_engine::access::Restrictions;
+use infermux_engine::storage::{self, Asker};
+use infermux_engine::{
     Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target,
 };
 use infermux_kserve::{LogSettings, TraceSettings};

@@ -1,0 +1,442 @@
+//! Finds the service that a path belongs to, and sees a request through.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::header::LOCATION;
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use http_body_util::BodyExt;
+use infermux_engine::access::{Key, Operation};
+use infermux_engine::{ApiKind, Error, Model, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice};
+use infermux_tensor::Name;
+use infermux_web::limits::PROBE_BYTES;
+use infermux_web::{Request, Response, decode_path};
+use parking_lot::RwLock;
+
+use crate::description::Description;
+use crate::errors;
+use crate::message::{Answer, Client, Head, Incoming};
+use crate::metrics::merged;
+use crate::routes::{Route, other_spelling};
+use crate::screening::Screening;
+use crate::service::{Begun, Service};
+use crate::tasks::{self, Tasks};
+use crate::websocket::Handshake;
+
+const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The server's targets. Where two services have a route, the earlier gets it.
+    pub targets: Vec<infermux_engine::Target>,
+    /// The folder to keep tasks under, in place of the user's own.
+    pub state: Option<PathBuf>,
+    pub body_limit: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { targets: Vec::new(), state: None, body_limit: infermux_web::DEFAULT_BODY_LIMIT }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    server: Server,
+    slots: Arc<[Slot]>,
+    /// Whether one service is all that is served.
+    is_alone: bool,
+    body_limit: usize,
+    own_metrics: Arc<OwnMetrics>,
+}
+
+/// Where a request leads, if a loaded service has its route. It is looked up once, so that the
+/// route which is admitted is the one which answers.
+pub struct Target(Option<(Arc<Model>, Arc<Service>, Route)>);
+
+impl Target {
+    pub fn operation(&self, request: &Request) -> Operation {
+        let is_probe = |path: &str| ["/healthz", "/livez", "/readyz"].iter().any(|end| path.ends_with(end));
+        match &self.0 {
+            Some((_, service, route)) => service.operation(*route, request.method(), request.headers()),
+            None if is_probe(request.uri().path()) => Operation::Health,
+            None => Operation::Unknown,
+        }
+    }
+
+    /// For a request that was refused before it came to this front end.
+    pub fn count_refusal(&self, request: &Request, error: &Error) {
+        if let Some((model, ..)) = &self.0 {
+            begin_count(model, self.operation(request)).fail(error);
+        }
+    }
+
+    /// Whether the service's own CORS setting admits pages of `origin`.
+    pub fn allows_origin(&self, origin: &str) -> bool {
+        self.0.as_ref().is_some_and(|(_, service, _)| service.allows_origin(origin))
+    }
+
+    /// Whether it is for [`Api::index`] to answer.
+    pub fn is_index(&self) -> bool {
+        matches!(self.0, Some((.., Route::Index { .. })))
+    }
+
+    /// The metrics page is of every service, and lists those that its reader may see.
+    pub fn model(&self) -> Option<&str> {
+        self.0
+            .as_ref()
+            .filter(|(.., route)| *route != Route::Metrics)
+            .map(|(model, ..)| model.name().as_str())
+    }
+}
+
+/// A service by name. Its tasks outlive a reload.
+struct Slot {
+    name: Name,
+    loaded: RwLock<(Weak<Model>, Option<Arc<Service>>)>,
+    tasks: Arc<Tasks>,
+}
+
+impl Slot {
+    fn service(&self, server: &Server) -> Option<(Arc<Model>, Arc<Service>)> {
+        let model = server.ready_model(&self.name, &VersionChoice::Latest).ok()?;
+        let known = {
+            let loaded = self.loaded.read();
+            (loaded.0.as_ptr() == Arc::as_ptr(&model)).then(|| loaded.1.clone())
+        };
+        let service = known.unwrap_or_else(|| self.describe(&model))?;
+        Some((model, service))
+    }
+
+    fn describe(&self, model: &Arc<Model>) -> Option<Arc<Service>> {
+        let mut loaded = self.loaded.write();
+        if loaded.0.as_ptr() != Arc::as_ptr(model) {
+            let description = Description::of(model).inspect_err(|error| {
+                tracing::error!("the settings of service '{}' cannot be used: {error}", self.name)
+            });
+            let service = description.ok().map(|it| Arc::new(Service::new(it, Arc::clone(&self.tasks))));
+            *loaded = (Arc::downgrade(model), service);
+        }
+        loaded.1.clone()
+    }
+}
+
+impl Api {
+    /// Must be called inside a tokio runtime, where it starts running each service's queued tasks.
+    pub fn new(server: Server, options: Options) -> Self {
+        let slot = |target: &infermux_engine::Target| {
+            let infermux_engine::Target::Service { name, .. } = target else { return None };
+            let tasks = Arc::new(Tasks::new(tasks::folder_of(target, options.state.as_deref())));
+            Some(Slot { name: name.clone(), loaded: RwLock::default(), tasks })
+        };
+        let slots: Arc<[Slot]> = options.targets.iter().filter_map(slot).collect();
+        if options.state.is_some() && slots.is_empty() {
+            tracing::warn!(
+                "--state has no effect: it holds the tasks of Python services, and none is served"
+            );
+        }
+        for (index, slot) in slots.iter().enumerate() {
+            let (slots, own_server) = (Arc::clone(&slots), server.clone());
+            let loaded = move || slots[index].service(&own_server);
+            tokio::spawn(tasks::run_queued(server.clone(), Arc::clone(&slot.tasks), loaded));
+        }
+        Self {
+            server,
+            slots,
+            is_alone: options.targets.len() == 1,
+            body_limit: options.body_limit,
+            own_metrics: Arc::default(),
+        }
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        Self {
+            server: self.server.seen_by(key),
+            slots: self.slots.clone(),
+            is_alone: self.is_alone,
+            body_limit: self.body_limit,
+            own_metrics: Arc::default(),
+        }
+    }
+
+    /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
+    /// A command may be such a server itself, so it has those paths unless other models need them.
+    pub fn overrides(&self, path: &str) -> bool {
+        let is_own = |it: &Service| {
+            it.routes.declares(path)
+                || (self.is_alone && it.description.has_command() && it.routes.mount(path).is_some())
+        };
+        let declares = |slot: &Slot| slot.service(&self.server).is_some_and(|(_, it)| is_own(&it));
+        (path.starts_with("/v2") || path.starts_with("/v1/models")) && self.slots.iter().any(declares)
+    }
+
+    /// The routes of a service that is not loaded are unknown, so any path might be its.
+    pub fn claims(&self, path: &str) -> bool {
+        let is_own = |slot: &Slot| match slot.service(&self.server) {
+            Some((_, service)) => {
+                let path = decode_path(path);
+                service.routes.find(&path, &Method::POST).is_some() || service.routes.is_off_by_a_slash(&path)
+            }
+            None => !matches!(path, "/" | "/docs" | "/openapi.json" | "/metrics"),
+        };
+        !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
+    }
+
+    pub fn has_services(&self) -> bool {
+        !self.slots.is_empty()
+    }
+
+    pub fn has_several_services(&self) -> bool {
+        self.slots.len() > 1
+    }
+
+    fn with_middleware(&self) -> impl Iterator<Item = (Arc<Model>, Arc<Service>)> {
+        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        services.filter(|(_, service)| service.description.has_middleware())
+    }
+
+    pub fn has_middleware(&self) -> bool {
+        self.with_middleware().next().is_some()
+    }
+
+    /// The services whose middleware does not let a caller know about them.
+    pub async fn refusers(&self, screening: &Screening) -> Vec<Name> {
+        let verdicts: Vec<_> = (self.with_middleware())
+            .map(|(model, service)| async move {
+                (!screening.passes(&model, &service).await).then(|| model.name().clone())
+            })
+            .collect();
+        join_all(verdicts).await.into_iter().flatten().collect()
+    }
+
+    /// For a path that nothing has. Middleware sees those too, and may answer or rewrite them.
+    pub fn unlisted(&self) -> Option<Target> {
+        self.with_middleware().next().map(|(model, service)| Target(Some((model, service, Route::Unlisted))))
+    }
+
+    /// For a path that nothing has. The help has a field of its own, since clients match on `error`.
+    /// The routes are named only if `are_public`.
+    pub fn not_found(&self, are_public: bool) -> Response {
+        let services: Vec<_> = self.slots.iter().filter_map(|slot| slot.service(&self.server)).collect();
+        let routes = services.iter().flat_map(|(_, service)| service.api_routes()).filter(|_| are_public);
+        let hint = match routes.collect::<Vec<_>>().join(", ") {
+            routes if routes.is_empty() => "GET /docs.json lists the routes".into(),
+            routes => format!("POST to {routes}; GET /docs.json describes them"),
+        };
+        let body = serde_json::json!({ "error": "Not Found", "hint": hint });
+        infermux_web::json(StatusCode::NOT_FOUND, body.to_string())
+    }
+
+    pub fn target(&self, request: &Request) -> Target {
+        let path = decode_path(request.uri().path());
+        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        Target(services.find_map(|(model, service)| {
+            service.routes.find(&path, request.method()).map(|route| (model, service, route))
+        }))
+    }
+
+    /// As [`Self::http`], with the server's own `page` for where the service has none.
+    pub async fn index(
+        &self,
+        target: Target,
+        mut request: Request,
+        client: Client,
+        page: Response,
+    ) -> Response {
+        let (head, body) = page.into_parts();
+        let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
+        request.extensions_mut().insert(Answer {
+            status: head.status,
+            headers: head.headers,
+            body,
+            reached: false,
+        });
+        self.http(target, request, client).await
+    }
+
+    pub async fn http(&self, target: Target, request: Request, client: Client) -> Response {
+        let (parts, body) = request.into_parts();
+        let request = Incoming { parts, client, id: fastrand::u64(..) };
+        let Some((model, service, route)) = target.0 else {
+            let path = decode_path(request.parts.uri.path());
+            infermux_web::read_body(&request.parts.headers, body, PROBE_BYTES).await.ok();
+            return self
+                .redirect(&path, &request.parts)
+                .unwrap_or_else(|| self.unloaded(&path, &request.parts.method));
+        };
+        let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
+        let operation = service.operation(route, &request.parts.method, &request.parts.headers);
+        let count = begin_count(&model, operation);
+        let limit = match operation {
+            Operation::Health | Operation::Static => PROBE_BYTES,
+            _ => self.body_limit,
+        };
+        // A refused request's body is read too, or its client might see a reset and no answer.
+        let body = infermux_web::read_body(&request.parts.headers, body, limit).await;
+        let begun = match (service.early_answer(route, &request.parts, admitted.as_ref()), body, route) {
+            (Some(answer), ..) => (answer, None),
+            (None, Err(error), _) => (errors::from_core(&error), None),
+            (None, Ok(body), Route::Api(_)) => {
+                let started = admitted.as_ref().map_or_else(Instant::now, |admitted| admitted.started);
+                let message = Head::new(&request).message(body);
+                service.call(&model, route, message, self.server.key_name().into(), started).await
+            }
+            // Boxed, so that the usual request's future stays small.
+            (None, Ok(body), _) if route.reaches_application() => {
+                Box::pin(self.mounted(&model, &service, route, &request, body)).await
+            }
+            (None, Ok(body), _) => Box::pin(self.built_in(&model, &service, route, &request, body)).await,
+        };
+        service.response(begun, &request, admitted, count)
+    }
+
+    /// With no routes to go by, a POST is taken for a call of the first service that is not loaded.
+    fn unloaded(&self, path: &str, method: &Method) -> Response {
+        let response = not_loaded(path, self.server.is_live());
+        if method == Method::POST {
+            let mut count = self.server.count_request(ApiKind::Service);
+            if let Some(slot) = self.slots.iter().find(|slot| slot.service(&self.server).is_none()) {
+                count.asked_for(&slot.name, &VersionChoice::Latest);
+            }
+            count.finish(response.status().as_u16());
+        }
+        response
+    }
+
+    /// As BentoML's router does, sends a client that added or left out a last slash to the route.
+    fn redirect(&self, path: &str, request: &Parts) -> Option<Response> {
+        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        services.find(|(_, service)| service.routes.is_off_by_a_slash(path))?;
+        let query = request.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let location = HeaderValue::try_from(other_spelling(request.uri.path()) + &query).ok()?;
+        let mut response = Response::new(Bytes::new().into());
+        *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+        response.headers_mut().insert(LOCATION, location);
+        Some(response)
+    }
+
+    async fn mounted(
+        &self,
+        model: &Arc<Model>,
+        service: &Service,
+        route: Route,
+        request: &Incoming,
+        body: Bytes,
+    ) -> Begun {
+        if let Some(handshake) = Handshake::of(&request.parts, route) {
+            let begun = handshake.answer(&self.server, model, service, request, self.body_limit).await;
+            return begun.unwrap_or_else(|error| (errors::from_core(&error), None));
+        }
+        let mut head = Head::new(request);
+        if service.description.has_middleware() && matches!(request.parts.method, Method::GET | Method::HEAD)
+        {
+            // Middleware may turn the request into a probe.
+            head = head.with(
+                "health",
+                serde_json::json!({ "alive": self.server.is_live(), "ready": self.is_ready() }),
+            );
+        }
+        let message = match request.parts.extensions.get::<Answer>() {
+            Some(index) => head.with("is_last_resort", true).with_prepared(&body, index),
+            None => head.message(body),
+        };
+        service.call(model, route, message, self.server.key_name().into(), Instant::now()).await
+    }
+
+    async fn built_in(
+        &self,
+        model: &Arc<Model>,
+        service: &Service,
+        route: Route,
+        request: &Incoming,
+        body: Bytes,
+    ) -> Begun {
+        let answer = match route {
+            Route::Task(api, action) => {
+                let owner = self.server.key_name().map(Name::as_str);
+                return tasks::answer(service, model, (api, action), owner, request, body).await;
+            }
+            Route::Live if !self.server.is_live() => return (stuck(), None),
+            // With no worker up there is no middleware to ask, and restarting the server would not help.
+            Route::Live if !model.is_ready() => return (Answer::text(StatusCode::OK, "\n"), None),
+            Route::Ready if !self.is_ready() => {
+                return (Answer::text(StatusCode::SERVICE_UNAVAILABLE, "Service is not ready."), None);
+            }
+            Route::Live => {
+                let verdict = service.ask_hook(model, "alive", "").await;
+                health(verdict, "Service is dead because .__is_alive__() returns False.")
+            }
+            Route::Ready => {
+                let verdict = service.ask_hook(model, "ready", "").await;
+                health(verdict, "Service is not ready because .__is_ready__() returns False.")
+            }
+            Route::Metrics => {
+                let page = self.metrics().await;
+                let rewritten = service.ask_hook(model, "metrics", &page).await.and_then(Result::ok);
+                Answer::new(
+                    StatusCode::OK,
+                    HeaderValue::from_static(METRICS_TYPE),
+                    rewritten.unwrap_or(page.into()),
+                )
+            }
+            Route::Index { .. } => request.parts.extensions.get::<Answer>().cloned().unwrap_or_default(),
+            _ => service.document(route),
+        };
+        service.offer(model, Head::new(request), &body, answer).await
+    }
+
+    fn is_ready(&self) -> bool {
+        let is_up = |slot: &Slot| slot.service(&self.server).is_some_and(|(model, _)| model.is_ready());
+        self.server.is_ready() && self.slots.iter().all(is_up)
+    }
+
+    async fn metrics(&self) -> String {
+        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        let (models, traffic): (Vec<_>, Vec<_>) =
+            services.map(|(model, it)| (model, it.traffic.page())).unzip();
+        let mut page = merged(&traffic);
+        self.own_metrics.append_to(&mut page, OwnPages::of(&models).await);
+        page
+    }
+}
+
+fn begin_count(model: &Model, operation: Operation) -> RequestCount<'static> {
+    match operation {
+        Operation::Infer => model.count_request(ApiKind::Service),
+        _ => RequestCount::none(),
+    }
+}
+
+/// A hook says yes with any text.
+fn health(verdict: Option<infermux_engine::Result<Bytes>>, refusal: &'static str) -> Answer {
+    match verdict {
+        Some(verdict) if !verdict.as_ref().is_ok_and(|text| !text.is_empty()) => {
+            Answer::text(StatusCode::SERVICE_UNAVAILABLE, refusal)
+        }
+        _ => Answer::text(StatusCode::OK, "\n"),
+    }
+}
+
+fn stuck() -> Answer {
+    Answer::text(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "Service is dead because a run is stuck or a GPU has faulted.",
+    )
+}
+
+fn not_loaded(path: &str, is_live: bool) -> Response {
+    if is_live && (path.ends_with("/healthz") || path.ends_with("/livez")) {
+        return infermux_web::respond(
+            StatusCode::OK,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+            "\n",
+        );
+    }
+    let error = Error::new(infermux_engine::Code::Overloaded, "the service is not loaded")
+        .with_hint("wait until /readyz answers 200; if it never does, the server's log says why");
+    infermux_web::error_response(StatusCode::SERVICE_UNAVAILABLE, &error)
+}

@@ -1,0 +1,124 @@
+//! WebSockets of a mounted application: the handshake.
+//!
+//! A handshake is a request like any other, so it has passed the guard, and it goes through the
+//! service's middleware. The connection is then relayed by the task that accepted it, which keeps it
+//! among the listener's connections until it ends.
+
+mod inbox;
+mod relay;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use infermux_engine::{Code, Error, Model, Result, Server};
+use infermux_web::Request;
+use parking_lot::Mutex;
+
+use self::inbox::Invitation;
+use self::relay::Session;
+use crate::errors;
+use crate::message::{Answer, Head, Incoming};
+use crate::routes::Route;
+use crate::service::{Begun, Service};
+
+/// For each service.
+pub const MAX_OPEN: usize = 4096;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// RFC 6455's, section 1.3.
+const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+const VERSION: HeaderValue = HeaderValue::from_static("13");
+
+/// Where a connection finds the WebSocket that it has become, once HTTP is done with it.
+#[derive(Clone, Default)]
+pub struct Handover(Arc<Mutex<Option<Box<Session>>>>);
+
+impl Handover {
+    /// Lets `request` take over its connection, if it asks to.
+    #[inline]
+    pub fn offer_to(&self, request: &mut Request) {
+        if request.extensions().get::<OnUpgrade>().is_some() {
+            request.extensions_mut().insert(self.clone());
+        }
+    }
+
+    /// Returns when the WebSocket, if there is one, has ended. `closing` asks it to.
+    pub async fn run(self, closing: impl Future<Output = ()>) {
+        let session = self.0.lock().take();
+        if let Some(session) = session {
+            Box::pin(session.relay(closing)).await;
+        }
+    }
+}
+
+/// A request for a WebSocket.
+pub struct Handshake {
+    handover: Handover,
+    upgrade: OnUpgrade,
+}
+
+impl Handshake {
+    pub fn of(request: &Parts, route: Route) -> Option<Self> {
+        if !route.reaches_application() || request.method != Method::GET {
+            return None;
+        }
+        request.headers.get(UPGRADE).filter(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))?;
+        let handover = request.extensions.get::<Handover>()?.clone();
+        Some(Self { handover, upgrade: request.extensions.get::<OnUpgrade>()?.clone() })
+    }
+
+    /// Answers 101 if the application accepts. `server` is the caller's view of it.
+    pub async fn answer(
+        self,
+        server: &Server,
+        model: &Arc<Model>,
+        service: &Service,
+        request: &Incoming,
+        body_limit: usize,
+    ) -> Result<Begun> {
+        let Some(accept) = accept_value(&request.parts.headers) else {
+            let problem = "a WebSocket handshake needs a Sec-WebSocket-Key, and Sec-WebSocket-Version 13";
+            let mut answer = errors::error(StatusCode::BAD_REQUEST, problem);
+            answer.headers.insert(SEC_WEBSOCKET_VERSION, VERSION);
+            return Ok((answer, None));
+        };
+        let place = Arc::clone(&service.websockets).try_acquire_owned().map_err(|_| {
+            Error::new(Code::Overloaded, format!("the service has {MAX_OPEN} WebSockets open"))
+                .with_hint("try again, or run more replicas")
+        })?;
+        let invitation = Invitation::new()?;
+        let message = Head::new(request).with("inbox", invitation.path()).message(Bytes::new());
+        let begun = service.call(model, Route::Unlisted, message, server.key_name().into(), Instant::now());
+        let (mut headers, reply) = match begun.await {
+            (Answer { reached: true, headers, .. }, Some(reply)) => (headers, reply),
+            refusal => return Ok(refusal),
+        };
+        *self.handover.0.lock() = Some(Box::new(Session {
+            upgrade: self.upgrade,
+            inbox: invitation.accept().await?,
+            reply,
+            server: server.clone(),
+            model: Arc::clone(model),
+            max_message_bytes: MAX_MESSAGE_BYTES.min(body_limit),
+            _place: place,
+        }));
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        headers.insert(SEC_WEBSOCKET_ACCEPT, accept);
+        Ok((Answer { status: StatusCode::SWITCHING_PROTOCOLS, headers, ..Answer::default() }, None))
+    }
+}
+
+fn accept_value(request: &HeaderMap) -> Option<HeaderValue> {
+    request.get(SEC_WEBSOCKET_VERSION).filter(|version| *version == VERSION)?;
+    let key = request.get(SEC_WEBSOCKET_KEY)?.as_bytes();
+    let digest =
+        ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &[key, ACCEPT_SUFFIX].concat());
+    HeaderValue::try_from(STANDARD.encode(digest)).ok()
+}

@@ -1,0 +1,110 @@
+//! KServe V2 over gRPC.
+
+mod admin;
+mod decode;
+mod encode;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use hyper::body::Incoming;
+use infermux_engine::{Code, Error, RequestCount, Result, Stage};
+use infermux_web::compression::Encoding;
+use infermux_web::grpc::{self, Messages};
+use infermux_web::limits::PROBE_BYTES;
+use infermux_web::{Body, Request, Response};
+
+use crate::inference::{Origin, Running};
+use crate::trace::Transport;
+use crate::{State, counting, metadata};
+
+pub(crate) const SERVICE: &str = "/inference.GRPCInferenceService/";
+
+pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
+    let limit = match method {
+        "ServerLive" | "ServerReady" | "ModelReady" => PROBE_BYTES,
+        _ => state.options.grpc.max_request_bytes,
+    };
+    let mut count =
+        counting::grpc_api(method).map_or_else(RequestCount::none, |api| state.server.count_request(api));
+    let result = match Messages::new(&head.headers, body, limit) {
+        Err(error) => Err(error),
+        Ok(messages) if method == "ModelInfer" => infer(state, &head.headers, messages, &mut count).await,
+        Ok(messages) if method == "ModelStreamInfer" => {
+            // Each of its requests is counted by itself.
+            count.discard();
+            Ok(stream::answer(state.clone(), head.headers, messages))
+        }
+        Ok(messages) => Box::pin(admin::answer(state, method, messages)).await,
+    };
+    count.finish_as(&result);
+    result.unwrap_or_else(|error| grpc::error_response(&error))
+}
+
+fn unknown_method(method: &str) -> Error {
+    Error::new(Code::Unimplemented, format!("the inference service has no method '{method:.80}'"))
+}
+
+async fn infer(
+    state: &State,
+    headers: &HeaderMap,
+    messages: Messages<Incoming>,
+    count: &mut RequestCount<'_>,
+) -> Result<Response> {
+    let running = submit(state, headers, messages, count).await?;
+    count.reached(&running.outputs.model);
+    let (pieces, _trace) = running
+        .answer(false, |outputs, response| encode::answer(outputs, response, encode::Call::Unary))
+        .await?;
+    let encoding = answer_encoding(state, headers);
+    let mut response = grpc::unary_response(Body::chunks(compressed(pieces, encoding).await?));
+    if let Some(encoding) = encoding {
+        grpc::set_encoding(&mut response, encoding);
+    }
+    Ok(response)
+}
+
+async fn submit(
+    state: &State,
+    headers: &HeaderMap,
+    messages: Messages<Incoming>,
+    count: &mut RequestCount<'_>,
+) -> Result<Running> {
+    let trace = state.tracer.begin(Transport::Grpc);
+    let deadline = grpc::deadline(headers);
+    let message = messages.single().await?;
+    let decoding = Instant::now();
+    let mut decoded = decode::request(message).await?;
+    let found = metadata::find_for_inference(state, &decoded.model, &decoded.version).await;
+    let (model, retired) =
+        found.inspect_err(|_| counting::asked_for(count, &decoded.model, &decoded.version))?;
+    model.record(Stage::Decode, decoding);
+    let origin = Origin {
+        headers,
+        protocol: &state.options.grpc,
+        deadline,
+        trace,
+        streams: false,
+        names_version: metadata::is_number(&decoded.version),
+        retired,
+    };
+    count.reached(&model);
+    let inference = decoded.inference.as_mut().map_err(|error| error.clone())?;
+    inference.submit(state, model, origin).await
+}
+
+fn answer_encoding(state: &State, headers: &HeaderMap) -> Option<Encoding> {
+    state.options.compress_grpc_answers.then(|| grpc::accepted_encoding(headers))?
+}
+
+async fn compressed(message: Vec<Bytes>, encoding: Option<Encoding>) -> Result<Vec<Bytes>> {
+    match encoding {
+        None => Ok(message),
+        Some(encoding) => Box::pin(grpc::compress(message, encoding)).await,
+    }
+}

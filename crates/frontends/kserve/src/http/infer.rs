@@ -1,0 +1,96 @@
+//! `POST …/infer`
+
+use std::time::Instant;
+
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use infermux_engine::{Error, RequestCount, Result, Stage};
+use infermux_web::compression::Encoding;
+use infermux_web::{Body, Response, offload, respond};
+
+use super::decode;
+use super::encode::{self, Encoded};
+use super::route::ModelPath;
+use crate::State;
+use crate::inference::{Origin, Running};
+use crate::trace::Transport;
+
+/// How many bytes of the body are JSON, before the binary tensors.
+pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
+
+pub(super) async fn answer(
+    state: &State,
+    path: ModelPath<'_>,
+    headers: &HeaderMap,
+    body: Incoming,
+    count: &mut RequestCount<'_>,
+) -> Result<Response> {
+    let running = submit(state, path, headers, body).await?;
+    count.reached(&running.outputs.model);
+    let style = encode::style(&state.options);
+    let (Encoded { json, binary }, _trace) =
+        running.answer(true, move |outputs, response| encode::answer(outputs, response, style)).await?;
+
+    let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
+    let encoding = Encoding::accepted(headers);
+    let body = match (binary, encoding) {
+        (None, None) => Body::from(json),
+        (binary, None) => Body::chunks(encode::join(json, binary)),
+        (binary, Some(encoding)) => Box::pin(encoding.compress(encode::join(json, binary))).await?.into(),
+    };
+    let mut response = match json_length {
+        None => infermux_web::json(StatusCode::OK, body),
+        Some(length) => {
+            let mut response =
+                respond(StatusCode::OK, HeaderValue::from_static("application/octet-stream"), body);
+            response.headers_mut().insert(JSON_LENGTH, length);
+            response
+        }
+    };
+    if let Some(encoding) = encoding {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+    }
+    Ok(response)
+}
+
+async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: Incoming) -> Result<Running> {
+    let trace = state.tracer.begin(Transport::Http);
+    let protocol = &state.options.http;
+    let mut body = super::body::read(&state.options, headers, body).await?;
+    let (model, retired) = path.find_for_inference(state).await?;
+
+    let decoding = Instant::now();
+    let (mut inference, model) = match json_length(headers, body.len())? {
+        Some(0) => (decode::raw(model.name(), &model.signatures()[0], body)?, model),
+        length => {
+            let tail = body.split_off(length.unwrap_or(body.len()));
+            offload(body.len(), move || Ok((decode::request(&model.signatures()[0], body, tail)?, model)))
+                .await?
+        }
+    };
+    model.record(Stage::Decode, decoding);
+    inference.identify();
+    let origin = Origin {
+        headers,
+        protocol,
+        deadline: None,
+        trace,
+        streams: false,
+        names_version: crate::metadata::is_number(path.version),
+        retired,
+    };
+    inference.submit(state, model, origin).await
+}
+
+fn json_length(headers: &HeaderMap, body_length: usize) -> Result<Option<usize>> {
+    let Some(value) = headers.get(JSON_LENGTH) else { return Ok(None) };
+    let length =
+        value.to_str().ok().and_then(|text| text.parse().ok()).filter(|&length| length <= body_length);
+    length.map(Some).ok_or_else(|| {
+        Error::invalid(format!(
+            "Inference-Header-Content-Length must be a number from 0 to the body's {body_length} bytes, but \
+             {value:?} came"
+        ))
+    })
+}

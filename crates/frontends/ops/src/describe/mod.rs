@@ -1,0 +1,158 @@
+//! How to call a model: its entry points, their tensors, and a request that each will take.
+//!
+//! The console's forms, the OpenAPI document and the request printed at start are all made from this, so they
+//! cannot disagree.
+
+mod body;
+mod sample;
+mod service;
+
+pub use body::Protocol;
+use infermux_engine::{Model, Server, Signature, TensorSpec, VersionChoice};
+use infermux_wire::inference::DataType as ConfigType;
+use infermux_wire::inference::model_config::SchedulingChoice;
+use infermux_wire::tensorflow::DEFAULT_SIGNATURE;
+use sample::Sample;
+use serde_json::{Map, Value, json};
+pub use service::Service;
+
+/// Unlike 1, not an id that a client's live sequence is likely to have.
+const SEQUENCE_ID: u64 = 987_654_321;
+/// How deep in ensembles a model that keeps state is looked for.
+const MAX_NESTING: usize = 8;
+/// The largest sample that a page shows.
+const MAX_SHOWN_ELEMENTS: usize = 1 << 20;
+
+pub struct Entry<'a> {
+    pub signature: &'a Signature,
+    /// Whether a request that names no signature means this one, in either API.
+    pub is_default: bool,
+    /// The parameters that make one request a whole sequence, if the model keeps state.
+    pub sequence: Option<Map<String, Value>>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
+/// A tensor as a request or an answer has it.
+pub struct Port {
+    pub spec: TensorSpec,
+    /// Whether its first dimension counts rows.
+    pub has_rows: bool,
+    sample: Option<Sample>,
+}
+
+pub fn entries<'a>(server: &Server, model: &'a Model) -> Vec<Entry<'a>> {
+    entries_within(server, model, MAX_SHOWN_ELEMENTS)
+}
+
+/// A body for KServe's `infer`, if the first entry point can be given inputs of up to `max_elements` each.
+pub fn example_request(server: &Server, model: &Model, max_elements: usize) -> Option<String> {
+    let entry = entries_within(server, model, max_elements).into_iter().next()?;
+    entry.speaks(Protocol::Infer).then(|| entry.example(Protocol::Infer))?
+}
+
+fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) -> Vec<Entry<'a>> {
+    let (config, service) = (model.config(), Service::of(model));
+    let is_tensorflow = config.backend == "tensorflow";
+    let sequence = sequence_id(server, model, MAX_NESTING).map(|id| {
+        let parameters =
+            [("sequence_id", id), ("sequence_start", true.into()), ("sequence_end", true.into())];
+        Map::from_iter(parameters.map(|(name, value)| (name.to_owned(), value)))
+    });
+    let holds_shape = |name: &str| {
+        config.input.iter().any(|it| it.is_shape_tensor && it.name == name)
+            || config.output.iter().any(|it| it.is_shape_tensor && it.name == name)
+    };
+    let entry = |(index, signature): (usize, &'a Signature)| {
+        // TensorFlow Serving's clients send rows whether or not the server joins them.
+        let begins_free =
+            |spec: &TensorSpec| spec.dims.as_ref().is_some_and(|dims| dims.first() == Some(&-1));
+        let has_rows = signature.max_batch_size > 0
+            || (is_tensorflow && signature.inputs.iter().chain(&signature.outputs).all(begins_free));
+        let output = |spec: &TensorSpec| {
+            let (mut spec, is_shape) = (spec.clone(), has_rows && holds_shape(&spec.name));
+            spec.dims = spec.dims.map(|dims| dims.into_iter().skip(is_shape.into()).collect());
+            Port { spec, has_rows: has_rows && !is_shape, sample: None }
+        };
+        let input = |spec: &TensorSpec| {
+            let port = output(spec);
+            let sample = match &service {
+                Some(service) => service.sample(&signature.name, &spec.name),
+                None => Sample::made_up(&port.spec, signature, is_tensorflow),
+            };
+            Port { sample: sample.filter(|sample| sample.fits(max_elements)), ..port }
+        };
+        Entry {
+            signature,
+            is_default: index == 0 && (!is_tensorflow || ["", DEFAULT_SIGNATURE].contains(&&*signature.name)),
+            sequence: sequence.clone(),
+            inputs: signature.inputs.iter().map(input).collect(),
+            outputs: signature.outputs.iter().map(output).collect(),
+        }
+    };
+    model.tensor_signatures().map(entry).collect()
+}
+
+fn sequence_id(server: &Server, model: &Model, depth: usize) -> Option<Value> {
+    match model.config().scheduling_choice.as_ref()? {
+        SchedulingChoice::SequenceBatching(sequence) => {
+            let mut controls = sequence.control_input.iter().flat_map(|input| &input.control);
+            let is_text = controls.any(|control| control.data_type() == ConfigType::TypeString);
+            Some(if is_text { SEQUENCE_ID.to_string().into() } else { SEQUENCE_ID.into() })
+        }
+        SchedulingChoice::EnsembleScheduling(ensemble) => ensemble.step.iter().find_map(|step| {
+            let member = server.ready_model(&step.model_name, &VersionChoice::Latest).ok()?;
+            sequence_id(server, &member, depth.checked_sub(1)?)
+        }),
+        SchedulingChoice::DynamicBatching(_) => None,
+    }
+}
+
+/// What the console needs to make its forms.
+pub fn details(server: &Server, model: &Model) -> Value {
+    let by_column = model.signatures().iter().find(|signature| signature.name == "columns");
+    let columns: Vec<&str> = by_column.iter().flat_map(|it| &it.inputs).map(|spec| &*spec.name).collect();
+    let input = |input: &Port| {
+        let mut described = port(input);
+        if input.spec.dims.as_deref() == Some(&[-1, columns.len() as i64]) {
+            described["columns"] = json!(columns);
+        }
+        described
+    };
+    let signature = |entry: &Entry<'_>| {
+        json!({
+            "name": &*entry.signature.name,
+            "is_default": entry.is_default,
+            "max_rows": model.row_limit().filter(|_| entry.is_default),
+            "streams": entry.signature.streams,
+            "sequence": entry.sequence,
+            "inputs": entry.inputs.iter().map(input).collect::<Value>(),
+            "outputs": entry.outputs.iter().map(port).collect::<Value>(),
+        })
+    };
+    let apis = Service::of(model).into_iter().flat_map(|service| service.apis);
+    json!({
+        "name": model.name().as_str(),
+        "version": model.version(),
+        "engine": model.engine(),
+        "platform": model.platform(),
+        "backend": model.config().backend,
+        "instances": model.instances(),
+        "load_seconds": model.load_time().as_secs_f64(),
+        "batching": model.batching_summary(),
+        "signatures": entries(server, model).iter().map(signature).collect::<Value>(),
+        "routes": apis.map(|api| json!({ "name": api.name, "path": api.route })).collect::<Value>(),
+    })
+}
+
+fn port(Port { spec, has_rows, sample }: &Port) -> Value {
+    json!({
+        "name": &*spec.name,
+        "datatype": spec.datatype.name(),
+        "shape": spec.dims,
+        "has_rows": has_rows,
+        "optional": spec.optional,
+        "labels": &*spec.labels,
+        "example": sample,
+    })
+}

@@ -1,0 +1,171 @@
+//! What operators and their tools ask of the server: the console, OpenAPI, metrics, health and statuses.
+
+mod console;
+mod describe;
+mod health;
+mod metrics;
+mod openapi;
+mod overview;
+mod page;
+mod performance;
+mod reflection;
+mod traffic;
+
+use std::sync::Arc;
+
+pub use describe::{Service as ServiceDescription, example_request};
+use http::header::VARY;
+use http::{HeaderValue, StatusCode};
+use infermux_engine::access::Key;
+use infermux_engine::{Code, Error, Model, Result, Server, VersionChoice};
+use infermux_tensor::Name;
+use infermux_web::limits::PROBE_BYTES;
+use infermux_web::{Request, Response, empty, error_response, http_status, json, respond};
+pub use page::Page;
+use page::{PREFIX, Place};
+use serde_json::{Value, json};
+use tonic::codec::CompressionEncoding::{Deflate, Gzip};
+use tonic::codegen::Service;
+use tonic_health::pb::health_server::HealthServer;
+use url::form_urlencoded;
+
+const HEALTH_SERVICE: &str = "/grpc.health.v1.Health/";
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The `nv_cpu_*` gauges.
+    pub machine_metrics: bool,
+    /// The `nv_gpu_*` gauges.
+    pub gpu_metrics: bool,
+    /// The `nv_inference_*_duration_us` counters.
+    pub duration_counters: bool,
+    /// The models that are services. Where two have a route, the earlier gets it.
+    pub services: Vec<Name>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { machine_metrics: true, gpu_metrics: true, duration_counters: true, services: Vec::new() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    server: Server,
+    services: Arc<[Name]>,
+    metrics: Arc<metrics::Metrics>,
+}
+
+impl Api {
+    pub fn new(server: Server, options: Options) -> Self {
+        Self { server, services: options.services[..].into(), metrics: metrics::Metrics::new(options).into() }
+    }
+
+    pub fn seen_by(&self, key: &Key) -> Self {
+        let metrics = self.metrics.for_another_key().into();
+        Self { server: self.server.seen_by(key), services: self.services.clone(), metrics }
+    }
+
+    pub async fn http(&self, page: Page, request: Request) -> Response {
+        let verdict = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
+        match page {
+            Page::Live => verdict(self.server.is_live()),
+            Page::Ready => verdict(self.server.is_ready()),
+            Page::Metrics => {
+                let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+                respond(StatusCode::OK, kind, self.metrics.render(&self.server).await)
+            }
+            Page::Asset(asset) => asset.response(),
+            Page::Docs(place) => console::page("reference.js", place),
+            Page::Index(_) => self.index(&request),
+            // With a thousand models these take a while, which must not stall the requests on this thread.
+            _ => {
+                let (api, query) = (self.clone(), request.uri().query().unwrap_or_default().to_owned());
+                let text = tokio::task::spawn_blocking(move || api.document(page, &query)).await;
+                match text.unwrap_or_else(|_| Err(Error::internal("the page could not be made"))) {
+                    Ok(text) => json(StatusCode::OK, text),
+                    Err(error) => error_response(http_status(error.code()), &error),
+                }
+            }
+        }
+    }
+
+    /// The console for a browser, and a list of routes for any other client. It may be asked for at any path.
+    pub fn index(&self, request: &Request) -> Response {
+        let path = request.uri().path();
+        let mut response = match Page::at(path) {
+            _ if !console::is_wanted(request.headers()) => route_list(self.server.is_live()),
+            Some(Page::Index(place)) => console::page("console.js", place),
+            _ => console::redirect_from(path),
+        };
+        response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
+        response
+    }
+
+    fn document(&self, page: Page, query: &str) -> Result<String> {
+        let server = &self.server;
+        let parameter =
+            |name: &str| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let models = || {
+            let (mut models, wanted) = (server.ready_models(), parameter("model"));
+            models.retain(|model| wanted.as_ref().is_none_or(|name| model.name() == &**name));
+            models
+        };
+        let model = || self.model(parameter("model").as_deref(), parameter("version").as_deref());
+        Ok(match page {
+            Page::OpenApi(place) => openapi::document(server, models(), &self.services, place)?,
+            Page::Example => {
+                let (api, signature) = (parameter("api"), parameter("signature"));
+                openapi::example(
+                    server,
+                    &*model()?,
+                    &api.unwrap_or_default(),
+                    &signature.unwrap_or_default(),
+                )?
+            }
+            Page::Details => describe::details(server, &*model()?).to_string(),
+            Page::Overview => overview::models(server).to_string(),
+            Page::Traffic => traffic::of_server(server, &models()).to_string(),
+            Page::Performance => pretty(&models().iter().map(|model| performance::describe(model)).collect()),
+            _ => pretty(&overview::versions(server)),
+        })
+    }
+
+    /// Looking at a model never loads it.
+    fn model(&self, name: Option<&str>, version: Option<&str>) -> Result<Arc<Model>> {
+        let name = name.ok_or_else(|| Error::invalid("no model is named").with_hint("add ?model=NAME"))?;
+        self.server.ready_model(name, &VersionChoice::parse(version.unwrap_or_default()))
+    }
+
+    pub async fn grpc(&self, request: Request) -> Result<Response> {
+        let path = request.uri().path();
+        let Ok(response) = if path.starts_with(HEALTH_SERVICE) {
+            let health = HealthServer::new(health::Health(self.server.clone()));
+            let health = health.accept_compressed(Gzip).accept_compressed(Deflate);
+            health.max_decoding_message_size(PROBE_BYTES).call(request).await
+        } else if path.starts_with(reflection::SERVICES) {
+            Ok(reflection::call(request).await?)
+        } else {
+            return Err(Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}")));
+        };
+        Ok(infermux_web::grpc::with_accepted_encodings(response.map(Into::into)))
+    }
+}
+
+/// It is also KServe V1's liveness route, whose clients read `status`.
+fn route_list(is_live: bool) -> Response {
+    let (code, status) =
+        if is_live { (StatusCode::OK, "alive") } else { (StatusCode::SERVICE_UNAVAILABLE, "dead") };
+    let pages = ["models", "performance", "metrics", "live", "ready", "openapi.json", "docs"];
+    let routes = pages.map(|page| format!("{PREFIX}/{page}"));
+    json(
+        code,
+        pretty(
+            &json!({ "name": "infermux", "version": env!("CARGO_PKG_VERSION"), "status": status, "routes": routes }),
+        ),
+    )
+}
+
+fn pretty(value: &Value) -> String {
+    format!("{value:#}\n")
+}

@@ -1,0 +1,193 @@
+//! The REST API.
+
+mod answer;
+mod features;
+mod instances;
+mod predict;
+mod route;
+mod syntax;
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN,
+};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+use hyper::body::Incoming;
+use infermux_engine::access::Operation;
+use infermux_engine::{Code, RequestCount, Result, Stage};
+use infermux_web::compression::Encoding;
+use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
+
+use self::route::Action;
+pub use self::route::{Route, claims};
+use crate::counting::count_rest_failure;
+use crate::metrics::Endpoint;
+use crate::target::{Method, Target};
+use crate::{Api, examples, status};
+
+const MAX_INFLATED_BYTES: usize = 100 << 20;
+const BINARY_HINT: &str = r#"if the model takes binary data, send each value as {"b64": "BASE64"}"#;
+
+impl Api {
+    /// What an HTTP request asks for. Only inference takes POST.
+    pub fn operation(&self, request: &Request) -> Operation {
+        match *request.method() {
+            _ if self.options.monitoring_path.as_deref() == Some(request.uri().path()) => Operation::Metrics,
+            http::Method::OPTIONS => Operation::Static,
+            http::Method::POST => Operation::Infer,
+            _ => Operation::Metadata,
+        }
+    }
+
+    pub async fn http(&self, request: Request) -> Response {
+        let (head, body) = request.into_parts();
+        let mut response = match &self.metrics {
+            Some(metrics) if self.options.monitoring_path.as_deref() == Some(head.uri.path()) => {
+                let text = const { HeaderValue::from_static("text/plain") };
+                return infermux_web::respond(StatusCode::OK, text, metrics.page(&self.server));
+            }
+            _ if head.method == http::Method::OPTIONS => preflight(&head),
+            _ => {
+                let mut count = self.count_rest(&head.method);
+                // A client that is still sending may never see an early refusal.
+                let body = self.read(&head, body).await;
+                match self.answer(&head, body, &mut count).await {
+                    Ok(json) => {
+                        count.finish(StatusCode::OK.as_u16());
+                        infermux_web::json(StatusCode::OK, json)
+                    }
+                    Err(error) => {
+                        count_rest_failure(count, head.uri.path(), &error);
+                        infermux_web::error_response(http_status(error.code()), &error)
+                    }
+                }
+            }
+        };
+        if self.options.cors {
+            let headers = response.headers_mut();
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+            headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("POST, GET"));
+            headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, HeaderValue::from_static("Content-Type"));
+        }
+        response
+    }
+
+    async fn read(&self, head: &Parts, body: Incoming) -> Result<Bytes> {
+        let limit = self.options.max_request_bytes;
+        let body = read_encoded_body(&head.headers, body, limit).await?;
+        Ok(to_utf8(match Encoding::of_request(&head.headers)? {
+            None => body,
+            Some(encoding) => Box::pin(encoding.inflate(body, limit.min(MAX_INFLATED_BYTES))).await?,
+        }))
+    }
+
+    async fn answer(
+        &self,
+        head: &Parts,
+        body: Result<Bytes>,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Vec<u8>> {
+        let route = Route::parse(&head.method, head.uri.path()).inspect_err(|error| {
+            self.metrics.iter().for_each(|metrics| metrics.refused(error));
+        })?;
+        let started = Instant::now();
+        let deadline = self.options.rest_timeout.and_then(|timeout| started.checked_add(timeout));
+        let (result, api) = match (route.action, body) {
+            (_, Err(error)) => (Err(error), ""),
+            (Action::Predict, Ok(body)) => {
+                (self.rest_predict(&route, body, deadline, count).await, "predict")
+            }
+            (Action::Classify, Ok(body)) => {
+                (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "classify")
+            }
+            (Action::Regress, Ok(body)) => {
+                (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "regress")
+            }
+            (Action::Status, _) => (self.rest_status(&route), "GetModelStatus"),
+            (Action::Metadata, _) => {
+                let model = Box::pin(self.model(&route.model, &route.version)).await;
+                (
+                    model.and_then(|model| answer::metadata(&model, &status::signatures(&model))),
+                    "GetModelMetadata",
+                )
+            }
+        };
+        if let Some(metrics) = &self.metrics {
+            metrics.answered(
+                &route.model,
+                Endpoint { api, entrypoint: "REST" },
+                result.as_ref().err(),
+                started,
+            );
+        }
+        result
+    }
+
+    fn rest_status(&self, Route { model, version, .. }: &Route<'_>) -> Result<Vec<u8>> {
+        let is_ready = || self.server.ready_model(model, version).is_ok_and(|model| model.is_ready());
+        let readiness = (!self.options.stands_in).then(|| (&**model, is_ready()));
+        Ok(answer::status(&self.status(model, version)?, readiness))
+    }
+
+    async fn rest_predict(
+        &self,
+        route: &Route<'_>,
+        body: Bytes,
+        deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Vec<u8>> {
+        // A malformed body is reported before a missing model.
+        let model = self.model(&route.model, &route.version).await.inspect(|model| count.reached(model));
+        let decoding = Instant::now();
+        let call = offload(body.len(), move || predict::read(&body, model)).await?;
+        call.target.model.record(Stage::Decode, decoding);
+        let result = self.run(&call.target, Method::RestPredict, call.inputs, Vec::new(), deadline).await;
+        let outputs = result.map_err(|error| {
+            let unexplained = error.code() == Code::InvalidArgument && error.hint().is_none();
+            if unexplained && call.plain_strings { error.with_hint(BINARY_HINT) } else { error }
+        })?;
+        let size = answer::most_bytes(&outputs);
+        let encoding = Instant::now();
+        let answer = offload(size, move || answer::predictions(&outputs, call.form, size)).await;
+        call.target.model.record(Stage::Encode, encoding);
+        answer
+    }
+
+    async fn rest_examples(
+        &self,
+        route: &Route<'_>,
+        body: Bytes,
+        deadline: Option<Instant>,
+        count: &mut RequestCount<'_>,
+    ) -> Result<Vec<u8>> {
+        let (signature, examples) = offload(body.len().saturating_mul(8), move || {
+            let (signature, input) = features::read(&body)?;
+            Ok((signature, examples::serialise(Some(input))?))
+        })
+        .await?;
+        let model = self.model(&route.model, &route.version).await?;
+        count.reached(&model);
+        let target = Target::find(&model, &signature, Method::Classify)?;
+        let results = match route.action {
+            Action::Classify => answer::classifications(&self.classify(&target, examples, deadline).await?),
+            _ => answer::regressions(&self.regress(&target, examples, deadline).await?),
+        };
+        Ok(answer::results(&results?, !self.options.stands_in))
+    }
+}
+
+fn preflight(head: &Parts) -> Response {
+    let origin = head.headers.get(ORIGIN).and_then(|origin| origin.to_str().ok()).unwrap_or_default();
+    let is_web = origin.contains("http://") || origin.contains("https://");
+    infermux_web::empty(if is_web { StatusCode::OK } else { StatusCode::BAD_REQUEST })
+}
+
+fn http_status(code: Code) -> StatusCode {
+    match code {
+        Code::Cancelled => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
+        _ => infermux_web::http_status(code),
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads the body of `:predict`.
+
+use std::sync::Arc;
+
+use infermux_engine::{Error, Model, Result};
+use infermux_tensor::json::Reader;
+use infermux_tensor::{DataType, NamedTensor};
+
+use super::instances::{self, Form};
+use super::syntax::{self, malformed};
+use crate::target::{Method, Target};
+
+pub struct Call {
+    pub target: Target,
+    pub form: Form,
+    pub inputs: Vec<NamedTensor>,
+    /// It has string inputs, none of which came as base64.
+    pub plain_strings: bool,
+}
+
+/// The tensors' text is most of the body, and is read once: where it stands, for the signature
+/// named so far. Only if another is named after it is it read again.
+pub fn read(body: &[u8], model: Result<Arc<Model>>) -> Result<Call> {
+    let convert = |reader: &mut Reader<'_>, form, signature: Option<&str>| {
+        let model = model.as_ref().map_err(Error::clone)?;
+        let target = Target::find(model, signature.unwrap_or_default(), Method::RestPredict)?;
+        let inputs = instances::read(reader, form, target.signature())?;
+        let has_strings = inputs.iter().any(|input| input.tensor.datatype() == DataType::Bytes);
+        let plain_strings = has_strings && memchr::memmem::find(body, b"\"b64\"").is_none();
+        Ok(Call { target, form, inputs, plain_strings })
+    };
+    let mut reader = syntax::open(body)?;
+    let mut signature = None;
+    let mut data: Option<(Form, Reader<'_>, Result<Call>)> = None;
+    while let Some(key) = reader.next_key_bytes().map_err(malformed)? {
+        match (&*key, Form::of_key(&key), &mut data) {
+            (b"signature_name", _, data) if signature.is_none() => {
+                let name = signature.insert(syntax::signature_name(&mut reader)?);
+                if let Some((form, start, call)) = data
+                    && !call.as_ref().is_ok_and(|call| name.is_empty() || call.target.name() == name)
+                {
+                    *call = convert(&mut start.clone(), *form, Some(name));
+                }
+            }
+            (_, Some(form), None) => {
+                let start = reader.clone();
+                let call = convert(&mut reader, form, signature.as_deref());
+                if call.is_err() {
+                    reader = start.clone();
+                    reader.skip().map_err(malformed)?;
+                }
+                data = Some((form, start, call));
+            }
+            (_, Some(form), Some((first, ..))) if form != *first => {
+                return Err(Error::invalid(
+                    "Not formatted correctly: both 'instances' and 'inputs' keys exist",
+                )
+                .with_hint("send only one: 'instances' for a list of rows, or 'inputs' for whole tensors"));
+            }
+            _ => drop(reader.skip().map_err(malformed)?),
+        }
+    }
+    let Some((.., call)) = data else {
+        Target::find(&model?, signature.as_deref().unwrap_or_default(), Method::RestPredict)?;
+        return Err(Error::invalid("Missing 'inputs' or 'instances' key")
+            .with_hint(r#"send rows as {"instances": [ROW, …]}; 'examples' go to :classify or :regress"#));
+    };
+    call
+}

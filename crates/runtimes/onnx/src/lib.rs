@@ -1,0 +1,154 @@
+//! Runs ONNX models, on ONNX Runtime where it is installed and on an embedded engine otherwise.
+//!
+//! Signatures are read from the file by [`graph`] and not asked of an engine, so clients see the
+//! same model whichever runs it.
+
+mod allocations;
+mod cost;
+mod coupling;
+mod embedded;
+mod graph;
+mod indices;
+#[allow(unsafe_code)]
+mod library;
+mod op_libraries;
+mod plans;
+mod providers;
+mod repair;
+mod run_size;
+mod settings;
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use infermux_engine::{
+    Code, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, Signature, environment,
+};
+use infermux_gpu::{Auto, Placement};
+
+use crate::embedded::Embedded;
+use crate::graph::Graph;
+use crate::library::Library;
+use crate::settings::Settings;
+
+const FILENAME: &str = "model.onnx";
+
+/// The values of `--onnx-engine`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Engine {
+    /// ONNX Runtime if it is found, and the embedded engine if not.
+    #[default]
+    Auto,
+    Embedded,
+    OnnxRuntime,
+}
+
+impl FromStr for Engine {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "embedded" | "tract" => Ok(Self::Embedded),
+            "onnxruntime" => Ok(Self::OnnxRuntime),
+            _ => Err("the ONNX engines are `auto`, `embedded` and `onnxruntime`".into()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub engine: Engine,
+    /// The path of `libonnxruntime.so`, in place of a search.
+    pub library: Option<PathBuf>,
+}
+
+/// Neither engine is started until the first ONNX model loads.
+pub struct Onnx {
+    options: Options,
+    library: OnceLock<Result<&'static Library>>,
+    embedded: OnceLock<Embedded>,
+}
+
+impl Onnx {
+    /// Sets environment variables, so it must be called before any C library starts a thread.
+    pub fn new(options: Options) -> Self {
+        library::quieten_engines();
+        Self { options, library: OnceLock::new(), embedded: OnceLock::new() }
+    }
+
+    /// ONNX Runtime, if it is to be used. A library that the operator named has no fallback.
+    fn library(&self) -> Result<Option<&'static Library>> {
+        let flag = self.options.library.as_deref();
+        if self.options.engine == Engine::Embedded {
+            return Ok(None);
+        }
+        match self.library.get_or_init(|| Library::find(flag)) {
+            Ok(library) => Ok(Some(library)),
+            Err(_) if self.options.engine == Engine::Auto && library::WHEEL.chosen(flag).is_none() => {
+                Ok(None)
+            }
+            Err(error) => Err(error.clone()),
+        }
+    }
+}
+
+impl Runtime for Onnx {
+    fn formats(&self) -> &'static [Format] {
+        &[Format {
+            backend: "onnxruntime",
+            platform: "onnxruntime_onnx",
+            filename: FILENAME,
+            extensions: &["onnx"],
+            markers: &[],
+        }]
+    }
+
+    fn load(&self, source: &ModelSource) -> Result<Loaded> {
+        let library = self.library()?;
+        let usable_gpus = || library.map_or_else(no_gpus_when_embedded, Library::usable_gpus);
+        let placement = Placement::new(&source.config, Auto::Gpus(1), usable_gpus)?;
+        placement.report();
+        let (mut settings, mut warnings) = Settings::read(&source.config, library.is_some())?;
+        // A model with external data may be a folder, which holds the graph under the default name.
+        let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
+        settings.op_libraries = op_libraries::find(source, library.is_some())?;
+        let graph = Graph::read(&path, &source.config, &mut warnings)?;
+        if settings.intra_op_threads == 0 && allocations::repeat_text(&graph.body, &graph.signature) {
+            settings.intra_op_threads = 1;
+        }
+        for warning in warnings {
+            tracing::warn!(model = %source.name, "{warning}");
+        }
+        let signatures =
+            vec![Signature { concurrency: placement.batches_in_flight(), ..graph.signature.clone() }];
+        let (engine, model) = match library {
+            Some(library) if placement.uses_gpus() => {
+                let provider = if settings.providers.tensorrt.is_some() { "TensorRT" } else { "CUDA" };
+                let engine = format!("onnxruntime {} on {provider}", library.version());
+                (engine, library.load_on_gpus(graph, &settings, &placement)?)
+            }
+            Some(library) => (format!("onnxruntime {}", library.version()), library.load(graph, &settings)?),
+            None => ("embedded".into(), self.embedded.get_or_init(Embedded::new).load(graph)?),
+        };
+        Ok(Loaded {
+            engine,
+            signatures,
+            instances: placement.instances().unwrap_or_else(environment::cores),
+            executor: Executor::Native(model),
+            config: Some(placement.config),
+            description: None,
+        })
+    }
+}
+
+fn no_gpus_when_embedded() -> Result<Vec<usize>> {
+    infermux_gpu::gpus()?;
+    Err(Error::invalid("the embedded ONNX engine does not use CUDA").with_hint(library::GPU_WHEEL))
+}
+
+/// A graph that loaded is a function of its inputs, so a failed run is put down to them.
+fn run_error(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::InvalidArgument, format!("the model could not run on these inputs: {cause}"))
+}

@@ -1,0 +1,286 @@
+//! The jobs that one worker holds. Each leaves exactly once: answered, failed with the worker, or
+//! handed to its replacement because it was never begun.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use infermux_engine::{
+    Code, Error, Job, Owner, Request, Responder, Response, Result, SequenceId, Slot, Trace,
+};
+use infermux_gpu::Parcel;
+use infermux_tensor::{Name, NamedTensor};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
+use crate::payload;
+use crate::sharing::{self, Sharing};
+use crate::stream::{self, Item};
+use crate::waits;
+use crate::worker::Event;
+
+/// With this many sequences begun on a replacement, those of the worker before it are long over.
+const MAX_TRACKED_SEQUENCES: usize = 65_536;
+
+pub struct Batch {
+    /// `None` if the batch was sent ahead, and its place given to the next.
+    pub slot: Option<Arc<Slot>>,
+    pub jobs: Vec<Job>,
+}
+
+impl Batch {
+    pub fn fail(self, error: &Error) {
+        self.jobs.into_iter().for_each(|job| job.responder.finish(Err(error.clone())));
+    }
+}
+
+struct Held {
+    request: Request,
+    caller: Caller,
+    /// Shared by a batch, whose place is free once all of it is answered or released.
+    slot: Option<Arc<Slot>>,
+    /// Whether the worker has said that it may take its time.
+    released: bool,
+    cancelled: bool,
+    /// Where on the GPU the worker puts its outputs, if it has asked for room there.
+    parcel: Option<Parcel>,
+}
+
+enum Caller {
+    Waiting(Responder),
+    Reading { items: UnboundedSender<Item>, undelivered: usize },
+}
+
+impl Caller {
+    fn finish(self, response: Result<Response>) {
+        match self {
+            Self::Waiting(responder) => responder.finish(response),
+            Self::Reading { items, .. } => drop(items.send(Item::Last(response))),
+        }
+    }
+}
+
+pub struct Ledger {
+    instance: usize,
+    held: HashMap<u64, Held>,
+    last_id: u64,
+    events: UnboundedSender<Event>,
+    /// In a replacement, the sequences begun on it. The state of any other died with its predecessor.
+    sequences: Option<HashSet<(Owner, SequenceId)>>,
+    pub has_answered: bool,
+}
+
+impl Ledger {
+    pub fn new(instance: usize, events: UnboundedSender<Event>, is_replacement: bool) -> Self {
+        let sequences = is_replacement.then(HashSet::new);
+        Self { instance, held: HashMap::default(), last_id: 0, events, sequences, has_answered: false }
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn send(&mut self, mut batch: Batch, mut sharing: Option<&mut Sharing>, outbox: &mut Outbox) {
+        if self.sequences.is_some() {
+            let message = "the sequence's state was lost when its worker was replaced";
+            let lost = || Error::new(Code::Aborted, message).with_hint("start it again");
+            let kept = |job: Job| if self.is_orphan(&job) { job.withdraw(lost()) } else { Some(job) };
+            batch.jobs = batch.jobs.into_iter().filter_map(kept).collect();
+        }
+        let last = self.last_id + batch.jobs.len() as u64;
+        for Job { request, responder } in batch.jobs {
+            self.last_id += 1;
+            let flags = (flag::LAST * u8::from(self.last_id == last))
+                | (flag::NO_CLIENT * u8::from(!responder.has_client()))
+                | (flag::STEP * u8::from(responder.is_step()));
+            let header =
+                Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
+            let gpu = sharing.as_mut().map(|sharing| sharing.describe(&request));
+            payload::write_request(outbox, header, &request, gpu.unwrap_or_default());
+            waits::note_sent(&request, self.instance, self.last_id);
+            let (caller, slot) = (Caller::Waiting(responder), batch.slot.clone());
+            let held = Held { request, caller, slot, released: false, cancelled: false, parcel: None };
+            self.held.insert(self.last_id, held);
+        }
+    }
+
+    /// A model without `sequence_batching` is promised no state, and may never see a sequence's start.
+    fn is_orphan(&mut self, Job { request, responder }: &Job) -> bool {
+        let step = request.sequence.as_ref().filter(|_| responder.is_step());
+        let (Some(begun), Some(step)) = (&mut self.sequences, step) else { return false };
+        let key = (request.owner.clone(), step.id.clone());
+        if step.start {
+            begun.insert(key.clone());
+        }
+        let known = begun.contains(&key);
+        if begun.len() > MAX_TRACKED_SEQUENCES {
+            self.sequences = None;
+        }
+        !known
+    }
+
+    /// Takes a frame from the jobs socket.
+    pub fn receive(&mut self, frame: Frame, control: &mut Outbox) {
+        let Header { kind, id, .. } = frame.header;
+        let Some(mut held) = self.held.remove(&id) else { return };
+        if kind == kind::RELEASE {
+            self.held.insert(id, Held { slot: None, released: true, ..held });
+            return;
+        }
+        if kind == kind::RESULT && !frame.header.has(flag::LAST) {
+            let cost = frame::cost(frame.body.len());
+            let (items, undelivered) = match held.caller {
+                Caller::Waiting(responder) => (stream::forward(id, responder, self.events.clone()), 0),
+                Caller::Reading { items, undelivered } => (items, undelivered),
+            };
+            items.send(Item::Part { response: payload::read_response(frame), cost }).ok();
+            held.caller = Caller::Reading { items, undelivered: undelivered + cost };
+            self.held.insert(id, held);
+            return;
+        }
+        self.has_answered = true;
+        // Not before now, since a last step whose batch failed is sent again.
+        if let (Some(begun), Some(step)) = (&mut self.sequences, &held.request.sequence)
+            && step.end
+            && kind != kind::RESCHEDULE
+        {
+            begun.remove(&(held.request.owner.clone(), step.id.clone()));
+        }
+        if held.cancelled {
+            control.signal(kind::FORGET, id);
+        }
+        match (kind, held.caller) {
+            (kind::RESCHEDULE, Caller::Waiting(responder)) if frame.header.has(flag::ERROR) => {
+                responder.retry_alone(held.request);
+            }
+            (kind::RESCHEDULE, Caller::Waiting(responder)) => responder.reschedule(held.request),
+            (kind::RESCHEDULE, Caller::Reading { items, .. }) => {
+                items.send(Item::Reschedule(Box::new(held.request))).ok();
+            }
+            (_, caller) => caller.finish(match held.parcel {
+                None => payload::read_response(frame),
+                Some(parcel) => {
+                    let meta = frame.meta.clone();
+                    payload::read_response(frame).and_then(|it| sharing::add_outputs(it, &meta, &parcel))
+                }
+            }),
+        }
+    }
+
+    /// Keeps `parcel` for these jobs' outputs, in place of any before it. False if all have ended.
+    pub fn lend(&mut self, ids: &[u64], parcel: &Parcel) -> bool {
+        let mut is_kept = false;
+        for id in ids {
+            if let Some(held) = self.held.get_mut(id) {
+                (held.parcel, is_kept) = (Some(parcel.clone()), true);
+            }
+        }
+        is_kept
+    }
+
+    pub fn credit(&mut self, id: u64, cost: usize, control: &mut Outbox) {
+        if let Some(Held { caller: Caller::Reading { undelivered, .. }, .. }) = self.held.get_mut(&id) {
+            *undelivered = undelivered.saturating_sub(cost);
+            control.json(Header::new(kind::CREDIT, id), &cost.into());
+        }
+    }
+
+    pub fn cancel(&mut self, id: u64, control: &mut Outbox) {
+        if let Some(held) = self.held.get_mut(&id).filter(|held| !held.cancelled) {
+            held.cancelled = true;
+            control.signal(kind::CANCEL, id);
+        }
+    }
+
+    /// Tells the worker of callers that have left. Streams report their own.
+    pub fn cancel_abandoned(&mut self, control: &mut Outbox) {
+        for (&id, held) in &mut self.held {
+            if !held.cancelled
+                && matches!(&held.caller, Caller::Waiting(responder) if responder.is_cancelled())
+            {
+                held.cancelled = true;
+                control.signal(kind::CANCEL, id);
+            }
+        }
+    }
+
+    /// Whether silence would be the worker's fault. A stream that has begun may pause as it likes
+    /// while it has a reader, and one that waits for a slow reader may hold up all the rest.
+    pub fn owes_answers(&self) -> bool {
+        let is_waiting = |held: &Held| matches!(held.caller, Caller::Waiting(_));
+        let is_stalled = |held: &Held| {
+            !held.cancelled && matches!(held.caller, Caller::Reading { undelivered: WINDOW.., .. })
+        };
+        self.held.values().any(|held| !held.released && (held.cancelled || is_waiting(held)))
+            && !self.held.values().any(is_stalled)
+    }
+
+    pub fn requests<'a>(&'a self, ids: &'a [u64]) -> impl Iterator<Item = &'a Request> {
+        ids.iter().filter_map(|id| self.held.get(id)).map(|held| &held.request)
+    }
+
+    /// The models that are waiting for these jobs.
+    pub fn callers_of(&self, ids: &[u64]) -> Vec<Name> {
+        let mut callers = Vec::new();
+        for name in self.requests(ids).flat_map(|request| &request.callers) {
+            if !callers.contains(name) {
+                callers.push(name.clone());
+            }
+        }
+        callers
+    }
+
+    /// On whose behalf a call is made that these jobs wait for. One that names no job may be for any.
+    /// Among several owners, a step of `sequence` is that of the job whose own id it passes on.
+    pub fn owner_of(&self, ids: &[u64], sequence: Option<&SequenceId>) -> Owner {
+        let unnamed = self.held.values().take(if ids.is_empty() { usize::MAX } else { 0 });
+        let jobs = ids.iter().filter_map(|id| self.held.get(id)).chain(unnamed).map(|held| &held.request);
+        let has_id =
+            |request: &&Request| request.sequence.as_ref().is_some_and(|it| Some(&it.id) == sequence);
+        match (common_owner(jobs.clone()), common_owner(jobs.filter(has_id))) {
+            (Owner::Several, owner @ Owner::Key(_)) | (owner, _) => owner,
+        }
+    }
+
+    pub fn inputs_of(&self, id: u64) -> Vec<NamedTensor> {
+        self.held.get(&id).map(|held| held.request.payload.tensors().to_vec()).unwrap_or_default()
+    }
+
+    pub fn trace_of(&self, id: u64) -> Option<&Trace> {
+        self.held.get(&id)?.request.trace.as_ref()
+    }
+
+    /// Fails the jobs up to `last_begun`, and returns the rest, in their batches and their order.
+    pub fn settle(self, last_begun: u64, error: &Error) -> Vec<Batch> {
+        let mut held: Vec<_> = self.held.into_iter().collect();
+        held.sort_unstable_by_key(|(id, _)| *id);
+        let mut untouched: Vec<Batch> = Vec::new();
+        for (id, Held { request, caller, slot, .. }) in held {
+            match (caller, slot) {
+                (Caller::Waiting(responder), slot) if id > last_begun => {
+                    let job = Job { request, responder };
+                    let place = slot.as_ref().map(Arc::as_ptr);
+                    let is_its_own =
+                        |batch: &&mut Batch| place.is_some() && batch.slot.as_ref().map(Arc::as_ptr) == place;
+                    match untouched.last_mut().filter(is_its_own) {
+                        Some(batch) => batch.jobs.push(job),
+                        None => untouched.push(Batch { slot, jobs: vec![job] }),
+                    }
+                }
+                (caller, _slot) => caller.finish(Err(error.clone())),
+            }
+        }
+        untouched
+    }
+}
+
+/// Filler rows belong to nobody, and do not count.
+fn common_owner<'a>(requests: impl Iterator<Item = &'a Request>) -> Owner {
+    let mut owners = requests.map(|request| &request.owner).filter(|owner| **owner != Owner::Nobody);
+    let Some(first) = owners.next() else { return Owner::Nobody };
+    if owners.all(|owner| owner == first) { first.clone() } else { Owner::Several }
+}

@@ -1,0 +1,74 @@
+//! Gathers the Prometheus pages of a model's workers.
+//!
+//! A worker that is too busy to answer is represented by its last page, since leaving it out would
+//! make the model's counters fall.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use infermux_engine::Aggregate;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// How long a scrape waits for a worker. An answer that comes later serves the next.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Series that only workers which have ended gave. Labels such as a process id would pile them up.
+const MAX_ORPHANS: usize = 10_000;
+
+/// One page of those of a model's instances.
+pub fn merge<'a>(pages: impl Iterator<Item = &'a str>) -> String {
+    let mut aggregate = Aggregate::default();
+    aggregate.update((0..).zip(pages));
+    aggregate.text()
+}
+
+/// What an instance's present worker last said, with what the workers before it had counted.
+pub struct Metrics {
+    worker: AtomicU64,
+    aggregate: Mutex<Aggregate>,
+    /// Held while a question is open, so that answers are kept in order and a hung worker gets only one.
+    asking: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let aggregate = Mutex::new(Aggregate::keeping_orphans(MAX_ORPHANS));
+        Self { worker: AtomicU64::new(0), aggregate, asking: Arc::default() }
+    }
+}
+
+impl Metrics {
+    /// Later pages are another process's, which counts from zero.
+    pub fn begin_worker(&self) {
+        self.worker.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// `ask` puts the question to the worker, and drops it unanswered if there is none.
+    pub async fn page(self: &Arc<Self>, ask: impl FnOnce(oneshot::Sender<Value>)) -> String {
+        let refresh = async {
+            let (metrics, turn) = (Arc::clone(self), Arc::clone(&self.asking).lock_owned().await);
+            let (asker, answer) = oneshot::channel();
+            ask(asker);
+            let keep = async move {
+                metrics.keep(answer.await.ok());
+                drop(turn);
+            };
+            tokio::spawn(keep).await
+        };
+        timeout(ANSWER_TIMEOUT, refresh).await.ok();
+        self.aggregate.lock().text()
+    }
+
+    fn keep(&self, answer: Option<Value>) {
+        let page = match &answer {
+            Some(Value::String(text)) => Some((self.worker.load(Ordering::Relaxed), text.as_str())),
+            // The model's code failed to make the page, and the worker has logged why.
+            Some(_) => return,
+            None => None,
+        };
+        self.aggregate.lock().update(page.into_iter());
+    }
+}

@@ -1,0 +1,348 @@
+//! One worker process, from its start to its end: relays frames, and watches for hangs and growth.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use infermux_engine::{Code, Error, Response, Result};
+use infermux_gpu::{Exchange, Parcel};
+use infermux_tensor::Name;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout};
+
+use crate::calls::{Answer, Calls};
+use crate::description::{Description, Failure, parse};
+use crate::frame::{Frame, Header, flag, kind};
+use crate::ledger::{Batch, Ledger};
+use crate::link::Link;
+use crate::model::Plan;
+use crate::pace::Pace;
+use crate::payload;
+use crate::process::Process;
+use crate::sharing::{self, Sharing};
+
+/// While jobs are held, this is how often their callers and the worker's silence are looked at.
+const BUSY_CHECK: Duration = Duration::from_millis(10);
+const MEMORY_CHECK: Duration = Duration::from_millis(100);
+/// Added to the timeout, so that a worker may first give up a request whose deadline is the same.
+const HANG_GRACE: Duration = Duration::from_millis(500);
+/// How long a worker whose socket has closed gets to show its exit status.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+
+/// From the tasks of streams, calls and loans.
+pub enum Event {
+    Delivered { job: u64, cost: usize },
+    Cancelled(u64),
+    Answer(u64, Answer),
+    Lent { call: u64, jobs: Vec<u64>, parcel: Result<Parcel> },
+    Fetched { call: u64, inputs: Result<Response> },
+}
+
+/// What its instance has to act on.
+pub enum News {
+    Configured(Option<Value>),
+    Loaded(Box<Description>),
+    Ended(Ending),
+}
+
+pub enum Ending {
+    /// Its socket closed, or the process is gone.
+    Exited,
+    Hung(Duration),
+    /// What it did, to follow the words "the worker".
+    Faulty(String),
+    LoadFailed(Error),
+    Restart(Restart),
+}
+
+#[derive(Deserialize)]
+pub struct Restart {
+    pub reason: String,
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct LogEntry {
+    level: String,
+    message: String,
+}
+
+pub struct Worker {
+    model: Name,
+    process: Process,
+    jobs: Link,
+    control: Link,
+    ledger: Ledger,
+    calls: Calls,
+    /// For a worker on a GPU.
+    sharing: Option<Sharing>,
+    events: mpsc::UnboundedReceiver<Event>,
+    questions: HashMap<u64, oneshot::Sender<Value>>,
+    last_question: u64,
+    busy_check: Interval,
+    silent_since: Instant,
+    /// When it was last seen to owe nothing.
+    excused_at: Instant,
+    has_loaded: bool,
+    memory_check: Option<(Interval, u64)>,
+    /// Set once the jobs socket has closed. The control socket may still hold its last words.
+    closed_at: Option<Instant>,
+    pub hang_timeout: Option<Duration>,
+    /// Kept if the model allows batches to be sent ahead.
+    pub pace: Option<Pace>,
+}
+
+pub fn ticker(period: Duration) -> Interval {
+    let mut ticker = interval(period);
+    ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticker
+}
+
+impl Worker {
+    pub async fn start(
+        plan: &Plan,
+        instance: usize,
+        first: bool,
+        exchange: Option<&Arc<Exchange>>,
+    ) -> Result<Self> {
+        let (process, jobs, mut control) = Process::start(&plan.interpreter, &plan.name).await?;
+        plan.process_ids.lock().extend(process.id().map(|id| (instance, id)));
+        control.outbox.json(Header::new(kind::LOAD, 0), &plan.order(instance, first));
+        let (sender, events) = mpsc::unbounded_channel();
+        let memory_limit = plan.options.worker_memory_limit.filter(|&limit| limit > 0);
+        Ok(Self {
+            model: plan.name.clone(),
+            process,
+            jobs,
+            control,
+            ledger: Ledger::new(instance, sender.clone(), !first),
+            sharing: exchange.map(|exchange| Sharing::new(Arc::clone(exchange), sender.clone())),
+            calls: Calls::new(plan, instance, sender),
+            events,
+            questions: HashMap::new(),
+            last_question: 0,
+            busy_check: ticker(BUSY_CHECK),
+            silent_since: Instant::now(),
+            excused_at: Instant::now(),
+            has_loaded: false,
+            memory_check: memory_limit.map(|limit| (ticker(MEMORY_CHECK), limit)),
+            closed_at: None,
+            hang_timeout: None,
+            pace: None,
+        })
+    }
+
+    pub fn send(&mut self, mut batch: Batch) {
+        if self.pace.as_ref().is_some_and(|pace| pace.has_room(self.ledger.len() + 1)) {
+            batch.slot = None;
+        }
+        if self.ledger.is_empty() {
+            self.silent_since = Instant::now();
+        }
+        self.ledger.send(batch, self.sharing.as_mut(), &mut self.jobs.outbox);
+    }
+
+    /// Asks one of the questions in `python/infermux/_worker/control.py`: its name, then its arguments.
+    pub fn ask(&mut self, question: &Value, answer: oneshot::Sender<Value>) {
+        self.last_question += 1;
+        self.questions.retain(|_, asker| !asker.is_closed());
+        self.questions.insert(self.last_question, answer);
+        self.control.outbox.json(Header::new(kind::CALL, self.last_question), question);
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.ledger.has_answered
+    }
+
+    /// Does the worker's business until there is news. It may be cancelled at any point.
+    pub async fn run(&mut self) -> News {
+        loop {
+            let news = tokio::select! {
+                frame = self.jobs.next(), if self.closed_at.is_none() => self.on_answers(frame).err().map(garbled),
+                frame = self.control.next() => match frame {
+                    Ok(Some(frame)) => self.on_control(frame).unwrap_or_else(|error| Some(garbled(error))),
+                    Ok(None) => Some(News::Ended(Ending::Exited)),
+                    Err(error) => Some(garbled(error)),
+                },
+                Some(event) = self.events.recv() => { self.on_event(event); None }
+                _ = self.busy_check.tick(), if self.closed_at.is_some() || !self.ledger.is_empty() => self.check_jobs(),
+                limit = next_memory_check(&mut self.memory_check) => self.check_memory(limit),
+                (handles, blocks) = sharing::retired(&mut self.sharing) => {
+                    let (asker, closed) = oneshot::channel();
+                    self.ask(&json!(["close_blocks", handles]), asker);
+                    tokio::spawn(async move { (closed.await, blocks) });
+                    None
+                }
+                // Its sockets stay open if a process that it forked lives on.
+                _ = self.process.exited(), if self.closed_at.is_none() => {
+                    self.process.kill();
+                    self.closed_at = Some(Instant::now());
+                    None
+                }
+            };
+            if let Some(news) = news {
+                return news;
+            }
+        }
+    }
+
+    fn on_answers(&mut self, first: std::io::Result<Option<Frame>>) -> std::io::Result<()> {
+        let mut next = first?;
+        if next.is_none() {
+            self.closed_at = Some(Instant::now());
+        }
+        let held = self.ledger.len();
+        while let Some(frame) = next {
+            self.ledger.receive(frame, &mut self.control.outbox);
+            next = self.jobs.inbox.next()?;
+        }
+        let silence = std::mem::replace(&mut self.silent_since, Instant::now());
+        if let Some(pace) = &mut self.pace {
+            pace.observe(held - self.ledger.len(), self.silent_since - silence);
+        }
+        Ok(())
+    }
+
+    fn on_control(&mut self, frame: Frame) -> Result<Option<News>> {
+        let id = frame.header.id;
+        let ended = |ending| Ok(Some(News::Ended(ending)));
+        match frame.header.kind {
+            kind::CALL => self.calls.start(frame, &self.ledger),
+            kind::CANCEL => self.calls.cancel(id, &mut self.control.outbox),
+            kind::CREDIT => self.calls.credit(id, parse(&frame.meta)?),
+            kind::HELD => self.calls.hold(id, parse(&frame.meta)?),
+            kind::BORROW => self.sharing()?.borrow(id, parse(&frame.meta)?),
+            kind::FETCH => self.sharing()?.fetch(id, self.ledger.inputs_of(parse(&frame.meta)?)),
+            kind::LOG => log(&self.model, &parse(&frame.meta)?),
+            kind::REPLY => {
+                if let Some(asker) = self.questions.remove(&id) {
+                    asker.send(parse(&frame.meta)?).ok();
+                }
+            }
+            kind::CONFIGURED => return Ok(Some(News::Configured(parse(&frame.meta)?))),
+            kind::LOADED => {
+                self.has_loaded = true;
+                return Ok(Some(News::Loaded(parse(&frame.meta)?)));
+            }
+            kind::FAILED => return ended(Ending::LoadFailed(parse::<Failure>(&frame.meta)?.into_error())),
+            kind::RESTART => return ended(Ending::Restart(parse(&frame.meta)?)),
+            other => return Err(Error::internal(format!("a frame of kind {other} came out of place"))),
+        }
+        Ok(None)
+    }
+
+    fn sharing(&self) -> Result<&Sharing> {
+        self.sharing.as_ref().ok_or_else(|| Error::internal("it has no GPU to share memory on"))
+    }
+
+    fn on_event(&mut self, event: Event) {
+        let control = &mut self.control.outbox;
+        match event {
+            Event::Delivered { job, cost } => self.ledger.credit(job, cost, control),
+            Event::Cancelled(job) => self.ledger.cancel(job, control),
+            Event::Answer(call, answer) => self.calls.answer(call, answer, control),
+            Event::Lent { call, jobs, parcel } => {
+                let parcel = parcel.inspect_err(sharing::warn_of_detour).ok();
+                let place = parcel.as_ref().filter(|it| self.ledger.lend(&jobs, it)).and_then(Parcel::place);
+                let handle =
+                    self.sharing.as_mut().zip(place).map(|(sharing, place)| sharing.hand_out(&place));
+                control.json(Header::new(kind::REPLY, call).with(flag::LAST), &json!({ "value": handle }));
+            }
+            Event::Fetched { call, inputs } => {
+                payload::write_response(control, Header::new(kind::REPLY, call).with(flag::LAST), &inputs);
+            }
+        }
+    }
+
+    fn check_jobs(&mut self) -> Option<News> {
+        if self.closed_at.is_some_and(|since| since.elapsed() > EXIT_WAIT) {
+            return Some(News::Ended(Ending::Exited));
+        }
+        self.ledger.cancel_abandoned(&mut self.control.outbox);
+        let silence = self.silent_since.elapsed();
+        // It may have gathered answers and then met a slow batch. Asking wakes one of its threads.
+        if self.ledger.len() > 1 && (BUSY_CHECK / 2..BUSY_CHECK * 5).contains(&silence) {
+            self.control.outbox.signal(kind::FLUSH, 0);
+        }
+        let limit = self.hang_timeout?;
+        if !self.ledger.owes_answers() {
+            self.excused_at = Instant::now();
+        }
+        (silence.min(self.excused_at.elapsed()) > limit.saturating_add(HANG_GRACE))
+            .then_some(News::Ended(Ending::Hung(limit)))
+    }
+
+    fn check_memory(&self, limit: u64) -> Option<News> {
+        let used = self.process.resident_bytes().filter(|&used| used > limit)?;
+        let fault = format!("passed its memory limit of {} MiB, with {} MiB", limit >> 20, used >> 20);
+        Some(News::Ended(Ending::Faulty(fault)))
+    }
+
+    /// Lets it close its model and exit, within `patience`.
+    pub async fn stop(mut self, patience: Duration) {
+        self.jobs.close().await;
+        let ending = async { while let News::Loaded(_) = self.run().await {} };
+        if timeout(patience, ending).await.is_err() {
+            tracing::warn!(model = %self.model, "a worker did not end within {patience:?} and was killed");
+        }
+        self.bury(Ending::Faulty("was stopped".into())).await;
+    }
+
+    /// Makes sure that the process is gone, and fails the jobs that it had begun. Returns their
+    /// error, and the batches that it had not begun.
+    pub async fn bury(mut self, ending: Ending) -> (Error, Vec<Batch>) {
+        let of_worker =
+            |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
+        let mut error = match &ending {
+            Ending::Exited => {
+                let exit = timeout(EXIT_WAIT, self.process.exited()).await;
+                of_worker(Code::Internal, exit.as_deref().unwrap_or("closed its connection to the server"))
+            }
+            Ending::Hung(limit) => {
+                self.process.dump_stacks().await;
+                of_worker(Code::DeadlineExceeded, &format!("gave no answer within its timeout of {limit:?}"))
+            }
+            Ending::Faulty(fault) => of_worker(Code::Internal, fault),
+            Ending::LoadFailed(error) => error.clone(),
+            Ending::Restart(restart) => {
+                of_worker(Code::Unavailable, &format!("is restarting: {}", restart.reason))
+            }
+        };
+        self.process.kill();
+        timeout(EXIT_WAIT, self.process.exited()).await.ok();
+        while let Ok(Ok(Some(frame))) = timeout(BUSY_CHECK, self.jobs.next()).await {
+            self.ledger.receive(frame, &mut self.control.outbox);
+        }
+        // Those that also came by the socket are of jobs that have ended, and are ignored.
+        let remains = self.process.journal.read();
+        remains.answers.into_iter().for_each(|frame| self.ledger.receive(frame, &mut self.control.outbox));
+        let last_words = self.process.last_words().await;
+        if matches!(ending, Ending::Exited) && !self.has_loaded && !last_words.is_empty() {
+            error = Error::new(error.code(), format!("{error} while loading; it last printed: {last_words}"));
+        }
+        let untouched = self.ledger.settle(remains.last_begun, &error);
+        (error, untouched)
+    }
+}
+
+async fn next_memory_check(check: &mut Option<(Interval, u64)>) -> u64 {
+    let Some((ticker, limit)) = check else { return pending().await };
+    ticker.tick().await;
+    *limit
+}
+
+fn garbled(cause: impl std::fmt::Display) -> News {
+    News::Ended(Ending::Faulty(format!("could not be understood: {cause}")))
+}
+
+fn log(model: &Name, LogEntry { level, message }: &LogEntry) {
+    match level.as_str() {
+        "error" => tracing::error!(%model, "{message}"),
+        "warn" => tracing::warn!(%model, "{message}"),
+        "debug" => tracing::debug!(%model, "{message}"),
+        _ => tracing::info!(%model, "{message}"),
+    }
+}

@@ -1,0 +1,103 @@
+//! Gives TensorFlow the memory for its tensors on the host, and charges that to its runs.
+//!
+//! Its only setting for this is the size of an arena, which is fixed at start, holds the weights too, and
+//! never shrinks. So the few functions from which its allocators get aligned memory are redirected here. A
+//! refusal fails the run with `RESOURCE_EXHAUSTED`.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use infermux_engine::interpose;
+use infermux_engine::memory::{Block, SharedMeter};
+
+/// Ops run on TensorFlow's own threads, so its runs cannot be told apart.
+pub static METER: SharedMeter = SharedMeter::new();
+
+/// Smaller tensors are not worth the meter's lock.
+const SMALLEST_COUNTED: usize = 16 << 10;
+
+/// Called once, before TensorFlow has made any tensor.
+pub(super) fn install() {
+    let calls = [
+        (c"posix_memalign", posix_memalign as *const c_void),
+        (c"free", free as *const c_void),
+        // `operator new(size_t, align_val_t, nothrow_t)`, and the two forms of its `operator delete`.
+        (c"_ZnwmSt11align_val_tRKSt9nothrow_t", aligned_new as *const c_void),
+        (c"_ZdlPvSt11align_val_t", aligned_delete as *const c_void),
+        (c"_ZdlPvmSt11align_val_t", sized_delete as *const c_void),
+        (c"getenv", getenv as *const c_void),
+    ];
+    // SAFETY: each has the type of the function named, and deals in the system allocator's memory as that
+    // does, so either may free what the other gave.
+    let changed = unsafe { interpose::redirect("libtensorflow_framework", &calls) };
+    if changed == 0 && cfg!(target_os = "linux") {
+        tracing::warn!(
+            "the memory of TensorFlow's runs cannot be limited, since this build has no \
+             libtensorflow_framework; use the one from `pip install tensorflow-cpu`"
+        );
+    }
+}
+
+fn allocate(size: usize, alignment: usize) -> *mut c_void {
+    if size < SMALLEST_COUNTED || alignment > Block::ALIGNMENT || !METER.is_counting() {
+        let mut start = ptr::null_mut();
+        // SAFETY: the call checks its arguments, and stores an address only on success.
+        unsafe { libc::posix_memalign(&mut start, alignment.max(size_of::<usize>()), size) };
+        return start;
+    }
+    // A block costs nothing until it is written, so it is had first and then charged at its true size.
+    let block = Block::new(size);
+    match (METER.charge(block.as_ref().map_or(size, Block::size)), block) {
+        (true, Some(block)) => return block.into_raw(),
+        (true, None) => METER.refund(size),
+        (false, _) => {}
+    }
+    ptr::null_mut()
+}
+
+unsafe extern "C" fn posix_memalign(start: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
+    let allocated = allocate(size, alignment);
+    if allocated.is_null() {
+        return libc::ENOMEM;
+    }
+    // SAFETY: the caller gives a place for the address.
+    unsafe { start.write(allocated) };
+    0
+}
+
+extern "C" fn aligned_new(size: usize, alignment: usize, _nothrow: *const c_void) -> *mut c_void {
+    allocate(size.max(1), alignment)
+}
+
+unsafe extern "C" fn free(start: *mut c_void) {
+    // SAFETY: the caller gives what `free` takes.
+    let Some(block) = (unsafe { Block::from_raw(start) }) else { return };
+    let size = block.size();
+    if size >= SMALLEST_COUNTED && block.is_aligned() && METER.is_counting() {
+        block.recycle();
+        METER.refund(size);
+    }
+}
+
+unsafe extern "C" fn aligned_delete(start: *mut c_void, _alignment: usize) {
+    // SAFETY: the caller gives what `operator delete` takes, which is the system allocator's.
+    unsafe { free(start) }
+}
+
+unsafe extern "C" fn sized_delete(start: *mut c_void, _size: usize, _alignment: usize) {
+    // SAFETY: as above.
+    unsafe { free(start) }
+}
+
+/// Turns off the arena that TensorFlow uses with oneDNN. Setting the variable would do so in Python
+/// workers too, which have nothing in its place.
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: the caller gives a terminated string.
+    unsafe {
+        if CStr::from_ptr(name) == c"TF_ONEDNN_USE_SYSTEM_ALLOCATOR" {
+            c"1".as_ptr()
+        } else {
+            libc::getenv(name)
+        }
+    }
+}

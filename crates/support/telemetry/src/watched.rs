@@ -1,0 +1,117 @@
+//! Follows a request to the last byte of its answer, or until its client leaves.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use futures_util::stream;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http_body::Body as _;
+use infermux_engine::access::KeyName;
+use infermux_engine::{Code, Trace};
+use infermux_web::{Body, Response};
+
+use crate::id::RequestId;
+use crate::visit::{Ending, Visit};
+
+/// What nginx and Envoy's users know as "the client closed the request".
+const CLIENT_LEFT: u16 = 499;
+
+pin_project_lite::pin_project! {
+    /// Written by hand, since an `async` block would hold the inner future twice.
+    pub struct Watched<F> {
+        #[pin]
+        answer: F,
+        id: Option<RequestId>,
+        stay: Option<Box<Stay>>,
+    }
+}
+
+impl<F> Watched<F> {
+    pub fn new(answer: F, id: RequestId, stay: Option<Box<Stay>>) -> Self {
+        Self { answer, id: Some(id), stay }
+    }
+}
+
+impl<F: Future<Output = Response>> Future for Watched<F> {
+    type Output = Response;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Response> {
+        let this = self.project();
+        let mut response = ready!(match this.stay {
+            None => this.answer.poll(cx),
+            Some(stay) => stay.trace.enter(|| this.answer.poll(cx)),
+        });
+        if let Some(id) = this.id.take() {
+            id.stamp(response.headers_mut());
+        }
+        Poll::Ready(match this.stay.take() {
+            None => response,
+            Some(stay) => stay.follow(response),
+        })
+    }
+}
+
+/// Dropping it ends the visit, so that happens once, however the request ends.
+pub struct Stay {
+    visit: Arc<Visit>,
+    trace: Trace,
+    ending: Ending,
+}
+
+impl Stay {
+    pub fn new(visit: Visit) -> Box<Self> {
+        let status = if visit.is_grpc { Code::Cancelled as u16 } else { CLIENT_LEFT };
+        let ending = Ending {
+            at: visit.began,
+            status,
+            is_cut_short: false,
+            content_type: None,
+            bytes: 0,
+            key_name: None,
+        };
+        let visit = Arc::new(visit);
+        Box::new(Self { trace: Trace::new(visit.clone(), visit.root()), visit, ending })
+    }
+
+    fn follow(mut self: Box<Self>, response: Response) -> Response {
+        self.ending.content_type = response.headers().get(CONTENT_TYPE).cloned();
+        self.ending.key_name = response.extensions().get::<KeyName>().map(|name| name.0.clone());
+        match self.visit.is_grpc {
+            true => self.read_grpc_status(response.headers()),
+            false => self.ending.status = response.status().as_u16(),
+        }
+        if let Some(bytes) = response.body().size_hint().exact() {
+            self.ending.bytes = bytes;
+            return response;
+        }
+        response.map(|mut body| {
+            Body::frames(stream::poll_fn(move |cx| {
+                // A gRPC stream submits its requests as its answers are read.
+                let frame = ready!(self.trace.enter(|| Pin::new(&mut body).poll_frame(cx)));
+                match frame.as_ref().map(|frame| frame.as_ref().map(|it| (it.data_ref(), it.trailers_ref())))
+                {
+                    Some(Ok((Some(data), _))) => self.ending.bytes += data.len() as u64,
+                    Some(Ok((_, Some(trailers)))) => self.read_grpc_status(trailers),
+                    Some(Err(_)) => self.ending.is_cut_short = true,
+                    _ => {}
+                }
+                Poll::Ready(frame)
+            }))
+        })
+    }
+
+    fn read_grpc_status(&mut self, headers: &HeaderMap) {
+        let code = headers.get(tonic::Status::GRPC_STATUS).and_then(|code| code.to_str().ok()?.parse().ok());
+        self.ending.status = code.unwrap_or(self.ending.status);
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        self.ending.at = Instant::now();
+        self.visit.end(&self.ending);
+    }
+}

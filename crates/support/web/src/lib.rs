@@ -1,0 +1,34 @@
+//! What the front ends share: bodies, limits, compression and gRPC framing.
+//!
+//! Failures are the core's [`Error`](infermux_engine::Error), which each front end words in its own way.
+
+mod body;
+pub mod compression;
+pub mod cors;
+pub mod grpc;
+pub mod limits;
+mod offload;
+mod read;
+mod respond;
+
+pub use body::Body;
+pub use offload::offload;
+pub use read::{DEFAULT_BODY_LIMIT, discard_body, read_body, read_encoded_body, to_utf8};
+pub use respond::{empty, error_response, http_status, json, respond};
+
+pub type Request = http::Request<hyper::body::Incoming>;
+pub type Response = http::Response<Body>;
+/// Boxed, since a front end's future takes kilobytes, which every layer above would copy.
+pub type Answer<'a> = std::pin::Pin<Box<dyn Future<Output = Response> + Send + 'a>>;
+
+/// Spells a name as one part of a path.
+pub fn encode_segment(name: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    percent_encoding::utf8_percent_encode(name, ESCAPED).to_string()
+}
+
+/// Undoes the percent-encoding of a path or a part of one. Bytes that are not UTF-8 become U+FFFD.
+pub fn decode_path(path: &str) -> std::borrow::Cow<'_, str> {
+    percent_encoding::percent_decode_str(path).decode_utf8_lossy()
+}
