@@ -95,7 +95,7 @@ impl Launch {
             }
             match server.start().await {
                 Err(error) if stays_up => {
-                    infermux_engine::demand_restart(error);
+                    infermux_engine::fail_liveness(error);
                     return ports.open(routes).map(|_| None);
                 }
                 started => started?,

@@ -40,7 +40,7 @@ impl Shutdown {
     /// stage that it comes in.
     pub async fn run(self, server: &Server, ports: Bound, signals: &mut Signals, is_orderly: bool) {
         server.drain();
-        let mut farewell = Farewell { server, ports: &ports, asked: None };
+        let mut farewell = ConnectionDrain { server, ports: &ports, asked: None };
         if is_orderly {
             tracing::info!(seconds = self.delay.as_secs_f64(), "stopping: unready, and still serving");
             signals.unless_signalled(timeout(self.delay, farewell.serve_until(|_| false))).await;
@@ -67,14 +67,14 @@ impl Shutdown {
 
 /// Asks connections to leave, but not while a sequence is live: the connection may be all that
 /// brings its next step to this replica.
-struct Farewell<'a> {
+struct ConnectionDrain<'a> {
     server: &'a Server,
     ports: &'a Bound,
     /// Since when they have been asked.
     asked: Option<Instant>,
 }
 
-impl Farewell<'_> {
+impl ConnectionDrain<'_> {
     /// `is_over` is told for how long connections have been asked to leave, if they are.
     async fn serve_until(&mut self, is_over: impl Fn(Option<Duration>) -> bool) {
         loop {

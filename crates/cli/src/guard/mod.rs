@@ -110,7 +110,7 @@ impl Guard {
         match (asked.operation.scope(), key) {
             (Scope::Open, _) => Ok(()),
             (_, Some(key)) => {
-                asked.model.map_or(Ok(()), |model| key.demand_model(model))?;
+                asked.model.map_or(Ok(()), |model| key.authorize_model(model))?;
                 key.admit(asked.operation)
             }
             (_, None) if self.keys.is_some() => Err(unauthenticated(request.headers()).into()),

@@ -17,9 +17,9 @@ const NAME: &[u8] = b"\x0a:authority";
 const FRAME_HEAD: usize = 9;
 const HEADERS_FRAME: u8 = 1;
 
-pub struct Mended(UnixStream, Frames);
+pub struct AuthorityRewriter(UnixStream, Frames);
 
-impl Mended {
+impl AuthorityRewriter {
     pub fn new(stream: UnixStream) -> Self {
         Self(stream, Frames::Preface(0))
     }
@@ -92,7 +92,7 @@ impl Field {
     }
 }
 
-impl AsyncRead for Mended {
+impl AsyncRead for AuthorityRewriter {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -105,7 +105,7 @@ impl AsyncRead for Mended {
     }
 }
 
-impl AsyncWrite for Mended {
+impl AsyncWrite for AuthorityRewriter {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }

@@ -23,9 +23,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
 
-use super::authority::Mended;
+use super::authority::AuthorityRewriter;
 use super::bulk::Bulk;
-use super::crowd::Crowd;
+use super::crowd::ConnectionLimiter;
 use super::linger::{self, Lingering};
 use super::readers::{Reader, Watched};
 use super::socket::Listening;
@@ -45,7 +45,7 @@ const CONNECTION_WINDOW: u32 = 32 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 
 /// What the connections of one listener share.
-pub struct Door {
+pub struct Acceptor {
     builder: Builder<TokioExecutor>,
     listener: Listener,
     is_loopback: bool,
@@ -53,7 +53,7 @@ pub struct Door {
     offer: Offer,
     is_draining: Arc<AtomicBool>,
     max_age: Option<(Duration, Option<Duration>)>,
-    crowd: Arc<Crowd>,
+    crowd: Arc<ConnectionLimiter>,
 }
 
 /// How a connection comes to its end.
@@ -64,7 +64,7 @@ enum Ending {
     Within(Duration),
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(
         network: &Network,
         listener: Listener,
@@ -72,7 +72,7 @@ impl Door {
         routes: &'static Routes,
         offer: Offer,
         is_draining: Arc<AtomicBool>,
-        crowd: Arc<Crowd>,
+        crowd: Arc<ConnectionLimiter>,
     ) -> Self {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(network.idle_timeout);
@@ -125,9 +125,12 @@ impl Door {
                 let place = self.crowd.place().await;
                 self.spawn(Lingering::new(stream, address.port()), Some(address), place, closing);
             }
-            Listening::Unix { listener, .. } => {
-                self.spawn(Mended::new(listener.accept().await?.0), None, self.crowd.place().await, closing)
-            }
+            Listening::Unix { listener, .. } => self.spawn(
+                AuthorityRewriter::new(listener.accept().await?.0),
+                None,
+                self.crowd.place().await,
+                closing,
+            ),
         }
         Ok(())
     }

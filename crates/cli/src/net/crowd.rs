@@ -13,7 +13,7 @@ const DEFAULT_MOST: u64 = 100_000;
 const METRICS_PLACES: usize = 256;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Crowd {
+pub struct ConnectionLimiter {
     places: Arc<Semaphore>,
     most: usize,
     /// Where a newcomer may not wait: the connections' tasks, with the longest silent first.
@@ -21,7 +21,7 @@ pub struct Crowd {
     warned: Mutex<Option<Instant>>,
 }
 
-impl Crowd {
+impl ConnectionLimiter {
     /// With no figure given, an eighth of the descriptors are left for files, workers and probes.
     pub fn new(most: Option<usize>) -> Self {
         let spare = || getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files - files / 8);

@@ -18,8 +18,8 @@ use std::time::Duration;
 use infermux_engine::{Error, Result};
 use tokio::sync::watch;
 
-use self::connection::Door;
-use self::crowd::Crowd;
+use self::connection::Acceptor;
+use self::crowd::ConnectionLimiter;
 use self::socket::Socket;
 pub use self::tls::Tls;
 use crate::routes::{Offer, Routes};
@@ -210,7 +210,7 @@ impl Bound {
     }
 
     pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
-        let crowd = Arc::new(Crowd::new(self.network.max_connections));
+        let crowd = Arc::new(ConnectionLimiter::new(self.network.max_connections));
         let names = self.network.listeners.iter().filter_map(|listener| match &listener.address {
             Address::Tcp { host, .. } => Some(host.clone()),
             Address::Unix(_) => None,
@@ -220,9 +220,12 @@ impl Bound {
             let is_loopback = socket.is_loopback();
             let socket = socket.listen(&listener, self.network.backlog)?;
             tracing::info!(role = ?listener.role, address = %listener.address, "listening");
-            let crowd =
-                if listener.role == Role::Metrics { Arc::new(Crowd::for_metrics()) } else { crowd.clone() };
-            let door = Door::new(
+            let crowd = if listener.role == Role::Metrics {
+                Arc::new(ConnectionLimiter::for_metrics())
+            } else {
+                crowd.clone()
+            };
+            let door = Acceptor::new(
                 &self.network,
                 listener,
                 is_loopback,

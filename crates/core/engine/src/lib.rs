@@ -46,8 +46,8 @@ pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions
 pub use own_metrics::{Aggregate, OwnMetrics, OwnPages};
 pub use reply::Reply;
 pub use repository::{
-    Diagnosis, LoadedFiles, Loading, ModelSettings, ModelSpec, Overrides, Readiness, ServerOptions, Target,
-    VersionPolicy, VersionState, VersionStatus, read_config_file,
+    Diagnosis, LoadedFiles, Loading, ModelListEntry, ModelSettings, Overrides, Readiness, ServerOptions,
+    Target, VersionPolicy, VersionState, VersionStatus, read_config_file,
 };
 pub use request::{
     Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
@@ -62,5 +62,5 @@ pub use server::Server;
 pub use serving::Serving;
 pub use signature::{Signature, TensorSpec};
 pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Stage, Statistics, Tally};
-pub use trace::{Observer, Outcome, Passage, Trace};
-pub use watchdog::demand_restart;
+pub use trace::{ModelSpan, Observer, Outcome, Trace};
+pub use watchdog::fail_liveness;

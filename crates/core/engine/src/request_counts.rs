@@ -172,7 +172,7 @@ impl Server {
         let by_name = by_name.load();
         let named = by_name.iter().filter(|(name, _)| self.sees(name));
         let named = named.map(|(name, recorder)| (name.clone(), recorder));
-        let nameless = self.demand_every_model().ok().map(|()| (Name::default(), nameless));
+        let nameless = self.authorize_every_model().ok().map(|()| (Name::default(), nameless));
         named.chain(nameless).map(|(name, recorder)| (name, recorder.requests.snapshot())).collect()
     }
 

@@ -12,7 +12,7 @@ use crate::model::Measure;
 use crate::reply::{Senders, abandoned};
 use crate::request::SequenceKey;
 use crate::{
-    ApiKind, Code, Error, Job, Model, Outcome, Passage, Payload, Reply, Request, Response, Result, Timing,
+    ApiKind, Code, Error, Job, Model, ModelSpan, Outcome, Payload, Reply, Request, Response, Result, Timing,
 };
 
 /// Dropped unfinished, it fails the request.
@@ -31,7 +31,7 @@ pub(crate) struct Pending {
     pub turn: Option<u64>,
     /// The sequence whose next step waits for this one.
     pub running_step: Option<SequenceKey>,
-    pub passage: Option<Box<Passage>>,
+    pub passage: Option<Box<ModelSpan>>,
     is_uncounted: bool,
     /// Whether another model made it. A client's request is counted by its front end.
     is_internal: bool,

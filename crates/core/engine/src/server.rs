@@ -10,8 +10,8 @@ use infermux_tensor::Name;
 use crate::access::{Key, Operation};
 use crate::repository::Repository;
 use crate::{
-    Code, Error, Loading, Model, ModelSettings, ModelSpec, Overrides, Readiness, Request, Result, Runtime,
-    ServerOptions, Serving, VersionChoice, VersionStatus,
+    Code, Error, Loading, Model, ModelListEntry, ModelSettings, Overrides, Readiness, Request, Result,
+    Runtime, ServerOptions, Serving, VersionChoice, VersionStatus,
 };
 
 /// Cheap to clone.
@@ -42,13 +42,13 @@ impl Server {
     }
 
     /// Fails for a key that may not use `model`.
-    pub fn demand_model(&self, model: &str) -> Result<()> {
-        self.1.as_ref().map_or(Ok(()), |key| key.demand_model(model))
+    pub fn authorize_model(&self, model: &str) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), |key| key.authorize_model(model))
     }
 
     /// Fails for a key that is limited to some models.
-    pub fn demand_every_model(&self) -> Result<()> {
-        self.1.as_ref().map_or(Ok(()), Key::demand_every_model)
+    pub fn authorize_every_model(&self) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), Key::authorize_every_model)
     }
 
     /// Admits one more message of a stream, under the key's present terms.
@@ -97,7 +97,9 @@ impl Server {
         match self.ready_model(name, version) {
             Err(error) if error.code() == Code::NotFound && self.loads_on_demand() => {
                 // Boxed, so that every request's future does not carry room for this rare path.
-                Box::pin(self.0.demand(name, version)).await.map_err(|error| self.discreet(name, error))
+                Box::pin(self.0.load_on_demand(name, version))
+                    .await
+                    .map_err(|error| self.discreet(name, error))
             }
             found => found,
         }
@@ -128,7 +130,7 @@ impl Server {
 
     /// Never loads.
     pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
-        self.demand_model(name)?;
+        self.authorize_model(name)?;
         self.0.table.load().find(name, version).map_err(|error| self.discreet(name, error))
     }
 
@@ -229,10 +231,10 @@ impl Server {
 
     /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.
     pub async fn load(&self, name: &str, overrides: Overrides) -> Result<()> {
-        self.demand_model(name)?;
+        self.authorize_model(name)?;
         // A configuration or files of the caller's own could call any other model.
         if overrides.config.is_some() || !overrides.files.is_empty() {
-            self.demand_every_model()?;
+            self.authorize_every_model()?;
         }
         self.0.load(name, overrides).await
     }
@@ -245,13 +247,13 @@ impl Server {
     /// Takes a model out of service; running requests finish. With `dependents`, the members that
     /// were loaded only for it leave too. An unknown name is no error.
     pub async fn unload(&self, name: &str, dependents: bool) -> Result<()> {
-        self.demand_model(name)?;
+        self.authorize_model(name)?;
         self.0.unload(name, dependents).await
     }
 
     /// Replaces the model list, and returns when each model in it serves or has failed. Every entry
     /// takes effect on its own; the error names those that could not.
-    pub async fn set_models(&self, models: Vec<ModelSpec>) -> Result<()> {
+    pub async fn set_models(&self, models: Vec<ModelListEntry>) -> Result<()> {
         self.0.set_models(models).await
     }
 

@@ -16,11 +16,11 @@ tokio::task_local! {
 
 /// Is told about the work done for one client's request, from any thread. It must not block.
 pub trait Observer: Send + Sync + std::fmt::Debug {
-    fn entered(&self, model: &Model, passage: &Passage);
+    fn entered(&self, model: &Model, passage: &ModelSpan);
 
-    fn dispatched(&self, passage: &Passage, at: Instant);
+    fn dispatched(&self, passage: &ModelSpan, at: Instant);
 
-    fn left(&self, model: &Model, passage: &Passage, outcome: Outcome<'_>);
+    fn left(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>);
 
     /// What code in another process needs to name the request, and to put its spans under `span`.
     fn carrier(&self, span: u64) -> Vec<(String, String)>;
@@ -56,7 +56,7 @@ impl Trace {
 }
 
 /// One request's way through one model.
-pub struct Passage {
+pub struct ModelSpan {
     observer: Arc<dyn Observer>,
     pub parent: u64,
     /// The span of the model's run, under which its own calls belong.
@@ -80,7 +80,7 @@ pub enum Outcome<'a> {
     },
 }
 
-impl Passage {
+impl ModelSpan {
     #[inline]
     pub(crate) fn begin(model: &Model, request: &mut Request) -> Option<Box<Self>> {
         // Another client's ensemble may get to run on this thread, and its steps are not ours.

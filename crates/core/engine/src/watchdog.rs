@@ -30,7 +30,7 @@ static NEEDS_RESTART: AtomicBool = AtomicBool::new(false);
 static WATCHDOG: Mutex<Watchdog> = Mutex::new(Watchdog { runs: Vec::new(), serial: 0, has_thread: false });
 
 /// Fails liveness for as long as the process lasts.
-pub fn demand_restart(cause: impl Display) {
+pub fn fail_liveness(cause: impl Display) {
     if !NEEDS_RESTART.swap(true, Relaxed) {
         tracing::error!("liveness fails until the server is restarted: {cause}");
     }

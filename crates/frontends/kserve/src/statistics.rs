@@ -12,7 +12,7 @@ use crate::{State, metadata};
 pub(crate) fn collect(state: &State, name: &str, version: &str) -> Result<Vec<ModelStatistics>> {
     let mut models = state.server.ready_models();
     if !name.is_empty() {
-        state.server.demand_model(name)?;
+        state.server.authorize_model(name)?;
         let wanted = match VersionChoice::parse(version) {
             label @ VersionChoice::Label(_) => {
                 let model =

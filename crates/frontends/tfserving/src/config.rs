@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::storage::{self, Asker};
-use infermux_engine::{Error, FixedBatching, ModelOptions, ModelSpec, Result, Server, VersionPolicy};
+use infermux_engine::{Error, FixedBatching, ModelListEntry, ModelOptions, Result, Server, VersionPolicy};
 use infermux_wire::tensorflow::serving::file_system_storage_path_source_config::servable_version_policy::PolicyChoice;
 use infermux_wire::tensorflow::serving::model_server_config::Config;
 use infermux_wire::tensorflow::serving::{BatchingParameters, ModelConfig, ModelServerConfig, ModelType};
@@ -19,7 +19,7 @@ use crate::excerpt;
 #[derive(Clone)]
 pub struct Reloader {
     options: ModelOptions,
-    current: Arc<Mutex<Vec<ModelSpec>>>,
+    current: Arc<Mutex<Vec<ModelListEntry>>>,
 }
 
 impl Reloader {
@@ -29,16 +29,16 @@ impl Reloader {
     }
 
     /// The models that the operator's `config` leaves in service, and the faults in its entries.
-    pub fn read(&self, config: &ModelServerConfig) -> (Vec<ModelSpec>, Vec<Error>) {
+    pub fn read(&self, config: &ModelServerConfig) -> (Vec<ModelListEntry>, Vec<Error>) {
         self.read_for(Asker::Operator, config)
     }
 
-    fn read_for(&self, asker: Asker, config: &ModelServerConfig) -> (Vec<ModelSpec>, Vec<Error>) {
+    fn read_for(&self, asker: Asker, config: &ModelServerConfig) -> (Vec<ModelListEntry>, Vec<Error>) {
         let mut current = self.current.lock();
         let Some(Config::ModelConfigList(list)) = &config.config else {
             return (current.clone(), Vec::new());
         };
-        let (mut specs, mut faults) = (Vec::<ModelSpec>::new(), Vec::new());
+        let (mut specs, mut faults) = (Vec::<ModelListEntry>::new(), Vec::new());
         for entry in &list.config {
             let name = excerpt(&entry.name);
             if specs.iter().any(|spec| spec.name == entry.name) {
@@ -67,7 +67,7 @@ impl Reloader {
         faults.first().map_or(Ok(()), |first| Err(Error::new(first.code(), all.join("; "))))
     }
 
-    fn spec(&self, entry: &ModelConfig, asker: Asker) -> Result<ModelSpec> {
+    fn spec(&self, entry: &ModelConfig, asker: Asker) -> Result<ModelListEntry> {
         let base_path = Path::new(entry.base_path.trim_start_matches("file://"));
         storage::admit(base_path, asker)?;
         check(entry, base_path)?;
@@ -80,7 +80,7 @@ impl Reloader {
                 Some(PolicyChoice::All(_)) => VersionPolicy::All,
                 Some(PolicyChoice::Specific(specific)) => VersionPolicy::Specific(specific.versions.clone()),
             };
-        Ok(ModelSpec {
+        Ok(ModelListEntry {
             name: entry.name.as_str().into(),
             base_path: base_path.into(),
             versions,

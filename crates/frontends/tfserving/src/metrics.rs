@@ -118,7 +118,7 @@ impl Metrics {
             }
             total.merge(sizes);
         }
-        if server.demand_every_model().is_ok() {
+        if server.authorize_every_model().is_ok() {
             for (load, sizes) in std::mem::replace(&mut kept.by_load, by_load) {
                 if !kept.by_load.contains_key(&load) {
                     kept.of_unloaded.merge(&sizes);

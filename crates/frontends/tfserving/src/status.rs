@@ -14,7 +14,7 @@ use crate::{Api, excerpt, wire_code};
 impl Api {
     /// Succeeds whatever the states are, as long as some version is known.
     pub(crate) fn status(&self, name: &str, choice: &VersionChoice) -> Result<GetModelStatusResponse> {
-        self.server.demand_model(name)?;
+        self.server.authorize_model(name)?;
         let number = match choice {
             VersionChoice::Latest => None,
             VersionChoice::Number(number) => Some(*number),

@@ -23,7 +23,7 @@ use crate::ledger::Batch;
 use crate::metrics::Metrics;
 use crate::model::Plan;
 use crate::pace::Pace;
-use crate::worker::{Ending, News, Worker, ticker};
+use crate::worker::{Ending, Worker, WorkerEvent, ticker};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long `finalize` and shutdown hooks may take.
@@ -227,7 +227,7 @@ impl Supervisor {
                     worker.stop(STOP_TIMEOUT).await;
                     return None;
                 },
-                news = worker.run() => if let News::Ended(ending) = news {
+                news = worker.run() => if let WorkerEvent::Ended(ending) = news {
                     break ending;
                 },
             }
@@ -243,7 +243,7 @@ impl Supervisor {
             self.plan.adopt(restart);
         }
         let life = Life { served: Some(since.elapsed()), answered: worker.has_answered() };
-        let (cause, untouched) = worker.bury(ending).await;
+        let (cause, untouched) = worker.reap(ending).await;
         self.waiting = untouched;
         Some((life, cause))
     }
@@ -263,23 +263,23 @@ async fn load(
     let mut worker = Worker::start(plan, index, first.is_some(), exchange).await?;
     loop {
         match worker.run().await {
-            News::Configured(config) => {
+            WorkerEvent::Configured(config) => {
                 drop(first.map(|loaded| loaded.send(Ok(Progress::Configured(config)))))
             }
-            News::Loaded(description) => {
+            WorkerEvent::Loaded(description) => {
                 let limit = plan.options.worker_timeout.or(description.timeout());
                 worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
                 worker.pace = description.runs_ahead.then(Pace::default);
                 return Ok((worker, *description));
             }
-            News::Ended(Ending::Restart(restart)) if restarts < MAX_RESTARTS => {
+            WorkerEvent::Ended(Ending::Restart(restart)) if restarts < MAX_RESTARTS => {
                 restarts += 1;
                 tracing::info!(model = %plan.name, "starting its worker again: {}", restart.reason);
                 plan.adopt(&restart);
                 drop(worker);
                 worker = Worker::start(plan, index, first.is_some(), exchange).await?;
             }
-            News::Ended(ending) => return Err(worker.bury(ending).await.0),
+            WorkerEvent::Ended(ending) => return Err(worker.reap(ending).await.0),
         }
     }
 }

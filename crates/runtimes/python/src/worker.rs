@@ -42,7 +42,7 @@ pub enum Event {
 }
 
 /// What its instance has to act on.
-pub enum News {
+pub enum WorkerEvent {
     Configured(Option<Value>),
     Loaded(Box<Description>),
     Ended(Ending),
@@ -158,13 +158,13 @@ impl Worker {
     }
 
     /// Does the worker's business until there is news. It may be cancelled at any point.
-    pub async fn run(&mut self) -> News {
+    pub async fn run(&mut self) -> WorkerEvent {
         loop {
             let news = tokio::select! {
                 frame = self.jobs.next(), if self.closed_at.is_none() => self.on_answers(frame).err().map(garbled),
                 frame = self.control.next() => match frame {
                     Ok(Some(frame)) => self.on_control(frame).unwrap_or_else(|error| Some(garbled(error))),
-                    Ok(None) => Some(News::Ended(Ending::Exited)),
+                    Ok(None) => Some(WorkerEvent::Ended(Ending::Exited)),
                     Err(error) => Some(garbled(error)),
                 },
                 Some(event) = self.events.recv() => { self.on_event(event); None }
@@ -206,9 +206,9 @@ impl Worker {
         Ok(())
     }
 
-    fn on_control(&mut self, frame: Frame) -> Result<Option<News>> {
+    fn on_control(&mut self, frame: Frame) -> Result<Option<WorkerEvent>> {
         let id = frame.header.id;
-        let ended = |ending| Ok(Some(News::Ended(ending)));
+        let ended = |ending| Ok(Some(WorkerEvent::Ended(ending)));
         match frame.header.kind {
             kind::CALL => self.calls.start(frame, &self.ledger),
             kind::CANCEL => self.calls.cancel(id, &mut self.control.outbox),
@@ -222,10 +222,10 @@ impl Worker {
                     asker.send(parse(&frame.meta)?).ok();
                 }
             }
-            kind::CONFIGURED => return Ok(Some(News::Configured(parse(&frame.meta)?))),
+            kind::CONFIGURED => return Ok(Some(WorkerEvent::Configured(parse(&frame.meta)?))),
             kind::LOADED => {
                 self.has_loaded = true;
-                return Ok(Some(News::Loaded(parse(&frame.meta)?)));
+                return Ok(Some(WorkerEvent::Loaded(parse(&frame.meta)?)));
             }
             kind::FAILED => return ended(Ending::LoadFailed(parse::<Failure>(&frame.meta)?.into_error())),
             kind::RESTART => return ended(Ending::Restart(parse(&frame.meta)?)),
@@ -257,9 +257,9 @@ impl Worker {
         }
     }
 
-    fn check_jobs(&mut self) -> Option<News> {
+    fn check_jobs(&mut self) -> Option<WorkerEvent> {
         if self.closed_at.is_some_and(|since| since.elapsed() > EXIT_WAIT) {
-            return Some(News::Ended(Ending::Exited));
+            return Some(WorkerEvent::Ended(Ending::Exited));
         }
         self.ledger.cancel_abandoned(&mut self.control.outbox);
         let silence = self.silent_since.elapsed();
@@ -272,28 +272,28 @@ impl Worker {
             self.excused_at = Instant::now();
         }
         (silence.min(self.excused_at.elapsed()) > limit.saturating_add(HANG_GRACE))
-            .then_some(News::Ended(Ending::Hung(limit)))
+            .then_some(WorkerEvent::Ended(Ending::Hung(limit)))
     }
 
-    fn check_memory(&self, limit: u64) -> Option<News> {
+    fn check_memory(&self, limit: u64) -> Option<WorkerEvent> {
         let used = self.process.resident_bytes().filter(|&used| used > limit)?;
         let fault = format!("passed its memory limit of {} MiB, with {} MiB", limit >> 20, used >> 20);
-        Some(News::Ended(Ending::Faulty(fault)))
+        Some(WorkerEvent::Ended(Ending::Faulty(fault)))
     }
 
     /// Lets it close its model and exit, within `patience`.
     pub async fn stop(mut self, patience: Duration) {
         self.jobs.close().await;
-        let ending = async { while let News::Loaded(_) = self.run().await {} };
+        let ending = async { while let WorkerEvent::Loaded(_) = self.run().await {} };
         if timeout(patience, ending).await.is_err() {
             tracing::warn!(model = %self.model, "a worker did not end within {patience:?} and was killed");
         }
-        self.bury(Ending::Faulty("was stopped".into())).await;
+        self.reap(Ending::Faulty("was stopped".into())).await;
     }
 
     /// Makes sure that the process is gone, and fails the jobs that it had begun. Returns their
     /// error, and the batches that it had not begun.
-    pub async fn bury(mut self, ending: Ending) -> (Error, Vec<Batch>) {
+    pub async fn reap(mut self, ending: Ending) -> (Error, Vec<Batch>) {
         let of_worker =
             |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
         let mut error = match &ending {
@@ -334,8 +334,8 @@ async fn next_memory_check(check: &mut Option<(Interval, u64)>) -> u64 {
     *limit
 }
 
-fn garbled(cause: impl std::fmt::Display) -> News {
-    News::Ended(Ending::Faulty(format!("could not be understood: {cause}")))
+fn garbled(cause: impl std::fmt::Display) -> WorkerEvent {
+    WorkerEvent::Ended(Ending::Faulty(format!("could not be understood: {cause}")))
 }
 
 fn log(model: &Name, LogEntry { level, message }: &LogEntry) {

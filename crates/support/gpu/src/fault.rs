@@ -36,7 +36,7 @@ impl Gpu {
         }
         let fault = FAULT.get_or_init(|| {
             let message = format!("GPU {} has faulted: {}", self.id(), driver::describe(result));
-            infermux_engine::demand_restart(&message);
+            infermux_engine::fail_liveness(&message);
             Error::internal(message).with_hint("CUDA cannot be used until the server is restarted")
         });
         Err(fault.clone())

@@ -30,8 +30,8 @@ pub use settings::Tracing;
 use crate::export::Tracer;
 use crate::id::RequestId;
 use crate::log::RequestLog;
-use crate::visit::Visit;
-use crate::watched::{Stay, Watched};
+use crate::visit::RequestRecord;
+use crate::watched::{RequestGuard, Watched};
 
 /// What probes and scrapers ask for, by the end of the path. They would drown everything else.
 const ROUTINE: [&str; 12] = [
@@ -109,13 +109,19 @@ impl Telemetry {
 }
 
 impl Watchers {
-    fn visit(&self, request: &Request, client: Option<SocketAddr>, id: &RequestId) -> Option<Box<Stay>> {
+    fn visit(
+        &self,
+        request: &Request,
+        client: Option<SocketAddr>,
+        id: &RequestId,
+    ) -> Option<Box<RequestGuard>> {
         let path = request.uri().path();
         // A service's API may have such a name too, and is called with POST.
         let may_be_probe = || request.method() != Method::POST || grpc::is_grpc(request.headers());
         let is_routine = || may_be_probe() && ROUTINE.iter().any(|end| path.ends_with(end));
         let spans = self.tracer.as_ref().and_then(|tracer| tracer.sample(request, is_routine));
         let entry = self.log.as_ref().and_then(|log| log.entry(request)).filter(|_| !is_routine());
-        (spans.is_some() || entry.is_some()).then(|| Stay::new(Visit::new(request, client, id, spans, entry)))
+        (spans.is_some() || entry.is_some())
+            .then(|| RequestGuard::new(RequestRecord::new(request, client, id, spans, entry)))
     }
 }

@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http_body::Body;
 use infermux_web::Request;
 
-use crate::visit::{Ending, Visit, excerpt};
+use crate::visit::{Ending, RequestRecord, excerpt};
 
 #[derive(Debug, Default)]
 pub struct RequestLog {
@@ -46,7 +46,7 @@ impl RequestLog {
 
 impl Entry {
     /// Texts are fields, which the log quotes and escapes.
-    pub fn write(&self, visit: &Visit, ending: &Ending) {
+    pub fn write(&self, visit: &RequestRecord, ending: &Ending) {
         let (log, time) = (&self.log, ending.at - visit.began);
         let has_failed = ending.is_cut_short || ending.status >= if visit.is_grpc { 1 } else { 400 };
         if !(self.is_sampled || (has_failed && log.errors) || log.slow.is_some_and(|slow| time >= slow)) {

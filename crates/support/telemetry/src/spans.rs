@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::HeaderMap;
-use infermux_engine::{Error, Model, Outcome, Passage, Trace};
+use infermux_engine::{Error, Model, ModelSpan, Outcome, Trace};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry_sdk::trace::SpanData;
 
 use crate::context::{self, Parent};
 use crate::export::Tracer;
-use crate::visit::{Ending, Visit, excerpt};
+use crate::visit::{Ending, RequestRecord, excerpt};
 
 /// The gRPC codes that OpenTelemetry counts as the server's fault.
 const SERVER_FAULTS: [u16; 6] = [2, 4, 12, 13, 14, 15];
@@ -52,7 +52,7 @@ impl Spans {
             .map(|(name, value)| (name.to_owned(), value))
     }
 
-    pub fn request(&self, visit: &Visit, ending: &Ending) {
+    pub fn request(&self, visit: &RequestRecord, ending: &Ending) {
         self.tracer.send(|| {
             let mut attributes = vec![KeyValue::new("infermux.request_id", visit.id.as_str().to_owned())];
             attributes
@@ -96,7 +96,7 @@ impl Spans {
         });
     }
 
-    pub fn model(&self, model: &Model, passage: &Passage, outcome: Outcome<'_>) {
+    pub fn model(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>) {
         let (own, now) = (Trace::new_span(), Instant::now());
         let error = match outcome {
             Outcome::Cached => None,

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use http::{HeaderValue, Method};
-use infermux_engine::{Model, Observer, Outcome, Passage};
+use infermux_engine::{Model, ModelSpan, Observer, Outcome};
 use infermux_tensor::Name;
 use infermux_web::{Request, grpc};
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use crate::stages::Stages;
 
 /// It holds no query and no header of the client's but the content's type: those may be keys.
 #[derive(Debug)]
-pub struct Visit {
+pub struct RequestRecord {
     pub id: RequestId,
     pub client: Option<SocketAddr>,
     pub method: Method,
@@ -46,7 +46,7 @@ pub struct Ending {
     pub key_name: Option<Name>,
 }
 
-impl Visit {
+impl RequestRecord {
     pub fn new(
         request: &Request,
         client: Option<SocketAddr>,
@@ -88,14 +88,14 @@ impl Visit {
     }
 }
 
-impl Observer for Visit {
-    fn entered(&self, model: &Model, passage: &Passage) {
+impl Observer for RequestRecord {
+    fn entered(&self, model: &Model, passage: &ModelSpan) {
         self.model.get_or_init(|| (model.name().clone(), model.version()));
         let Stages { queue, inner_queue, .. } = &mut *self.stages.lock();
         if passage.parent == self.root() { queue } else { inner_queue }.start(passage.began - self.began);
     }
 
-    fn dispatched(&self, passage: &Passage, at: Instant) {
+    fn dispatched(&self, passage: &ModelSpan, at: Instant) {
         let (mut stages, at) = (self.stages.lock(), at - self.began);
         if passage.parent == self.root() {
             stages.queue.end(at);
@@ -105,7 +105,7 @@ impl Observer for Visit {
         }
     }
 
-    fn left(&self, model: &Model, passage: &Passage, outcome: Outcome<'_>) {
+    fn left(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>) {
         match (passage.parent == self.root(), passage.dispatched) {
             (true, Some(_)) => self.stages.lock().run.end(self.began.elapsed()),
             (true, None) => self.stages.lock().queue.end(self.began.elapsed()),

@@ -14,7 +14,7 @@ use infermux_engine::{Code, Trace};
 use infermux_web::{Body, Response};
 
 use crate::id::RequestId;
-use crate::visit::{Ending, Visit};
+use crate::visit::{Ending, RequestRecord};
 
 /// What nginx and Envoy's users know as "the client closed the request".
 const CLIENT_LEFT: u16 = 499;
@@ -25,12 +25,12 @@ pin_project_lite::pin_project! {
         #[pin]
         answer: F,
         id: Option<RequestId>,
-        stay: Option<Box<Stay>>,
+        stay: Option<Box<RequestGuard>>,
     }
 }
 
 impl<F> Watched<F> {
-    pub fn new(answer: F, id: RequestId, stay: Option<Box<Stay>>) -> Self {
+    pub fn new(answer: F, id: RequestId, stay: Option<Box<RequestGuard>>) -> Self {
         Self { answer, id: Some(id), stay }
     }
 }
@@ -55,14 +55,14 @@ impl<F: Future<Output = Response>> Future for Watched<F> {
 }
 
 /// Dropping it ends the visit, so that happens once, however the request ends.
-pub struct Stay {
-    visit: Arc<Visit>,
+pub struct RequestGuard {
+    visit: Arc<RequestRecord>,
     trace: Trace,
     ending: Ending,
 }
 
-impl Stay {
-    pub fn new(visit: Visit) -> Box<Self> {
+impl RequestGuard {
+    pub fn new(visit: RequestRecord) -> Box<Self> {
         let status = if visit.is_grpc { Code::Cancelled as u16 } else { CLIENT_LEFT };
         let ending = Ending {
             at: visit.began,
@@ -109,7 +109,7 @@ impl Stay {
     }
 }
 
-impl Drop for Stay {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.ending.at = Instant::now();
         self.visit.end(&self.ending);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use infermux_engine::{Error, ModelOptions, ModelSpec, read_config_file};
+use infermux_engine::{Error, ModelListEntry, ModelOptions, read_config_file};
 use infermux_tfserving::config::Reloader;
 use infermux_wire::tensorflow::serving::model_server_config::Config;
 use infermux_wire::tensorflow::serving::{ModelConfigList, ModelServerConfig};
@@ -39,7 +39,7 @@ pub fn is_model_list(path: &Path) -> bool {
 }
 
 /// The sound entries of a model list. The faults of the others go to `report`.
-pub fn model_list(path: &Path, options: &ModelOptions, report: &mut Report) -> Vec<ModelSpec> {
+pub fn model_list(path: &Path, options: &ModelOptions, report: &mut Report) -> Vec<ModelListEntry> {
     let Ok(bytes) = read_config_file(path) else { return Vec::new() };
     let Reading { message, positions, faults } = text::read::<ModelServerConfig>(&bytes);
     for fault in faults {
@@ -49,7 +49,7 @@ pub fn model_list(path: &Path, options: &ModelOptions, report: &mut Report) -> V
     let Some(Config::ModelConfigList(list)) = message.and_then(|message| message.config) else {
         return Vec::new();
     };
-    let mut specs = Vec::<ModelSpec>::new();
+    let mut specs = Vec::<ModelListEntry>::new();
     for (index, entry) in list.config.into_iter().enumerate() {
         let place = format!("model_config_list.config[{index}]");
         let is_repeat = specs.iter().any(|spec| spec.name == entry.name);

@@ -8,7 +8,7 @@ mod session;
 use std::time::Duration;
 
 use infermux_engine::{
-    Code, Error, ModelOptions, ModelSpec, Readiness, Result, ServerOptions, ServingOptions, storage,
+    Code, Error, ModelListEntry, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
 use infermux_tfserving::config::Reloader;
 use infermux_tfserving::{DEFAULT_MONITORING_PATH, Options};
@@ -65,7 +65,11 @@ impl Flags {
     }
 
     /// Faulty entries are logged later, unless there is nothing else.
-    fn first_models(&self, listed: Option<ModelServerConfig>, reloader: &Reloader) -> Result<Vec<ModelSpec>> {
+    fn first_models(
+        &self,
+        listed: Option<ModelServerConfig>,
+        reloader: &Reloader,
+    ) -> Result<Vec<ModelListEntry>> {
         let config = match listed {
             Some(config) => config,
             None if self.model_base_path.is_empty() => {
@@ -92,7 +96,7 @@ impl Flags {
         }
     }
 
-    fn server(&self, models: Vec<ModelSpec>) -> ServerOptions {
+    fn server(&self, models: Vec<ModelListEntry>) -> ServerOptions {
         let pause = u64::try_from(self.load_retry_interval_micros).ok();
         ServerOptions {
             serving: ServingOptions {

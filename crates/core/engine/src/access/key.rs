@@ -123,7 +123,7 @@ impl Key {
             return Err(self.denied(format_args!("lacks the scope '{}'", needed.name())).into());
         }
         if operation.is_server_wide() {
-            self.demand_every_model()?;
+            self.authorize_every_model()?;
         }
         let Some(limiter) = limiter.as_ref().filter(|_| operation != Operation::InferStream) else {
             return Ok(());
@@ -167,7 +167,7 @@ impl Key {
     }
 
     /// The refusal is the same whether or not the model exists.
-    pub fn demand_model(&self, model: &str) -> Result<()> {
+    pub fn authorize_model(&self, model: &str) -> Result<()> {
         if self.covers(model) {
             Ok(())
         } else if self.is_refused_by(model) {
@@ -179,7 +179,7 @@ impl Key {
         }
     }
 
-    pub(crate) fn demand_every_model(&self) -> Result<()> {
+    pub(crate) fn authorize_every_model(&self) -> Result<()> {
         if !self.is_limited() {
             return Ok(());
         }

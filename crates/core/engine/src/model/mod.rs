@@ -26,7 +26,7 @@ use crate::run::{Controls, Engine};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::{History, Recorder};
 use crate::{
-    ApiKind, Callees, Code, CostCurve, Error, Job, Outcome, Owner, Passage, Reply, Request, Responder,
+    ApiKind, Callees, Code, CostCurve, Error, Job, ModelSpan, Outcome, Owner, Reply, Request, Responder,
     Result, SequenceId, SequenceStep, Serving, Signature, Stage, Statistics,
 };
 
@@ -243,7 +243,7 @@ impl Model {
 
     /// Checks a request, and answers it from the cache, runs it or queues it.
     pub fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
-        let mut passage = Passage::begin(self, &mut request);
+        let mut passage = ModelSpan::begin(self, &mut request);
         let is_internal = !request.callers.is_empty();
         let admitted = self.admit(request, &mut passage);
         if is_internal && let Err(error) = &admitted {
@@ -271,7 +271,7 @@ impl Model {
     }
 
     /// Takes `passage` if the request goes on to a scheduler.
-    fn admit(self: &Arc<Self>, mut request: Request, passage: &mut Option<Box<Passage>>) -> Result<Reply> {
+    fn admit(self: &Arc<Self>, mut request: Request, passage: &mut Option<Box<ModelSpan>>) -> Result<Reply> {
         let (Some(entry), Some(signature)) =
             (self.entries.get(request.signature), self.signatures.get(request.signature))
         else {

@@ -15,7 +15,7 @@ use super::files;
 use super::fingerprint::is_ignored;
 use super::format::Formats;
 use super::listing::{CONFIG_FILE, version_number};
-use super::{Loading, ModelSettings, ModelSpec, ServerOptions, Target};
+use super::{Loading, ModelListEntry, ModelSettings, ServerOptions, Target};
 use crate::{Error, ModelOptions, Result, storage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -60,11 +60,11 @@ pub(super) type StoredNames = Arc<Mutex<Option<Vec<Name>>>>;
 pub(crate) struct Catalog {
     targets: Vec<Searched>,
     defaults: ModelOptions,
-    pub(super) specs: Vec<ModelSpec>,
+    pub(super) specs: Vec<ModelListEntry>,
     pub(super) settings: BTreeMap<Name, ModelSettings>,
     pub(super) stored_names: StoredNames,
     /// As they were at the last search.
-    searched_specs: Vec<ModelSpec>,
+    searched_specs: Vec<ModelListEntry>,
     /// The URLs for which a cache stood in at the last search, and why.
     outages: BTreeMap<String, Error>,
     starts_empty: bool,
@@ -94,7 +94,7 @@ impl Catalog {
 
     /// Why a target, or a listed model's store, could not be read at the last search.
     pub(super) fn error(&self) -> Option<Error> {
-        let unlisted = |spec: &ModelSpec| {
+        let unlisted = |spec: &ModelListEntry| {
             let (store, url) = storage::remote(&spec.base_path)?;
             Some(store.fault(url)?.prefixed(format_args!("cannot read {url}: ")))
         };
@@ -165,7 +165,7 @@ impl Catalog {
     }
 }
 
-fn listed(spec: &ModelSpec) -> (Name, Origin) {
+fn listed(spec: &ModelListEntry) -> (Name, Origin) {
     let settings = ModelSettings {
         versions: Some(spec.versions.clone()),
         labels: spec.labels.clone(),

@@ -11,7 +11,7 @@ use super::listing::{ConfigSource, Listing};
 use super::scan::Sighting;
 use super::state::{Requester, State, Tracked, Want};
 use super::waiter::Waiter;
-use super::{Loading, ModelSettings, ModelSpec, Overrides, Repository, VersionState, VersionStatus};
+use super::{Loading, ModelListEntry, ModelSettings, Overrides, Repository, VersionState, VersionStatus};
 use crate::{Code, Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -139,7 +139,7 @@ impl Repository {
         Ok(())
     }
 
-    pub async fn set_models(self: &Arc<Self>, mut specs: Vec<ModelSpec>) -> Result<()> {
+    pub async fn set_models(self: &Arc<Self>, mut specs: Vec<ModelListEntry>) -> Result<()> {
         if self.options.model_list.is_none() {
             return Err(Error::new(Code::FailedPrecondition, "this server's model list cannot be replaced")
                 .with_hint("use the tensorflow_model_server command, or --model-control-mode=explicit"));

@@ -13,7 +13,7 @@ const MAX_WAITERS: usize = 4096;
 
 impl Repository {
     /// For a request that found no ready version.
-    pub async fn demand(self: &Arc<Self>, name: &str, choice: &VersionChoice) -> Result<Arc<Model>> {
+    pub async fn load_on_demand(self: &Arc<Self>, name: &str, choice: &VersionChoice) -> Result<Arc<Model>> {
         let name = Name::from(name);
         self.until(|state| state.is_scanned.then_some(())).await;
         let waiter = self.enlist(&name)?;

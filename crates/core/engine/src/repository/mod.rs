@@ -48,7 +48,7 @@ use tokio::sync::watch;
 
 pub use self::diagnosis::Diagnosis;
 pub use self::listing::read_config_file;
-pub use self::options::{Loading, ModelSettings, ModelSpec, Readiness, ServerOptions, Target};
+pub use self::options::{Loading, ModelListEntry, ModelSettings, Readiness, ServerOptions, Target};
 pub use self::overrides::Overrides;
 pub use self::policy::VersionPolicy;
 pub use self::settle::LoadedFiles;

@@ -23,7 +23,7 @@ pub enum Target {
 
 /// One entry of TensorFlow Serving's model list.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct ModelSpec {
+pub struct ModelListEntry {
     pub name: Name,
     pub base_path: PathBuf,
     pub versions: VersionPolicy,
@@ -76,7 +76,7 @@ pub struct ServerOptions {
     pub serving: ServingOptions,
     pub targets: Vec<Target>,
     /// The model list to start with. Giving one, even empty, allows [`crate::Server::set_models`].
-    pub model_list: Option<Vec<ModelSpec>>,
+    pub model_list: Option<Vec<ModelListEntry>>,
     /// For the targets' models that have no entry in `settings`.
     pub model_options: ModelOptions,
     pub settings: BTreeMap<Name, ModelSettings>,

@@ -19,12 +19,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Memory promised to a load under way, which measurements may not show yet.
-pub(super) struct Promise<'a> {
+pub(super) struct MemoryReservation<'a> {
     repository: &'a Repository,
     bytes: u64,
 }
 
-impl Drop for Promise<'_> {
+impl Drop for MemoryReservation<'_> {
     fn drop(&mut self) {
         self.repository.state.lock().promised_bytes -= self.bytes;
     }
@@ -42,7 +42,7 @@ impl Repository {
         name: &Name,
         settings: &ModelSettings,
         file_bytes: u64,
-    ) -> Result<Option<Promise<'_>>, NoRoom> {
+    ) -> Result<Option<MemoryReservation<'_>>, NoRoom> {
         let needed = {
             let state = self.state.lock();
             let outgoing = state.models.get(name).and_then(|model| model.live().next_back());
@@ -58,7 +58,7 @@ impl Repository {
             let free = room.free.saturating_sub(state.promised_bytes);
             if needed <= free {
                 state.promised_bytes += needed;
-                return Ok(Some(Promise { repository: self, bytes: needed }));
+                return Ok(Some(MemoryReservation { repository: self, bytes: needed }));
             }
             if (state.promised_bytes == 0 && state.unloading == 0) || Instant::now() >= give_up {
                 let message = format!(

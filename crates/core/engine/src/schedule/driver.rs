@@ -25,7 +25,7 @@ use super::timer::Alarm;
 use super::{BatchRules, CostCurve, Grant, Refusal, SequenceRules, Slot, Step, Ticket, ends_sequence};
 use crate::model::Measure;
 use crate::request::SequenceKey;
-use crate::{Error, Job, Model, Response, Result, SequenceStep, demand_restart, run};
+use crate::{Error, Job, Model, Response, Result, SequenceStep, fail_liveness, run};
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
 const INLINE_BURST: usize = 64;
@@ -292,7 +292,7 @@ impl Scheduler {
             AssertUnwindSafe(|| self.step_until_idle(model, &mut state, take_next.then_some(&mut next)));
         if catch_unwind(steps).is_err() {
             // It goes on taking requests, but may have lost track of an instance or a sequence.
-            demand_restart(format_args!("the scheduler of model '{}' crashed", model.name()));
+            fail_liveness(format_args!("the scheduler of model '{}' crashed", model.name()));
         }
         state.stepping = false;
         next

@@ -140,7 +140,11 @@ impl Tracer {
 
 /// Changes the settings of a model, or with no name those of the server, and gives them all.
 pub(crate) fn update(state: &State, model: &str, changes: &[Change]) -> Result<Listing> {
-    if model.is_empty() { state.server.demand_every_model() } else { state.server.demand_model(model) }?;
+    if model.is_empty() {
+        state.server.authorize_every_model()
+    } else {
+        state.server.authorize_model(model)
+    }?;
     if !model.is_empty() && !metadata::is_ready(state, model, "") {
         return Err(Error::invalid(format!("Request for unknown model : {model:.256}")));
     }
