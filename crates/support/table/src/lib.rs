@@ -1,0 +1,1 @@
+//! Tables in CSV, JSON and Parquet.
