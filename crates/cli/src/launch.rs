@@ -8,11 +8,11 @@ use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
 
 use crate::logging::{self, LogOptions};
-use crate::net::{Bound, Network};
-use crate::routes::{FrontEnds, Routes};
 use crate::runtimes::Runtimes;
-use crate::shutdown::{Shutdown, Signals};
 use crate::{process, startup};
+use infermux_server::net::{Bound, Network};
+use infermux_server::routes::{FrontEnds, Routes};
+use infermux_server::shutdown::{Shutdown, Signals};
 
 /// Begins to follow a file of settings or of models, once the server has started loading.
 pub type Follower = Box<dyn FnOnce(Server) -> Result<()>>;

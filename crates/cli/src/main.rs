@@ -4,15 +4,10 @@
 
 mod command_line;
 mod commands;
-mod guard;
 mod launch;
 mod logging;
-mod net;
 mod process;
-mod reload;
-mod routes;
 mod runtimes;
-mod shutdown;
 mod startup;
 
 use infermux_engine::units;

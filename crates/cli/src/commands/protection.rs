@@ -9,11 +9,12 @@ use infermux_engine::{Result, container_memory};
 use infermux_web::limits::Limits;
 
 use super::shared;
-use crate::guard::hosts::{self, Hosts};
 use crate::launch::Launch;
-use crate::net::{Network, Role, Tls};
-use crate::routes::Apis;
-use crate::{reload, units};
+use crate::units;
+use infermux_server::guard::hosts::{self, Hosts};
+use infermux_server::net::{Network, Role, Tls};
+use infermux_server::reload;
+use infermux_server::routes::Apis;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Security and limits")]

@@ -14,11 +14,11 @@ use super::shared::{self, ControlMode, SharedFlags};
 use super::{settings, targets};
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
-use crate::net::{Address, Listener, Network, Role};
-use crate::routes::{FrontEnds, Offer};
 use crate::runtimes::RuntimeFlags;
-use crate::shutdown::Shutdown;
 use crate::units;
+use infermux_server::net::{Address, Listener, Network, Role};
+use infermux_server::routes::{FrontEnds, Offer};
+use infermux_server::shutdown::Shutdown;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {

@@ -4,7 +4,7 @@ use infermux_engine::{Model, Server, VersionState};
 use infermux_ops::{ServiceDescription, example_request};
 use infermux_tensor::DataType;
 
-use crate::net::Address;
+use infermux_server::net::Address;
 
 /// Longer lists of values are left for the shell to write.
 const MAX_SPELLED: usize = 16;

@@ -11,11 +11,11 @@ use self::project::Project;
 use super::protection::ProtectionFlags;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
-use crate::net::{Listener, Network, Role, Tls};
-use crate::routes::FrontEnds;
 use crate::runtimes::{RuntimeFlags, Runtimes};
-use crate::shutdown::Shutdown;
 use crate::units;
+use infermux_server::net::{Listener, Network, Role, Tls};
+use infermux_server::routes::FrontEnds;
+use infermux_server::shutdown::Shutdown;
 
 const DEFAULT_HOST: &str = "0.0.0.0";
 const DEFAULT_PORT: u16 = 3000;

@@ -24,8 +24,8 @@ use super::serve::ModelFlags;
 use super::stores::StoreFlags;
 use crate::logging::Escaped;
 use crate::runtimes::RuntimeFlags;
-use crate::shutdown::Shutdown;
 use crate::{process, startup};
+use infermux_server::shutdown::Shutdown;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use self::entry::Entry;
-use crate::reload;
+use infermux_server::reload;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 

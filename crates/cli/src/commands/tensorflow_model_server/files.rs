@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::net::tls::{Pem, Tls, configure};
-use crate::reload;
+use infermux_server::net::tls::{Pem, Tls, configure};
+use infermux_server::reload;
 
 pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
     let path = path.as_ref();

@@ -20,8 +20,8 @@ use self::files::read_named;
 pub use self::flags::{Flags, set_aside_unknown};
 use crate::commands::shared::POLL;
 use crate::launch::{Launch, OnFailure};
-use crate::net::{Address, Listener, Network, Role};
-use crate::shutdown::Shutdown;
+use infermux_server::net::{Address, Listener, Network, Role};
+use infermux_server::shutdown::Shutdown;
 
 /// TensorFlow Serving has no limit on a REST body.
 const MAX_BODY_BYTES: usize = 1 << 30;

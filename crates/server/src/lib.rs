@@ -1,0 +1,7 @@
+//! The network side of the server: listeners, the router, access checks and graceful shutdown.
+
+pub mod guard;
+pub mod net;
+pub mod reload;
+pub mod routes;
+pub mod shutdown;
