@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
+use infermux_server::net::{Bound, Network};
+use infermux_server::routes::{FrontEnds, Routes};
+use infermux_server::shutdown::{Shutdown, Signals};
 use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
 
 use crate::logging::{self, LogOptions};
 use crate::runtimes::Runtimes;
 use crate::{process, startup};
-use infermux_server::net::{Bound, Network};
-use infermux_server::routes::{FrontEnds, Routes};
-use infermux_server::shutdown::{Shutdown, Signals};
 
 /// Begins to follow a file of settings or of models, once the server has started loading.
 pub type Follower = Box<dyn FnOnce(Server) -> Result<()>>;

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use infermux_engine::access::{KeyFile, Keys};
 use infermux_engine::{Result, container_memory};
+use infermux_server::guard::hosts::{self, Hosts};
+use infermux_server::net::{Network, Role, Tls};
+use infermux_server::reload;
+use infermux_server::routes::Apis;
 use infermux_web::limits::Limits;
 
 use super::shared;
 use crate::launch::Launch;
 use crate::units;
-use infermux_server::guard::hosts::{self, Hosts};
-use infermux_server::net::{Network, Role, Tls};
-use infermux_server::reload;
-use infermux_server::routes::Apis;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Security and limits")]

@@ -7,6 +7,9 @@ use infermux_engine::{
     Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
 use infermux_kserve::TraceSettings;
+use infermux_server::net::{Address, Listener, Network, Role};
+use infermux_server::routes::{FrontEnds, Offer};
+use infermux_server::shutdown::Shutdown;
 use infermux_tfserving::config::Reloader;
 
 use super::protection::ProtectionFlags;
@@ -16,9 +19,6 @@ use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::runtimes::RuntimeFlags;
 use crate::units;
-use infermux_server::net::{Address, Listener, Network, Role};
-use infermux_server::routes::{FrontEnds, Offer};
-use infermux_server::shutdown::Shutdown;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {

@@ -2,9 +2,8 @@
 
 use infermux_engine::{Model, Server, VersionState};
 use infermux_ops::{ServiceDescription, example_request};
-use infermux_tensor::DataType;
-
 use infermux_server::net::Address;
+use infermux_tensor::DataType;
 
 /// Longer lists of values are left for the shell to write.
 const MAX_SPELLED: usize = 16;

@@ -7,10 +7,10 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use infermux_engine::{Error, Server, VersionState, VersionStatus};
+use infermux_server::net::{Address, Bound, Listener, Role};
 
 pub use self::progress::with_progress;
 use crate::logging::Escaped;
-use infermux_server::net::{Address, Bound, Listener, Role};
 
 pub const NOTHING_FOUND: &str =
     "no models were found; a repository holds them as NAME/1/model.onnx and the like";

@@ -12,7 +12,7 @@ use infermux_tensor::Name;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::{Model, Request, Result, Server, VersionChoice};
+use crate::{Model, ModelHandle, Reply, Request, Result, Server, VersionChoice};
 
 /// Python code may take the names from its requests.
 const MAX_CALLEES: usize = 1024;
@@ -62,15 +62,15 @@ impl Callees {
         self.id
     }
 
-    /// As [`Server::model_for`].
-    pub async fn model_for(
+    /// As [`Server::resolve`], and then [`ModelHandle::for_request`].
+    pub async fn resolve(
         &self,
         name: &str,
         version: &VersionChoice,
         request: &Request,
-    ) -> Result<Arc<Model>> {
-        let found = self.server.model_for(name, version, request).await;
-        self.note(name, version, &found);
+    ) -> Result<ModelHandle> {
+        let found = self.server.resolve(name, version).await.and_then(|model| model.for_request(request));
+        self.note(name, version, found.as_deref().ok());
         let inner = found.as_ref().ok().and_then(|model| model.callees());
         if !self.reach_sequences() && (request.sequence.is_some() || inner.is_some_and(Self::reach_sequences))
         {
@@ -79,10 +79,15 @@ impl Callees {
         found
     }
 
+    /// As [`Server::infer`].
+    pub fn infer(&self, model: &ModelHandle, request: Request) -> Reply {
+        self.server.infer(model, request)
+    }
+
     /// As [`Server::ready_model`].
     pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
         let found = self.server.ready_model(name, version);
-        self.note(name, version, &found);
+        self.note(name, version, found.as_ref().ok());
         found
     }
 
@@ -121,9 +126,9 @@ impl Callees {
         record.changed_at
     }
 
-    fn note(&self, name: &str, version: &VersionChoice, found: &Result<Arc<Model>>) {
+    fn note(&self, name: &str, version: &VersionChoice, found: Option<&Arc<Model>>) {
         if self.server.serving().cache.is_some() {
-            self.record.lock().note(name, version, found.as_ref().ok().map(|model| model.generation()));
+            self.record.lock().note(name, version, found.map(|model| model.generation()));
         }
     }
 }

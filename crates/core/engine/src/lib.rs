@@ -1,6 +1,6 @@
 //! The server without its protocols or runtimes.
 //!
-//! A front end asks the [`Server`] for a [`Model`], submits a [`Request`] and reads the [`Reply`].
+//! A front end calls [`Server::resolve`], then [`Server::infer`] with a [`Request`], and reads the [`Reply`].
 //! A [`Runtime`] loads versions and runs their batches. Everything between is here.
 
 pub mod access;
@@ -12,6 +12,7 @@ mod ensemble;
 pub mod environment;
 mod error;
 mod gate;
+mod handle;
 pub mod interpose;
 pub mod memory;
 mod model;
@@ -40,6 +41,7 @@ pub use device::DeviceOutputs;
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};
 pub use gate::{Golden, Tolerance, Values};
+pub use handle::ModelHandle;
 pub use memory::{container_memory, proc_bytes};
 pub use model::Model;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use infermux_tensor::Name;
 
 use crate::access::{Key, Operation};
+use crate::handle::Binding;
 use crate::repository::Repository;
 use crate::{
-    Code, Error, Loading, Model, ModelListEntry, ModelSettings, Overrides, Readiness, Request, Result,
-    Runtime, ServerOptions, Serving, VersionChoice, VersionStatus,
+    Code, Error, Loading, Model, ModelHandle, ModelListEntry, ModelSettings, Overrides, Owner, Readiness,
+    Reply, Request, Result, Runtime, ServerOptions, Serving, VersionChoice, VersionStatus,
 };
 
 /// Cheap to clone.
@@ -51,14 +52,14 @@ impl Server {
         self.1.as_ref().map_or(Ok(()), Key::authorize_every_model)
     }
 
-    /// Admits one more message of a stream, under the key's present terms.
+    /// Admits one more message of a stream, under the key's current scopes and rate.
     pub fn readmit(&self) -> Result<()> {
         self.1.as_ref().map_or(Ok(()), |key| key.admit(Operation::Infer).map_err(|refusal| refusal.error))
     }
 
-    /// Waits until every target has files, or for `patience`. It comes before [`Self::start`].
-    pub async fn wait_for_targets(&self, patience: Duration) {
-        self.0.wait_for_targets(patience).await;
+    /// Waits until every target has files, or for `timeout`. It comes before [`Self::start`].
+    pub async fn wait_for_targets(&self, timeout: Duration) {
+        self.0.wait_for_targets(timeout).await;
     }
 
     /// Finds the models and begins to load them. Fails only if a target cannot be read.
@@ -92,46 +93,66 @@ impl Server {
         self.0.stop().await;
     }
 
-    /// The version to send a request to. If models load on demand, this may wait for the load.
+    /// Finds the version to send a request to. If models load on demand, this may wait for the load.
+    ///
+    /// It is apart from [`Self::infer`] because decoding a request needs that version's signature.
+    pub async fn resolve(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+        self.handle(self.model(name, version).await, name, version)
+    }
+
+    /// As [`Self::resolve`], but never loads.
+    pub fn resolve_ready(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+        self.handle(self.ready_model(name, version), name, version)
+    }
+
+    fn handle(&self, found: Result<Arc<Model>>, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+        let (model, binding) = match (found, version) {
+            (Ok(model), VersionChoice::Number(_)) => (model, Binding::SameVersion),
+            (Ok(model), _) => (model, Binding::AnyVersion),
+            (Err(error), &VersionChoice::Number(number)) if self.sees(name) => {
+                match self.0.serving.sequences.version(name, number, self.key_name()) {
+                    Some(model) => (model, Binding::Retired(error)),
+                    None => return Err(error),
+                }
+            }
+            (Err(error), _) => return Err(error),
+        };
+        Ok(ModelHandle { model, binding })
+    }
+
+    /// Checks a request, and answers it from the cache, runs it or queues it. Every API, ensemble and
+    /// calling model comes through here. The request belongs to this view's key, if it has one.
+    pub fn infer(&self, model: &ModelHandle, mut request: Request) -> Reply {
+        if let Some(key) = self.key_name() {
+            request.owner = Owner::Key(key.clone());
+        }
+        match model.binding {
+            Binding::Final => model.submit(request),
+            Binding::AnyVersion | Binding::SameVersion if request.sequence.is_none() => model.submit(request),
+            _ => match model.clone().for_request(&request) {
+                Ok(host) => host.submit(request),
+                Err(error) => Reply::ready(Err(error)),
+            },
+        }
+    }
+
+    /// A version to describe. If models load on demand, this may wait for the load.
     pub async fn model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
         match self.ready_model(name, version) {
             Err(error) if error.code() == Code::NotFound && self.loads_on_demand() => {
                 // Boxed, so that every request's future does not carry room for this rare path.
                 Box::pin(self.0.load_on_demand(name, version))
                     .await
-                    .map_err(|error| self.discreet(name, error))
+                    .map_err(|error| self.without_secret_hint(name, error))
             }
             found => found,
         }
     }
 
-    /// As [`Self::model`], for a request that may continue a sequence on a version that has retired.
-    pub async fn model_for(
-        &self,
-        name: &str,
-        version: &VersionChoice,
-        request: &Request,
-    ) -> Result<Arc<Model>> {
-        match self.model(name, version).await {
-            Ok(model) => Ok(model.for_request(request, matches!(version, VersionChoice::Number(_)))),
-            Err(error) => (self.retired_model(name, version).map(|model| model.for_request(request, true)))
-                .filter(|model| model.continues(request))
-                .ok_or(error),
-        }
-    }
-
-    /// A version that [`Self::model`] no longer finds, while sequences are still live on it. It is
-    /// only for the requests that it [`Model::continues`].
-    #[cold]
-    pub fn retired_model(&self, name: &str, version: &VersionChoice) -> Option<Arc<Model>> {
-        let VersionChoice::Number(number) = version else { return None };
-        self.0.serving.sequences.version(name, *number, self.key_name()).filter(|_| self.sees(name))
-    }
-
-    /// Never loads.
+    /// As [`Self::model`], but never loads.
     pub fn ready_model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
         self.authorize_model(name)?;
-        self.0.table.load().find(name, version).map_err(|error| self.discreet(name, error))
+        self.0.table.load().find(name, version).map_err(|error| self.without_secret_hint(name, error))
     }
 
     /// The model that serves as the version that `status` is about.
@@ -139,9 +160,9 @@ impl Server {
         self.ready_model(&status.name, &VersionChoice::Number(status.version?)).ok()
     }
 
-    /// The hint for an unknown name is another model's name.
+    /// The hint for an unknown name suggests another model, which a limited key may not know of.
     #[cold]
-    fn discreet(&self, name: &str, error: Error) -> Error {
+    fn without_secret_hint(&self, name: &str, error: Error) -> Error {
         let is_secret = self.1.as_ref().is_some_and(Key::is_limited) && !self.0.table.load().has(name);
         if is_secret { Error::new(error.code(), error.message()) } else { error }
     }
@@ -209,7 +230,7 @@ impl Server {
         self.0.search_stores().await;
     }
 
-    /// The statuses with their errors whole, for the operator's eyes only.
+    /// The statuses with their errors in full, server paths included. Never for clients.
     pub fn report(&self) -> Vec<VersionStatus> {
         self.0.report(None)
     }
@@ -224,12 +245,12 @@ impl Server {
         let mut warnings = self.0.warnings();
         warnings.retain(|name, _| self.sees(name));
         for (name, errors) in &mut warnings {
-            *errors = errors.drain(..).map(|error| self.discreet(name, error)).collect();
+            *errors = errors.drain(..).map(|error| self.without_secret_hint(name, error)).collect();
         }
         warnings
     }
 
-    /// Loads or reloads a model and returns when that has ended. On failure the old one serves on.
+    /// Loads or reloads a model and returns when that has ended. On failure the old one keeps serving.
     pub async fn load(&self, name: &str, overrides: Overrides) -> Result<()> {
         self.authorize_model(name)?;
         // A configuration or files of the caller's own could call any other model.

@@ -11,7 +11,9 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use infermux_engine::access::{Key, Operation};
-use infermux_engine::{ApiKind, Error, Model, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice};
+use infermux_engine::{
+    ApiKind, Error, Model, ModelHandle, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice,
+};
 use infermux_tensor::Name;
 use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Request, Response, decode_path};
@@ -56,7 +58,7 @@ pub struct Api {
 
 /// Where a request leads, if a loaded service has its route. It is looked up once, so that the
 /// route which is admitted is the one which answers.
-pub struct Target(Option<(Arc<Model>, Arc<Service>, Route)>);
+pub struct Target(Option<(ModelHandle, Arc<Service>, Route)>);
 
 impl Target {
     pub fn operation(&self, request: &Request) -> Operation {
@@ -96,14 +98,15 @@ impl Target {
 
 /// A service by name. Its tasks outlive a reload.
 struct Slot {
+    server: Server,
     name: Name,
     loaded: RwLock<(Weak<Model>, Option<Arc<Service>>)>,
     tasks: Arc<Tasks>,
 }
 
 impl Slot {
-    fn service(&self, server: &Server) -> Option<(Arc<Model>, Arc<Service>)> {
-        let model = server.ready_model(&self.name, &VersionChoice::Latest).ok()?;
+    fn service(&self, server: &Server) -> Option<(ModelHandle, Arc<Service>)> {
+        let model = server.resolve_ready(&self.name, &VersionChoice::Latest).ok()?;
         let known = {
             let loaded = self.loaded.read();
             (loaded.0.as_ptr() == Arc::as_ptr(&model)).then(|| loaded.1.clone())
@@ -118,7 +121,9 @@ impl Slot {
             let description = Description::of(model).inspect_err(|error| {
                 tracing::error!("the settings of service '{}' cannot be used: {error}", self.name)
             });
-            let service = description.ok().map(|it| Arc::new(Service::new(it, Arc::clone(&self.tasks))));
+            let service = description
+                .ok()
+                .map(|it| Arc::new(Service::new(self.server.clone(), it, Arc::clone(&self.tasks))));
             *loaded = (Arc::downgrade(model), service);
         }
         loaded.1.clone()
@@ -131,7 +136,7 @@ impl Api {
         let slot = |target: &infermux_engine::Target| {
             let infermux_engine::Target::Service { name, .. } = target else { return None };
             let tasks = Arc::new(Tasks::new(tasks::folder_of(target, options.state.as_deref())));
-            Some(Slot { name: name.clone(), loaded: RwLock::default(), tasks })
+            Some(Slot { server: server.clone(), name: name.clone(), loaded: RwLock::default(), tasks })
         };
         let slots: Arc<[Slot]> = options.targets.iter().filter_map(slot).collect();
         if options.state.is_some() && slots.is_empty() {
@@ -194,7 +199,7 @@ impl Api {
         self.slots.len() > 1
     }
 
-    fn with_middleware(&self) -> impl Iterator<Item = (Arc<Model>, Arc<Service>)> {
+    fn with_middleware(&self) -> impl Iterator<Item = (ModelHandle, Arc<Service>)> {
         let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
         services.filter(|(_, service)| service.description.has_middleware())
     }
@@ -321,7 +326,7 @@ impl Api {
 
     async fn mounted(
         &self,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         service: &Service,
         route: Route,
         request: &Incoming,
@@ -349,7 +354,7 @@ impl Api {
 
     async fn built_in(
         &self,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         service: &Service,
         route: Route,
         request: &Incoming,
@@ -397,7 +402,7 @@ impl Api {
     async fn metrics(&self) -> String {
         let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
         let (models, traffic): (Vec<_>, Vec<_>) =
-            services.map(|(model, it)| (model, it.traffic.page())).unzip();
+            services.map(|(model, it)| (model.into_model(), it.traffic.page())).unzip();
         let mut page = merged(&traffic);
         self.own_metrics.append_to(&mut page, OwnPages::of(&models).await);
         page

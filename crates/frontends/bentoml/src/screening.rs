@@ -3,13 +3,12 @@
 //! Middleware knows nothing of those pages' paths. So it is shown the caller's request as one for
 //! the service's own page with such contents, and its verdict on that counts.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{Method, StatusCode, Uri};
-use infermux_engine::Model;
+use infermux_engine::ModelHandle;
 use infermux_engine::access::Operation;
 use infermux_web::{Request, encode_segment};
 
@@ -46,7 +45,7 @@ impl Screening {
         Some(Self { head, client, own_page })
     }
 
-    pub(crate) async fn passes(&self, model: &Arc<Model>, service: &Service) -> bool {
+    pub(crate) async fn passes(&self, model: &ModelHandle, service: &Service) -> bool {
         let Some(uri) = self.uri(&service.description.prefix) else { return false };
         let mut parts = self.head.clone();
         parts.uri = uri;

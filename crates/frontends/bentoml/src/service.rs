@@ -9,19 +9,20 @@ use http::header::{ORIGIN, SERVER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use infermux_engine::access::Operation;
-use infermux_engine::{Error, Message, Model, Owner, Payload, Reply, Request, RequestCount, Result};
+use infermux_engine::{
+    Error, Message, ModelHandle, Owner, Payload, Reply, Request, RequestCount, Result, Server,
+};
 use infermux_web::cors::Cors;
 use infermux_web::{Body, Response};
 use tokio::sync::Semaphore;
 
 use crate::counting::CountedStream;
 use crate::description::Description;
-use crate::errors;
 use crate::message::{Answer, Head, Incoming, JSON};
 use crate::metrics::{Admitted, Traffic};
 use crate::routes::{Route, Routes};
 use crate::tasks::Tasks;
-use crate::websocket;
+use crate::{errors, websocket};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-bentoml-request-id");
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,6 +30,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// What is worked out once for each load of a service.
 pub struct Service {
+    /// Not a key's view, since every caller shares it. A request names its owner.
+    pub server: Server,
     pub description: Description,
     pub routes: Routes,
     pub traffic: Arc<Traffic>,
@@ -45,11 +48,12 @@ pub struct Service {
 pub type Begun = (Answer, Option<Reply>);
 
 impl Service {
-    pub fn new(description: Description, tasks: Arc<Tasks>) -> Self {
+    pub fn new(server: Server, description: Description, tasks: Arc<Tasks>) -> Self {
         let routes = Routes::new(&description);
         let content_types =
             description.apis.iter().map(|api| HeaderValue::from_str(&api.content_type).unwrap_or(JSON));
         Self {
+            server,
             traffic: Traffic::new(&description, &routes),
             routes,
             content_types: content_types.collect(),
@@ -108,7 +112,7 @@ impl Service {
     /// For an API or a mount: the service's code answers, and calls other models on behalf of `owner`.
     pub async fn call(
         &self,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         route: Route,
         message: Message,
         owner: Owner,
@@ -120,7 +124,7 @@ impl Service {
 
     async fn submit(
         &self,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         route: Route,
         mut request: Request,
         started: Instant,
@@ -142,13 +146,13 @@ impl Service {
         // Not the request's deadline, which would also end a stream that began in time.
         let begun = tokio::time::timeout_at(
             (started + self.timeout).into(),
-            begin(model.submit(request), usual_type),
+            begin(self.server.infer(model, request), usual_type),
         );
         begun.await.unwrap_or_else(|_| (errors::timed_out(&self.description.timeout_text), None))
     }
 
     /// For a route that the server answers with `answer`, unless the service's middleware says otherwise.
-    pub async fn offer(&self, model: &Arc<Model>, head: Head, body: &[u8], mut answer: Answer) -> Begun {
+    pub async fn offer(&self, model: &ModelHandle, head: Head, body: &[u8], mut answer: Answer) -> Begun {
         if !self.description.has_middleware() {
             answer.reached = true;
             return (answer, None);
@@ -166,7 +170,7 @@ impl Service {
     /// What the service's hook for `question` makes of `text`, if it has one.
     pub async fn ask_hook(
         &self,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         question: &'static str,
         text: &str,
     ) -> Option<Result<Bytes>> {
@@ -175,14 +179,20 @@ impl Service {
             .hooks
             .as_ref()
             .filter(|hooks| hooks.questions.iter().any(|it| it == question))?;
-        let reply = model.submit(Request {
+        let request = Request {
             signature: hooks.signature,
             payload: Payload::Opaque(Message { head: question.into(), body: text.to_owned().into() }),
             deadline: Some(Instant::now() + HOOK_TIMEOUT),
             is_uncounted: true,
             ..Request::default()
-        });
-        Some(reply.single().await.map(|response| into_message(response.payload).body))
+        };
+        Some(
+            self.server
+                .infer(model, request)
+                .single()
+                .await
+                .map(|response| into_message(response.payload).body),
+        )
     }
 
     /// `admitted` is let go when the last byte is.

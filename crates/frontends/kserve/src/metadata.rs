@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Code, Error, Model, Result, TensorSpec, VersionChoice};
+use infermux_engine::{Code, Error, Model, ModelHandle, Result, TensorSpec, VersionChoice};
 use infermux_wire::inference::model_metadata_response::TensorMetadata;
 use infermux_wire::inference::{ModelMetadataResponse, ServerMetadataResponse};
 
@@ -23,11 +23,6 @@ const EXTENSIONS: [&str; 12] = [
     "trace",
     "logging",
 ];
-
-/// A label may move while a sequence lasts, so only a number holds a request to one version.
-pub(crate) fn is_number(text: &str) -> bool {
-    matches!(text.parse::<i64>(), Ok(0..))
-}
 
 /// Puts an unknown label in the words that Triton has for a version that is no number.
 pub(crate) fn reword(error: Error, version: &VersionChoice) -> Error {
@@ -50,21 +45,9 @@ pub(crate) async fn find(state: &State, name: &str, version_text: &str) -> Resul
     state.server.model(name, &version).await.map_err(|error| reword(error, &version))
 }
 
-/// As [`find`], but also finds a retired version that sequences are still live on. That comes with
-/// the error for every request that does not continue one of them.
-pub(crate) async fn find_for_inference(
-    state: &State,
-    name: &str,
-    version_text: &str,
-) -> Result<(Arc<Model>, Option<Error>)> {
+pub(crate) async fn resolve(state: &State, name: &str, version_text: &str) -> Result<ModelHandle> {
     let version = VersionChoice::parse(version_text);
-    match state.server.model(name, &version).await {
-        Ok(model) => Ok((model, None)),
-        Err(error) => match state.server.retired_model(name, &version) {
-            Some(model) => Ok((model, Some(error))),
-            None => Err(reword(error, &version)),
-        },
-    }
+    state.server.resolve(name, &version).await.map_err(|error| reword(error, &version))
 }
 
 pub(crate) fn is_ready(state: &State, name: &str, version_text: &str) -> bool {

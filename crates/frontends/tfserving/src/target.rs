@@ -1,9 +1,8 @@
 //! Finds the model and signature that a request means, and runs it there.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use infermux_engine::{Code, Error, Model, Payload, Request, Result, Signature, VersionChoice};
+use infermux_engine::{Code, Error, Model, ModelHandle, Payload, Request, Result, Signature, VersionChoice};
 use infermux_tensor::{Name, NamedTensor, Shape};
 use infermux_wire::tensorflow::serving::ModelSpec;
 use infermux_wire::tensorflow::serving::model_spec::VersionChoice as WireVersion;
@@ -23,12 +22,12 @@ pub enum Method {
 /// One signature of one version, which stays loaded while this is held.
 #[derive(Clone)]
 pub struct Target {
-    pub model: Arc<Model>,
+    pub model: ModelHandle,
     index: usize,
 }
 
 impl Target {
-    pub fn find(model: &Arc<Model>, name: &str, method: Method) -> Result<Self> {
+    pub fn find(model: &ModelHandle, name: &str, method: Method) -> Result<Self> {
         let signatures = model.signatures();
         let stored = model.description::<Description>();
         let wanted = if name.is_empty() { DEFAULT_SIGNATURE } else { name };
@@ -87,8 +86,9 @@ pub fn model_spec(model: &Model) -> ModelSpec {
 }
 
 impl Api {
-    pub(crate) async fn model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
-        self.server.model(name, version).await.map_err(|error| not_served(name, version, error))
+    pub(crate) async fn model(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+        let found = self.server.resolve(name, version).await.and_then(ModelHandle::unless_retired);
+        found.map_err(|error| not_served(name, version, error))
     }
 
     /// Returns `outputs`, or all of them if that is empty.
@@ -106,11 +106,10 @@ impl Api {
             payload: Payload::Tensors(inputs),
             outputs,
             deadline,
-            owner: self.server.key_name().into(),
             lax_shapes: target.model.description::<Description>().is_some(),
             ..Request::default()
         };
-        match target.model.submit(request).single().await {
+        match self.server.infer(&target.model, request).single().await {
             Ok(response) => {
                 if let (Some(metrics), Some(timing)) = (&self.metrics, &response.timing) {
                     metrics.ran(target.model.name(), method, timing);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use infermux_engine::{
-    Callees, Code, Error, Model, Overrides, Owner, Payload, Request, Response, Result, Server, VersionChoice,
-    config,
+    Callees, Code, Error, ModelHandle, Overrides, Owner, Payload, Request, Response, Result, Server,
+    VersionChoice, config,
 };
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -222,12 +222,12 @@ impl Call {
 
     /// A step that continues no sequence of its owner's may continue one of the model's own, which it
     /// began outside any request.
-    async fn find(&self, name: &str, version: &VersionChoice, request: &mut Request) -> Result<Arc<Model>> {
-        let found = self.callees.model_for(name, version, request).await;
+    async fn find(&self, name: &str, version: &VersionChoice, request: &mut Request) -> Result<ModelHandle> {
+        let found = self.callees.resolve(name, version, request).await;
         let is_further_step = request.sequence.as_ref().is_some_and(|step| !step.start);
         if is_further_step && !found.as_ref().is_ok_and(|model| model.continues(request)) {
             let own = Request { sequence: request.sequence.clone(), ..Request::default() };
-            if let Ok(model) = self.callees.model_for(name, version, &own).await
+            if let Ok(model) = self.callees.resolve(name, version, &own).await
                 && model.continues(&own)
             {
                 request.owner = Owner::Nobody;
@@ -255,9 +255,9 @@ impl Call {
                     Error::invalid(message).with_hint("call it as a stream, with exec(decoupled=True)")
                 );
             }
-            return Ok(Answer::Last(model.submit(request).single().await));
+            return Ok(Answer::Last(self.callees.infer(&model, request).single().await));
         }
-        let (mut reply, mut sent) = (model.submit(request), 0usize);
+        let (mut reply, mut sent) = (self.callees.infer(&model, request), 0usize);
         while let Some(response) = reply.next().await {
             if reply.is_finished() {
                 return Ok(Answer::Last(response));

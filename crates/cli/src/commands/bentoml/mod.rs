@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use infermux_engine::{Error, Readiness, Result, Server, ServerOptions, Target};
+use infermux_server::net::{Listener, Network, Role, Tls};
+use infermux_server::routes::FrontEnds;
+use infermux_server::shutdown::Shutdown;
 
 use self::project::Project;
 use super::protection::ProtectionFlags;
@@ -13,9 +16,6 @@ use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::runtimes::{RuntimeFlags, Runtimes};
 use crate::units;
-use infermux_server::net::{Listener, Network, Role, Tls};
-use infermux_server::routes::FrontEnds;
-use infermux_server::shutdown::Shutdown;
 
 const DEFAULT_HOST: &str = "0.0.0.0";
 const DEFAULT_PORT: u16 = 3000;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use clap::ArgMatches;
 use infermux_engine::{Diagnosis, Error, Model, Result, Server, VersionState, VersionStatus, storage};
+use infermux_server::shutdown::Shutdown;
 
 use self::deployment::Deployment;
 use self::facts::Facts;
@@ -25,7 +26,6 @@ use super::stores::StoreFlags;
 use crate::logging::Escaped;
 use crate::runtimes::RuntimeFlags;
 use crate::{process, startup};
-use infermux_server::shutdown::Shutdown;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {
@@ -137,7 +137,7 @@ impl Check<'_> {
     ) {
         facts.describe(model, diagnosis, self.deployment.onnx_engine);
         if !self.output.no_inference && self.output.print_config.is_none() {
-            facts.inference = trial::run(model).await;
+            facts.inference = trial::run(&self.server, model).await;
         }
         differences::of(model, diagnosis, &self.deployment).for_each(|it| report.add_difference(it));
     }

@@ -1,9 +1,8 @@
 //! Sends a model one made-up request, by the way that a client's would take.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use infermux_engine::{Model, Payload, Request, Result, TensorSpec};
+use infermux_engine::{Model, Payload, Request, Result, Server, TensorSpec, VersionChoice};
 use infermux_tensor::NamedTensor;
 use serde::Serialize;
 
@@ -25,7 +24,7 @@ pub struct Shape {
 }
 
 /// `None` for a service that takes no tensors.
-pub async fn run(model: &Arc<Model>) -> Option<Trial> {
+pub async fn run(server: &Server, model: &Model) -> Option<Trial> {
     let (index, signature) = model.tensor_signatures().next()?;
     let mut trial = Trial::default();
     let started = Instant::now();
@@ -33,7 +32,7 @@ pub async fn run(model: &Arc<Model>) -> Option<Trial> {
         let required = signature.inputs.iter().filter(|input| !input.optional);
         let inputs = required.map(TensorSpec::ones).collect::<Result<Vec<_>>>()?;
         trial.inputs = shapes(&inputs);
-        first_answer(model, index, inputs).await
+        first_answer(server, model, index, inputs).await
     };
     match answer.await {
         Ok(outputs) => (trial.ok, trial.outputs) = (true, shapes(&outputs)),
@@ -44,17 +43,20 @@ pub async fn run(model: &Arc<Model>) -> Option<Trial> {
 
 /// A stream may have no end, so it is left after its first tensors.
 async fn first_answer(
-    model: &Arc<Model>,
+    server: &Server,
+    model: &Model,
     signature: usize,
     inputs: Vec<NamedTensor>,
 ) -> Result<Vec<NamedTensor>> {
-    let mut reply = model.submit(Request {
+    let model = server.resolve_ready(model.name(), &VersionChoice::Number(model.version()))?;
+    let request = Request {
         signature,
         payload: Payload::Tensors(inputs),
         sequence: model.sequence_of_one(),
         deadline: Some(Instant::now() + TIME_LIMIT),
         ..Request::default()
-    });
+    };
+    let mut reply = server.infer(&model, request);
     while let Some(response) = reply.next().await {
         if let Payload::Tensors(outputs) = response?.payload {
             return Ok(outputs);

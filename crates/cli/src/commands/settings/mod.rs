@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use infermux_engine::{Error, ModelOptions, ModelSettings, Result, Server};
+use infermux_server::reload;
 use infermux_tensor::Name;
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use self::entry::Entry;
-use infermux_server::reload;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::{Batching, Error, ModelOptions, Result, Server, storage};
+use infermux_server::net::tls::{Pem, Tls, configure};
+use infermux_server::reload;
 use infermux_tfserving::config::{self, Reloader};
 use infermux_wire::tensorflow::serving::{ModelServerConfig, SslConfig};
 use infermux_wire::text;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-
-use infermux_server::net::tls::{Pem, Tls, configure};
-use infermux_server::reload;
 
 pub fn read<M: prost::Name + Default>(path: impl AsRef<Path>) -> Result<M> {
     let path = path.as_ref();

@@ -10,6 +10,8 @@ use std::time::Duration;
 use infermux_engine::{
     Code, Error, ModelListEntry, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
 };
+use infermux_server::net::{Address, Listener, Network, Role};
+use infermux_server::shutdown::Shutdown;
 use infermux_tfserving::config::Reloader;
 use infermux_tfserving::{DEFAULT_MONITORING_PATH, Options};
 use infermux_wire::tensorflow::serving::model_server_config::Config;
@@ -20,8 +22,6 @@ use self::files::read_named;
 pub use self::flags::{Flags, set_aside_unknown};
 use crate::commands::shared::POLL;
 use crate::launch::{Launch, OnFailure};
-use infermux_server::net::{Address, Listener, Network, Role};
-use infermux_server::shutdown::Shutdown;
 
 /// TensorFlow Serving has no limit on a REST body.
 const MAX_BODY_BYTES: usize = 1 << 30;

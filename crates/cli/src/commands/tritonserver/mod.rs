@@ -11,15 +11,15 @@ use infermux_engine::{
     Batching, Code, Error, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target,
 };
 use infermux_kserve::{LogSettings, TraceSettings};
+use infermux_server::net::{Listener, Network, Role, Tls};
+use infermux_server::routes::{FrontEnds, Offer};
+use infermux_server::shutdown::Shutdown;
 
 pub use self::flags::Flags;
 use super::shared::ControlMode;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::units;
-use infermux_server::net::{Listener, Network, Role, Tls};
-use infermux_server::routes::{FrontEnds, Offer};
-use infermux_server::shutdown::Shutdown;
 
 const DEFAULT_MAX_BATCH_SIZE: usize = 4;
 const SHORTEST_POLL: Duration = Duration::from_millis(10);

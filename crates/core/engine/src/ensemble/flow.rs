@@ -198,8 +198,8 @@ impl<'a> Flow<'a> {
     }
 
     async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {
-        let member = self.graph.callees.model_for(&step.model, &step.version, &request).await?;
-        let reply = member.submit(request);
+        let member = self.graph.callees.resolve(&step.model, &step.version, &request).await?;
+        let reply = self.graph.callees.infer(&member, request);
         if step.is_stateful {
             self.stateful_calls.fetch_add(1, Relaxed);
         }

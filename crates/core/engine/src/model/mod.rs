@@ -206,7 +206,7 @@ impl Model {
 
     /// The version that should take `request`: this one, unless the request continues a sequence
     /// that began on another. One that `names_version` moves only to an earlier load of that version.
-    pub fn for_request(self: Arc<Self>, request: &Request, names_version: bool) -> Arc<Self> {
+    pub(crate) fn for_request(self: Arc<Self>, request: &Request, names_version: bool) -> Arc<Self> {
         match continued_sequence(request) {
             Some(key) => self.host_of(&key, names_version),
             None => self,
@@ -242,7 +242,7 @@ impl Model {
     }
 
     /// Checks a request, and answers it from the cache, runs it or queues it.
-    pub fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
+    pub(crate) fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
         let mut passage = ModelSpan::begin(self, &mut request);
         let is_internal = !request.callers.is_empty();
         let admitted = self.admit(request, &mut passage);

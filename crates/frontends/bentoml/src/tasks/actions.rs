@@ -1,11 +1,10 @@
 //! The routes that submit, watch, fetch, retry and cancel a task.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::StatusCode;
-use infermux_engine::{Code, Error, Model};
+use infermux_engine::{Code, Error, ModelHandle};
 use serde_json::json;
 
 use super::database::{LIMITS, NoRoom, Owned, State, Status};
@@ -30,7 +29,7 @@ enum Effect {
 /// `owner` is the name of the caller's key.
 pub async fn answer(
     service: &Service,
-    model: &Arc<Model>,
+    model: &ModelHandle,
     (api, action): (usize, TaskAction),
     owner: Option<&str>,
     request: &Incoming,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use infermux_engine::{Code, Error, Model, Owner, Payload, Request, Server};
+use infermux_engine::{Code, Error, Model, ModelHandle, Owner, Payload, Request, Server};
 use tokio::sync::SemaphorePermit;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
@@ -26,7 +26,7 @@ const CLAIMED_AT_ONCE: usize = 64;
 /// A streamed result that grows past this waits for its turn.
 const LARGE_RESULT_BYTES: usize = 256 << 10;
 
-type Loaded = (Arc<Model>, Arc<Service>);
+type Loaded = (ModelHandle, Arc<Service>);
 
 #[derive(Clone)]
 struct Run {
@@ -80,7 +80,7 @@ where
                 continue;
             };
             let id = task.id.clone();
-            let abort = ends.spawn(run(Arc::clone(&model), Arc::clone(&service), api, task));
+            let abort = ends.spawn(run(model.clone(), Arc::clone(&service), api, task));
             runs.insert(id, Run { service: Arc::clone(&service), api, abort });
         }
     }
@@ -142,7 +142,7 @@ impl<F: Fn() -> Option<Loaded>> Pass<F> {
 }
 
 /// It holds `model` until the result is stored, so a server that stops waits for that too.
-async fn run(model: Arc<Model>, service: Arc<Service>, api: usize, task: Claimed) {
+async fn run(model: ModelHandle, service: Arc<Service>, api: usize, task: Claimed) {
     let Claimed { id, owner, request, .. } = task;
     let owner = owner.map_or(Owner::Nobody, |name| Owner::Key(name.as_str().into()));
     let (answer, _turn) = call(&model, &service, api, &id, owner, request)
@@ -171,7 +171,7 @@ async fn run(model: Arc<Model>, service: Arc<Service>, api: usize, task: Claimed
 
 /// Gives the whole answer, and its turn among the large ones if it took one.
 async fn call<'a>(
-    model: &Arc<Model>,
+    model: &ModelHandle,
     service: &'a Service,
     api: usize,
     id: &str,
@@ -186,7 +186,7 @@ async fn call<'a>(
     let request =
         Request { signature: service.description.apis[api].signature, payload, owner, ..Request::default() };
     let (first, mut reply) = loop {
-        let mut reply = model.submit(request.clone());
+        let mut reply = service.server.infer(model, request.clone());
         match reply.next().await.unwrap_or_else(|| Err(Error::internal("the worker gave no answer"))) {
             // A queue refused it, so it has not run.
             Err(error) if error.code() == Code::Overloaded => sleep(RETRY_PAUSE).await,

@@ -17,7 +17,7 @@ use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBS
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
-use infermux_engine::{Code, Error, Model, Result, Server};
+use infermux_engine::{Code, Error, ModelHandle, Result, Server};
 use infermux_web::Request;
 use parking_lot::Mutex;
 
@@ -77,7 +77,7 @@ impl Handshake {
     pub async fn answer(
         self,
         server: &Server,
-        model: &Arc<Model>,
+        model: &ModelHandle,
         service: &Service,
         request: &Incoming,
         body_limit: usize,

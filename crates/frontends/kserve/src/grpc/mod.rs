@@ -80,19 +80,10 @@ async fn submit(
     let message = messages.single().await?;
     let decoding = Instant::now();
     let mut decoded = decode::request(message).await?;
-    let found = metadata::find_for_inference(state, &decoded.model, &decoded.version).await;
-    let (model, retired) =
-        found.inspect_err(|_| counting::asked_for(count, &decoded.model, &decoded.version))?;
+    let found = metadata::resolve(state, &decoded.model, &decoded.version).await;
+    let model = found.inspect_err(|_| counting::asked_for(count, &decoded.model, &decoded.version))?;
     model.record(Stage::Decode, decoding);
-    let origin = Origin {
-        headers,
-        protocol: &state.options.grpc,
-        deadline,
-        trace,
-        streams: false,
-        names_version: metadata::is_number(&decoded.version),
-        retired,
-    };
+    let origin = Origin { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
     count.reached(&model);
     let inference = decoded.inference.as_mut().map_err(|error| error.clone())?;
     inference.submit(state, model, origin).await

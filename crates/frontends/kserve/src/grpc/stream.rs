@@ -122,8 +122,6 @@ impl Intake {
         let wants_empty_final =
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
         let origin = Origin {
-            names_version: metadata::is_number(&version),
-            retired: None,
             headers: &self.headers,
             protocol: &state.options.grpc,
             deadline: self.deadline,
@@ -134,8 +132,8 @@ impl Intake {
         let is_revoked = admitted.as_ref().is_err_and(|error| error.code() == Code::Unauthenticated);
         let running = async {
             admitted?;
-            let (model, retired) = metadata::find_for_inference(state, &model, &version).await?;
-            inference?.submit(state, model, Origin { retired, ..origin }).await
+            let model = metadata::resolve(state, &model, &version).await?;
+            inference?.submit(state, model, origin).await
         };
         let Running { reply, outputs, trace } = match running.await {
             Ok(running) => running,

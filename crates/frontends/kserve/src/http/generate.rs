@@ -34,18 +34,10 @@ pub(super) async fn answer(
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let body = super::body::read(&state.options, headers, body).await?;
-    let (model, retired) = path.find_for_inference(state).await?;
+    let model = path.resolve(state).await?;
     let (mut inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
-    let origin = Origin {
-        headers,
-        protocol,
-        deadline: None,
-        trace,
-        streams: true,
-        names_version: crate::metadata::is_number(path.version),
-        retired,
-    };
+    let origin = Origin { headers, protocol, deadline: None, trace, streams: true };
     let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
     count.reached(&outputs.model);
     let is_taken = !reply.is_refusal();

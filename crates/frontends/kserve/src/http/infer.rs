@@ -58,7 +58,7 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
     let trace = state.tracer.begin(Transport::Http);
     let protocol = &state.options.http;
     let mut body = super::body::read(&state.options, headers, body).await?;
-    let (model, retired) = path.find_for_inference(state).await?;
+    let model = path.resolve(state).await?;
 
     let decoding = Instant::now();
     let (mut inference, model) = match json_length(headers, body.len())? {
@@ -71,15 +71,7 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
     };
     model.record(Stage::Decode, decoding);
     inference.identify();
-    let origin = Origin {
-        headers,
-        protocol,
-        deadline: None,
-        trace,
-        streams: false,
-        names_version: crate::metadata::is_number(path.version),
-        retired,
-    };
+    let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
     inference.submit(state, model, origin).await
 }
 

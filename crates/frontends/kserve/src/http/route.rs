@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use infermux_engine::access::Operation;
-use infermux_engine::{Code, Error, Model, Result};
+use infermux_engine::{Code, Error, Model, ModelHandle, Result};
 use infermux_web::decode_path;
 use smallvec::SmallVec;
 
@@ -68,9 +68,9 @@ impl ModelPath<'_> {
             .map_err(|it| self.unknown(it))
     }
 
-    pub async fn find_for_inference(self, state: &State) -> Result<(Arc<Model>, Option<Error>)> {
+    pub async fn resolve(self, state: &State) -> Result<ModelHandle> {
         let (name, version) = (decode_path(self.name), decode_path(self.version));
-        metadata::find_for_inference(state, &name, &version).await.map_err(|error| self.unknown(error))
+        metadata::resolve(state, &name, &version).await.map_err(|error| self.unknown(error))
     }
 
     /// A path with an unknown label leads nowhere. Where the model has no labels to suggest, the answer

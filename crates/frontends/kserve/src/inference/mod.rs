@@ -4,11 +4,12 @@ mod inputs;
 mod outputs;
 
 use std::mem::take;
-use std::sync::Arc;
 use std::time::Instant;
 
 use http::HeaderMap;
-use infermux_engine::{Code, Error, Model, Parameter, Payload, Reply, Request, Response, Result, Signature};
+use infermux_engine::{
+    Code, Error, Model, ModelHandle, Parameter, Payload, Reply, Request, Response, Result, Signature,
+};
 use infermux_tensor::{Name, NamedTensor};
 use infermux_web::offload;
 pub(crate) use inputs::{Input, datatype, dimension, fit_shape};
@@ -40,9 +41,6 @@ pub(crate) struct Origin<'a> {
     pub trace: Option<Box<Trace>>,
     /// Whether the route can carry more than one answer.
     pub streams: bool,
-    pub names_version: bool,
-    /// Set if the version has retired, and takes only the further steps of its sequences.
-    pub retired: Option<Error>,
 }
 
 /// A request that the core has taken.
@@ -106,7 +104,7 @@ impl Inference {
     }
 
     /// Leaves `self` empty. It is borrowed because a future holds an argument that it owns twice.
-    pub async fn submit(&mut self, state: &State, model: Arc<Model>, origin: Origin<'_>) -> Result<Running> {
+    pub async fn submit(&mut self, state: &State, model: ModelHandle, origin: Origin<'_>) -> Result<Running> {
         if !self.shared_inputs.is_empty() {
             let shared = take(&mut self.shared_inputs);
             let read = Box::pin(inputs::read_shared(&state.regions, shared, model.takes_device_tensors()));
@@ -125,10 +123,7 @@ impl Inference {
         request.sequence = self.parameters.take_sequence();
         request.owner = state.server.key_name().into();
         request.deadline = origin.deadline;
-        let model = model.for_request(&request, origin.names_version);
-        if let Some(error) = origin.retired.as_ref().filter(|_| !model.continues(&request)) {
-            return Err(error.clone());
-        }
+        let model = model.for_request(&request)?;
         request.signature = take_signature(&model, &mut request)?;
         if model.signatures()[request.signature].streams && !origin.streams {
             let message = "this route doesn't support models with decoupled transaction policy";
@@ -145,7 +140,8 @@ impl Inference {
         let trace = origin.trace.and_then(|trace| state.tracer.sample(trace, &model, &request));
         let (id, signature) = (request.id.clone(), request.signature);
         let binary_by_default = self.parameters.binary_outputs && request.outputs.is_empty();
-        let reply = model.submit(request);
+        let reply = state.server.infer(&model, request);
+        let model = model.into_model();
         let outputs =
             Outputs { model, signature, id, deliveries: take(&mut self.deliveries), binary_by_default };
         Ok(Running { reply, outputs, trace })

@@ -3,11 +3,10 @@
 mod predict;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use infermux_engine::{Code, Error, Model, RequestCount, Result, VersionChoice};
+use infermux_engine::{Code, Error, ModelHandle, RequestCount, Result, VersionChoice};
 use infermux_web::grpc::{self, Messages};
 use infermux_web::{Request, Response, offload};
 use infermux_wire::tensorflow::SerialisedInput;
@@ -131,7 +130,7 @@ impl Api {
         result
     }
 
-    async fn model_of(&self, spec: &Option<ModelSpec>, count: &mut RequestCount<'_>) -> Result<Arc<Model>> {
+    async fn model_of(&self, spec: &Option<ModelSpec>, count: &mut RequestCount<'_>) -> Result<ModelHandle> {
         let (spec, version) = named(spec)?;
         let model = self.model(&spec.name, &version).await;
         let model = model.inspect_err(|_| count.asked_for(&spec.name, &version))?;

@@ -1,8 +1,6 @@
 //! Reads the body of `:predict`.
 
-use std::sync::Arc;
-
-use infermux_engine::{Error, Model, Result};
+use infermux_engine::{Error, ModelHandle, Result};
 use infermux_tensor::json::Reader;
 use infermux_tensor::{DataType, NamedTensor};
 
@@ -20,7 +18,7 @@ pub struct Call {
 
 /// The tensors' text is most of the body, and is read once: where it stands, for the signature
 /// named so far. Only if another is named after it is it read again.
-pub fn read(body: &[u8], model: Result<Arc<Model>>) -> Result<Call> {
+pub fn read(body: &[u8], model: Result<ModelHandle>) -> Result<Call> {
     let convert = |reader: &mut Reader<'_>, form, signature: Option<&str>| {
         let model = model.as_ref().map_err(Error::clone)?;
         let target = Target::find(model, signature.unwrap_or_default(), Method::RestPredict)?;
