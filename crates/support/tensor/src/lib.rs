@@ -11,6 +11,7 @@ mod device;
 mod error;
 pub mod json;
 pub mod rows;
+pub mod schema;
 pub mod strings;
 mod tensor;
 
