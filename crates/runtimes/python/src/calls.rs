@@ -15,18 +15,18 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use crate::deadlock::{OpenCall, ReturnAddress};
 use crate::description;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
-use crate::ledger::Ledger;
+use crate::in_flight::InFlightJobs;
 use crate::model::Plan;
 use crate::payload::{self, RequestMeta};
 use crate::wait_graph::InstanceId;
-use crate::waits::{OpenCall, ReturnAddress};
 use crate::worker::Event;
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
-enum Order {
+enum Operation {
     Infer(Box<Inference>),
     IsReady {
         model: String,
@@ -72,7 +72,7 @@ struct Running {
     task: AbortHandle,
     acknowledged: watch::Sender<usize>,
     parts_sent: u64,
-    /// For an inference.
+    /// Set if the call is an inference.
     open: Option<OpenCall>,
 }
 
@@ -105,26 +105,26 @@ impl Calls {
         }
     }
 
-    pub fn start(&mut self, frame: Frame, ledger: &Ledger) {
-        let mut order = description::parse::<Order>(&frame.meta);
+    pub fn start(&mut self, frame: Frame, in_flight: &InFlightJobs) {
+        let mut operation = description::parse::<Operation>(&frame.meta);
         let (id, events) = (frame.header.id, self.events.clone());
         let (mut request, mut open) = (Request::default(), None);
-        if let Ok(Order::Infer(inference)) = &mut order {
+        if let Ok(Operation::Infer(inference)) = &mut operation {
             request = std::mem::take(&mut inference.request).into_request(Payload::Empty);
             let callers = &mut request.callers;
-            *callers = ledger.callers_of(&inference.jobs);
+            *callers = in_flight.callers_of(&inference.jobs);
             callers.retain(|name| *name != self.model);
             callers.push(self.model.clone());
-            let parent = inference.part_of.and_then(|job| ledger.trace_of(job));
+            let parent = inference.part_of.and_then(|job| in_flight.trace_of(job));
             request.trace =
                 parent.map(|parent| inference.span.map_or_else(|| parent.clone(), |span| parent.under(span)));
             let jobs =
                 if inference.part_of.is_some() { inference.part_of.as_slice() } else { &inference.jobs };
-            request.owner = ledger.owner_of(jobs, request.sequence.as_ref().map(|step| &step.id));
+            request.owner = in_flight.owner_of(jobs, request.sequence.as_ref().map(|step| &step.id));
             let address = ReturnAddress { model: self.model.clone(), call: id, events: events.clone() };
-            match OpenCall::begin(&mut request, ledger.requests(&inference.jobs), self.caller, address) {
+            match OpenCall::begin(&mut request, in_flight.requests(&inference.jobs), self.caller, address) {
                 Ok(call) => open = Some(call),
-                Err(error) => order = Err(error),
+                Err(error) => operation = Err(error),
             }
         }
         let (acknowledged, credit) = watch::channel(0);
@@ -132,13 +132,13 @@ impl Calls {
         let callees = self.callees.clone();
         let call = Call { id, server, callees, own_name, instances, events: events.clone(), credit, request };
         let task = tokio::spawn(async move {
-            let answer = async { call.carry_out(order?, frame).await }.await;
+            let answer = async { call.run(operation?, frame).await }.await;
             events.send(Event::Answer(id, answer.unwrap_or_else(|error| Answer::Last(Err(error))))).ok();
         });
         self.running.insert(id, Running { task: task.abort_handle(), acknowledged, parts_sent: 0, open });
     }
 
-    /// The report is out of date if an answer has been sent that the worker had not taken.
+    /// Records that the worker is blocked on a call. Ignored if a part of the answer is still on its way.
     pub fn hold(&mut self, id: u64, (parts_taken, first_job): (u64, Option<u64>)) {
         if let Some(Running { open: Some(open), parts_sent, .. }) = self.running.get_mut(&id)
             && *parts_sent == parts_taken
@@ -181,30 +181,32 @@ struct Call {
     instances: usize,
     events: UnboundedSender<Event>,
     credit: watch::Receiver<usize>,
-    /// For an inference, all but its payload.
+    /// An inference's request, without its payload.
     request: Request,
 }
 
 impl Call {
-    async fn carry_out(self, order: Order, frame: Frame) -> Result<Answer> {
-        let value = match order {
-            Order::Infer(inference) => return self.infer(*inference, payload::read_payload(frame)?).await,
-            Order::IsReady { model, version } => {
+    async fn run(self, operation: Operation, frame: Frame) -> Result<Answer> {
+        let value = match operation {
+            Operation::Infer(inference) => {
+                return self.infer(*inference, payload::read_payload(frame)?).await;
+            }
+            Operation::IsReady { model, version } => {
                 json!(
                     self.callees
                         .ready_model(&model, &version_choice(&version))
                         .is_ok_and(|model| model.is_ready())
                 )
             }
-            Order::Load { model, config, files } => {
+            Operation::Load { model, config, files } => {
                 self.may_control(&model)?;
                 json!(self.server.load(&model, overrides(config, files, frame.body)?).await?)
             }
-            Order::Unload { model, dependents } => {
+            Operation::Unload { model, dependents } => {
                 self.may_control(&model)?;
                 json!(self.server.unload(&model, dependents).await?)
             }
-            Order::CompleteConfig { config } => {
+            Operation::CompleteConfig { config } => {
                 let mut config = config::from_json(&config.to_string())?;
                 config::normalise(&mut config, self.instances);
                 config::to_json(&config)

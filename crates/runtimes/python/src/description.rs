@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::payload::datatype_named;
 
 pub enum Progress {
-    /// The configuration is settled, so other workers may start. It is given if loading changed it.
+    /// The configuration is final, so other workers may start. `Some` if loading changed it.
     Configured(Option<Value>),
     Loaded(Box<Description>),
 }

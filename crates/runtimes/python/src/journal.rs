@@ -1,4 +1,4 @@
-//! What a worker leaves in shared memory for the case that it dies.
+//! A worker's progress, kept in shared memory so that it can be read after a crash.
 //! `python/infermux/_worker/journal.py` writes it.
 
 use std::fs::File;
@@ -14,7 +14,7 @@ const SIZE: usize = READ_SIZE;
 
 pub struct Journal(File);
 
-pub struct Remains {
+pub struct JournalContents {
     /// The id of the last job that it began.
     pub last_begun: u64,
     /// The latest answers that it finished, which it may not have sent.
@@ -32,15 +32,15 @@ impl Journal {
         self.0.as_raw_fd()
     }
 
-    pub fn read(&self) -> Remains {
+    pub fn read(&self) -> JournalContents {
         let mut contents = vec![0; SIZE];
         if self.0.read_exact_at(&mut contents, 0).is_err() {
-            return Remains { last_begun: u64::MAX, answers: Vec::new() };
+            return JournalContents { last_begun: u64::MAX, answers: Vec::new() };
         }
         let (mut rest, mut inbox) = (&contents[..], Inbox::default());
         let (last_begun, size) = (rest.get_u64_le(), rest.get_u64_le());
         inbox.room().put_slice(rest.get(..size as usize).unwrap_or_default());
-        Remains { last_begun, answers: std::iter::from_fn(|| inbox.next().ok().flatten()).collect() }
+        JournalContents { last_begun, answers: std::iter::from_fn(|| inbox.next().ok().flatten()).collect() }
     }
 }
 

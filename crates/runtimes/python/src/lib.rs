@@ -1,32 +1,32 @@
 //! Runs models in supervised Python processes: Triton's `model.py`, services, and the files of
 //! PyTorch, TensorRT, scikit-learn, XGBoost and LightGBM.
 //!
-//! A `model` has one `instance` for each worker that it should have. An instance keeps a `worker`
-//! alive, and the worker's `ledger` knows which requests would be lost with it. What runs inside
+//! A `model` has one `supervisor` for each worker that it should have. It keeps a `worker`
+//! alive, and the worker's `in_flight` knows which requests would be lost with it. What runs inside
 //! the process is in `python/infermux/_worker`.
 
 mod backoff;
 mod calls;
+mod deadlock;
 mod description;
-mod fetcher;
 mod frame;
-mod instance;
+mod in_flight;
 mod interpreter;
 mod journal;
-mod ledger;
-mod link;
 mod metrics;
 mod model;
 mod options;
-mod pace;
 mod package;
 mod payload;
+mod pipelining;
 mod process;
 mod reload;
 mod sharing;
+mod socket;
+mod staging;
 mod stream;
+mod supervisor;
 mod wait_graph;
-mod waits;
 mod worker;
 
 use infermux_engine::{Format, Loaded, ModelSource, Result, Runtime};

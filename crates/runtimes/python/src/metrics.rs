@@ -15,43 +15,43 @@ use tokio::time::timeout;
 
 /// How long a scrape waits for a worker. An answer that comes later serves the next.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// Series that only workers which have ended gave. Labels such as a process id would pile them up.
-const MAX_ORPHANS: usize = 10_000;
+/// The limit on series that only exited workers reported. A label such as a process id would add them for ever.
+const MAX_STALE_SERIES: usize = 10_000;
 
-/// One page of those of a model's instances.
+/// Merges the pages of a model's instances.
 pub fn merge<'a>(pages: impl Iterator<Item = &'a str>) -> String {
     let mut aggregate = Aggregate::default();
     aggregate.update((0..).zip(pages));
     aggregate.text()
 }
 
-/// What an instance's present worker last said, with what the workers before it had counted.
+/// The latest page of an instance's worker, plus the counts of the workers before it.
 pub struct Metrics {
     worker: AtomicU64,
     aggregate: Mutex<Aggregate>,
-    /// Held while a question is open, so that answers are kept in order and a hung worker gets only one.
+    /// InFlightJob while a query is open, so that answers are kept in order and a hung worker gets only one.
     asking: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let aggregate = Mutex::new(Aggregate::keeping_orphans(MAX_ORPHANS));
+        let aggregate = Mutex::new(Aggregate::keeping_orphans(MAX_STALE_SERIES));
         Self { worker: AtomicU64::new(0), aggregate, asking: Arc::default() }
     }
 }
 
 impl Metrics {
-    /// Later pages are another process's, which counts from zero.
+    /// Marks later pages as those of a new process, which counts from zero.
     pub fn begin_worker(&self) {
         self.worker.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// `ask` puts the question to the worker, and drops it unanswered if there is none.
+    /// `ask` sends the query to the worker, or drops the sender if there is no worker.
     pub async fn page(self: &Arc<Self>, ask: impl FnOnce(oneshot::Sender<Value>)) -> String {
         let refresh = async {
             let (metrics, turn) = (Arc::clone(self), Arc::clone(&self.asking).lock_owned().await);
-            let (asker, answer) = oneshot::channel();
-            ask(asker);
+            let (reply, answer) = oneshot::channel();
+            ask(reply);
             let keep = async move {
                 metrics.keep(answer.await.ok());
                 drop(turn);

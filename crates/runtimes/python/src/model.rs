@@ -18,11 +18,11 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use crate::description::{Description, Progress};
-use crate::instance::{Instance, QUESTION_TIMEOUT, STOP_TIMEOUT};
+use crate::in_flight::Batch;
 use crate::interpreter::Interpreter;
-use crate::ledger::Batch;
 use crate::options::{MAX_WORKERS, PythonOptions};
 use crate::reload::Watcher;
+use crate::supervisor::{Instance, QUERY_TIMEOUT, STOP_TIMEOUT};
 use crate::worker::Restart;
 use crate::{default_place, kind_of, metrics};
 
@@ -111,7 +111,7 @@ impl Plan {
         self.placement.lock().config.instance_group.clone_from(&placement.config.instance_group);
     }
 
-    pub fn adopt(&self, restart: &Restart) {
+    pub fn set_restart_arguments(&self, restart: &Restart) {
         self.arguments.lock().extend(restart.arguments.clone());
     }
 }
@@ -194,11 +194,11 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         all_asked.recv().ok();
     }
     model.has_metrics = description.has_metrics;
-    let is_on_gpus = model.instances.iter().all(|instance| instance.fetcher.is_some());
+    let is_on_gpus = model.instances.iter().all(|instance| instance.stager.is_some());
     model.takes_device_tensors = is_on_gpus && description.takes_device_tensors;
     model.gives_device_tensors = is_on_gpus && description.gives_device_tensors;
-    for fetcher in model.instances.iter_mut().filter_map(|instance| instance.fetcher.as_mut()) {
-        fetcher.uploads = description.takes_device_tensors && description.uploads_inputs;
+    for stager in model.instances.iter_mut().filter_map(|instance| instance.stager.as_mut()) {
+        stager.uploads = description.takes_device_tensors && description.uploads_inputs;
     }
     Ok(Loaded {
         signatures: description.to_signatures()?,
@@ -273,6 +273,6 @@ impl WorkerModel for PythonModel {
 impl Drop for PythonModel {
     fn drop(&mut self) {
         self.instances.clear();
-        self.alive.get_mut().recv_timeout(STOP_TIMEOUT + QUESTION_TIMEOUT).ok();
+        self.alive.get_mut().recv_timeout(STOP_TIMEOUT + QUERY_TIMEOUT).ok();
     }
 }

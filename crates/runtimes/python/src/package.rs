@@ -58,7 +58,7 @@ fn unpack(parent: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other("other users can write to it"));
     }
     let folder = parent.join(DIGEST);
-    if is_whole(&folder) {
+    if is_intact(&folder) {
         return Ok(folder);
     }
     prune(parent);
@@ -68,8 +68,8 @@ fn unpack(parent: &Path) -> io::Result<PathBuf> {
         fs::create_dir_all(path.parent().unwrap_or(draft.path()))?;
         fs::write(path, content)?;
     }
-    // The rename fails if the folder exists: another server was quicker, or it needs mending.
-    if fs::rename(draft.path(), &folder).is_err() && !is_whole(&folder) {
+    // The rename fails if the folder exists: another server was quicker, or files are damaged.
+    if fs::rename(draft.path(), &folder).is_err() && !is_intact(&folder) {
         for (name, _) in files() {
             let path = folder.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&folder))?;
@@ -92,7 +92,7 @@ fn prune(parent: &Path) {
     }
 }
 
-fn is_whole(folder: &Path) -> bool {
+fn is_intact(folder: &Path) -> bool {
     files().all(|(name, content)| fs::read(folder.join(name)).is_ok_and(|found| found == *content))
 }
 
@@ -103,13 +103,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_damaged_copy_is_mended() {
+    fn a_damaged_copy_is_repaired() {
         let root = tempfile::tempdir().unwrap();
         let parent = root.path().join("cache");
         let folder = unpack(&parent).unwrap();
         fs::remove_dir_all(folder.join("infermux/_worker")).unwrap();
         fs::write(folder.join(LAUNCHER.0), "").unwrap();
-        assert!(is_whole(&unpack(&parent).unwrap()));
+        assert!(is_intact(&unpack(&parent).unwrap()));
         assert_eq!(fs::read_dir(&parent).unwrap().count(), 1);
     }
 

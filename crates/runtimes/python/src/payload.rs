@@ -44,7 +44,7 @@ pub struct RequestMeta {
     /// Only on the way to a worker.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     origin: BTreeMap<String, String>,
-    /// Only on the way to a worker: what `sharing` says of the request.
+    /// Only on the way to a worker: the request's tensors on a GPU, from `Sharing::describe`.
     #[serde(skip_serializing_if = "Value::is_null")]
     gpu: Value,
 }
@@ -135,7 +135,7 @@ fn parameters_from_json(parameters: Map<String, Value>) -> Parameters {
     parameters.into_iter().map(|(name, value)| (name.into(), parameter(value))).collect()
 }
 
-/// Unless `gpu` is null, it tells of the tensors that are on a GPU, and the body leaves them out.
+/// `gpu`, unless null, describes the tensors that are on a GPU, and the body leaves them out.
 pub fn write_request(outbox: &mut Outbox, header: Header, request: &Request, gpu: Value) {
     let on_host = (!gpu.is_null()).then(|| {
         let inputs = request.payload.tensors().iter().filter(|it| it.tensor.device_slice().is_none());

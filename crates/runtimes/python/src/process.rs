@@ -21,12 +21,12 @@ use tokio::task::JoinHandle;
 
 use crate::interpreter::Interpreter;
 use crate::journal::Journal;
-use crate::link::Link;
 use crate::package;
+use crate::socket::Socket;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 16 << 10;
-/// Asked of the kernel for each socket, so that a large tensor crosses in few turns.
+/// Asked of the kernel for each socket, so that a large tensor crosses in few writes.
 const SOCKET_BUFFER: libc::c_int = 4 << 20;
 
 /// The highest that glibc's allocator would raise these to by itself. Starting lower, it gives back
@@ -39,9 +39,9 @@ pub struct Process {
     /// Also the id of its process group. `None` once that has been killed.
     pid: Option<Pid>,
     pub journal: Journal,
-    /// Ends with the last line printed.
+    /// Logs the process's output, and returns its last line.
     printing: JoinHandle<String>,
-    _tether: Option<(io::PipeReader, io::PipeWriter)>,
+    _kill_pipe: Option<(io::PipeReader, io::PipeWriter)>,
 }
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -57,7 +57,7 @@ static STARTER: LazyLock<mpsc::Sender<Task>> = LazyLock::new(|| {
 
 impl Process {
     /// Returns the process with its jobs socket and its control socket.
-    pub async fn start(interpreter: &Interpreter, model: &Name) -> Result<(Self, Link, Link)> {
+    pub async fn start(interpreter: &Interpreter, model: &Name) -> Result<(Self, Socket, Socket)> {
         let mut command = Command::new(&interpreter.program);
         command.envs(ALLOCATOR_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
         command.envs(interpreter.variables.iter().cloned());
@@ -75,10 +75,10 @@ impl Process {
         started.await.map_err(|_| Error::internal("no thread could be made to start Python from"))?
     }
 
-    fn spawn(command: &mut Command, model: Name) -> io::Result<(Self, Link, Link)> {
+    fn spawn(command: &mut Command, model: Name) -> io::Result<(Self, Socket, Socket)> {
         let (jobs, their_jobs) = UnixStream::pair()?;
         let (control, their_control) = UnixStream::pair()?;
-        [&jobs, &their_jobs, &control, &their_control].into_iter().for_each(widen);
+        [&jobs, &their_jobs, &control, &their_control].into_iter().for_each(enlarge_send_buffer);
         let journal = Journal::new()?;
         let (printed, prints) = io::pipe()?;
         let inherited = [their_jobs.as_raw_fd(), their_control.as_raw_fd(), journal.descriptor()];
@@ -90,8 +90,8 @@ impl Process {
         let child = command.kill_on_drop(true).spawn()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
         let printing = tokio::spawn(log_lines(pipe::Receiver::from_owned_fd(printed.into())?, model));
-        let _tether = pid.and_then(tether);
-        Ok((Self { child, pid, journal, printing, _tether }, Link::new(jobs)?, Link::new(control)?))
+        let _kill_pipe = pid.and_then(kill_on_close);
+        Ok((Self { child, pid, journal, printing, _kill_pipe }, Socket::new(jobs)?, Socket::new(control)?))
     }
 
     pub async fn exited(&mut self) -> String {
@@ -106,7 +106,7 @@ impl Process {
         infermux_engine::proc_bytes(&format!("{}/status", self.child.id()?), "VmRSS:")
     }
 
-    /// Has it print where each of its threads is.
+    /// Signals the worker to print each thread's stack.
     pub async fn dump_stacks(&self) {
         if let Some(pid) = self.pid {
             rustix::process::kill_process(pid, Signal::USR2).ok();
@@ -123,7 +123,7 @@ impl Process {
     }
 
     /// Waits until all that a dead process printed is in the log, and returns the last line.
-    pub async fn last_words(&mut self) -> String {
+    pub async fn last_line(&mut self) -> String {
         let last = tokio::time::timeout(Duration::from_millis(200), &mut self.printing).await;
         last.ok().and_then(Result::ok).unwrap_or_default()
     }
@@ -149,7 +149,7 @@ fn prepare_child(inherited: [RawFd; 3]) -> io::Result<()> {
 /// A pipe that has the kernel kill `group` when it is closed, as it is however the server dies.
 /// The parent-death signal reaches only the worker, and not the processes that it started.
 #[cfg(target_os = "linux")]
-fn tether(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
+fn kill_on_close(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
     const F_SETSIG: libc::c_int = 10;
     let (reader, writer) = io::pipe().ok()?;
     // Whichever end closes first, the other sends its signal.
@@ -165,11 +165,11 @@ fn tether(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn tether(_group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
+fn kill_on_close(_group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
     None
 }
 
-fn widen(socket: &UnixStream) {
+fn enlarge_send_buffer(socket: &UnixStream) {
     let (size, length) = (SOCKET_BUFFER, size_of_val(&SOCKET_BUFFER) as libc::socklen_t);
     // SAFETY: the socket is open, and the pointer and length describe `size`. A refusal costs only speed.
     unsafe {

@@ -1,5 +1,5 @@
 //! Tensors that reach a worker, or leave it, without leaving its GPU.
-//! `python/infermux/_worker/sharing.py` is the other end, and describes what is said of them.
+//! `python/infermux/_worker/sharing.py` is the other end, and describes the messages.
 
 use std::collections::HashMap;
 use std::future::pending;
@@ -31,9 +31,9 @@ pub struct Sharing {
     events: UnboundedSender<Event>,
 }
 
-/// A worker's call for room in which to leave these jobs' outputs.
+/// A worker's request for GPU memory for these jobs' outputs.
 #[derive(Deserialize)]
-pub struct Borrowing {
+pub struct OutputAllocation {
     jobs: Vec<u64>,
     size: usize,
 }
@@ -55,19 +55,20 @@ struct Output {
 
 impl Sharing {
     pub fn new(exchange: Arc<Exchange>, events: UnboundedSender<Event>) -> Self {
-        // What its predecessor could not open says nothing of this worker.
+        // This worker may be able to open blocks although the previous one could not.
         exchange.set_usable(true);
         Self { exchange, opened: HashMap::new(), retirement_check: ticker(RETIREMENT_CHECK), events }
     }
 
-    pub fn borrow(&self, call: u64, Borrowing { jobs, size }: Borrowing) {
+    pub fn allocate(&self, call: u64, OutputAllocation { jobs, size }: OutputAllocation) {
         let (exchange, events) = (Arc::clone(&self.exchange), self.events.clone());
         tokio::task::spawn_blocking(move || {
-            events.send(Event::Lent { call, jobs, parcel: exchange.lend(size) }).ok();
+            events.send(Event::Allocated { call, jobs, parcel: exchange.lend(size) }).ok();
         });
     }
 
-    /// For a worker that cannot open a job's blocks. Later jobs' inputs are sent by its socket at once.
+    /// Sends a job's inputs through the host, to a worker that cannot open their blocks. Later jobs' inputs
+    /// go that way from the start.
     pub fn fetch(&self, call: u64, mut inputs: Vec<NamedTensor>) {
         self.exchange.set_usable(false);
         let events = self.events.clone();
@@ -88,7 +89,7 @@ impl Sharing {
                 "position": position,
                 "datatype": tensor.datatype().name(),
                 "shape": tensor.shape(),
-                "handle": self.hand_out(&place),
+                "handle": self.export_handle(&place),
                 "offset": place.offset,
             }));
         }
@@ -100,8 +101,8 @@ impl Sharing {
         }
     }
 
-    /// Its block's handle, as text.
-    pub fn hand_out(&mut self, place: &Place<'_>) -> String {
+    /// Returns the IPC handle of `place`'s block, and keeps the block until the worker closes it.
+    pub fn export_handle(&mut self, place: &Place<'_>) -> String {
         let handle = STANDARD.encode(place.handle);
         self.opened.entry(handle.clone()).or_insert_with(|| Arc::clone(place.block));
         handle
@@ -124,7 +125,7 @@ pub fn input_to_host(input: &mut Tensor) -> Result<()> {
     input.move_to_host().map_err(|error| Error::internal(format!("an input: {error}")))
 }
 
-pub fn warn_of_detour(cause: &Error) {
+pub fn warn_of_host_copy(cause: &Error) {
     static WARNING: Once = Once::new();
     WARNING
         .call_once(|| tracing::warn!("a worker's tensors pass through the host, which is slower: {cause}"));

@@ -1,13 +1,13 @@
-//! Who waits for whom, among the calls that Python code makes to other models.
+//! Who waits for whom, among the calls that workers make to other models.
 //!
-//! A call waits for its requests to Python models, of which an ensemble may make several. A queued
+//! A call waits for its requests to workers' models, of which an ensemble may make several. A queued
 //! request waits for any one instance of its model. One that a worker has waits for the calls made
 //! on its behalf, and for those that hold up that worker. Each change that could close a cycle
 //! returns the calls that must be refused, so there is never a deadlock in the graph.
 
 use foldhash::{HashMap, HashSet};
 
-/// Of a call or a request, where later ones are greater, or of a loaded model.
+/// Identifies a loaded model, a call or a request. Later calls and requests have greater ids.
 pub type Id = u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +46,7 @@ enum Place {
     Sent { index: usize, job: u64 },
 }
 
-/// `T` is what it takes to refuse a call.
+/// `T` is the handle through which a call is refused.
 pub struct WaitGraph<T> {
     last_id: Id,
     calls: HashMap<Id, Call<T>>,
@@ -96,7 +96,7 @@ impl<T> WaitGraph<T> {
         Some(call.handle)
     }
 
-    /// Until `call` is answered, its caller can get on with no job from `first_job` on.
+    /// Until `call` is answered, its caller's jobs from `first_job` on are blocked.
     pub fn hold(&mut self, call: Id, first_job: u64) -> Vec<T> {
         if let Some(Call { caller, .. }) = self.calls.get(&call) {
             self.holds.entry(*caller).or_default().insert(call, first_job);
@@ -154,7 +154,7 @@ impl<T> WaitGraph<T> {
         refused
     }
 
-    /// What `start` waits for, however indirectly, that will never go on. Nothing if `start` will.
+    /// The deadlocked nodes that `start` waits for, directly or not. Empty if `start` is not deadlocked.
     fn stuck_with(&self, start: Node) -> HashSet<Node> {
         let mut stuck = self.reach(start, |_| true);
         loop {

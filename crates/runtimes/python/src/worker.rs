@@ -16,15 +16,15 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval, timeout};
 use crate::calls::{Answer, Calls};
 use crate::description::{Description, Failure, parse};
 use crate::frame::{Frame, Header, flag, kind};
-use crate::ledger::{Batch, Ledger};
-use crate::link::Link;
+use crate::in_flight::{Batch, InFlightJobs};
 use crate::model::Plan;
-use crate::pace::Pace;
 use crate::payload;
+use crate::pipelining::Pipelining;
 use crate::process::Process;
 use crate::sharing::{self, Sharing};
+use crate::socket::Socket;
 
-/// While jobs are held, this is how often their callers and the worker's silence are looked at.
+/// How often jobs in flight are checked for cancellation and for the hang timeout.
 const BUSY_CHECK: Duration = Duration::from_millis(10);
 const MEMORY_CHECK: Duration = Duration::from_millis(100);
 /// Added to the timeout, so that a worker may first give up a request whose deadline is the same.
@@ -32,28 +32,28 @@ const HANG_GRACE: Duration = Duration::from_millis(500);
 /// How long a worker whose socket has closed gets to show its exit status.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 
-/// From the tasks of streams, calls and loans.
+/// Sent to a worker's task by the tasks of its streams, nested calls and GPU copies.
 pub enum Event {
     Delivered { job: u64, cost: usize },
     Cancelled(u64),
     Answer(u64, Answer),
-    Lent { call: u64, jobs: Vec<u64>, parcel: Result<Parcel> },
+    Allocated { call: u64, jobs: Vec<u64>, parcel: Result<Parcel> },
     Fetched { call: u64, inputs: Result<Response> },
 }
 
-/// What its instance has to act on.
+/// What the supervisor has to act on.
 pub enum WorkerEvent {
     Configured(Option<Value>),
     Loaded(Box<Description>),
-    Ended(Ending),
+    Ended(Exit),
 }
 
-pub enum Ending {
+pub enum Exit {
     /// Its socket closed, or the process is gone.
     Exited,
     Hung(Duration),
-    /// What it did, to follow the words "the worker".
-    Faulty(String),
+    /// Holds the cause, worded to follow "the worker".
+    Fault(String),
     LoadFailed(Error),
     Restart(Restart),
 }
@@ -73,26 +73,26 @@ struct LogEntry {
 pub struct Worker {
     model: Name,
     process: Process,
-    jobs: Link,
-    control: Link,
-    ledger: Ledger,
+    jobs: Socket,
+    control: Socket,
+    in_flight: InFlightJobs,
     calls: Calls,
     /// For a worker on a GPU.
     sharing: Option<Sharing>,
     events: mpsc::UnboundedReceiver<Event>,
-    questions: HashMap<u64, oneshot::Sender<Value>>,
-    last_question: u64,
+    queries: HashMap<u64, oneshot::Sender<Value>>,
+    last_query: u64,
     busy_check: Interval,
     silent_since: Instant,
-    /// When it was last seen to owe nothing.
-    excused_at: Instant,
+    /// When the hang timeout was last found not to apply.
+    nothing_due_at: Instant,
     has_loaded: bool,
     memory_check: Option<(Interval, u64)>,
-    /// Set once the jobs socket has closed. The control socket may still hold its last words.
+    /// Set once the jobs socket has closed. The control socket may still hold frames.
     closed_at: Option<Instant>,
     pub hang_timeout: Option<Duration>,
-    /// Kept if the model allows batches to be sent ahead.
-    pub pace: Option<Pace>,
+    /// Set if the model allows batches to be sent ahead.
+    pub pipelining: Option<Pipelining>,
 }
 
 pub fn ticker(period: Duration) -> Interval {
@@ -118,61 +118,61 @@ impl Worker {
             process,
             jobs,
             control,
-            ledger: Ledger::new(instance, sender.clone(), !first),
+            in_flight: InFlightJobs::new(instance, sender.clone(), !first),
             sharing: exchange.map(|exchange| Sharing::new(Arc::clone(exchange), sender.clone())),
             calls: Calls::new(plan, instance, sender),
             events,
-            questions: HashMap::new(),
-            last_question: 0,
+            queries: HashMap::new(),
+            last_query: 0,
             busy_check: ticker(BUSY_CHECK),
             silent_since: Instant::now(),
-            excused_at: Instant::now(),
+            nothing_due_at: Instant::now(),
             has_loaded: false,
             memory_check: memory_limit.map(|limit| (ticker(MEMORY_CHECK), limit)),
             closed_at: None,
             hang_timeout: None,
-            pace: None,
+            pipelining: None,
         })
     }
 
     pub fn send(&mut self, mut batch: Batch) {
-        if self.pace.as_ref().is_some_and(|pace| pace.has_room(self.ledger.len() + 1)) {
+        if self.pipelining.as_ref().is_some_and(|pipelining| pipelining.has_room(self.in_flight.len() + 1)) {
             batch.slot = None;
         }
-        if self.ledger.is_empty() {
+        if self.in_flight.is_empty() {
             self.silent_since = Instant::now();
         }
-        self.ledger.send(batch, self.sharing.as_mut(), &mut self.jobs.outbox);
+        self.in_flight.send(batch, self.sharing.as_mut(), &mut self.jobs.outbox);
     }
 
-    /// Asks one of the questions in `python/infermux/_worker/control.py`: its name, then its arguments.
-    pub fn ask(&mut self, question: &Value, answer: oneshot::Sender<Value>) {
-        self.last_question += 1;
-        self.questions.retain(|_, asker| !asker.is_closed());
-        self.questions.insert(self.last_question, answer);
-        self.control.outbox.json(Header::new(kind::CALL, self.last_question), question);
+    /// Sends one of the queries in `python/infermux/_worker/control.py`: its name, then its arguments.
+    pub fn ask(&mut self, query: &Value, answer: oneshot::Sender<Value>) {
+        self.last_query += 1;
+        self.queries.retain(|_, reply| !reply.is_closed());
+        self.queries.insert(self.last_query, answer);
+        self.control.outbox.json(Header::new(kind::CALL, self.last_query), query);
     }
 
     pub fn has_answered(&self) -> bool {
-        self.ledger.has_answered
+        self.in_flight.has_answered
     }
 
-    /// Does the worker's business until there is news. It may be cancelled at any point.
+    /// Relays frames until the worker loads or ends. It may be cancelled at any point.
     pub async fn run(&mut self) -> WorkerEvent {
         loop {
-            let news = tokio::select! {
-                frame = self.jobs.next(), if self.closed_at.is_none() => self.on_answers(frame).err().map(garbled),
+            let event = tokio::select! {
+                frame = self.jobs.next(), if self.closed_at.is_none() => self.on_answers(frame).err().map(protocol_error),
                 frame = self.control.next() => match frame {
-                    Ok(Some(frame)) => self.on_control(frame).unwrap_or_else(|error| Some(garbled(error))),
-                    Ok(None) => Some(WorkerEvent::Ended(Ending::Exited)),
-                    Err(error) => Some(garbled(error)),
+                    Ok(Some(frame)) => self.on_control(frame).unwrap_or_else(|error| Some(protocol_error(error))),
+                    Ok(None) => Some(WorkerEvent::Ended(Exit::Exited)),
+                    Err(error) => Some(protocol_error(error)),
                 },
                 Some(event) = self.events.recv() => { self.on_event(event); None }
-                _ = self.busy_check.tick(), if self.closed_at.is_some() || !self.ledger.is_empty() => self.check_jobs(),
+                _ = self.busy_check.tick(), if self.closed_at.is_some() || !self.in_flight.is_empty() => self.check_jobs(),
                 limit = next_memory_check(&mut self.memory_check) => self.check_memory(limit),
                 (handles, blocks) = sharing::retired(&mut self.sharing) => {
-                    let (asker, closed) = oneshot::channel();
-                    self.ask(&json!(["close_blocks", handles]), asker);
+                    let (reply, closed) = oneshot::channel();
+                    self.ask(&json!(["close_blocks", handles]), reply);
                     tokio::spawn(async move { (closed.await, blocks) });
                     None
                 }
@@ -183,8 +183,8 @@ impl Worker {
                     None
                 }
             };
-            if let Some(news) = news {
-                return news;
+            if let Some(event) = event {
+                return event;
             }
         }
     }
@@ -194,32 +194,32 @@ impl Worker {
         if next.is_none() {
             self.closed_at = Some(Instant::now());
         }
-        let held = self.ledger.len();
+        let held = self.in_flight.len();
         while let Some(frame) = next {
-            self.ledger.receive(frame, &mut self.control.outbox);
+            self.in_flight.receive(frame, &mut self.control.outbox);
             next = self.jobs.inbox.next()?;
         }
         let silence = std::mem::replace(&mut self.silent_since, Instant::now());
-        if let Some(pace) = &mut self.pace {
-            pace.observe(held - self.ledger.len(), self.silent_since - silence);
+        if let Some(pipelining) = &mut self.pipelining {
+            pipelining.observe(held - self.in_flight.len(), self.silent_since - silence);
         }
         Ok(())
     }
 
     fn on_control(&mut self, frame: Frame) -> Result<Option<WorkerEvent>> {
         let id = frame.header.id;
-        let ended = |ending| Ok(Some(WorkerEvent::Ended(ending)));
+        let ended = |exit| Ok(Some(WorkerEvent::Ended(exit)));
         match frame.header.kind {
-            kind::CALL => self.calls.start(frame, &self.ledger),
+            kind::CALL => self.calls.start(frame, &self.in_flight),
             kind::CANCEL => self.calls.cancel(id, &mut self.control.outbox),
             kind::CREDIT => self.calls.credit(id, parse(&frame.meta)?),
             kind::HELD => self.calls.hold(id, parse(&frame.meta)?),
-            kind::BORROW => self.sharing()?.borrow(id, parse(&frame.meta)?),
-            kind::FETCH => self.sharing()?.fetch(id, self.ledger.inputs_of(parse(&frame.meta)?)),
+            kind::BORROW => self.sharing()?.allocate(id, parse(&frame.meta)?),
+            kind::FETCH => self.sharing()?.fetch(id, self.in_flight.inputs_of(parse(&frame.meta)?)),
             kind::LOG => log(&self.model, &parse(&frame.meta)?),
             kind::REPLY => {
-                if let Some(asker) = self.questions.remove(&id) {
-                    asker.send(parse(&frame.meta)?).ok();
+                if let Some(reply) = self.queries.remove(&id) {
+                    reply.send(parse(&frame.meta)?).ok();
                 }
             }
             kind::CONFIGURED => return Ok(Some(WorkerEvent::Configured(parse(&frame.meta)?))),
@@ -227,8 +227,8 @@ impl Worker {
                 self.has_loaded = true;
                 return Ok(Some(WorkerEvent::Loaded(parse(&frame.meta)?)));
             }
-            kind::FAILED => return ended(Ending::LoadFailed(parse::<Failure>(&frame.meta)?.into_error())),
-            kind::RESTART => return ended(Ending::Restart(parse(&frame.meta)?)),
+            kind::FAILED => return ended(Exit::LoadFailed(parse::<Failure>(&frame.meta)?.into_error())),
+            kind::RESTART => return ended(Exit::Restart(parse(&frame.meta)?)),
             other => return Err(Error::internal(format!("a frame of kind {other} came out of place"))),
         }
         Ok(None)
@@ -241,14 +241,17 @@ impl Worker {
     fn on_event(&mut self, event: Event) {
         let control = &mut self.control.outbox;
         match event {
-            Event::Delivered { job, cost } => self.ledger.credit(job, cost, control),
-            Event::Cancelled(job) => self.ledger.cancel(job, control),
+            Event::Delivered { job, cost } => self.in_flight.credit(job, cost, control),
+            Event::Cancelled(job) => self.in_flight.cancel(job, control),
             Event::Answer(call, answer) => self.calls.answer(call, answer, control),
-            Event::Lent { call, jobs, parcel } => {
-                let parcel = parcel.inspect_err(sharing::warn_of_detour).ok();
-                let place = parcel.as_ref().filter(|it| self.ledger.lend(&jobs, it)).and_then(Parcel::place);
+            Event::Allocated { call, jobs, parcel } => {
+                let parcel = parcel.inspect_err(sharing::warn_of_host_copy).ok();
+                let place = parcel
+                    .as_ref()
+                    .filter(|it| self.in_flight.set_output_memory(&jobs, it))
+                    .and_then(Parcel::place);
                 let handle =
-                    self.sharing.as_mut().zip(place).map(|(sharing, place)| sharing.hand_out(&place));
+                    self.sharing.as_mut().zip(place).map(|(sharing, place)| sharing.export_handle(&place));
                 control.json(Header::new(kind::REPLY, call).with(flag::LAST), &json!({ "value": handle }));
             }
             Event::Fetched { call, inputs } => {
@@ -259,72 +262,72 @@ impl Worker {
 
     fn check_jobs(&mut self) -> Option<WorkerEvent> {
         if self.closed_at.is_some_and(|since| since.elapsed() > EXIT_WAIT) {
-            return Some(WorkerEvent::Ended(Ending::Exited));
+            return Some(WorkerEvent::Ended(Exit::Exited));
         }
-        self.ledger.cancel_abandoned(&mut self.control.outbox);
+        self.in_flight.cancel_abandoned(&mut self.control.outbox);
         let silence = self.silent_since.elapsed();
-        // It may have gathered answers and then met a slow batch. Asking wakes one of its threads.
-        if self.ledger.len() > 1 && (BUSY_CHECK / 2..BUSY_CHECK * 5).contains(&silence) {
+        // The worker may have buffered answers and then begun a slow batch. Its control thread flushes them.
+        if self.in_flight.len() > 1 && (BUSY_CHECK / 2..BUSY_CHECK * 5).contains(&silence) {
             self.control.outbox.signal(kind::FLUSH, 0);
         }
         let limit = self.hang_timeout?;
-        if !self.ledger.owes_answers() {
-            self.excused_at = Instant::now();
+        if !self.in_flight.has_answers_due() {
+            self.nothing_due_at = Instant::now();
         }
-        (silence.min(self.excused_at.elapsed()) > limit.saturating_add(HANG_GRACE))
-            .then_some(WorkerEvent::Ended(Ending::Hung(limit)))
+        (silence.min(self.nothing_due_at.elapsed()) > limit.saturating_add(HANG_GRACE))
+            .then_some(WorkerEvent::Ended(Exit::Hung(limit)))
     }
 
     fn check_memory(&self, limit: u64) -> Option<WorkerEvent> {
         let used = self.process.resident_bytes().filter(|&used| used > limit)?;
         let fault = format!("passed its memory limit of {} MiB, with {} MiB", limit >> 20, used >> 20);
-        Some(WorkerEvent::Ended(Ending::Faulty(fault)))
+        Some(WorkerEvent::Ended(Exit::Fault(fault)))
     }
 
-    /// Lets it close its model and exit, within `patience`.
-    pub async fn stop(mut self, patience: Duration) {
+    /// Lets it close its model and exit, within `limit`.
+    pub async fn stop(mut self, limit: Duration) {
         self.jobs.close().await;
-        let ending = async { while let WorkerEvent::Loaded(_) = self.run().await {} };
-        if timeout(patience, ending).await.is_err() {
-            tracing::warn!(model = %self.model, "a worker did not end within {patience:?} and was killed");
+        let exited = async { while let WorkerEvent::Loaded(_) = self.run().await {} };
+        if timeout(limit, exited).await.is_err() {
+            tracing::warn!(model = %self.model, "a worker did not end within {limit:?} and was killed");
         }
-        self.reap(Ending::Faulty("was stopped".into())).await;
+        self.reap(Exit::Fault("was stopped".into())).await;
     }
 
     /// Makes sure that the process is gone, and fails the jobs that it had begun. Returns their
     /// error, and the batches that it had not begun.
-    pub async fn reap(mut self, ending: Ending) -> (Error, Vec<Batch>) {
+    pub async fn reap(mut self, exit: Exit) -> (Error, Vec<Batch>) {
         let of_worker =
             |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
-        let mut error = match &ending {
-            Ending::Exited => {
-                let exit = timeout(EXIT_WAIT, self.process.exited()).await;
-                of_worker(Code::Internal, exit.as_deref().unwrap_or("closed its connection to the server"))
+        let mut error = match &exit {
+            Exit::Exited => {
+                let status = timeout(EXIT_WAIT, self.process.exited()).await;
+                of_worker(Code::Internal, status.as_deref().unwrap_or("closed its connection to the server"))
             }
-            Ending::Hung(limit) => {
+            Exit::Hung(limit) => {
                 self.process.dump_stacks().await;
                 of_worker(Code::DeadlineExceeded, &format!("gave no answer within its timeout of {limit:?}"))
             }
-            Ending::Faulty(fault) => of_worker(Code::Internal, fault),
-            Ending::LoadFailed(error) => error.clone(),
-            Ending::Restart(restart) => {
+            Exit::Fault(fault) => of_worker(Code::Internal, fault),
+            Exit::LoadFailed(error) => error.clone(),
+            Exit::Restart(restart) => {
                 of_worker(Code::Unavailable, &format!("is restarting: {}", restart.reason))
             }
         };
         self.process.kill();
         timeout(EXIT_WAIT, self.process.exited()).await.ok();
         while let Ok(Ok(Some(frame))) = timeout(BUSY_CHECK, self.jobs.next()).await {
-            self.ledger.receive(frame, &mut self.control.outbox);
+            self.in_flight.receive(frame, &mut self.control.outbox);
         }
-        // Those that also came by the socket are of jobs that have ended, and are ignored.
-        let remains = self.process.journal.read();
-        remains.answers.into_iter().for_each(|frame| self.ledger.receive(frame, &mut self.control.outbox));
-        let last_words = self.process.last_words().await;
-        if matches!(ending, Ending::Exited) && !self.has_loaded && !last_words.is_empty() {
-            error = Error::new(error.code(), format!("{error} while loading; it last printed: {last_words}"));
+        // Answers that also came by the socket are for jobs that have ended, and are ignored.
+        let journal = self.process.journal.read();
+        journal.answers.into_iter().for_each(|frame| self.in_flight.receive(frame, &mut self.control.outbox));
+        let last_line = self.process.last_line().await;
+        if matches!(exit, Exit::Exited) && !self.has_loaded && !last_line.is_empty() {
+            error = Error::new(error.code(), format!("{error} while loading; it last printed: {last_line}"));
         }
-        let untouched = self.ledger.settle(remains.last_begun, &error);
-        (error, untouched)
+        let not_begun = self.in_flight.fail_begun(journal.last_begun, &error);
+        (error, not_begun)
     }
 }
 
@@ -334,8 +337,8 @@ async fn next_memory_check(check: &mut Option<(Interval, u64)>) -> u64 {
     *limit
 }
 
-fn garbled(cause: impl std::fmt::Display) -> WorkerEvent {
-    WorkerEvent::Ended(Ending::Faulty(format!("could not be understood: {cause}")))
+fn protocol_error(cause: impl std::fmt::Display) -> WorkerEvent {
+    WorkerEvent::Ended(Exit::Fault(format!("could not be understood: {cause}")))
 }
 
 fn log(model: &Name, LogEntry { level, message }: &LogEntry) {

@@ -1,4 +1,4 @@
-//! Keeps one worker of a model alive, and feeds it.
+//! Runs one instance of a model: sends batches to its worker, and replaces the worker when it exits.
 //!
 //! One task owns the worker and all that it holds, so nothing here is locked. Batches come by a
 //! channel, which the scheduler's slots bound, and all that have come go out in one write.
@@ -16,21 +16,21 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use crate::backoff::{Backoff, Life};
+use crate::backoff::{Backoff, WorkerRecord};
 use crate::description::{Description, Progress};
-use crate::fetcher::Fetcher;
-use crate::ledger::Batch;
+use crate::in_flight::Batch;
 use crate::metrics::Metrics;
 use crate::model::Plan;
-use crate::pace::Pace;
-use crate::worker::{Ending, Worker, WorkerEvent, ticker};
+use crate::pipelining::Pipelining;
+use crate::staging::InputStager;
+use crate::worker::{Exit, Worker, WorkerEvent, ticker};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long `finalize` and shutdown hooks may take.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const READINESS_PERIOD: Duration = Duration::from_secs(1);
-pub const QUESTION_TIMEOUT: Duration = Duration::from_secs(5);
-/// How many times in a row a load may ask to be started afresh.
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many times in a row a loading worker may ask for a restart.
 const MAX_RESTARTS: usize = 3;
 
 enum Command {
@@ -41,8 +41,8 @@ enum Command {
 #[derive(Default)]
 struct Health {
     serving: AtomicBool,
-    /// By the word of the model's own readiness hook.
-    unwell: AtomicBool,
+    /// Set while the model's own readiness hook says no, or has not answered.
+    hook_failed: AtomicBool,
 }
 
 /// Dropping it stops the worker.
@@ -50,8 +50,8 @@ pub struct Instance {
     commands: mpsc::UnboundedSender<Command>,
     health: Arc<Health>,
     metrics: Arc<Metrics>,
-    /// If it is on a GPU.
-    pub fetcher: Option<Fetcher>,
+    /// Set if the instance is on a GPU.
+    pub stager: Option<InputStager>,
     runtime: Handle,
 }
 
@@ -67,7 +67,7 @@ impl Instance {
         let health = Arc::new(Health::default());
         let metrics = Arc::new(Metrics::default());
         let exchange = plan.gpu(index).map(|gpu| Arc::new(Exchange::new(gpu)));
-        let fetcher = exchange.clone().map(|exchange| Fetcher { exchange, uploads: false });
+        let stager = exchange.clone().map(|exchange| InputStager { exchange, uploads: false });
         let supervisor = Supervisor {
             plan,
             index,
@@ -82,56 +82,56 @@ impl Instance {
             supervisor.run(loaded).await;
             drop(alive);
         });
-        Self { commands: sender, health, metrics, fetcher, runtime: Handle::current() }
+        Self { commands: sender, health, metrics, stager, runtime: Handle::current() }
     }
 
     pub fn is_ready(&self) -> bool {
-        self.health.serving.load(Ordering::Relaxed) && !self.health.unwell.load(Ordering::Relaxed)
+        self.health.serving.load(Ordering::Relaxed) && !self.health.hook_failed.load(Ordering::Relaxed)
     }
 
     pub fn run(&self, mut batch: Batch) {
-        let Some(fetcher) = self.fetcher.as_ref().filter(|fetcher| fetcher.has_work(&batch.jobs)) else {
+        let Some(stager) = self.stager.as_ref().filter(|stager| stager.has_work(&batch.jobs)) else {
             self.commands.send(Command::Run(batch)).ok();
             return;
         };
-        let (fetcher, commands) = (fetcher.clone(), self.commands.clone());
+        let (stager, commands) = (stager.clone(), self.commands.clone());
         self.runtime.spawn_blocking(move || {
-            fetcher.fetch(&mut batch.jobs);
+            stager.stage(&mut batch.jobs);
             commands.send(Command::Run(batch)).ok();
         });
     }
 
     pub async fn metrics(&self) -> Option<String> {
-        Some(self.metrics.page(|asker| drop(self.commands.send(Command::Ask("metrics", asker)))).await)
+        Some(self.metrics.page(|reply| drop(self.commands.send(Command::Ask("metrics", reply)))).await)
             .filter(|page| !page.is_empty())
     }
 
-    /// Asks the model's own hook now and then, so that probes never wait for it. A worker is unready
-    /// until its hook has first said yes. `asked` is dropped once that has answered, or is late.
+    /// Polls the model's readiness hook, so that probes never wait for it. The instance is unready
+    /// until the hook first says yes. `asked` is dropped at the first answer or time-out.
     pub fn watch_readiness(&self, asked: SyncSender<()>) {
         let (commands, health) = (self.commands.downgrade(), self.health.clone());
-        health.unwell.store(true, Ordering::Relaxed);
+        health.hook_failed.store(true, Ordering::Relaxed);
         tokio::spawn(async move {
             let (mut period, mut asked) = (ticker(READINESS_PERIOD), Some(asked));
             loop {
                 period.tick().await;
-                let (asker, mut answer) = oneshot::channel();
+                let (reply, mut answer) = oneshot::channel();
                 if commands
                     .upgrade()
-                    .is_none_or(|commands| commands.send(Command::Ask("is_ready", asker)).is_err())
+                    .is_none_or(|commands| commands.send(Command::Ask("is_ready", reply)).is_err())
                 {
                     return;
                 }
-                let verdict = match timeout(QUESTION_TIMEOUT, &mut answer).await {
+                let verdict = match timeout(QUERY_TIMEOUT, &mut answer).await {
                     Ok(verdict) => verdict,
-                    // Asking again now would only queue questions behind this one.
+                    // Asking again now would only queue queries behind this one.
                     Err(_late) => {
-                        health.unwell.store(true, Ordering::Relaxed);
+                        health.hook_failed.store(true, Ordering::Relaxed);
                         drop(asked.take());
                         answer.await
                     }
                 };
-                health.unwell.store(!verdict.is_ok_and(|value| value == true), Ordering::Relaxed);
+                health.hook_failed.store(!verdict.is_ok_and(|value| value == true), Ordering::Relaxed);
                 drop(asked.take());
             }
         });
@@ -147,7 +147,7 @@ struct Supervisor {
     exchange: Option<Arc<Exchange>>,
     /// Batches that wait for the next worker.
     waiting: Vec<Batch>,
-    /// What batches get in place of waiting, while the next worker is in doubt.
+    /// The error for new batches during a long back-off or after a failed load.
     refusal: Option<Error>,
 }
 
@@ -163,11 +163,11 @@ impl Supervisor {
         drop(loaded);
         let (mut backoff, mut started) = (Backoff::default(), Ok(worker));
         loop {
-            let (life, cause) = match started {
+            let (record, cause) = match started {
                 Ok(worker) => self.serve(worker).await?,
-                Err(error) => (Life::default(), error),
+                Err(error) => (WorkerRecord::default(), error),
             };
-            let restart = backoff.after(life);
+            let restart = backoff.after(record);
             tracing::error!(model = %self.plan.name, "{cause}; starting another worker in {:?}", restart.delay);
             if !restart.holds_requests {
                 let message = format!("model '{}' has no worker, and is starting another", self.plan.name);
@@ -175,7 +175,7 @@ impl Supervisor {
                 let refusal = self.refusal.insert(refusal);
                 self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
             }
-            self.meanwhile(sleep(restart.delay)).await?;
+            self.without_worker(sleep(restart.delay)).await?;
             started = self.load(None).await?.and_then(|(worker, description)| {
                 if description.signatures == first.signatures {
                     return Ok(worker);
@@ -187,7 +187,7 @@ impl Supervisor {
     }
 
     /// Waits for `work` while there is no worker to give commands to.
-    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+    async fn without_worker<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = std::pin::pin!(work);
         loop {
             tokio::select! {
@@ -201,7 +201,7 @@ impl Supervisor {
         }
     }
 
-    /// `first` is where the first worker reports; a replacement has nobody to tell.
+    /// `first` receives the first worker's progress, and is `None` for a replacement.
     async fn load(
         &mut self,
         first: Option<&Sender<Result<Progress>>>,
@@ -210,42 +210,42 @@ impl Supervisor {
         let late =
             |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
         let loading = timeout(LOAD_TIMEOUT, load(&plan, index, first, exchange.as_ref()));
-        Some(self.meanwhile(loading).await?.map_err(late).flatten())
+        Some(self.without_worker(loading).await?.map_err(late).flatten())
     }
 
-    async fn serve(&mut self, mut worker: Worker) -> Option<(Life, Error)> {
+    async fn serve(&mut self, mut worker: Worker) -> Option<(WorkerRecord, Error)> {
         let since = Instant::now();
         self.refusal = None;
         self.metrics.begin_worker();
         self.health.serving.store(true, Ordering::Relaxed);
         self.waiting.drain(..).for_each(|batch| worker.send(batch));
         let mut commands = Vec::new();
-        let ending = loop {
+        let exit = loop {
             tokio::select! {
                 biased;
                 count = self.commands.recv_many(&mut commands, usize::MAX) => if count == 0 {
                     worker.stop(STOP_TIMEOUT).await;
                     return None;
                 },
-                news = worker.run() => if let WorkerEvent::Ended(ending) = news {
-                    break ending;
+                event = worker.run() => if let WorkerEvent::Ended(exit) = event {
+                    break exit;
                 },
             }
             for command in commands.drain(..) {
                 match command {
                     Command::Run(batch) => worker.send(batch),
-                    Command::Ask(question, asker) => worker.ask(&json!([question]), asker),
+                    Command::Ask(query, reply) => worker.ask(&json!([query]), reply),
                 }
             }
         };
         self.health.serving.store(false, Ordering::Relaxed);
-        if let Ending::Restart(restart) = &ending {
-            self.plan.adopt(restart);
+        if let Exit::Restart(restart) = &exit {
+            self.plan.set_restart_arguments(restart);
         }
-        let life = Life { served: Some(since.elapsed()), answered: worker.has_answered() };
-        let (cause, untouched) = worker.reap(ending).await;
-        self.waiting = untouched;
-        Some((life, cause))
+        let record = WorkerRecord { served: Some(since.elapsed()), answered: worker.has_answered() };
+        let (cause, not_begun) = worker.reap(exit).await;
+        self.waiting = not_begun;
+        Some((record, cause))
     }
 }
 
@@ -269,17 +269,17 @@ async fn load(
             WorkerEvent::Loaded(description) => {
                 let limit = plan.options.worker_timeout.or(description.timeout());
                 worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
-                worker.pace = description.runs_ahead.then(Pace::default);
+                worker.pipelining = description.runs_ahead.then(Pipelining::default);
                 return Ok((worker, *description));
             }
-            WorkerEvent::Ended(Ending::Restart(restart)) if restarts < MAX_RESTARTS => {
+            WorkerEvent::Ended(Exit::Restart(restart)) if restarts < MAX_RESTARTS => {
                 restarts += 1;
                 tracing::info!(model = %plan.name, "starting its worker again: {}", restart.reason);
-                plan.adopt(&restart);
+                plan.set_restart_arguments(&restart);
                 drop(worker);
                 worker = Worker::start(plan, index, first.is_some(), exchange).await?;
             }
-            WorkerEvent::Ended(ending) => return Err(worker.reap(ending).await.0),
+            WorkerEvent::Ended(exit) => return Err(worker.reap(exit).await.0),
         }
     }
 }

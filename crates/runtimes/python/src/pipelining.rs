@@ -8,15 +8,15 @@
 use std::time::Duration;
 
 const QUICK: Duration = Duration::from_millis(1);
-const PROOF: usize = 32;
+const MIN_QUICK_ANSWERS: usize = 32;
 const MAX_AHEAD: usize = 64;
 
 #[derive(Debug, Default)]
-pub struct Pace {
+pub struct Pipelining {
     quick_in_a_row: usize,
 }
 
-impl Pace {
+impl Pipelining {
     /// Notes that `answers` came together, after a silence of `took`.
     pub fn observe(&mut self, answers: usize, took: Duration) {
         let was_quick = took <= QUICK.saturating_mul(answers as u32);
@@ -25,7 +25,7 @@ impl Pace {
 
     /// Whether a worker that holds `held` jobs may be sent another batch without waiting for them.
     pub fn has_room(&self, held: usize) -> bool {
-        self.quick_in_a_row >= PROOF && held < MAX_AHEAD
+        self.quick_in_a_row >= MIN_QUICK_ANSWERS && held < MAX_AHEAD
     }
 }
 
@@ -34,13 +34,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_run_of_quick_answers_earns_a_bounded_lead() {
-        let mut pace = Pace::default();
-        pace.observe(PROOF - 1, QUICK);
-        assert!(!pace.has_room(0));
-        pace.observe(1, QUICK);
-        assert!(pace.has_room(MAX_AHEAD - 1) && !pace.has_room(MAX_AHEAD));
-        pace.observe(2, QUICK * 3);
-        assert!(!pace.has_room(0));
+    fn a_bounded_number_is_sent_ahead_only_after_a_run_of_quick_answers() {
+        let mut pipelining = Pipelining::default();
+        pipelining.observe(MIN_QUICK_ANSWERS - 1, QUICK);
+        assert!(!pipelining.has_room(0));
+        pipelining.observe(1, QUICK);
+        assert!(pipelining.has_room(MAX_AHEAD - 1) && !pipelining.has_room(MAX_AHEAD));
+        pipelining.observe(2, QUICK * 3);
+        assert!(!pipelining.has_room(0));
     }
 }

@@ -12,18 +12,18 @@ use infermux_gpu::Parcel;
 use infermux_tensor::{Name, NamedTensor};
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::deadlock;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
 use crate::payload;
 use crate::sharing::{self, Sharing};
 use crate::stream::{self, Item};
-use crate::waits;
 use crate::worker::Event;
 
-/// With this many sequences begun on a replacement, those of the worker before it are long over.
+/// Tracking stops once a replacement has this many sequences, since its predecessor's have then expired.
 const MAX_TRACKED_SEQUENCES: usize = 65_536;
 
 pub struct Batch {
-    /// `None` if the batch was sent ahead, and its place given to the next.
+    /// `None` if the batch is pipelined: its slot was freed so that the next can follow at once.
     pub slot: Option<Arc<Slot>>,
     pub jobs: Vec<Job>,
 }
@@ -34,12 +34,12 @@ impl Batch {
     }
 }
 
-struct Held {
+struct InFlightJob {
     request: Request,
     caller: Caller,
-    /// Shared by a batch, whose place is free once all of it is answered or released.
+    /// Shared by a batch's jobs, and freed once all of them are answered or released.
     slot: Option<Arc<Slot>>,
-    /// Whether the worker has said that it may take its time.
+    /// Whether the worker has detached it from its batch. The hang timeout then no longer applies.
     released: bool,
     cancelled: bool,
     /// Where on the GPU the worker puts its outputs, if it has asked for room there.
@@ -60,17 +60,17 @@ impl Caller {
     }
 }
 
-pub struct Ledger {
+pub struct InFlightJobs {
     instance: usize,
-    held: HashMap<u64, Held>,
+    held: HashMap<u64, InFlightJob>,
     last_id: u64,
     events: UnboundedSender<Event>,
-    /// In a replacement, the sequences begun on it. The state of any other died with its predecessor.
+    /// In a replacement, the sequences begun on it. Any other's state was lost with the previous worker.
     sequences: Option<HashSet<(Owner, SequenceId)>>,
     pub has_answered: bool,
 }
 
-impl Ledger {
+impl InFlightJobs {
     pub fn new(instance: usize, events: UnboundedSender<Event>, is_replacement: bool) -> Self {
         let sequences = is_replacement.then(HashSet::new);
         Self { instance, held: HashMap::default(), last_id: 0, events, sequences, has_answered: false }
@@ -88,7 +88,8 @@ impl Ledger {
         if self.sequences.is_some() {
             let message = "the sequence's state was lost when its worker was replaced";
             let lost = || Error::new(Code::Aborted, message).with_hint("start it again");
-            let kept = |job: Job| if self.is_orphan(&job) { job.withdraw(lost()) } else { Some(job) };
+            let kept =
+                |job: Job| if self.has_lost_its_state(&job) { job.withdraw(lost()) } else { Some(job) };
             batch.jobs = batch.jobs.into_iter().filter_map(kept).collect();
         }
         let last = self.last_id + batch.jobs.len() as u64;
@@ -101,15 +102,16 @@ impl Ledger {
                 Header { kind: kind::JOB, flags, signature: request.signature as u16, id: self.last_id };
             let gpu = sharing.as_mut().map(|sharing| sharing.describe(&request));
             payload::write_request(outbox, header, &request, gpu.unwrap_or_default());
-            waits::note_sent(&request, self.instance, self.last_id);
+            deadlock::note_sent(&request, self.instance, self.last_id);
             let (caller, slot) = (Caller::Waiting(responder), batch.slot.clone());
-            let held = Held { request, caller, slot, released: false, cancelled: false, parcel: None };
+            let held = InFlightJob { request, caller, slot, released: false, cancelled: false, parcel: None };
             self.held.insert(self.last_id, held);
         }
     }
 
-    /// A model without `sequence_batching` is promised no state, and may never see a sequence's start.
-    fn is_orphan(&mut self, Job { request, responder }: &Job) -> bool {
+    /// True for a later step of a sequence that an earlier worker began. A model without
+    /// `sequence_batching` is exempt: it keeps no state, and may never see a sequence's start.
+    fn has_lost_its_state(&mut self, Job { request, responder }: &Job) -> bool {
         let step = request.sequence.as_ref().filter(|_| responder.is_step());
         let (Some(begun), Some(step)) = (&mut self.sequences, step) else { return false };
         let key = (request.owner.clone(), step.id.clone());
@@ -128,7 +130,7 @@ impl Ledger {
         let Header { kind, id, .. } = frame.header;
         let Some(mut held) = self.held.remove(&id) else { return };
         if kind == kind::RELEASE {
-            self.held.insert(id, Held { slot: None, released: true, ..held });
+            self.held.insert(id, InFlightJob { slot: None, released: true, ..held });
             return;
         }
         if kind == kind::RESULT && !frame.header.has(flag::LAST) {
@@ -143,7 +145,7 @@ impl Ledger {
             return;
         }
         self.has_answered = true;
-        // Not before now, since a last step whose batch failed is sent again.
+        // A sequence is forgotten only at its last answer, since a step whose batch failed is sent again.
         if let (Some(begun), Some(step)) = (&mut self.sequences, &held.request.sequence)
             && step.end
             && kind != kind::RESCHEDULE
@@ -172,7 +174,7 @@ impl Ledger {
     }
 
     /// Keeps `parcel` for these jobs' outputs, in place of any before it. False if all have ended.
-    pub fn lend(&mut self, ids: &[u64], parcel: &Parcel) -> bool {
+    pub fn set_output_memory(&mut self, ids: &[u64], parcel: &Parcel) -> bool {
         let mut is_kept = false;
         for id in ids {
             if let Some(held) = self.held.get_mut(id) {
@@ -183,7 +185,8 @@ impl Ledger {
     }
 
     pub fn credit(&mut self, id: u64, cost: usize, control: &mut Outbox) {
-        if let Some(Held { caller: Caller::Reading { undelivered, .. }, .. }) = self.held.get_mut(&id) {
+        if let Some(InFlightJob { caller: Caller::Reading { undelivered, .. }, .. }) = self.held.get_mut(&id)
+        {
             *undelivered = undelivered.saturating_sub(cost);
             control.json(Header::new(kind::CREDIT, id), &cost.into());
         }
@@ -208,11 +211,11 @@ impl Ledger {
         }
     }
 
-    /// Whether silence would be the worker's fault. A stream that has begun may pause as it likes
-    /// while it has a reader, and one that waits for a slow reader may hold up all the rest.
-    pub fn owes_answers(&self) -> bool {
-        let is_waiting = |held: &Held| matches!(held.caller, Caller::Waiting(_));
-        let is_stalled = |held: &Held| {
+    /// Whether the hang timeout applies. A stream that has begun is exempt while it has a reader, and
+    /// a stream blocked by a slow reader exempts every job, since it may block the worker.
+    pub fn has_answers_due(&self) -> bool {
+        let is_waiting = |held: &InFlightJob| matches!(held.caller, Caller::Waiting(_));
+        let is_stalled = |held: &InFlightJob| {
             !held.cancelled && matches!(held.caller, Caller::Reading { undelivered: WINDOW.., .. })
         };
         self.held.values().any(|held| !held.released && (held.cancelled || is_waiting(held)))
@@ -234,8 +237,8 @@ impl Ledger {
         callers
     }
 
-    /// On whose behalf a call is made that these jobs wait for. One that names no job may be for any.
-    /// Among several owners, a step of `sequence` is that of the job whose own id it passes on.
+    /// The owner of a nested call made for these jobs, or for all jobs if `ids` is empty. If they have
+    /// several owners, the job with the same `sequence` id decides.
     pub fn owner_of(&self, ids: &[u64], sequence: Option<&SequenceId>) -> Owner {
         let unnamed = self.held.values().take(if ids.is_empty() { usize::MAX } else { 0 });
         let jobs = ids.iter().filter_map(|id| self.held.get(id)).chain(unnamed).map(|held| &held.request);
@@ -255,26 +258,26 @@ impl Ledger {
     }
 
     /// Fails the jobs up to `last_begun`, and returns the rest, in their batches and their order.
-    pub fn settle(self, last_begun: u64, error: &Error) -> Vec<Batch> {
+    pub fn fail_begun(self, last_begun: u64, error: &Error) -> Vec<Batch> {
         let mut held: Vec<_> = self.held.into_iter().collect();
         held.sort_unstable_by_key(|(id, _)| *id);
-        let mut untouched: Vec<Batch> = Vec::new();
-        for (id, Held { request, caller, slot, .. }) in held {
+        let mut not_begun: Vec<Batch> = Vec::new();
+        for (id, InFlightJob { request, caller, slot, .. }) in held {
             match (caller, slot) {
                 (Caller::Waiting(responder), slot) if id > last_begun => {
                     let job = Job { request, responder };
                     let place = slot.as_ref().map(Arc::as_ptr);
                     let is_its_own =
                         |batch: &&mut Batch| place.is_some() && batch.slot.as_ref().map(Arc::as_ptr) == place;
-                    match untouched.last_mut().filter(is_its_own) {
+                    match not_begun.last_mut().filter(is_its_own) {
                         Some(batch) => batch.jobs.push(job),
-                        None => untouched.push(Batch { slot, jobs: vec![job] }),
+                        None => not_begun.push(Batch { slot, jobs: vec![job] }),
                     }
                 }
                 (caller, _slot) => caller.finish(Err(error.clone())),
             }
         }
-        untouched
+        not_begun
     }
 }
 

@@ -1,5 +1,5 @@
-//! Refuses a call between models that would never be answered. `wait_graph` decides; the types here
-//! keep it true, since each takes its part out of the graph when it is dropped.
+//! Refuses a call between models that would never be answered. `wait_graph` decides; each type here
+//! removes its own node from the graph when it is dropped.
 
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
@@ -48,7 +48,7 @@ impl OpenCall {
             ))
             .with_hint("end the recursion sooner, or make it a loop"));
         }
-        request.waiter = Some(Arc::new(Awaited { call: id, request: None }));
+        request.waiter = Some(Arc::new(WaitingCall { call: id, request: None }));
         Ok(call)
     }
 
@@ -73,13 +73,13 @@ impl Drop for OpenCall {
 }
 
 #[derive(Debug)]
-struct Awaited {
+struct WaitingCall {
     call: Id,
-    /// Set once the request has come to a Python model.
+    /// Set once the request has come to a model that runs in workers.
     request: Option<Id>,
 }
 
-impl Waiter for Awaited {
+impl Waiter for WaitingCall {
     fn queued(&self, model: u64, instances: usize) -> Arc<dyn Waiter> {
         let (id, refused) = GRAPH.lock().queue_request(self.call, model, instances);
         refuse(refused);
@@ -87,7 +87,7 @@ impl Waiter for Awaited {
     }
 }
 
-impl Drop for Awaited {
+impl Drop for WaitingCall {
     fn drop(&mut self) {
         if let Some(id) = self.request {
             GRAPH.lock().end_request(id);
@@ -105,7 +105,7 @@ pub fn note_sent(request: &Request, instance: usize, job: u64) {
 fn id_of(request: &Request) -> Option<Id> {
     let waiter: &dyn Waiter = request.waiter.as_deref()?;
     let waiter: &dyn Any = waiter;
-    waiter.downcast_ref::<Awaited>()?.request
+    waiter.downcast_ref::<WaitingCall>()?.request
 }
 
 fn refuse(calls: Vec<ReturnAddress>) {

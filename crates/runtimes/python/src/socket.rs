@@ -10,13 +10,13 @@ use tokio::net::UnixStream;
 
 use crate::frame::{Frame, Inbox, Outbox};
 
-pub struct Link {
+pub struct Socket {
     socket: UnixStream,
     pub inbox: Inbox,
     pub outbox: Outbox,
 }
 
-impl Link {
+impl Socket {
     pub fn new(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self { socket: UnixStream::from_std(socket)?, inbox: Inbox::default(), outbox: Outbox::default() })
