@@ -3,9 +3,9 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../crates/runtimes/python/src/frame.rs"]
+#[path = "../../crates/support/worker/src/frame.rs"]
 mod frame;
-#[path = "../../crates/runtimes/python/src/payload.rs"]
+#[path = "../../crates/support/worker/src/payload.rs"]
 mod payload;
 
 use std::io::IoSlice;

@@ -1,4 +1,4 @@
-"""The frames that a worker and the server exchange. `crates/runtimes/python/src/frame.rs` is the other end.
+"""The frames that a worker and the server exchange. `crates/support/worker/src/frame.rs` is the other end.
 
 A frame is a header and three sections: `meta` (JSON, often empty), `head` and `body`. Tensors
 travel as a head that lays them out and a body that holds their data.

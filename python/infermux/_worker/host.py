@@ -118,7 +118,7 @@ class Host:
         return self._start(CALL, order, flags, head, body)
 
     def ask(self, op: str, body: Sequence[Buffer] = (), **fields: Any) -> Any:
-        """Has the server do one of the things in `crates/runtimes/python/src/calls.rs`. Raises `ServerError`."""
+        """Runs an `Operation` of `crates/support/worker/src/calls.rs` in the server. Raises `ServerError`."""
         return self._start(CALL, {"op": op, **fields}, MESSAGE, b"", body).result().meta.get("value")
 
     def borrow(self, jobs: Sequence[Job], size: int) -> str | None:

@@ -23,6 +23,15 @@ from .job import Outlet
 from .journal import Journal
 from .model import Description, Model, Source
 
+#: Common packages whose module has another name.
+_PACKAGES = {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "yaml": "pyyaml",
+}
+
 
 def main() -> NoReturn:
     """The last three arguments are the jobs socket, the control socket and the journal."""
@@ -112,8 +121,11 @@ def _report(model: Model, description: Description) -> dict[str, Any]:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return {
-        "message": str(error) if isinstance(error, LoadError) else summary(error),
-        "missing_module": missing and missing.partition(".")[0],
-    }
+    failure = {"message": str(error) if isinstance(error, LoadError) else summary(error)}
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.partition(".")[0]
+        failure["hint"] = (
+            f"if it is a library, `pip install {_PACKAGES.get(module, module)}` in the model's Python "
+            "environment, or choose another with --python"
+        )
+    return failure

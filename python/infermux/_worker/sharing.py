@@ -1,4 +1,4 @@
-"""Tensors that come and go on this worker's GPU. `crates/runtimes/python/src/sharing.rs` is the other end.
+"""Tensors that come and go on this worker's GPU. `crates/support/worker/src/sharing.rs` is the other end.
 
 They lie in blocks of the server's memory, which the worker opens by their CUDA IPC handles and
 keeps open until it is asked to close them. A block is the worker's only until its job is answered,

@@ -1,33 +1,14 @@
 //! Runs models in supervised Python processes: Triton's `model.py`, services, and the files of
 //! PyTorch, TensorRT, scikit-learn, XGBoost and LightGBM.
 //!
-//! A `model` has one `supervisor` for each worker that it should have. It keeps a `worker`
-//! alive, and the worker's `in_flight` knows which requests would be lost with it. What runs inside
-//! the process is in `python/infermux/_worker`.
+//! `infermux_worker` supervises the processes. What runs inside them is in `python/infermux/_worker`.
 
-mod backoff;
-mod calls;
-mod deadlock;
-mod description;
-mod frame;
-mod in_flight;
 mod interpreter;
-mod journal;
-mod metrics;
 mod model;
 mod options;
 mod package;
-mod payload;
-mod pipelining;
-mod process;
+mod program;
 mod reload;
-mod sharing;
-mod socket;
-mod staging;
-mod stream;
-mod supervisor;
-mod wait_graph;
-mod worker;
 
 use infermux_engine::{Format, Loaded, ModelSource, Result, Runtime};
 use infermux_gpu::Auto;

@@ -17,9 +17,9 @@ use crate::calls::{Answer, Calls};
 use crate::description::{Description, Failure, parse};
 use crate::frame::{Frame, Header, flag, kind};
 use crate::in_flight::{Batch, InFlightJobs};
-use crate::model::Plan;
 use crate::payload;
 use crate::pipelining::Pipelining;
+use crate::pool::Shared;
 use crate::process::Process;
 use crate::sharing::{self, Sharing};
 use crate::socket::Socket;
@@ -103,24 +103,26 @@ pub fn ticker(period: Duration) -> Interval {
 
 impl Worker {
     pub async fn start(
-        plan: &Plan,
+        pool: &Shared,
         instance: usize,
         first: bool,
         exchange: Option<&Arc<Exchange>>,
     ) -> Result<Self> {
-        let (process, jobs, mut control) = Process::start(&plan.interpreter, &plan.name).await?;
-        plan.process_ids.lock().extend(process.id().map(|id| (instance, id)));
-        control.outbox.json(Header::new(kind::LOAD, 0), &plan.order(instance, first));
+        let (process, jobs, mut control) = Process::start(&pool.options.program, &pool.options.name).await?;
+        pool.process_ids.lock().extend(process.id().map(|id| (instance, id)));
+        let arguments = pool.restart_arguments.lock().clone();
+        let message = pool.options.program.load_message(instance, first, arguments);
+        control.outbox.json(Header::new(kind::LOAD, 0), &message);
         let (sender, events) = mpsc::unbounded_channel();
-        let memory_limit = plan.options.worker_memory_limit.filter(|&limit| limit > 0);
+        let memory_limit = pool.options.memory_limit.filter(|&limit| limit > 0);
         Ok(Self {
-            model: plan.name.clone(),
+            model: pool.options.name.clone(),
             process,
             jobs,
             control,
             in_flight: InFlightJobs::new(instance, sender.clone(), !first),
             sharing: exchange.map(|exchange| Sharing::new(Arc::clone(exchange), sender.clone())),
-            calls: Calls::new(plan, instance, sender),
+            calls: Calls::new(pool, instance, sender),
             events,
             queries: HashMap::new(),
             last_query: 0,

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{LazyLock, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use infermux_engine::{Error, Result};
@@ -19,20 +19,14 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::interpreter::Interpreter;
 use crate::journal::Journal;
-use crate::package;
+use crate::pool::Program;
 use crate::socket::Socket;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 16 << 10;
 /// Asked of the kernel for each socket, so that a large tensor crosses in few writes.
 const SOCKET_BUFFER: libc::c_int = 4 << 20;
-
-/// The highest that glibc's allocator would raise these to by itself. Starting lower, it gives back
-/// and faults in again the memory of each large tensor, which halves the rate of such requests.
-const ALLOCATOR_DEFAULTS: [(&str, &str); 2] =
-    [("MALLOC_MMAP_THRESHOLD_", "33554432"), ("MALLOC_TRIM_THRESHOLD_", "67108864")];
 
 pub struct Process {
     child: Child,
@@ -50,32 +44,28 @@ type Task = Box<dyn FnOnce() + Send>;
 /// as the server does, which those of a pool do not.
 static STARTER: LazyLock<mpsc::Sender<Task>> = LazyLock::new(|| {
     let (sender, tasks) = mpsc::channel::<Task>();
-    let thread = std::thread::Builder::new().name("python-starter".into());
+    let thread = std::thread::Builder::new().name("worker-starter".into());
     thread.spawn(move || tasks.into_iter().for_each(|task| task())).ok();
     sender
 });
 
 impl Process {
     /// Returns the process with its jobs socket and its control socket.
-    pub async fn start(interpreter: &Interpreter, model: &Name) -> Result<(Self, Socket, Socket)> {
-        let mut command = Command::new(&interpreter.program);
-        command.envs(ALLOCATOR_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-        command.envs(interpreter.variables.iter().cloned());
-        let (model, runtime) = (model.clone(), Handle::current());
+    pub async fn start(program: &Arc<dyn Program>, model: &Name) -> Result<(Self, Socket, Socket)> {
+        let (program, model, runtime) = (program.clone(), model.clone(), Handle::current());
         let (sender, started) = oneshot::channel();
         let task = move || {
             let _runtime = runtime.enter();
-            let failed =
-                |error| Error::internal(format!("the Python interpreter could not be started: {error}"));
-            let started = package::launcher()
-                .and_then(|launcher| Self::spawn(command.arg(launcher).arg(&*model), model).map_err(failed));
+            let failed = |error| Error::internal(format!("{} could not be started: {error}", program.name()));
+            let started =
+                program.command().and_then(|command| Self::spawn(command.into(), model).map_err(failed));
             sender.send(started).ok();
         };
         STARTER.send(Box::new(task)).ok();
-        started.await.map_err(|_| Error::internal("no thread could be made to start Python from"))?
+        started.await.map_err(|_| Error::internal("no thread could be made to start a worker from"))?
     }
 
-    fn spawn(command: &mut Command, model: Name) -> io::Result<(Self, Socket, Socket)> {
+    fn spawn(mut command: Command, model: Name) -> io::Result<(Self, Socket, Socket)> {
         let (jobs, their_jobs) = UnixStream::pair()?;
         let (control, their_control) = UnixStream::pair()?;
         [&jobs, &their_jobs, &control, &their_control].into_iter().for_each(enlarge_send_buffer);

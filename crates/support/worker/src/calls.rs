@@ -19,8 +19,8 @@ use crate::deadlock::{OpenCall, ReturnAddress};
 use crate::description;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
 use crate::in_flight::InFlightJobs;
-use crate::model::Plan;
 use crate::payload::{self, RequestMeta};
+use crate::pool::Shared;
 use crate::wait_graph::InstanceId;
 use crate::worker::Event;
 
@@ -93,13 +93,13 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn new(plan: &Plan, instance: usize, events: UnboundedSender<Event>) -> Self {
+    pub fn new(pool: &Shared, instance: usize, events: UnboundedSender<Event>) -> Self {
         Self {
-            model: plan.name.clone(),
-            instances: plan.options.workers.unwrap_or(1),
-            server: plan.server.clone(),
-            callees: plan.callees.clone(),
-            caller: InstanceId { model: plan.callees.id(), index: instance },
+            model: pool.options.name.clone(),
+            instances: pool.options.default_instances,
+            server: pool.options.server.clone(),
+            callees: pool.callees.clone(),
+            caller: InstanceId { model: pool.callees.id(), index: instance },
             events,
             running: HashMap::new(),
         }

@@ -20,8 +20,8 @@ use crate::backoff::{Backoff, WorkerRecord};
 use crate::description::{Description, Progress};
 use crate::in_flight::Batch;
 use crate::metrics::Metrics;
-use crate::model::Plan;
 use crate::pipelining::Pipelining;
+use crate::pool::Shared;
 use crate::staging::InputStager;
 use crate::worker::{Exit, Worker, WorkerEvent, ticker};
 
@@ -58,18 +58,18 @@ pub struct Instance {
 impl Instance {
     /// Reports the first load to `loaded`, and keeps `alive` until its last worker has ended.
     pub fn start(
-        plan: Arc<Plan>,
+        pool: Arc<Shared>,
         index: usize,
         loaded: Sender<Result<Progress>>,
-        alive: SyncSender<()>,
+        alive: Option<SyncSender<()>>,
     ) -> Self {
         let (sender, commands) = mpsc::unbounded_channel();
         let health = Arc::new(Health::default());
         let metrics = Arc::new(Metrics::default());
-        let exchange = plan.gpu(index).map(|gpu| Arc::new(Exchange::new(gpu)));
+        let exchange = pool.options.program.gpu(index).map(|gpu| Arc::new(Exchange::new(gpu)));
         let stager = exchange.clone().map(|exchange| InputStager { exchange, uploads: false });
         let supervisor = Supervisor {
-            plan,
+            pool,
             index,
             commands,
             health: health.clone(),
@@ -139,7 +139,7 @@ impl Instance {
 }
 
 struct Supervisor {
-    plan: Arc<Plan>,
+    pool: Arc<Shared>,
     index: usize,
     commands: mpsc::UnboundedReceiver<Command>,
     health: Arc<Health>,
@@ -168,9 +168,10 @@ impl Supervisor {
                 Err(error) => (WorkerRecord::default(), error),
             };
             let restart = backoff.after(record);
-            tracing::error!(model = %self.plan.name, "{cause}; starting another worker in {:?}", restart.delay);
+            tracing::error!(model = %self.pool.options.name, "{cause}; starting another worker in {:?}", restart.delay);
             if !restart.holds_requests {
-                let message = format!("model '{}' has no worker, and is starting another", self.plan.name);
+                let message =
+                    format!("model '{}' has no worker, and is starting another", self.pool.options.name);
                 let refusal = Error::new(Code::Unavailable, message).with_hint("the server's log says why");
                 let refusal = self.refusal.insert(refusal);
                 self.waiting.drain(..).for_each(|batch| batch.fail(refusal));
@@ -206,10 +207,10 @@ impl Supervisor {
         &mut self,
         first: Option<&Sender<Result<Progress>>>,
     ) -> Option<Result<(Worker, Description)>> {
-        let (plan, index, exchange) = (self.plan.clone(), self.index, self.exchange.clone());
+        let (pool, index, exchange) = (self.pool.clone(), self.index, self.exchange.clone());
         let late =
             |_| Error::new(Code::DeadlineExceeded, format!("the load did not end within {LOAD_TIMEOUT:?}"));
-        let loading = timeout(LOAD_TIMEOUT, load(&plan, index, first, exchange.as_ref()));
+        let loading = timeout(LOAD_TIMEOUT, load(&pool, index, first, exchange.as_ref()));
         Some(self.without_worker(loading).await?.map_err(late).flatten())
     }
 
@@ -240,7 +241,7 @@ impl Supervisor {
         };
         self.health.serving.store(false, Ordering::Relaxed);
         if let Exit::Restart(restart) = &exit {
-            self.plan.set_restart_arguments(restart);
+            self.pool.restart_arguments.lock().extend(restart.arguments.clone());
         }
         let record = WorkerRecord { served: Some(since.elapsed()), answered: worker.has_answered() };
         let (cause, not_begun) = worker.reap(exit).await;
@@ -250,34 +251,34 @@ impl Supervisor {
 }
 
 async fn load(
-    plan: &Plan,
+    pool: &Shared,
     index: usize,
     first: Option<&Sender<Result<Progress>>>,
     exchange: Option<&Arc<Exchange>>,
 ) -> Result<(Worker, Description)> {
-    let files = plan.files.clone();
+    let files = pool.options.files.clone();
     if first.is_none() && spawn_blocking(move || files.are_being_written()).await.unwrap_or(false) {
         return Err(Error::new(Code::Unavailable, "its code is being overwritten, and may not be whole yet"));
     }
     let mut restarts = 0;
-    let mut worker = Worker::start(plan, index, first.is_some(), exchange).await?;
+    let mut worker = Worker::start(pool, index, first.is_some(), exchange).await?;
     loop {
         match worker.run().await {
             WorkerEvent::Configured(config) => {
                 drop(first.map(|loaded| loaded.send(Ok(Progress::Configured(config)))))
             }
             WorkerEvent::Loaded(description) => {
-                let limit = plan.options.worker_timeout.or(description.timeout());
+                let limit = pool.options.hang_timeout.or(description.timeout());
                 worker.hang_timeout = limit.filter(|limit| !limit.is_zero());
                 worker.pipelining = description.runs_ahead.then(Pipelining::default);
                 return Ok((worker, *description));
             }
             WorkerEvent::Ended(Exit::Restart(restart)) if restarts < MAX_RESTARTS => {
                 restarts += 1;
-                tracing::info!(model = %plan.name, "starting its worker again: {}", restart.reason);
-                plan.set_restart_arguments(&restart);
+                tracing::info!(model = %pool.options.name, "starting its worker again: {}", restart.reason);
+                pool.restart_arguments.lock().extend(restart.arguments);
                 drop(worker);
-                worker = Worker::start(plan, index, first.is_some(), exchange).await?;
+                worker = Worker::start(pool, index, first.is_some(), exchange).await?;
             }
             WorkerEvent::Ended(exit) => return Err(worker.reap(exit).await.0),
         }

@@ -1,5 +1,6 @@
 //! What a worker reports of its load.
 
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use infermux_engine::{Code, Error, Result, Signature, TensorSpec};
@@ -15,9 +16,26 @@ pub enum Progress {
     Loaded(Box<Description>),
 }
 
+/// The progress of workers that were started together. Its methods block.
+pub struct Loads(pub(crate) Receiver<Result<Progress>>);
+
+impl Loads {
+    pub fn next_progress(&self) -> Result<Progress> {
+        self.0.recv().map_err(|_| Error::internal("the server stopped during the load"))?
+    }
+
+    pub fn next_loaded(&self) -> Result<Description> {
+        loop {
+            if let Progress::Loaded(description) = self.next_progress()? {
+                return Ok(*description);
+            }
+        }
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 pub struct Description {
-    pub signatures: Vec<DescribedSignature>,
+    pub(crate) signatures: Vec<DescribedSignature>,
     from_config: bool,
     pub instances: usize,
     timeout: Option<f64>,
@@ -53,7 +71,7 @@ struct DescribedTensor {
 }
 
 impl Description {
-    pub fn timeout(&self) -> Option<Duration> {
+    pub(crate) fn timeout(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.timeout?).ok()
     }
 
@@ -91,24 +109,12 @@ impl DescribedTensor {
 #[derive(Deserialize)]
 pub struct Failure {
     message: String,
-    missing_module: Option<String>,
+    hint: Option<String>,
 }
 
 impl Failure {
     pub fn into_error(self) -> Error {
-        let error = Error::new(Code::FailedPrecondition, self.message);
-        let Some(module) = self.missing_module else { return error };
-        let package = match module.as_str() {
-            "PIL" => "pillow",
-            "cv2" => "opencv-python-headless",
-            "sklearn" => "scikit-learn",
-            "skimage" => "scikit-image",
-            "yaml" => "pyyaml",
-            same => same,
-        };
-        error.with_hint(format!(
-            "if it is a library, `pip install {package}` in the model's Python environment, or choose another with --python"
-        ))
+        self.hint.into_iter().fold(Error::new(Code::FailedPrecondition, self.message), Error::with_hint)
     }
 }
 
