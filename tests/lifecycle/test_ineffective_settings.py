@@ -14,13 +14,20 @@ output { name: "y" data_type: TYPE_INT32 dims: [1] }
 """
 
 
-def test_a_rollback_to_an_absent_version_does_not_promote_the_canary(start, repository, tmp_path):
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("labels = { stable = 7, canary = 8 }", ""),
+        ("labels.stable = 8\nversions.specific = [7]", "labels.stable = 8"),
+    ],
+)
+def test_a_rollback_to_an_absent_version_moves_no_traffic(start, repository, tmp_path, before, after):
     for version in (7, 8):
         repository.add("m", add_constant(version), version=version)
     settings = tmp_path / "settings.toml"
-    settings.write_text("[models.m]\nlabels = { stable = 7, canary = 8 }")
+    settings.write_text(f"[models.m]\n{before}")
     server = start("serve", repository, "--config", settings, *QUICK)
-    replace(settings, "[models.m]\nversions.specific = [5]")
+    replace(settings, f"[models.m]\n{after}\nversions.specific = [5]")
     server.wait_for_log("but some have no effect")
     assert amount(server, "m") == 7
 

@@ -37,13 +37,12 @@ impl Rules<'_> {
     /// successor is ready. `None` means that no rule applies, so the highest ready version answers.
     pub fn choose(&self, versions: &[Standing], previous: Option<i64>) -> Option<Choice> {
         let on_disk = || versions.iter().filter(|version| version.on_disk);
-        let Some(group) = on_disk().filter_map(|version| self.group(version.number)).min() else {
-            // A rollback to a version that is not there must not move traffic up to a former canary.
-            let is_kept =
-                |it: &&Standing| !self.pinned.is_empty() && it.serving && Some(it.number) == previous;
-            let kept = on_disk().find(is_kept)?.number;
-            return Some(Choice { serving: Some(kept), wanted: vec![kept] });
-        };
+        // A rollback to a version that is not there must not move traffic by the later rules.
+        let is_pin_absent = !self.pinned.is_empty() && !on_disk().any(|it| self.pinned.contains(&it.number));
+        if let Some(kept) = on_disk().find(|it| is_pin_absent && it.serving && Some(it.number) == previous) {
+            return Some(Choice { serving: Some(kept.number), wanted: vec![kept.number] });
+        }
+        let group = on_disk().filter_map(|version| self.group(version.number)).min()?;
         let mut wanted = Vec::new();
         let successor = on_disk()
             .filter(|version| self.group(version.number) == Some(group))
@@ -140,6 +139,7 @@ mod tests {
     #[test]
     fn pinning_only_absent_versions_leaves_traffic_where_it_is() {
         assert_eq!(choose(&[5], &[], &[ready(8), ready(7)], Some(7)), Some((Some(7), vec![7])));
+        assert_eq!(choose(&[5], &[("stable", 8)], &[ready(8), ready(7)], Some(7)), Some((Some(7), vec![7])));
         assert_eq!(choose(&[], &[], &[ready(8), ready(7)], Some(7)), None);
     }
 
