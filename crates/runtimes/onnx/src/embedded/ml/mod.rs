@@ -23,6 +23,7 @@ use tract_onnx::pb::NodeProto;
 use tract_onnx::tract_hir::internal::*;
 
 use self::attributes::Attributes;
+use super::operators::Facts;
 
 /// A small request to a model with very many classes or categories could otherwise fill the memory.
 const LARGEST_OUTPUT: i64 = 1 << 28;
@@ -187,8 +188,6 @@ impl TypedOp for Node {
 
     as_op!();
 }
-
-type Facts = TVec<InferenceFact>;
 
 impl InferenceOp for Node {
     fn infer_facts(

@@ -120,7 +120,7 @@ impl EvalOp for Untranslated {
     not_out_of_plan!();
 }
 
-type Facts = TVec<InferenceFact>;
+pub(super) type Facts = TVec<InferenceFact>;
 
 impl InferenceOp for Untranslated {
     fn infer_facts(
