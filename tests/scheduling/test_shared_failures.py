@@ -47,6 +47,17 @@ class TritonPythonModel:
 """
 SERVER_STATE = 'x += inputs["total"]'
 OWN_STATE = "x = self.totals[request.correlation_id()] = x + self.totals.get(request.correlation_id(), 0)"
+RELAY = """
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        return [self.answer(each) for each in requests]
+
+    def answer(self, request):
+        step = {"correlation_id": request.correlation_id(), "flags": request.flags()}
+        return pb_utils.InferenceRequest(model_name="%s", inputs=request.inputs(), **step).exec()
+"""
 SERVICE = """
 import asyncio
 import infermux
@@ -163,7 +174,17 @@ def server(module_repository, module_start):
     add("lone", summing_digits(), SUMMING % (PATIENT, "zero_data: true"))
     add("summing", summing(), SUMMING % (PATIENT, "zero_data: true"))
     add_spy(module_repository, "spy")
-    for name, members in {"before": "digit summing", "after": "summing digit", "held": "spy summing"}.items():
+    add("echo", PYTHON % "", f"max_batch_size: 4 {PORTS} {ONE}")
+    for name, callee in {"relay": "summing", "far_relay": "relay"}.items():
+        add(name, RELAY % callee, f"max_batch_size: 4 {PORTS} {ONE}")
+    for name, members in {
+        "before": "digit summing",
+        "after": "summing digit",
+        "held": "spy summing",
+        "python_before": "echo lone",
+        "relayed": "relay digit",
+        "far_relayed": "far_relay digit",
+    }.items():
         add(name, config=ensemble(*members.split(), tensors=f"max_batch_size: 4 {PORTS}"))
     add("outer", config=ensemble("after", tensors=f"max_batch_size: 4 {PORTS}"))
     maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "z" }'
@@ -265,7 +286,14 @@ def test_an_ensembles_sequence_outlives_a_step_that_no_member_took(client):
     assert step(client, "before", 1, 1, sequence_end=True) == 2
 
 
-@pytest.mark.parametrize("name", ["after", "outer"])
+def test_a_python_member_that_passes_nothing_on_has_not_taken_the_step(client):
+    step(client, "python_before", 5, 1, sequence_start=True)
+    with refused("INVALID_ARGUMENT", "in ensemble"):
+        step(client, "python_before", 5, -BAD)
+    assert step(client, "python_before", 5, 1, sequence_end=True) == 2
+
+
+@pytest.mark.parametrize("name", ["after", "outer", "relayed", "far_relayed"])
 def test_an_ensembles_sequence_ends_at_a_step_that_was_taken_in_part(client, name):
     step(client, name, 2, 1, sequence_start=True)
     with refused("INVALID_ARGUMENT", "in ensemble"):

@@ -7,11 +7,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::request::SequenceKey;
 use crate::{Model, ModelHandle, Reply, Request, Result, Server, VersionChoice};
 
 /// Python code may take the names from its requests.
@@ -25,6 +26,8 @@ pub struct Callees {
     server: Server,
     record: Mutex<Record>,
     reach_sequences: AtomicBool,
+    /// Those that steps of sequences are passed on to.
+    stepped: Mutex<HashSet<(Name, VersionChoice)>>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,8 @@ impl Callees {
     pub fn new(server: Server) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = COUNT.fetch_add(1, Relaxed);
-        Self { id, server, record: Mutex::default(), reach_sequences: AtomicBool::new(false) }
+        let (record, stepped) = Default::default();
+        Self { id, server, record, reach_sequences: AtomicBool::new(false), stepped }
     }
 
     /// Tells their caller from every other load of any model.
@@ -71,6 +75,9 @@ impl Callees {
     ) -> Result<ModelHandle> {
         let found = self.server.resolve(name, version).await.and_then(|model| model.for_request(request));
         self.note(name, version, found.as_deref().ok());
+        if request.sequence.is_some() && found.is_ok() {
+            self.note_steps(name, version);
+        }
         let inner = found.as_ref().ok().and_then(|model| model.callees());
         if !self.reach_sequences() && (request.sequence.is_some() || inner.is_some_and(Self::reach_sequences))
         {
@@ -94,6 +101,27 @@ impl Callees {
     /// Whether any call, however deep, has been seen to be a step of a sequence.
     pub(crate) fn reach_sequences(&self) -> bool {
         self.reach_sequences.load(Relaxed)
+    }
+
+    pub(crate) fn note_steps(&self, name: &str, version: &VersionChoice) {
+        self.stepped.lock().insert((name.into(), version.clone()));
+    }
+
+    /// The models, however deep, that would keep the state of this sequence.
+    pub(crate) fn keepers(&self, key: &SequenceKey) -> Vec<Arc<Model>> {
+        let (mut calls, mut reached) = (Vec::from_iter(self.stepped.lock().iter().cloned()), Vec::new());
+        while let Some((name, version)) = calls.pop() {
+            let model = match self.server.ready_model(&name, &version) {
+                Ok(model) => Some(model.host_of(key, version != VersionChoice::Latest)),
+                Err(_) => self.server.serving().sequences.host(&name, key),
+            };
+            if let Some(model) = model.filter(|model| !reached.iter().any(|it| Arc::ptr_eq(it, model))) {
+                calls.extend(model.callees().into_iter().flat_map(|inner| inner.stepped.lock().clone()));
+                reached.push(model);
+            }
+        }
+        reached.retain(|model| model.controls.is_some());
+        reached
     }
 
     /// A number that rises whenever a call made so far, however deep, would now lead elsewhere. It

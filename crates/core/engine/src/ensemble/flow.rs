@@ -199,15 +199,20 @@ impl<'a> Flow<'a> {
 
     async fn call(&self, step: &Step, request: Request) -> Result<Outcome> {
         let member = self.graph.callees.resolve(&step.model, &step.version, &request).await?;
+        let key = request.sequence_key().filter(|_| step.is_stateful);
+        let passes_on =
+            key.as_ref().zip(member.callees()).is_some_and(|(key, it)| !it.keepers(key).is_empty());
+        let is_stateful = passes_on || member.controls.is_some();
         let reply = self.graph.callees.infer(&member, request);
-        if step.is_stateful {
+        if is_stateful {
             self.stateful_calls.fetch_add(1, Relaxed);
         }
         if step.streams {
             return Ok(Outcome::Streaming(reply));
         }
         let answer = reply.single().await;
-        if step.is_stateful && answer.is_err() {
+        // Python code may have failed after it passed the step on. An ensemble ends the sequence itself.
+        if is_stateful && answer.is_err() && (!passes_on || Graph::of(&member).is_some()) {
             self.stateful_calls.fetch_sub(1, Relaxed);
         }
         answer.map(Outcome::Answered)

@@ -11,13 +11,12 @@ use super::rows::RowChange;
 use crate::config::datatype;
 use crate::model::{are_compatible, names, spell};
 use crate::request::SequenceKey;
-use crate::{Callees, Error, Model, ModelSource, Result, Server, TensorSpec, VersionChoice};
+use crate::{Callees, Error, Model, ModelSource, Result, TensorSpec, VersionChoice};
 
 const MAX_STEPS: usize = 1024;
 
 pub(super) struct Graph {
     pub name: Name,
-    server: Server,
     pub callees: Callees,
     /// Every tensor of the ensemble; the rest of the graph refers to them by index.
     pub tensors: Vec<Name>,
@@ -37,7 +36,7 @@ pub(super) struct Step {
     /// The steps that make its inputs.
     pub feeders: Vec<usize>,
     pub streams: bool,
-    /// Whether its model, or one of that model's members, keeps the state of sequences.
+    /// Whether its model keeps the state of sequences, or may pass them on to one that does.
     pub is_stateful: bool,
     /// As its member was at load. A later version that differs costs only a copy.
     pub takes_device_tensors: bool,
@@ -87,7 +86,6 @@ impl Graph {
         };
         let graph = Self {
             name: source.name.clone(),
-            server: source.server.clone(),
             callees: Callees::new(source.server.clone()),
             tensors: Vec::new(),
             outputs: Vec::new(),
@@ -105,22 +103,14 @@ impl Graph {
         builder.finish()
     }
 
-    fn of(model: &Model) -> Option<&Arc<Self>> {
+    pub fn of(model: &Model) -> Option<&Arc<Self>> {
         model.description()
     }
 
     /// Ends a sequence in every member that keeps it.
     pub fn cut_short(&self, key: &SequenceKey) {
-        for step in self.steps.iter().filter(|step| step.is_stateful) {
-            let member = match self.server.ready_model(&step.model, &step.version) {
-                Ok(member) => Some(member.host_of(key, step.version != VersionChoice::Latest)),
-                Err(_) => self.server.serving().sequences.host(&step.model, key),
-            };
-            let Some(member) = member else { continue };
-            match Self::of(&member) {
-                Some(inner) => inner.cut_short(key),
-                None => member.entries[0].scheduler.cut_short(&member, key),
-            }
+        for keeper in self.callees.keepers(key) {
+            keeper.entries[0].scheduler.cut_short(&keeper, key);
         }
     }
 
@@ -239,7 +229,8 @@ impl Builder<'_> {
             outputs: Vec::new(),
             feeders: Vec::new(),
             streams: signature.streams,
-            is_stateful: member.controls.is_some() || Graph::of(member).is_some_and(|it| it.has_sequences),
+            is_stateful: member.controls.is_some()
+                || Graph::of(member).map_or(member.callees().is_some(), |it| it.has_sequences),
             takes_device_tensors: member.takes_device_tensors(),
             gives_device_tensors: member.gives_device_tensors(),
             scope: None,
@@ -265,7 +256,10 @@ impl Builder<'_> {
                 self.graph.labelled_outputs.push(TensorSpec { name: name.into(), ..spec.clone() });
             }
         }
-        self.graph.has_sequences |= step.is_stateful;
+        if step.is_stateful {
+            self.graph.has_sequences = true;
+            self.graph.callees.note_steps(&step.model, &step.version);
+        }
         self.graph.steps.push(step);
         Ok(())
     }
