@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use infermux_web::{Request, Response, grpc};
+use infermux_web::{Client, FrontEnd, Offer, Request, Response, grpc};
 use tokio::runtime::{Builder, Runtime};
 
 struct Fixture {
@@ -48,13 +48,18 @@ pub fn post(path: &str, headers: &str, body: &[&[u8]]) {
     FIXTURE.runtime.block_on(connection).unwrap();
 }
 
+fn route<F: FrontEnd>(front_end: &F, request: &Request) -> Option<F::Route> {
+    match grpc::is_grpc(request.headers()) {
+        true => front_end.route_grpc(request.uri().path()),
+        false => front_end.route(request, Offer { http: true, grpc: true, metrics: true }),
+    }
+}
+
 async fn answer(request: Request) -> Result<Response, Infallible> {
     let Fixture { kserve, tfserving, .. } = &*FIXTURE;
-    let response = match (kserve.claims(request.uri().path()), grpc::is_grpc(request.headers())) {
-        (true, false) => kserve.http(infermux_kserve::Target::of(&request), request).await,
-        (true, true) => kserve.grpc(request).await,
-        (false, false) => tfserving.http(request).await,
-        (false, true) => tfserving.grpc(request).await,
+    let response = match (route(kserve, &request), route(tfserving, &request)) {
+        (Some(route), _) => kserve.handle(route, request, Client::default()).await,
+        (_, route) => tfserving.handle(route.unwrap(), request, Client::default()).await,
     };
     let (head, body) = response.into_parts();
     let body = body.collect().await.unwrap();

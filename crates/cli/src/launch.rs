@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use infermux_engine::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
 use infermux_server::net::{Bound, Network};
-use infermux_server::routes::{FrontEnds, Routes};
 use infermux_server::shutdown::{Shutdown, Signals};
 use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
 
+use crate::front_ends::FrontEnds;
 use crate::logging::{self, LogOptions};
 use crate::runtimes::Runtimes;
 use crate::{process, startup};
@@ -84,34 +84,34 @@ impl Launch {
         self.server.skip_absent = stays_up;
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
-        let routes: &'static Routes = Box::leak(Box::new(Routes::new(&server, self.front_ends, telemetry)));
+        let router = &*Box::leak(Box::new(self.front_ends.router(&server, telemetry)));
 
         let starting = async {
             if let Some(patience) = self.wait_for_models {
                 if self.open_at_once {
-                    ports.open(routes)?;
+                    ports.open(router)?;
                 }
                 server.wait_for_targets(patience).await;
             }
             match server.start().await {
                 Err(error) if stays_up => {
                     infermux_engine::fail_liveness(error);
-                    return ports.open(routes).map(|_| None);
+                    return ports.open(router).map(|_| None);
                 }
                 started => started?,
             }
             self.follower.map_or(Ok(()), |follow| follow(server.clone()))?;
             if self.open_at_once {
-                ports.open(routes)?;
+                ports.open(router)?;
             }
             let tell = |line: &str| tracing::info!("{line}");
             let failure = startup::with_progress(&server, self.on_failure.verdict(&server), tell).await;
             if failure.is_none() {
-                routes.telemetry.adopt_service_settings(&server)?;
+                router.telemetry.adopt_service_settings(&server)?;
                 if let Some(network) = self.network_once_loaded {
                     ports = Bound::bind(network(&server))?;
                 }
-                ports.open(routes)?;
+                ports.open(router)?;
                 self.announcements.iter().for_each(|line| tracing::info!("{line}"));
             }
             if !self.log.json {
@@ -134,7 +134,7 @@ impl Launch {
             Err(error) => (Err(error), false),
         };
         self.shutdown.run(&server, ports, &mut signals, delay).await;
-        routes.close();
+        router.close();
         status
     }
 }

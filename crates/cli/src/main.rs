@@ -4,6 +4,7 @@
 
 mod command_line;
 mod commands;
+mod front_ends;
 mod launch;
 mod logging;
 mod process;

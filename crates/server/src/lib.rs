@@ -3,5 +3,7 @@
 pub mod guard;
 pub mod net;
 pub mod reload;
-pub mod routes;
+mod router;
 pub mod shutdown;
+
+pub use router::{KeyViews, Router};

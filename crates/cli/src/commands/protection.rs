@@ -8,8 +8,7 @@ use infermux_engine::access::{KeyFile, Keys};
 use infermux_engine::{Result, container_memory};
 use infermux_server::guard::hosts::{self, Hosts};
 use infermux_server::net::{Network, Role, Tls};
-use infermux_server::reload;
-use infermux_server::routes::Apis;
+use infermux_server::{KeyViews, reload};
 use infermux_web::limits::Limits;
 
 use super::shared;
@@ -99,7 +98,7 @@ impl ProtectionFlags {
 }
 
 /// The log has not begun, so the first warnings go to `warnings`.
-fn keys(path: PathBuf, warnings: &mut Vec<String>) -> Result<Arc<Keys<Apis>>> {
+fn keys(path: PathBuf, warnings: &mut Vec<String>) -> Result<Arc<Keys<KeyViews>>> {
     let keys = Arc::new(Keys::default());
     let current = keys.clone();
     let first_warnings = reload::follow("API keys", vec![path.clone()], move |texts| {

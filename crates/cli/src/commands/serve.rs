@@ -8,13 +8,14 @@ use infermux_engine::{
 };
 use infermux_kserve::TraceSettings;
 use infermux_server::net::{Address, Listener, Network, Role};
-use infermux_server::routes::{FrontEnds, Offer};
 use infermux_server::shutdown::Shutdown;
 use infermux_tfserving::config::Reloader;
+use infermux_web::Offer;
 
 use super::protection::ProtectionFlags;
 use super::shared::{self, ControlMode, SharedFlags};
 use super::{settings, targets};
+use crate::front_ends::FrontEnds;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::runtimes::RuntimeFlags;

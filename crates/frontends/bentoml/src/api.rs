@@ -1,30 +1,29 @@
-//! Finds the service that a path belongs to, and sees a request through.
+//! Keeps track of the loaded services, and answers a request to one.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
 use http::header::LOCATION;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
-use infermux_engine::access::{Key, Operation};
+use infermux_engine::access::Operation;
 use infermux_engine::{
     ApiKind, Error, Model, ModelHandle, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice,
 };
 use infermux_tensor::Name;
 use infermux_web::limits::PROBE_BYTES;
-use infermux_web::{Request, Response, decode_path};
+use infermux_web::{Client, Request, Response, decode_path};
 use parking_lot::RwLock;
 
 use crate::description::Description;
 use crate::errors;
-use crate::message::{Answer, Client, Head, Incoming};
+use crate::front_end::Target;
+use crate::message::{Answer, Head, Incoming};
 use crate::metrics::merged;
 use crate::routes::{Route, other_spelling};
-use crate::screening::Screening;
 use crate::service::{Begun, Service};
 use crate::tasks::{self, Tasks};
 use crate::websocket::Handshake;
@@ -38,66 +37,40 @@ pub struct Options {
     /// The folder to keep tasks under, in place of the user's own.
     pub state: Option<PathBuf>,
     pub body_limit: usize,
+    /// Whether a 404 may list the services' routes, which it may if no route needs a key or a secret.
+    pub lists_routes: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { targets: Vec::new(), state: None, body_limit: infermux_web::DEFAULT_BODY_LIMIT }
+        Self {
+            targets: Vec::new(),
+            state: None,
+            body_limit: infermux_web::DEFAULT_BODY_LIMIT,
+            lists_routes: false,
+        }
     }
 }
+
+/// Makes the page at `/` for a service that has none of its own.
+type IndexPage = fn(&Server, &Request) -> Response;
 
 #[derive(Clone)]
 pub struct Api {
-    server: Server,
-    slots: Arc<[Slot]>,
+    pub(crate) server: Server,
+    pub(crate) slots: Arc<[Slot]>,
     /// Whether one service is all that is served.
-    is_alone: bool,
-    body_limit: usize,
-    own_metrics: Arc<OwnMetrics>,
-}
-
-/// Where a request leads, if a loaded service has its route. It is looked up once, so that the
-/// route which is admitted is the one which answers.
-pub struct Target(Option<(ModelHandle, Arc<Service>, Route)>);
-
-impl Target {
-    pub fn operation(&self, request: &Request) -> Operation {
-        let is_probe = |path: &str| ["/healthz", "/livez", "/readyz"].iter().any(|end| path.ends_with(end));
-        match &self.0 {
-            Some((_, service, route)) => service.operation(*route, request.method(), request.headers()),
-            None if is_probe(request.uri().path()) => Operation::Health,
-            None => Operation::Unknown,
-        }
-    }
-
-    /// For a request that was refused before it came to this front end.
-    pub fn count_refusal(&self, request: &Request, error: &Error) {
-        if let Some((model, ..)) = &self.0 {
-            begin_count(model, self.operation(request)).fail(error);
-        }
-    }
-
-    /// Whether the service's own CORS setting admits pages of `origin`.
-    pub fn allows_origin(&self, origin: &str) -> bool {
-        self.0.as_ref().is_some_and(|(_, service, _)| service.allows_origin(origin))
-    }
-
-    /// Whether it is for [`Api::index`] to answer.
-    pub fn is_index(&self) -> bool {
-        matches!(self.0, Some((.., Route::Index { .. })))
-    }
-
-    /// The metrics page is of every service, and lists those that its reader may see.
-    pub fn model(&self) -> Option<&str> {
-        self.0
-            .as_ref()
-            .filter(|(.., route)| *route != Route::Metrics)
-            .map(|(model, ..)| model.name().as_str())
-    }
+    pub(crate) is_alone: bool,
+    /// See [`Self::declared_paths`].
+    pub(crate) only_declared: bool,
+    pub(crate) own_metrics: Arc<OwnMetrics>,
+    pub(crate) body_limit: usize,
+    pub(crate) lists_routes: bool,
+    pub(crate) index_page: IndexPage,
 }
 
 /// A service by name. Its tasks outlive a reload.
-struct Slot {
+pub(crate) struct Slot {
     server: Server,
     name: Name,
     loaded: RwLock<(Weak<Model>, Option<Arc<Service>>)>,
@@ -105,7 +78,7 @@ struct Slot {
 }
 
 impl Slot {
-    fn service(&self, server: &Server) -> Option<(ModelHandle, Arc<Service>)> {
+    pub fn service(&self, server: &Server) -> Option<(ModelHandle, Arc<Service>)> {
         let model = server.resolve_ready(&self.name, &VersionChoice::Latest).ok()?;
         let known = {
             let loaded = self.loaded.read();
@@ -132,7 +105,7 @@ impl Slot {
 
 impl Api {
     /// Must be called inside a tokio runtime, where it starts running each service's queued tasks.
-    pub fn new(server: Server, options: Options) -> Self {
+    pub fn new(server: Server, options: Options, index_page: IndexPage) -> Self {
         let slot = |target: &infermux_engine::Target| {
             let infermux_engine::Target::Service { name, .. } = target else { return None };
             let tasks = Arc::new(Tasks::new(tasks::folder_of(target, options.state.as_deref())));
@@ -154,80 +127,23 @@ impl Api {
             slots,
             is_alone: options.targets.len() == 1,
             body_limit: options.body_limit,
+            lists_routes: options.lists_routes,
+            only_declared: false,
+            index_page,
             own_metrics: Arc::default(),
         }
     }
 
-    pub fn seen_by(&self, key: &Key) -> Self {
-        Self {
-            server: self.server.seen_by(key),
-            slots: self.slots.clone(),
-            is_alone: self.is_alone,
-            body_limit: self.body_limit,
-            own_metrics: Arc::default(),
-        }
+    /// Those that are loaded, and that this view's key may use.
+    pub(crate) fn services(&self) -> impl Iterator<Item = (ModelHandle, Arc<Service>)> {
+        self.slots.iter().filter_map(|slot| slot.service(&self.server))
     }
 
-    /// Whether a service has declared a path that would otherwise be KServe's or TensorFlow Serving's.
-    /// A command may be such a server itself, so it has those paths unless other models need them.
-    pub fn overrides(&self, path: &str) -> bool {
-        let is_own = |it: &Service| {
-            it.routes.declares(path)
-                || (self.is_alone && it.description.has_command() && it.routes.mount(path).is_some())
-        };
-        let declares = |slot: &Slot| slot.service(&self.server).is_some_and(|(_, it)| is_own(&it));
-        (path.starts_with("/v2") || path.starts_with("/v1/models")) && self.slots.iter().any(declares)
-    }
-
-    /// The routes of a service that is not loaded are unknown, so any path might be its.
-    pub fn claims(&self, path: &str) -> bool {
-        let is_own = |slot: &Slot| match slot.service(&self.server) {
-            Some((_, service)) => {
-                let path = decode_path(path);
-                service.routes.find(&path, &Method::POST).is_some() || service.routes.is_off_by_a_slash(&path)
-            }
-            None => !matches!(path, "/" | "/docs" | "/openapi.json" | "/metrics"),
-        };
-        !path.starts_with("/_infermux") && self.slots.iter().any(is_own)
-    }
-
-    pub fn has_services(&self) -> bool {
-        !self.slots.is_empty()
-    }
-
-    pub fn has_several_services(&self) -> bool {
-        self.slots.len() > 1
-    }
-
-    fn with_middleware(&self) -> impl Iterator<Item = (ModelHandle, Arc<Service>)> {
-        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
-        services.filter(|(_, service)| service.description.has_middleware())
-    }
-
-    pub fn has_middleware(&self) -> bool {
-        self.with_middleware().next().is_some()
-    }
-
-    /// The services whose middleware does not let a caller know about them.
-    pub async fn refusers(&self, screening: &Screening) -> Vec<Name> {
-        let verdicts: Vec<_> = (self.with_middleware())
-            .map(|(model, service)| async move {
-                (!screening.passes(&model, &service).await).then(|| model.name().clone())
-            })
-            .collect();
-        join_all(verdicts).await.into_iter().flatten().collect()
-    }
-
-    /// For a path that nothing has. Middleware sees those too, and may answer or rewrite them.
-    pub fn unlisted(&self) -> Option<Target> {
-        self.with_middleware().next().map(|(model, service)| Target(Some((model, service, Route::Unlisted))))
-    }
-
-    /// For a path that nothing has. The help has a field of its own, since clients match on `error`.
-    /// The routes are named only if `are_public`.
-    pub fn not_found(&self, are_public: bool) -> Response {
-        let services: Vec<_> = self.slots.iter().filter_map(|slot| slot.service(&self.server)).collect();
-        let routes = services.iter().flat_map(|(_, service)| service.api_routes()).filter(|_| are_public);
+    /// The hint has a field of its own, since clients match on `error`.
+    fn not_found(&self) -> Response {
+        let services: Vec<_> = self.services().collect();
+        let routes =
+            services.iter().flat_map(|(_, service)| service.api_routes()).filter(|_| self.lists_routes);
         let hint = match routes.collect::<Vec<_>>().join(", ") {
             routes if routes.is_empty() => "GET /docs.json lists the routes".into(),
             routes => format!("POST to {routes}; GET /docs.json describes them"),
@@ -236,43 +152,25 @@ impl Api {
         infermux_web::json(StatusCode::NOT_FOUND, body.to_string())
     }
 
-    pub fn target(&self, request: &Request) -> Target {
-        let path = decode_path(request.uri().path());
-        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
-        Target(services.find_map(|(model, service)| {
-            service.routes.find(&path, request.method()).map(|route| (model, service, route))
-        }))
-    }
-
-    /// As [`Self::http`], with the server's own `page` for where the service has none.
-    pub async fn index(
-        &self,
-        target: Target,
-        mut request: Request,
-        client: Client,
-        page: Response,
-    ) -> Response {
-        let (head, body) = page.into_parts();
-        let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
-        request.extensions_mut().insert(Answer {
-            status: head.status,
-            headers: head.headers,
-            body,
-            reached: false,
-        });
-        self.http(target, request, client).await
-    }
-
-    pub async fn http(&self, target: Target, request: Request, client: Client) -> Response {
+    pub(crate) async fn answer(&self, target: Target, mut request: Request, client: Client) -> Response {
+        let (model, service, route) = match target {
+            Target::Service(model, service, route) => (model, service, route),
+            Target::NotFound => return self.not_found(),
+            Target::Unresolved => {
+                let (parts, body) = request.into_parts();
+                infermux_web::read_body(&parts.headers, body, PROBE_BYTES).await.ok();
+                let path = decode_path(parts.uri.path());
+                return self.redirect(&path, &parts).unwrap_or_else(|| self.unloaded(&path, &parts.method));
+            }
+        };
+        if let Route::Index { .. } = route {
+            let (head, body) = (self.index_page)(&self.server, &request).into_parts();
+            let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
+            let page = Answer { status: head.status, headers: head.headers, body, reached: false };
+            request.extensions_mut().insert(page);
+        }
         let (parts, body) = request.into_parts();
         let request = Incoming { parts, client, id: fastrand::u64(..) };
-        let Some((model, service, route)) = target.0 else {
-            let path = decode_path(request.parts.uri.path());
-            infermux_web::read_body(&request.parts.headers, body, PROBE_BYTES).await.ok();
-            return self
-                .redirect(&path, &request.parts)
-                .unwrap_or_else(|| self.unloaded(&path, &request.parts.method));
-        };
         let admitted = (!route.is_operational()).then(|| service.traffic.admit(route));
         let operation = service.operation(route, &request.parts.method, &request.parts.headers);
         let count = begin_count(&model, operation);
@@ -314,8 +212,7 @@ impl Api {
 
     /// As BentoML's router does, sends a client that added or left out a last slash to the route.
     fn redirect(&self, path: &str, request: &Parts) -> Option<Response> {
-        let mut services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
-        services.find(|(_, service)| service.routes.is_off_by_a_slash(path))?;
+        self.services().find(|(_, service)| service.routes.is_off_by_a_slash(path))?;
         let query = request.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let location = HeaderValue::try_from(other_spelling(request.uri.path()) + &query).ok()?;
         let mut response = Response::new(Bytes::new().into());
@@ -400,7 +297,7 @@ impl Api {
     }
 
     async fn metrics(&self) -> String {
-        let services = self.slots.iter().filter_map(|slot| slot.service(&self.server));
+        let services = self.services();
         let (models, traffic): (Vec<_>, Vec<_>) =
             services.map(|(model, it)| (model.into_model(), it.traffic.page())).unzip();
         let mut page = merged(&traffic);
@@ -409,7 +306,7 @@ impl Api {
     }
 }
 
-fn begin_count(model: &Model, operation: Operation) -> RequestCount<'static> {
+pub(crate) fn begin_count(model: &Model, operation: Operation) -> RequestCount<'static> {
     match operation {
         Operation::Infer => model.count_request(ApiKind::Service),
         _ => RequestCount::none(),

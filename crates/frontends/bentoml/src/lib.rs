@@ -7,6 +7,7 @@ mod api;
 mod counting;
 mod description;
 mod errors;
+mod front_end;
 mod message;
 mod metrics;
 mod routes;
@@ -15,8 +16,5 @@ mod service;
 mod tasks;
 mod websocket;
 
-pub use api::{Api, Options, Target};
+pub use api::{Api, Options};
 pub use description::listen_address;
-pub use message::Client;
-pub use screening::Screening;
-pub use websocket::Handover;

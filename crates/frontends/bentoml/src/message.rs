@@ -5,13 +5,13 @@
 //! usual type, and otherwise JSON.
 
 use std::io::Write;
-use std::net::SocketAddr;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use infermux_engine::{Error, Message, Result};
+use infermux_web::Client;
 
 /// A whole answer, or the start of a stream.
 #[derive(Debug, Clone, Default)]
@@ -75,13 +75,6 @@ impl Answer {
 }
 
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
-
-/// The other end of a connection.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Client {
-    pub address: Option<SocketAddr>,
-    pub uses_tls: bool,
-}
 
 /// A request, less its body.
 pub struct Incoming {

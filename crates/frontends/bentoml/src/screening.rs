@@ -10,15 +10,16 @@ use http::request::Parts;
 use http::{Method, StatusCode, Uri};
 use infermux_engine::ModelHandle;
 use infermux_engine::access::Operation;
-use infermux_web::{Request, encode_segment};
+use infermux_web::{Client, Request, encode_segment};
 
-use crate::message::{Answer, Client, Head, Incoming};
+use crate::message::{Answer, Head, Incoming};
 use crate::service::Service;
 
 /// A worker that takes longer has refused, since pages about other models must not wait for it.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The head of a request for something that describes models.
+#[derive(Clone)]
 pub struct Screening {
     head: Parts,
     client: Client,

@@ -2,34 +2,29 @@
 
 mod console;
 mod describe;
+mod grpc;
 mod health;
 mod metrics;
 mod openapi;
 mod overview;
 mod page;
 mod performance;
-mod reflection;
 mod traffic;
 
 use std::sync::Arc;
 
 pub use describe::{Service as ServiceDescription, example_request};
 use http::header::VARY;
-use http::{HeaderValue, StatusCode};
-use infermux_engine::access::Key;
-use infermux_engine::{Code, Error, Model, Result, Server, VersionChoice};
+use http::{HeaderValue, Method, StatusCode};
+use infermux_engine::access::{Key, Operation};
+use infermux_engine::{Error, Model, Result, Server, VersionChoice};
 use infermux_tensor::Name;
-use infermux_web::limits::PROBE_BYTES;
-use infermux_web::{Request, Response, empty, error_response, http_status, json, respond};
-pub use page::Page;
-use page::{PREFIX, Place};
+use infermux_web::{
+    Access, Client, FrontEnd, Offer, Request, Response, empty, error_response, http_status, json, respond,
+};
+use page::{PREFIX, Page, Place};
 use serde_json::{Value, json};
-use tonic::codec::CompressionEncoding::{Deflate, Gzip};
-use tonic::codegen::Service;
-use tonic_health::pb::health_server::HealthServer;
 use url::form_urlencoded;
-
-const HEALTH_SERVICE: &str = "/grpc.health.v1.Health/";
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -61,12 +56,7 @@ impl Api {
         Self { server, services: options.services[..].into(), metrics: metrics::Metrics::new(options).into() }
     }
 
-    pub fn seen_by(&self, key: &Key) -> Self {
-        let metrics = self.metrics.for_another_key().into();
-        Self { server: self.server.seen_by(key), services: self.services.clone(), metrics }
-    }
-
-    pub async fn http(&self, page: Page, request: Request) -> Response {
+    async fn page(&self, page: Page, request: Request) -> Response {
         let verdict = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
         match page {
             Page::Live => verdict(self.server.is_live()),
@@ -77,7 +67,7 @@ impl Api {
             }
             Page::Asset(asset) => asset.response(),
             Page::Docs(place) => console::page("reference.js", place),
-            Page::Index(_) => self.index(&request),
+            Page::Index(_) => index(&self.server, &request),
             // With a thousand models these take a while, which must not stall the requests on this thread.
             _ => {
                 let (api, query) = (self.clone(), request.uri().query().unwrap_or_default().to_owned());
@@ -88,18 +78,6 @@ impl Api {
                 }
             }
         }
-    }
-
-    /// The console for a browser, and a list of routes for any other client. It may be asked for at any path.
-    pub fn index(&self, request: &Request) -> Response {
-        let path = request.uri().path();
-        let mut response = match Page::at(path) {
-            _ if !console::is_wanted(request.headers()) => route_list(self.server.is_live()),
-            Some(Page::Index(place)) => console::page("console.js", place),
-            _ => console::redirect_from(path),
-        };
-        response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
-        response
     }
 
     fn document(&self, page: Page, query: &str) -> Result<String> {
@@ -136,20 +114,71 @@ impl Api {
         let name = name.ok_or_else(|| Error::invalid("no model is named").with_hint("add ?model=NAME"))?;
         self.server.ready_model(name, &VersionChoice::parse(version.unwrap_or_default()))
     }
+}
 
-    pub async fn grpc(&self, request: Request) -> Result<Response> {
-        let path = request.uri().path();
-        let Ok(response) = if path.starts_with(HEALTH_SERVICE) {
-            let health = HealthServer::new(health::Health(self.server.clone()));
-            let health = health.accept_compressed(Gzip).accept_compressed(Deflate);
-            health.max_decoding_message_size(PROBE_BYTES).call(request).await
-        } else if path.starts_with(reflection::SERVICES) {
-            Ok(reflection::call(request).await?)
-        } else {
-            return Err(Error::new(Code::Unimplemented, format!("there is no gRPC method {path:.256}")));
+pub struct Route(Endpoint);
+
+enum Endpoint {
+    Page(Page),
+    Grpc(grpc::Service),
+}
+
+impl FrontEnd for Api {
+    type Route = Route;
+
+    const ON_EVERY_LISTENER: bool = true;
+
+    fn route(&self, request: &Request, offer: Offer) -> Option<Route> {
+        let is_offered = |page: &Page| match page.operation() {
+            Operation::Metrics => offer.metrics,
+            Operation::Health => offer.http || offer.metrics,
+            _ => offer.http,
         };
-        Ok(infermux_web::grpc::with_accepted_encodings(response.map(Into::into)))
+        Page::at(request.uri().path()).filter(is_offered).map(|page| Route(Endpoint::Page(page)))
     }
+
+    fn route_grpc(&self, path: &str) -> Option<Route> {
+        grpc::Service::at(path).map(|service| Route(Endpoint::Grpc(service)))
+    }
+
+    fn access<'a>(&self, route: &'a Route, _: &Request) -> Access<'a> {
+        match route.0 {
+            Endpoint::Page(page) => page.operation().into(),
+            Endpoint::Grpc(service) => service.operation().into(),
+        }
+    }
+
+    fn seen_by(&self, key: &Key) -> Self {
+        let metrics = self.metrics.for_another_key().into();
+        Self { server: self.server.seen_by(key), services: self.services.clone(), metrics }
+    }
+
+    async fn handle(&self, route: Route, request: Request, _: Client) -> Response {
+        match route.0 {
+            Endpoint::Page(page) if matches!(*request.method(), Method::GET | Method::HEAD) => {
+                self.page(page, request).await
+            }
+            Endpoint::Page(_) => {
+                error_response(StatusCode::METHOD_NOT_ALLOWED, &Error::invalid("Method Not Allowed"))
+            }
+            Endpoint::Grpc(service) => {
+                let answer = service.answer(&self.server, request).await;
+                answer.unwrap_or_else(|error| infermux_web::grpc::error_response(&error))
+            }
+        }
+    }
+}
+
+/// The console for a browser, and a list of routes for any other client. It may be asked for at any path.
+pub fn index(server: &Server, request: &Request) -> Response {
+    let path = request.uri().path();
+    let mut response = match Page::at(path) {
+        _ if !console::is_wanted(request.headers()) => route_list(server.is_live()),
+        Some(Page::Index(place)) => console::page("console.js", place),
+        _ => console::redirect_from(path),
+    };
+    response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
+    response
 }
 
 /// It is also KServe V1's liveness route, whose clients read `status`.

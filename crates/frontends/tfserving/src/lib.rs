@@ -3,7 +3,6 @@
 //! Errors begin with TensorFlow Serving's own words, which clients match on, and go on to a hint.
 
 pub mod config;
-mod counting;
 mod examples;
 mod grpc;
 mod metrics;
@@ -14,8 +13,10 @@ mod target;
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_engine::access::Key;
-use infermux_engine::{Code, Server};
+use http::{HeaderValue, Method, StatusCode};
+use infermux_engine::access::{Key, Operation};
+use infermux_engine::{Code, Error, Server};
+use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response};
 use infermux_wire::tensorflow::error::Code as WireCode;
 
 use crate::config::Reloader;
@@ -75,8 +76,48 @@ impl Api {
         let metrics = options.monitoring_path.as_ref().map(|_| Arc::new(Metrics::new(server.clone())));
         Self { server, options: options.into(), metrics }
     }
+}
 
-    pub fn seen_by(&self, key: &Key) -> Self {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// The path is parsed only after the body has been read, since a malformed one is answered then.
+    Rest,
+    Grpc(Operation),
+    Metrics,
+}
+
+impl FrontEnd for Api {
+    type Route = Route;
+
+    fn route(&self, request: &Request, _: Offer) -> Option<Route> {
+        let path = request.uri().path();
+        if self.options.monitoring_path.as_deref() == Some(path) {
+            return Some(Route::Metrics);
+        }
+        rest::after_prefix(path).filter(|rest| !matches!(*rest, "" | "/")).map(|_| Route::Rest)
+    }
+
+    fn route_grpc(&self, path: &str) -> Option<Route> {
+        grpc::operation(path).map(Route::Grpc)
+    }
+
+    fn fallback(&self, request: &Request) -> Option<Route> {
+        let path = request.uri().path();
+        (rest::after_prefix(path).is_some() || (self.options.stands_in && path.starts_with("/v1/")))
+            .then_some(Route::Rest)
+    }
+
+    fn access<'a>(&self, route: &'a Route, request: &Request) -> Access<'a> {
+        Access::from(match (*route, request.method()) {
+            (Route::Grpc(operation), _) => operation,
+            (Route::Metrics, _) => Operation::Metrics,
+            (Route::Rest, &Method::OPTIONS) => Operation::Static,
+            (Route::Rest, &Method::POST) => Operation::Infer,
+            (Route::Rest, _) => Operation::Metadata,
+        })
+    }
+
+    fn seen_by(&self, key: &Key) -> Self {
         Self {
             server: self.server.seen_by(key),
             options: self.options.clone(),
@@ -84,12 +125,28 @@ impl Api {
         }
     }
 
-    /// Whether `path` is one of this API's, in REST or gRPC.
-    pub fn claims(&self, path: &str) -> bool {
-        rest::claims(path)
-            || (self.options.stands_in && path.starts_with("/v1/"))
-            || path.starts_with("/tensorflow.serving.")
-            || self.options.monitoring_path.as_deref() == Some(path)
+    async fn handle(&self, route: Route, request: Request, _: Client) -> Response {
+        match (route, &self.metrics) {
+            (Route::Grpc(_), _) => self.grpc(request).await,
+            (Route::Metrics, Some(metrics)) => {
+                let text = const { HeaderValue::from_static("text/plain") };
+                infermux_web::respond(StatusCode::OK, text, metrics.page(&self.server))
+            }
+            _ => self.rest(request).await,
+        }
+    }
+
+    fn count_refusal(&self, route: &Route, request: &Request, error: &Error) {
+        let path = request.uri().path();
+        match route {
+            Route::Grpc(_) => self.count_call(path).fail(error),
+            Route::Rest => rest::count_failure(self.count_rest(request.method()), path, error),
+            Route::Metrics => {}
+        }
+    }
+
+    fn allows_origin(&self, route: &Route, _: &str) -> bool {
+        self.options.cors && *route == Route::Rest
     }
 }
 

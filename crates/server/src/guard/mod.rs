@@ -1,21 +1,19 @@
 //! Where requests meet the core's access rules: how HTTP and gRPC spell credentials and refusals.
 
 pub mod hosts;
-pub mod methods;
 mod origin;
 
 use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use infermux_bentoml::Client;
-use infermux_engine::access::{Key, Keys, Operation, Pass, Refusal, Restrictions, Scope};
+use infermux_engine::access::{Key, Keys, Pass, Refusal, Restrictions, Scope};
 use infermux_engine::{Code, Error};
 use infermux_web::cors::{Cors, CorsSettings};
-use infermux_web::{Request, Response, grpc};
+use infermux_web::{Access, Client, Request, Response, grpc};
 
 use self::hosts::Hosts;
-use crate::routes::Apis;
+use crate::KeyViews;
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const EXPOSED_HEADERS: [&str; 3] = ["Inference-Header-Content-Length", "Retry-After", "X-Request-Id"];
@@ -23,22 +21,13 @@ const EXPOSED_HEADERS: [&str; 3] = ["Inference-Header-Content-Length", "Retry-Af
 #[derive(Default)]
 pub struct Guard {
     /// Without them, no request needs a key.
-    pub keys: Option<Arc<Keys<Apis>>>,
+    pub keys: Option<Arc<Keys<KeyViews>>>,
     pub http_restrictions: Restrictions,
     pub grpc_restrictions: Restrictions,
     pub hosts: Hosts,
     cors: Option<Cors>,
     /// Those whose pages may use admin routes. `*` is never among them.
     trusted_origins: Vec<String>,
-}
-
-/// What a request asks for, as far as its head tells.
-pub struct Asked<'a> {
-    pub operation: Operation,
-    /// A service's name. Other routes have their model checked as they look it up.
-    pub model: Option<&'a str>,
-    pub is_grpc: bool,
-    pub is_kserve: bool,
 }
 
 impl Guard {
@@ -62,13 +51,13 @@ impl Guard {
     }
 
     /// False for every request to an open server, unless a web page made it.
-    pub fn has_a_say(&self, request: &Request) -> bool {
+    pub(crate) fn has_checks(&self, request: &Request) -> bool {
         !self.is_open() || origin::of(request.method(), request.headers()).is_some()
     }
 
     /// Whether a request to a loopback listener calls it by a name that may be a site's. A client that
     /// asked for `tls_name` in its handshake has been shown a certificate, which a site could not forge.
-    pub fn is_foreign_host(&self, request: &Request, tls_name: Option<&str>) -> bool {
+    pub(crate) fn is_foreign_host(&self, request: &Request, tls_name: Option<&str>) -> bool {
         let name = host_name(request);
         self.keys.is_none()
             && !self.hosts.knows(name)
@@ -76,7 +65,7 @@ impl Guard {
     }
 
     /// The key that a request shows. Its header is taken out, so that no model sees the secret.
-    pub fn identify(&self, headers: &mut HeaderMap) -> Option<Arc<Pass<Apis>>> {
+    pub(crate) fn identify(&self, headers: &mut HeaderMap) -> Option<Arc<Pass<KeyViews>>> {
         let keys = self.keys.as_ref()?;
         let mut found = None;
         for name in [API_KEY, AUTHORIZATION] {
@@ -94,24 +83,24 @@ impl Guard {
     }
 
     /// `route_allows` is the route's own CORS setting, asked about an origin.
-    pub fn admit(
+    pub(crate) fn admit(
         &self,
         request: &mut Request,
-        asked: &Asked<'_>,
+        access: &Access<'_>,
         key: Option<&Key>,
         client: Client,
         route_allows: impl FnOnce(&str) -> bool,
     ) -> Result<(), Refusal> {
         // With keys this is needless, since no browser adds one by itself.
         if self.keys.is_none() {
-            self.check_origin(request, asked.operation.scope() == Scope::Admin, client, route_allows)?;
+            self.check_origin(request, access.operation.scope() == Scope::Admin, client, route_allows)?;
         }
-        self.check_restrictions(request.headers_mut(), asked)?;
-        match (asked.operation.scope(), key) {
+        self.check_restrictions(request.headers_mut(), access)?;
+        match (access.operation.scope(), key) {
             (Scope::Open, _) => Ok(()),
             (_, Some(key)) => {
-                asked.model.map_or(Ok(()), |model| key.authorize_model(model))?;
-                key.admit(asked.operation)
+                access.model.map_or(Ok(()), |model| key.authorize_model(model))?;
+                key.admit(access.operation)
             }
             (_, None) if self.keys.is_some() => Err(unauthenticated(request.headers()).into()),
             (_, None) => Ok(()),
@@ -122,11 +111,11 @@ impl Guard {
         self.http_restrictions.names().chain(self.grpc_restrictions.names())
     }
 
-    fn check_restrictions(&self, headers: &mut HeaderMap, asked: &Asked<'_>) -> Result<(), Error> {
-        let restrictions = if asked.is_grpc { &self.grpc_restrictions } else { &self.http_restrictions };
-        if let Some(name) = restrictions.unmet(asked.operation, |name| Some(headers.get(name)?.as_bytes())) {
-            // Triton's gRPC clients expect UNAVAILABLE.
-            let (code, what) = match asked.is_grpc && asked.is_kserve {
+    fn check_restrictions(&self, headers: &mut HeaderMap, access: &Access<'_>) -> Result<(), Error> {
+        let restrictions =
+            if grpc::is_grpc(headers) { &self.grpc_restrictions } else { &self.http_restrictions };
+        if let Some(name) = restrictions.unmet(access.operation, |name| Some(headers.get(name)?.as_bytes())) {
+            let (code, what) = match access.is_triton_grpc {
                 true => (Code::Unavailable, "protocol"),
                 false => (Code::PermissionDenied, "API"),
             };
@@ -158,17 +147,17 @@ impl Guard {
     }
 
     /// The request's origin, if its pages may read answers.
-    pub fn allowed_origin(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+    pub(crate) fn allowed_origin(&self, headers: &HeaderMap) -> Option<HeaderValue> {
         let cors = self.cors.as_ref()?;
         headers.get(ORIGIN).filter(|origin| origin.to_str().is_ok_and(|origin| cors.allows(origin))).cloned()
     }
 
-    pub fn preflight(&self, request: &Request) -> Option<Response> {
+    pub(crate) fn preflight(&self, request: &Request) -> Option<Response> {
         Some(self.cors.as_ref()?.preflight(request.method(), request.headers())?.map(Into::into))
     }
 
     /// Leaves alone an answer to which a service has applied a policy of its own.
-    pub fn permit(&self, origin: &HeaderValue, response: &mut HeaderMap) {
+    pub(crate) fn permit(&self, origin: &HeaderValue, response: &mut HeaderMap) {
         if let Some(cors) = self.cors.as_ref().filter(|_| !response.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN))
         {
             cors.permit(origin, response);
@@ -192,16 +181,20 @@ fn unauthenticated(headers: &HeaderMap) -> Error {
         .with_hint("send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'")
 }
 
-pub fn host_refusal(request: &Request) -> Error {
+pub(crate) fn host_refusal(request: &Request) -> Error {
     hosts::refusal(host_name(request))
 }
 
-pub async fn refuse(request: Request, Refusal { error, retry_after }: Refusal) -> Response {
+pub(crate) async fn refuse(
+    request: Request,
+    Refusal { error, retry_after }: Refusal,
+    render: impl FnOnce(&Error) -> Response,
+) -> Response {
     let mut response = if grpc::is_grpc(request.headers()) {
         grpc::error_response(&error)
     } else {
         infermux_web::discard_body(request).await;
-        infermux_web::error_response(infermux_web::http_status(error.code()), &error)
+        render(&error)
     };
     if let Some(wait) = retry_after {
         response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());

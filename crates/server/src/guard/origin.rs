@@ -7,8 +7,8 @@ use std::borrow::Cow;
 
 use http::header::{ORIGIN, REFERER};
 use http::{HeaderMap, HeaderName, Method, Uri};
-use infermux_bentoml::Client;
 use infermux_engine::{Code, Error};
+use infermux_web::Client;
 
 use super::hosts::{self, Hosts};
 

@@ -17,8 +17,7 @@ use http::{HeaderValue, StatusCode, Version};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use infermux_bentoml::{Client, Handover};
-use infermux_web::Request;
+use infermux_web::{Client, Offer, Request, UpgradeSlot};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
@@ -30,7 +29,7 @@ use super::linger::{self, Lingering};
 use super::readers::{Reader, Watched};
 use super::socket::Listening;
 use super::{Listener, Network, Role, Stage, told_to_close};
-use crate::routes::{Offer, Routes};
+use crate::router::{Arrival, Router};
 
 /// How long a new connection may take over its TLS handshake, and then over its first headers.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +48,7 @@ pub struct Acceptor {
     builder: Builder<TokioExecutor>,
     listener: Listener,
     is_loopback: bool,
-    routes: &'static Routes,
+    router: &'static Router,
     offer: Offer,
     is_draining: Arc<AtomicBool>,
     max_age: Option<(Duration, Option<Duration>)>,
@@ -69,7 +68,7 @@ impl Acceptor {
         network: &Network,
         listener: Listener,
         is_loopback: bool,
-        routes: &'static Routes,
+        router: &'static Router,
         offer: Offer,
         is_draining: Arc<AtomicBool>,
         crowd: Arc<ConnectionLimiter>,
@@ -88,7 +87,7 @@ impl Acceptor {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
         let max_age = network.max_age.filter(|_| listener.role == Role::Grpc);
-        Self { builder, listener, is_loopback, routes, offer, is_draining, max_age, crowd }
+        Self { builder, listener, is_loopback, router, offer, is_draining, max_age, crowd }
     }
 
     pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<Stage>) {
@@ -172,9 +171,9 @@ impl Acceptor {
         _place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
-        let handover = Handover::default();
-        self.serve_http(stream, client, tls_name, &handover, &mut closing).await;
-        handover.run(told_to_close(&mut closing, || false)).await;
+        let upgrade = UpgradeSlot::default();
+        self.serve_http(stream, client, tls_name, &upgrade, &mut closing).await;
+        upgrade.run(async move { told_to_close(&mut closing, || false).await }).await;
     }
 
     async fn serve_http(
@@ -182,17 +181,17 @@ impl Acceptor {
         stream: impl Stream,
         client: Client,
         tls_name: Option<String>,
-        handover: &Handover,
+        upgrade: &UpgradeSlot,
         closing: &mut watch::Receiver<Stage>,
     ) {
         let (is_used, is_http2, reader) = (AtomicBool::new(false), AtomicBool::new(false), Reader::default());
         let service = service_fn(|mut request: Request| {
             self.crowd.heard();
-            handover.offer_to(&mut request);
+            upgrade.attach_to(&mut request);
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
             let is_foreign_host =
-                self.is_loopback && self.routes.guard.is_foreign_host(&request, tls_name.as_deref());
+                self.is_loopback && self.router.guard.is_foreign_host(&request, tls_name.as_deref());
             self.answer(request, client, is_foreign_host, reader.clone())
         });
         let mut connection =
@@ -242,7 +241,7 @@ impl Acceptor {
     ) -> impl Future<Output = Result<http::Response<Watched>, Infallible>> {
         let is_http1 = request.version() < Version::HTTP_2;
         let client_port = client.address.map(|address| address.port());
-        let mut answer = self.routes.answer(request, self.offer, client, is_foreign_host);
+        let mut answer = self.router.answer(request, Arrival { offer: self.offer, client, is_foreign_host });
         async move {
             let mut response = match poll_fn(|cx| Poll::Ready(Pin::new(&mut answer).poll(cx))).await {
                 Poll::Pending => {

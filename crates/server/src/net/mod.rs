@@ -16,13 +16,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use infermux_engine::{Error, Result};
+use infermux_web::Offer;
 use tokio::sync::watch;
 
 use self::connection::Acceptor;
 use self::crowd::ConnectionLimiter;
 use self::socket::Socket;
 pub use self::tls::Tls;
-use crate::routes::{Offer, Routes};
+use crate::Router;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -209,13 +210,13 @@ impl Bound {
         &self.network.listeners
     }
 
-    pub fn open(&mut self, routes: &'static Routes) -> Result<()> {
+    pub fn open(&mut self, router: &'static Router) -> Result<()> {
         let crowd = Arc::new(ConnectionLimiter::new(self.network.max_connections));
         let names = self.network.listeners.iter().filter_map(|listener| match &listener.address {
             Address::Tcp { host, .. } => Some(host.clone()),
             Address::Unix(_) => None,
         });
-        routes.guard.hosts.add_listeners(names.collect());
+        router.guard.hosts.add_listeners(names.collect());
         for (socket, listener, offer) in self.unopened.drain(..) {
             let is_loopback = socket.is_loopback();
             let socket = socket.listen(&listener, self.network.backlog)?;
@@ -229,7 +230,7 @@ impl Bound {
                 &self.network,
                 listener,
                 is_loopback,
-                routes,
+                router,
                 offer,
                 self.is_draining.clone(),
                 crowd,

@@ -80,12 +80,11 @@ impl Tracer {
         Ok(Self { sampler, left, excluded, processor, queue_size, counts, scope })
     }
 
-    pub fn sample(self: &Arc<Self>, request: &Request, is_routine: impl Fn() -> bool) -> Option<Spans> {
+    pub fn sample(self: &Arc<Self>, request: &Request) -> Option<Spans> {
         let parent = Parent::of(request.headers());
         let is_excluded = || self.excluded.as_ref().is_some_and(|set| set.is_match(request.uri().path()));
         let take_one = |left: &AtomicU64| left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_ok();
         let is_taken = self.sampler.takes(parent)
-            && !is_routine()
             && !is_excluded()
             && (parent.is_some() || self.left.as_ref().is_none_or(take_one));
         is_taken.then(|| Spans::new(Arc::clone(self), parent, request.headers()))

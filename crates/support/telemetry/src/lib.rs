@@ -22,32 +22,16 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 pub use flags::TelemetryFlags;
-use http::Method;
 use infermux_engine::{Result, Server};
-use infermux_web::{Request, Response, grpc};
+use infermux_web::Request;
 pub use settings::Tracing;
+pub use watched::{Observation, Observed};
 
 use crate::export::Tracer;
 use crate::id::RequestId;
 use crate::log::RequestLog;
 use crate::visit::RequestRecord;
-use crate::watched::{RequestGuard, Watched};
-
-/// What probes and scrapers ask for, by the end of the path. They would drown everything else.
-const ROUTINE: [&str; 12] = [
-    "/metrics",
-    "/healthz",
-    "/livez",
-    "/readyz",
-    "/v2/health/live",
-    "/v2/health/ready",
-    "/_infermux/live",
-    "/_infermux/ready",
-    ".GRPCInferenceService/ServerLive",
-    ".GRPCInferenceService/ServerReady",
-    "/grpc.health.v1.Health/Check",
-    "/grpc.health.v1.Health/Watch",
-];
+use crate::watched::RequestGuard;
 
 #[derive(Default)]
 pub struct Telemetry {
@@ -85,20 +69,17 @@ impl Telemetry {
         Ok(())
     }
 
-    /// Has `answer` answer a request, telling it whether that is observed, and gives the response its id.
+    /// Gives a request its id, and decides whether to record it. Probes and scrapes never are, since they
+    /// would outnumber everything else.
     #[inline]
-    pub fn watch<F: Future<Output = Response>>(
-        &self,
-        request: Request,
-        client: Option<SocketAddr>,
-        answer: impl FnOnce(Request, bool) -> F,
-    ) -> impl Future<Output = Response> {
+    pub fn observe(&self, request: &Request, client: Option<SocketAddr>, is_probe: bool) -> Observation {
         let id = RequestId::of(request.headers());
-        let stay = match self.for_service.get().unwrap_or(&self.at_start) {
+        let guard = match self.for_service.get().unwrap_or(&self.at_start) {
             Watchers { tracer: None, log: None } => None,
-            watchers => watchers.visit(&request, client, &id),
+            _ if is_probe => None,
+            watchers => watchers.record(request, client, &id),
         };
-        Watched::new(answer(request, stay.is_some()), id, stay)
+        Observation { id, guard }
     }
 
     /// Sends the spans that are still in memory. Called once, after the last request.
@@ -109,18 +90,14 @@ impl Telemetry {
 }
 
 impl Watchers {
-    fn visit(
+    fn record(
         &self,
         request: &Request,
         client: Option<SocketAddr>,
         id: &RequestId,
     ) -> Option<Box<RequestGuard>> {
-        let path = request.uri().path();
-        // A service's API may have such a name too, and is called with POST.
-        let may_be_probe = || request.method() != Method::POST || grpc::is_grpc(request.headers());
-        let is_routine = || may_be_probe() && ROUTINE.iter().any(|end| path.ends_with(end));
-        let spans = self.tracer.as_ref().and_then(|tracer| tracer.sample(request, is_routine));
-        let entry = self.log.as_ref().and_then(|log| log.entry(request)).filter(|_| !is_routine());
+        let spans = self.tracer.as_ref().and_then(|tracer| tracer.sample(request));
+        let entry = self.log.as_ref().and_then(|log| log.entry(request));
         (spans.is_some() || entry.is_some())
             .then(|| RequestGuard::new(RequestRecord::new(request, client, id, spans, entry)))
     }

@@ -21,35 +21,46 @@ const CLIENT_LEFT: u16 = 499;
 
 pin_project_lite::pin_project! {
     /// Written by hand, since an `async` block would hold the inner future twice.
-    pub struct Watched<F> {
+    pub struct Observed<F> {
         #[pin]
         answer: F,
         id: Option<RequestId>,
-        stay: Option<Box<RequestGuard>>,
+        guard: Option<Box<RequestGuard>>,
     }
 }
 
-impl<F> Watched<F> {
-    pub fn new(answer: F, id: RequestId, stay: Option<Box<RequestGuard>>) -> Self {
-        Self { answer, id: Some(id), stay }
+/// A request's id, and its record if it is traced or may be logged.
+pub struct Observation {
+    pub(crate) id: RequestId,
+    pub(crate) guard: Option<Box<RequestGuard>>,
+}
+
+impl Observation {
+    pub fn is_recorded(&self) -> bool {
+        self.guard.is_some()
+    }
+
+    /// Runs `answer` inside the request's trace, and gives the response its id.
+    pub fn wrap<F>(self, answer: F) -> Observed<F> {
+        Observed { answer, id: Some(self.id), guard: self.guard }
     }
 }
 
-impl<F: Future<Output = Response>> Future for Watched<F> {
+impl<F: Future<Output = Response>> Future for Observed<F> {
     type Output = Response;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Response> {
         let this = self.project();
-        let mut response = ready!(match this.stay {
+        let mut response = ready!(match this.guard {
             None => this.answer.poll(cx),
-            Some(stay) => stay.trace.enter(|| this.answer.poll(cx)),
+            Some(guard) => guard.trace.enter(|| this.answer.poll(cx)),
         });
         if let Some(id) = this.id.take() {
             id.stamp(response.headers_mut());
         }
-        Poll::Ready(match this.stay.take() {
+        Poll::Ready(match this.guard.take() {
             None => response,
-            Some(stay) => stay.follow(response),
+            Some(guard) => guard.follow(response),
         })
     }
 }

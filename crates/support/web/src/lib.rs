@@ -1,25 +1,27 @@
-//! What the front ends share: bodies, limits, compression and gRPC framing.
+//! What the front ends share: the [`FrontEnd`] trait, bodies, limits, compression and gRPC framing.
 //!
 //! Failures are the core's [`Error`](infermux_engine::Error), which each front end words in its own way.
 
 mod body;
 pub mod compression;
 pub mod cors;
+mod front_end;
 pub mod grpc;
 pub mod limits;
 mod offload;
 mod read;
 mod respond;
+mod upgrade;
 
 pub use body::Body;
+pub use front_end::{Access, Client, FrontEnd, Offer};
 pub use offload::offload;
 pub use read::{DEFAULT_BODY_LIMIT, discard_body, read_body, read_encoded_body, to_utf8};
 pub use respond::{empty, error_response, http_status, json, respond};
+pub use upgrade::UpgradeSlot;
 
 pub type Request = http::Request<hyper::body::Incoming>;
 pub type Response = http::Response<Body>;
-/// Boxed, since a front end's future takes kilobytes, which every layer above would copy.
-pub type Answer<'a> = std::pin::Pin<Box<dyn Future<Output = Response> + Send + 'a>>;
 
 /// Spells a name as one part of a path.
 pub fn encode_segment(name: &str) -> String {

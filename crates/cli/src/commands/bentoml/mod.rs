@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use infermux_engine::{Error, Readiness, Result, Server, ServerOptions, Target};
 use infermux_server::net::{Listener, Network, Role, Tls};
-use infermux_server::routes::FrontEnds;
 use infermux_server::shutdown::Shutdown;
 
 use self::project::Project;
 use super::protection::ProtectionFlags;
+use crate::front_ends::FrontEnds;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::runtimes::{RuntimeFlags, Runtimes};

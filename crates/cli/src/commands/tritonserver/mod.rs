@@ -12,11 +12,12 @@ use infermux_engine::{
 };
 use infermux_kserve::{LogSettings, TraceSettings};
 use infermux_server::net::{Listener, Network, Role, Tls};
-use infermux_server::routes::{FrontEnds, Offer};
 use infermux_server::shutdown::Shutdown;
+use infermux_web::Offer;
 
 pub use self::flags::Flags;
 use super::shared::ControlMode;
+use crate::front_ends::FrontEnds;
 use crate::launch::{Launch, OnFailure};
 use crate::logging::LogOptions;
 use crate::units;

@@ -6,10 +6,11 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use infermux_web::Client;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::message::{Answer, Client, Incoming};
+use crate::message::{Answer, Incoming};
 
 /// A header is a credential if one of the words of its name is among these, or it ends as those below.
 const CREDENTIAL_WORDS: [&str; 20] = [

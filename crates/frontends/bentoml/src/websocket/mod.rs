@@ -18,8 +18,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use infermux_engine::{Code, Error, ModelHandle, Result, Server};
-use infermux_web::Request;
-use parking_lot::Mutex;
+use infermux_web::UpgradeSlot;
 
 use self::inbox::Invitation;
 use self::relay::Session;
@@ -35,31 +34,9 @@ const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const VERSION: HeaderValue = HeaderValue::from_static("13");
 
-/// Where a connection finds the WebSocket that it has become, once HTTP is done with it.
-#[derive(Clone, Default)]
-pub struct Handover(Arc<Mutex<Option<Box<Session>>>>);
-
-impl Handover {
-    /// Lets `request` take over its connection, if it asks to.
-    #[inline]
-    pub fn offer_to(&self, request: &mut Request) {
-        if request.extensions().get::<OnUpgrade>().is_some() {
-            request.extensions_mut().insert(self.clone());
-        }
-    }
-
-    /// Returns when the WebSocket, if there is one, has ended. `closing` asks it to.
-    pub async fn run(self, closing: impl Future<Output = ()>) {
-        let session = self.0.lock().take();
-        if let Some(session) = session {
-            Box::pin(session.relay(closing)).await;
-        }
-    }
-}
-
 /// A request for a WebSocket.
 pub struct Handshake {
-    handover: Handover,
+    slot: UpgradeSlot,
     upgrade: OnUpgrade,
 }
 
@@ -69,8 +46,8 @@ impl Handshake {
             return None;
         }
         request.headers.get(UPGRADE).filter(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))?;
-        let handover = request.extensions.get::<Handover>()?.clone();
-        Some(Self { handover, upgrade: request.extensions.get::<OnUpgrade>()?.clone() })
+        let slot = request.extensions.get::<UpgradeSlot>()?.clone();
+        Some(Self { slot, upgrade: request.extensions.get::<OnUpgrade>()?.clone() })
     }
 
     /// Answers 101 if the application accepts. `server` is the caller's view of it.
@@ -99,7 +76,7 @@ impl Handshake {
             (Answer { reached: true, headers, .. }, Some(reply)) => (headers, reply),
             refusal => return Ok(refusal),
         };
-        *self.handover.0.lock() = Some(Box::new(Session {
+        let session = Session {
             upgrade: self.upgrade,
             inbox: invitation.accept().await?,
             reply,
@@ -107,7 +84,8 @@ impl Handshake {
             model: Arc::clone(model),
             max_message_bytes: MAX_MESSAGE_BYTES.min(body_limit),
             _place: place,
-        }));
+        };
+        self.slot.set(|closing| Box::pin(session.relay(closing)));
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
         headers.insert(SEC_WEBSOCKET_ACCEPT, accept);

@@ -50,8 +50,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn relay(self: Box<Self>, closing: impl Future<Output = ()>) {
-        let Self { upgrade, inbox, mut reply, server, model, max_message_bytes, _place } = *self;
+    pub async fn relay(self, closing: impl Future<Output = ()>) {
+        let Self { upgrade, inbox, mut reply, server, model, max_message_bytes, _place } = self;
         let Ok(connection) = upgrade.await else { return };
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)

@@ -11,7 +11,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::Incoming;
-use infermux_engine::{Code, Error, RequestCount, Result, Stage};
+use infermux_engine::access::Operation;
+use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage, VersionChoice};
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
 use infermux_web::limits::PROBE_BYTES;
@@ -19,31 +20,64 @@ use infermux_web::{Body, Request, Response};
 
 use crate::inference::{Origin, Running};
 use crate::trace::Transport;
-use crate::{State, counting, metadata};
+use crate::{State, metadata};
 
 pub(crate) const SERVICE: &str = "/inference.GRPCInferenceService/";
 
-pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Response {
+/// A method that is not listed here is not served.
+pub(crate) fn operation(method: &str) -> Option<Operation> {
+    Some(match method {
+        "ModelInfer" => Operation::Infer,
+        "ModelStreamInfer" => Operation::InferStream,
+        "ServerLive" | "ServerReady" | "ModelReady" => Operation::Health,
+        "ServerMetadata" | "ModelMetadata" => Operation::Metadata,
+        "ModelConfig" => Operation::ModelConfig,
+        "ModelStatistics" => Operation::Statistics,
+        "RepositoryIndex" => Operation::Index,
+        "RepositoryModelLoad" | "RepositoryModelUnload" => Operation::Control,
+        "SystemSharedMemoryStatus"
+        | "SystemSharedMemoryRegister"
+        | "SystemSharedMemoryUnregister"
+        | "CudaSharedMemoryStatus"
+        | "CudaSharedMemoryRegister"
+        | "CudaSharedMemoryUnregister" => Operation::SharedMemory,
+        "TraceSetting" => Operation::Trace,
+        "LogSettings" => Operation::Logging,
+        _ => return None,
+    })
+}
+
+pub(crate) fn begin_count<'a>(state: &'a State, path: &str) -> RequestCount<'a> {
+    match path.strip_prefix(SERVICE) {
+        Some("ModelInfer") => state.server.count_request(ApiKind::V2Grpc),
+        Some("ModelStreamInfer") => state.server.count_request(ApiKind::V2GrpcStream),
+        _ => RequestCount::none(),
+    }
+}
+
+// Not an `async fn`, whose future would carry the request twice.
+pub(crate) fn answer(state: &Arc<State>, request: Request) -> impl Future<Output = Response> {
     let (head, body) = request.into_parts();
-    let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
-    let limit = match method {
-        "ServerLive" | "ServerReady" | "ModelReady" => PROBE_BYTES,
-        _ => state.options.grpc.max_request_bytes,
-    };
-    let mut count =
-        counting::grpc_api(method).map_or_else(RequestCount::none, |api| state.server.count_request(api));
-    let result = match Messages::new(&head.headers, body, limit) {
-        Err(error) => Err(error),
-        Ok(messages) if method == "ModelInfer" => infer(state, &head.headers, messages, &mut count).await,
-        Ok(messages) if method == "ModelStreamInfer" => {
-            // Each of its requests is counted by itself.
-            count.discard();
-            Ok(stream::answer(state.clone(), head.headers, messages))
-        }
-        Ok(messages) => Box::pin(admin::answer(state, method, messages)).await,
-    };
-    count.finish_as(&result);
-    result.unwrap_or_else(|error| grpc::error_response(&error))
+    async move {
+        let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
+        let limit = match method {
+            "ServerLive" | "ServerReady" | "ModelReady" => PROBE_BYTES,
+            _ => state.options.grpc.max_request_bytes,
+        };
+        let mut count = begin_count(state, head.uri.path());
+        let result = match Messages::new(&head.headers, body, limit) {
+            Err(error) => Err(error),
+            Ok(messages) if method == "ModelInfer" => infer(state, &head.headers, messages, &mut count).await,
+            Ok(messages) if method == "ModelStreamInfer" => {
+                // Each of its requests is counted by itself.
+                count.discard();
+                Ok(stream::answer(state.clone(), head.headers, messages))
+            }
+            Ok(messages) => Box::pin(admin::answer(state, method, messages)).await,
+        };
+        count.finish_as(&result);
+        result.unwrap_or_else(|error| grpc::error_response(&error))
+    }
 }
 
 fn unknown_method(method: &str) -> Error {
@@ -81,7 +115,8 @@ async fn submit(
     let decoding = Instant::now();
     let mut decoded = decode::request(message).await?;
     let found = metadata::resolve(state, &decoded.model, &decoded.version).await;
-    let model = found.inspect_err(|_| counting::asked_for(count, &decoded.model, &decoded.version))?;
+    let model =
+        found.inspect_err(|_| count.asked_for(&decoded.model, &VersionChoice::parse(&decoded.version)))?;
     model.record(Stage::Decode, decoding);
     let origin = Origin { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
     count.reached(&model);

@@ -16,7 +16,7 @@ use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http::HeaderMap;
 use hyper::body::Incoming;
-use infermux_engine::{ApiKind, Code, Error, Payload, Reply, RequestCount, Result};
+use infermux_engine::{ApiKind, Code, Error, Payload, Reply, RequestCount, Result, VersionChoice};
 use infermux_tensor::Name;
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
@@ -26,7 +26,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{answer_encoding, compressed, decode, encode};
 use crate::inference::{Origin, Outputs, Running};
 use crate::trace::{Trace, Transport};
-use crate::{State, counting, metadata};
+use crate::{State, metadata};
 
 /// The most unanswered requests on one stream. Each counts once for every [`SHARE_BYTES`] it has.
 const IN_FLIGHT: usize = 8192;
@@ -138,7 +138,7 @@ impl Intake {
         let Running { reply, outputs, trace } = match running.await {
             Ok(running) => running,
             Err(error) => {
-                counting::asked_for(&mut count, &model, &version);
+                count.asked_for(&model, &VersionChoice::parse(&version));
                 count.fail(&error);
                 return match is_revoked {
                     true => Err(error),

@@ -11,39 +11,22 @@ mod route;
 
 use http::header::ALLOW;
 use http::{HeaderValue, StatusCode};
-use infermux_engine::access::Operation;
-use infermux_engine::{ApiKind, Code, Error, RequestCount};
+use infermux_engine::{ApiKind, Code, Error, RequestCount, VersionChoice};
 use infermux_web::{Request, Response, decode_path, error_response, http_status};
-use route::{Action, ModelPath, Route};
+pub(crate) use route::Route;
+use route::{Action, ModelPath};
 
-use crate::{State, counting};
-
-/// Where a request leads. Its path is parsed once, so that the route which is admitted is the one
-/// which answers.
-#[derive(Clone, Copy)]
-pub struct Target(Option<Route>);
-
-impl Target {
-    pub fn of(request: &Request) -> Self {
-        Self(Route::of(request.uri().path()))
-    }
-
-    pub fn operation(self, request: &Request) -> Operation {
-        self.0.filter(|route| route.takes(request.method())).map_or(Operation::Unknown, Route::operation)
-    }
-
-    pub(crate) fn count_refusal(self, state: &State, path: &str, status: u16) {
-        if let Some(route) = self.0 {
-            count_failure(begin_count(state, route), route.names(path), status);
-        }
-    }
-}
+use crate::State;
 
 // Not an `async fn`, whose future would carry the request twice.
-pub(crate) fn answer(state: &State, target: Target, request: Request) -> impl Future<Output = Response> {
+pub(crate) fn answer(
+    state: &State,
+    route: Option<Route>,
+    request: Request,
+) -> impl Future<Output = Response> {
     let (head, body) = request.into_parts();
     async move {
-        let Some(route) = target.0 else {
+        let Some(route) = route else {
             return failure(&Error::new(Code::NotFound, "Not Found"));
         };
         let (mut count, path) = (begin_count(state, route), route.names(head.uri.path()));
@@ -77,6 +60,10 @@ pub(crate) fn answer(state: &State, target: Target, request: Request) -> impl Fu
     }
 }
 
+pub(crate) fn count_refusal(state: &State, route: Route, path: &str, error: &Error) {
+    count_failure(begin_count(state, route), route.names(path), error.code().http_status());
+}
+
 fn begin_count(state: &State, route: Route) -> RequestCount<'_> {
     match route.action {
         Action::Infer => state.server.count_request(ApiKind::V2Http),
@@ -87,7 +74,7 @@ fn begin_count(state: &State, route: Route) -> RequestCount<'_> {
 
 #[cold]
 fn count_failure(mut count: RequestCount<'_>, path: ModelPath<'_>, status: u16) {
-    counting::asked_for(&mut count, &decode_path(path.name), &decode_path(path.version));
+    count.asked_for(&decode_path(path.name), &VersionChoice::parse(&decode_path(path.version)));
     count.finish(status);
 }
 

@@ -12,8 +12,8 @@ use crate::{State, metadata};
 
 /// It borrows nothing from its path, so that it can travel beside the request.
 #[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub action: Action,
+pub(crate) struct Route {
+    pub(super) action: Action,
     name: Span,
     version: Span,
 }
@@ -96,8 +96,8 @@ impl Span {
 
 impl Route {
     pub fn of(path: &str) -> Option<Self> {
-        let parts: SmallVec<[&str; 8]> = path.splitn(8, ['/']).collect();
-        let parts = parts.strip_prefix(&["", "v2"]).filter(|parts| !parts.contains(&""))?;
+        let parts: SmallVec<[&str; 8]> = path.strip_prefix("/v2")?.splitn(7, ['/']).collect();
+        let parts = parts.strip_prefix(&[""]).filter(|parts| !parts.contains(&""))?;
         let route = |action, name, version| {
             Some(Self { action, name: Span::of(name, path)?, version: Span::of(version, path)? })
         };
@@ -133,7 +133,7 @@ impl Route {
     }
 
     /// `path` is the one that the route was made of.
-    pub fn names(self, path: &str) -> ModelPath<'_> {
+    pub(super) fn names(self, path: &str) -> ModelPath<'_> {
         let part = |Span(start, end)| path.get(start.into()..end.into()).unwrap_or_default();
         ModelPath { name: part(self.name), version: part(self.version) }
     }

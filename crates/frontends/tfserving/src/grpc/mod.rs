@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use bytes::Bytes;
-use infermux_engine::{Code, Error, ModelHandle, RequestCount, Result, VersionChoice};
+use infermux_engine::access::Operation;
+use infermux_engine::{ApiKind, Code, Error, ModelHandle, RequestCount, Result, VersionChoice};
 use infermux_web::grpc::{self, Messages};
 use infermux_web::{Request, Response, offload};
 use infermux_wire::tensorflow::SerialisedInput;
@@ -48,8 +49,29 @@ impl prost::Name for TasksRequest {
     const PACKAGE: &str = "tensorflow.serving";
 }
 
+/// A method that is not listed here is not served.
+pub fn operation(path: &str) -> Option<Operation> {
+    match path.strip_prefix("/tensorflow.serving.")?.split_once('/')? {
+        ("PredictionService", "Predict" | "Classify" | "Regress" | "MultiInference") => {
+            Some(Operation::Infer)
+        }
+        ("PredictionService", "GetModelMetadata") | ("ModelService", "GetModelStatus") => {
+            Some(Operation::Metadata)
+        }
+        ("ModelService", "HandleReloadConfigRequest") => Some(Operation::ReplaceModels),
+        _ => None,
+    }
+}
+
 impl Api {
-    pub async fn grpc(&self, request: Request) -> Response {
+    pub(crate) fn count_call(&self, path: &str) -> RequestCount<'_> {
+        match operation(path) {
+            Some(Operation::Infer) => self.server.count_request(ApiKind::TfServingGrpc),
+            _ => RequestCount::none(),
+        }
+    }
+
+    pub(crate) async fn grpc(&self, request: Request) -> Response {
         let mut count = self.count_call(request.uri().path());
         let result = self.call(request, &mut count).await;
         count.finish_as(&result);

@@ -16,14 +16,12 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_engine::access::Operation;
-use infermux_engine::{Code, RequestCount, Result, Stage};
+use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
 use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
 
-use self::route::Action;
-pub use self::route::{Route, claims};
-use crate::counting::count_rest_failure;
+pub use self::route::after_prefix;
+use self::route::{Action, Route};
 use crate::metrics::Endpoint;
 use crate::target::{Method, Target};
 use crate::{Api, examples, status};
@@ -32,24 +30,18 @@ const MAX_INFLATED_BYTES: usize = 100 << 20;
 const BINARY_HINT: &str = r#"if the model takes binary data, send each value as {"b64": "BASE64"}"#;
 
 impl Api {
-    /// What an HTTP request asks for. Only inference takes POST.
-    pub fn operation(&self, request: &Request) -> Operation {
-        match *request.method() {
-            _ if self.options.monitoring_path.as_deref() == Some(request.uri().path()) => Operation::Metrics,
-            http::Method::OPTIONS => Operation::Static,
-            http::Method::POST => Operation::Infer,
-            _ => Operation::Metadata,
+    /// Only inference takes POST.
+    pub(crate) fn count_rest(&self, method: &http::Method) -> RequestCount<'_> {
+        match *method {
+            http::Method::POST => self.server.count_request(ApiKind::TfServingRest),
+            _ => RequestCount::none(),
         }
     }
 
-    pub async fn http(&self, request: Request) -> Response {
+    pub(crate) async fn rest(&self, request: Request) -> Response {
         let (head, body) = request.into_parts();
-        let mut response = match &self.metrics {
-            Some(metrics) if self.options.monitoring_path.as_deref() == Some(head.uri.path()) => {
-                let text = const { HeaderValue::from_static("text/plain") };
-                return infermux_web::respond(StatusCode::OK, text, metrics.page(&self.server));
-            }
-            _ if head.method == http::Method::OPTIONS => preflight(&head),
+        let mut response = match head.method {
+            http::Method::OPTIONS => preflight(&head),
             _ => {
                 let mut count = self.count_rest(&head.method);
                 // A client that is still sending may never see an early refusal.
@@ -60,7 +52,7 @@ impl Api {
                         infermux_web::json(StatusCode::OK, json)
                     }
                     Err(error) => {
-                        count_rest_failure(count, head.uri.path(), &error);
+                        count_failure(count, head.uri.path(), &error);
                         infermux_web::error_response(http_status(error.code()), &error)
                     }
                 }
@@ -177,6 +169,14 @@ impl Api {
         };
         Ok(answer::results(&results?, !self.options.stands_in))
     }
+}
+
+#[cold]
+pub fn count_failure(mut count: RequestCount<'_>, path: &str, error: &Error) {
+    if let Ok(route) = Route::parse(&http::Method::POST, path) {
+        count.asked_for(&route.model, &route.version);
+    }
+    count.fail(error);
 }
 
 fn preflight(head: &Parts) -> Response {

@@ -29,8 +29,9 @@ pub struct Route<'a> {
     pub action: Action,
 }
 
-pub fn claims(path: &str) -> bool {
-    strip_word(path, PREFIX).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':']))
+/// What follows `/v1/models` in a path that begins with it.
+pub fn after_prefix(path: &str) -> Option<&str> {
+    strip_word(path, PREFIX).filter(|rest| rest.is_empty() || rest.starts_with(['/', ':']))
 }
 
 impl<'a> Route<'a> {
