@@ -45,7 +45,7 @@ pub use handle::ModelHandle;
 pub use memory::{container_memory, proc_bytes};
 pub use model::Model;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
-pub use own_metrics::{Aggregate, OwnMetrics, OwnPages};
+pub use own_metrics::{OwnMetrics, OwnPages};
 pub use reply::Reply;
 pub use repository::{
     Diagnosis, LoadedFiles, Loading, ModelListEntry, ModelSettings, Overrides, Readiness, ServerOptions,

@@ -13,6 +13,7 @@ use infermux_engine::access::Operation;
 use infermux_engine::{
     ApiKind, Error, Model, ModelHandle, OwnMetrics, OwnPages, RequestCount, Server, VersionChoice,
 };
+use infermux_metrics::{Dialect, Page};
 use infermux_tensor::Name;
 use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Client, Request, Response, decode_path};
@@ -22,7 +23,6 @@ use crate::description::Description;
 use crate::errors;
 use crate::front_end::Target;
 use crate::message::{Answer, Head, Incoming};
-use crate::metrics::merged;
 use crate::routes::{Route, other_spelling};
 use crate::service::{Begun, Service};
 use crate::tasks::{self, Tasks};
@@ -297,12 +297,13 @@ impl Api {
     }
 
     async fn metrics(&self) -> String {
-        let services = self.services();
-        let (models, traffic): (Vec<_>, Vec<_>) =
-            services.map(|(model, it)| (model.into_model(), it.traffic.page())).unzip();
-        let mut page = merged(&traffic);
+        let (mut page, mut models) = (Page::new(Dialect::Python), Vec::new());
+        for (model, service) in self.services() {
+            service.traffic.write(&mut page);
+            models.push(model.into_model());
+        }
         self.own_metrics.append_to(&mut page, OwnPages::of(&models).await);
-        page
+        page.into_text()
     }
 }
 

@@ -1,11 +1,11 @@
 //! Requests in progress, and the traffic metrics under BentoML's names.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
 use http::StatusCode;
+use infermux_metrics::{Family, Histogram, Page, label, labels};
 use parking_lot::Mutex;
 
 use crate::description::{Description, MetricsSettings};
@@ -24,13 +24,7 @@ pub struct Traffic {
 struct RouteCounts {
     in_progress: usize,
     last_request: Option<Instant>,
-    by_status: Vec<(StatusCode, Durations)>,
-}
-
-struct Durations {
-    /// One for each bucket and one for the rest; not yet cumulative.
-    counts: Vec<u64>,
-    seconds: f64,
+    by_status: Vec<(StatusCode, Histogram)>,
 }
 
 /// A request in progress. It is counted when dropped, with the status that it has by then.
@@ -42,23 +36,18 @@ pub struct Admitted {
     pub is_over_limit: bool,
 }
 
-fn escaped(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-}
-
 impl Traffic {
     pub fn new(service: &Description, routes: &Routes) -> Arc<Self> {
-        let [name, bento, version] =
-            [&service.name, &service.bento_name, &service.bento_version].map(|it| escaped(it));
-        let runner = if service.is_class_style { format!("runner_name=\"{name}\",") } else { String::new() };
+        let runner = service.is_class_style.then_some(("runner_name", &*service.name));
+        let bento = [("service_name", &*service.bento_name), ("service_version", &*service.bento_version)];
         Arc::new(Self {
             limit: service.max_concurrency.unwrap_or(usize::MAX),
             in_progress: AtomicUsize::new(0),
             settings: service.metrics.clone(),
-            labels: format!("{runner}service_name=\"{bento}\",service_version=\"{version}\""),
+            labels: labels(&runner.into_iter().chain(bento).collect::<Vec<_>>()),
             routes: routes
                 .counted()
-                .map(|route| (route, escaped(&routes.label(route)), Mutex::default()))
+                .map(|route| (route, label("endpoint", &routes.label(route)), Mutex::default()))
                 .collect(),
         })
     }
@@ -78,17 +67,18 @@ impl Traffic {
         Admitted { traffic: Arc::clone(self), route, started, status: None, is_over_limit }
     }
 
-    /// Prometheus text.
-    pub fn page(&self) -> String {
-        let Some(MetricsSettings { namespace, buckets }) = &self.settings else { return String::new() };
-        let [mut totals, mut durations, mut in_progress, mut last] = [
+    pub fn write(&self, page: &mut Page) {
+        let Some(MetricsSettings { namespace, buckets }) = &self.settings else { return };
+        let [totals, durations, in_progress, last] = [
             ("request_total", "counter", "Requests answered."),
             ("request_duration_seconds", "histogram", "Time from a request's head to the end of its answer."),
             ("request_in_progress", "gauge", "Requests being answered."),
             ("last_request_timestamp_seconds", "gauge", "When the latest request came."),
         ]
         .map(|(name, kind, help)| {
-            format!("# HELP {namespace}_{name} {help}\n# TYPE {namespace}_{name} {kind}\n")
+            let name = format!("{namespace}_{name}");
+            page.family(&name, kind, help);
+            (name, kind)
         });
         let (common, mut latest) = (&self.labels, None);
         for (_, endpoint, counts) in &self.routes {
@@ -97,34 +87,25 @@ impl Traffic {
                 continue;
             }
             latest = latest.max(counts.last_request);
-            let (endpoint, count) = (format!("endpoint=\"{endpoint}\""), counts.in_progress);
-            let _ = writeln!(in_progress, "{namespace}_request_in_progress{{{endpoint},{common}}} {count}.0");
-            for (status, Durations { counts, seconds }) in &counts.by_status {
+            family(page, &in_progress)
+                .sample(format_args!("{endpoint},{common}"), format_args!("{}.0", counts.in_progress));
+            for (status, seconds) in &counts.by_status {
                 let labels = format!("{endpoint},http_response_code=\"{}\",{common}", status.as_u16());
-                let (name, mut total) = (format!("{namespace}_request_duration_seconds"), 0);
-                let edges = buckets.iter().map(|edge| format!("{edge:?}")).chain(["+Inf".to_owned()]);
-                for (edge, count) in edges.zip(counts) {
-                    total += count;
-                    let _ = writeln!(durations, "{name}_bucket{{{labels},le=\"{edge}\"}} {total}.0");
-                }
-                let _ = writeln!(
-                    durations,
-                    "{name}_count{{{labels}}} {total}.0\n{name}_sum{{{labels}}} {seconds}"
-                );
-                let _ = writeln!(totals, "{namespace}_request_total{{{labels}}} {total}.0");
+                let bounds = buckets.iter().map(|bound| format!("{bound:?}"));
+                family(page, &durations).histogram(&labels, bounds, &seconds.counts, seconds.sum);
+                family(page, &totals).sample(labels, format_args!("{}.0", seconds.count()));
             }
         }
         if let Some(Ok(time)) =
             latest.map(|at| (SystemTime::now() - at.elapsed()).duration_since(SystemTime::UNIX_EPOCH))
         {
-            let _ = writeln!(
-                last,
-                "{namespace}_last_request_timestamp_seconds{{{common}}} {}",
-                time.as_secs_f64()
-            );
+            family(page, &last).sample(common, time.as_secs_f64());
         }
-        [totals, durations, in_progress, last].concat()
     }
+}
+
+fn family<'a>(page: &'a mut Page, (name, kind): &(String, &str)) -> &'a mut Family {
+    page.family(name, kind, "")
 }
 
 impl Drop for Admitted {
@@ -140,36 +121,11 @@ impl Drop for Admitted {
         let Some(status) = self.status else { return };
         let by_status = &mut counts.by_status;
         let at = by_status.iter().position(|(known, _)| *known == status).unwrap_or_else(|| {
-            by_status.push((status, Durations { counts: vec![0; settings.buckets.len() + 1], seconds: 0.0 }));
+            by_status.push((status, Histogram::default()));
             by_status.len() - 1
         });
-        let durations = &mut by_status[at].1;
-        durations.counts[settings.buckets.partition_point(|&edge| edge < seconds)] += 1;
-        durations.seconds += seconds;
+        by_status[at].1.add(&settings.buckets, seconds, 1);
     }
-}
-
-/// Several services' traffic as one page, in which each metric is declared once and its series stay together.
-pub fn merged(pages: &[String]) -> String {
-    let mut families: Vec<(&str, String)> = Vec::new();
-    let (mut at, mut is_new) = (0, false);
-    for line in pages.iter().flat_map(|page| page.lines()) {
-        let declared = line.strip_prefix("# ").and_then(|rest| rest.split(' ').nth(1));
-        if let Some(name) = declared.or(families.is_empty().then_some("")) {
-            let known = families.iter().position(|(known, _)| *known == name);
-            is_new = known.is_none() || (is_new && known == Some(at));
-            at = known.unwrap_or_else(|| {
-                families.push((name, String::new()));
-                families.len() - 1
-            });
-        } else {
-            is_new = false;
-        }
-        if declared.is_none() || is_new {
-            families[at].1.extend([line, "\n"]);
-        }
-    }
-    families.into_iter().map(|(_, text)| text).collect()
 }
 
 #[cfg(test)]
@@ -185,14 +141,5 @@ mod tests {
         assert!(!first.is_over_limit && refused.is_over_limit);
         drop(first);
         assert!(!traffic.admit(Route::Schema).is_over_limit);
-    }
-
-    #[test]
-    fn merging_declares_each_metric_once() {
-        let page = |value| format!("# HELP a x\n# TYPE a gauge\na {value}\n# TYPE b gauge\nb {value}\n");
-        assert_eq!(
-            merged(&[page(1), page(2)]),
-            "# HELP a x\n# TYPE a gauge\na 1\na 2\n# TYPE b gauge\nb 1\nb 2\n"
-        );
     }
 }

@@ -1,11 +1,11 @@
 //! The Prometheus page, under TensorFlow Serving's names. Times are in microseconds.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use infermux_engine::{Error, Server, Timing, VersionState};
+use infermux_metrics::{Dialect, Histogram, labels};
 use infermux_tensor::Name;
 use infermux_wire::tensorflow::Description;
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ pub struct Endpoint {
 }
 
 pub struct Metrics {
-    /// The whole of it, whoever asks.
+    /// Not a key's view: every key's requests are counted together.
     server: Server,
     /// Clients can ask for any name, so those that are no model's share the empty one.
     models: Mutex<BTreeMap<Name, OfModel>>,
@@ -61,7 +61,7 @@ impl Metrics {
             *slot(&mut model.requests, error.map_or("OK", |error| wire_code(error.code()).as_str_name())) +=
                 1;
             if error.is_none() {
-                slot(&mut model.latency, endpoint).add_time(elapsed);
+                add_time(slot(&mut model.latency, endpoint), elapsed);
             }
         });
     }
@@ -78,8 +78,8 @@ impl Metrics {
             Method::Regress => "Regress",
         };
         self.update(model, |model| {
-            slot(&mut model.runtime, api).add_time(timing.finished - timing.dispatched);
-            model.queuing.add_time(timing.dispatched - timing.queued);
+            add_time(slot(&mut model.runtime, api), timing.finished - timing.dispatched);
+            add_time(&mut model.queuing, timing.dispatched - timing.queued);
         });
     }
 
@@ -130,7 +130,7 @@ impl Metrics {
     }
 
     pub fn page(&self, server: &Server) -> String {
-        let mut page = Page::default();
+        let mut page = Page(infermux_metrics::Page::new(Dialect::TensorFlow));
         let models = {
             let mut models = self.models.lock();
             self.forget_deleted(&mut models);
@@ -144,14 +144,19 @@ impl Metrics {
             for (endpoint, latency) in &model.latency {
                 let labels =
                     [("model_name", &name[..]), ("API", endpoint.api), ("entrypoint", endpoint.entrypoint)];
-                page.histogram("serving:request_latency", &labels, latency);
+                page.histogram("serving:request_latency", &labels, &TIME_BOUNDS, latency);
             }
             for (api, latency) in &model.runtime {
                 let labels = [("model_name", &name[..]), ("API", api), ("runtime", "TF1")];
-                page.histogram("serving:runtime_latency", &labels, latency);
+                page.histogram("serving:runtime_latency", &labels, &TIME_BOUNDS, latency);
             }
             if model.examples.sum > 0.0 {
-                page.histogram("serving:request_example_counts", &[("model", name)], &model.examples);
+                page.histogram(
+                    "serving:request_example_counts",
+                    &[("model", name)],
+                    &COUNT_BOUNDS,
+                    &model.examples,
+                );
                 page.counter(
                     "serving:request_example_count_total",
                     &[("model", name)],
@@ -161,12 +166,12 @@ impl Metrics {
             queuing.merge(&model.queuing);
         }
         let pool = [("thread_pool_name", "model_server_batch_threads")];
-        page.histogram("serving:batching_session:queuing_latency", &pool, &queuing);
+        page.histogram("serving:batching_session:queuing_latency", &pool, &TIME_BOUNDS, &queuing);
         let sizes = self.batch_sizes(server);
-        page.histogram("serving:batching_session:input_batch_size", &[], &sizes);
-        page.counter("serving:batching_session:wrapped_run_count", &[], sizes.counts.iter().sum());
+        page.histogram("serving:batching_session:input_batch_size", &[], &COUNT_BOUNDS, &sizes);
+        page.counter("serving:batching_session:wrapped_run_count", &[], sizes.count());
         page.describe_models(server);
-        page.0.into_values().collect()
+        page.0.into_text()
     }
 }
 
@@ -178,38 +183,12 @@ fn slot<K: PartialEq, V: Default>(slots: &mut Vec<(K, V)>, key: K) -> &mut V {
     &mut slots[index].1
 }
 
-#[derive(Default, Clone)]
-struct Histogram {
-    bounds: &'static [f64],
-    /// One more than there are bounds, and not cumulative. Empty until the first value.
-    counts: Vec<u64>,
-    sum: f64,
+fn add_time(histogram: &mut Histogram, time: Duration) {
+    histogram.add(&TIME_BOUNDS, time.as_secs_f64() * 1e6, 1);
 }
 
-impl Histogram {
-    fn add_time(&mut self, time: Duration) {
-        self.add(&TIME_BOUNDS, time.as_secs_f64() * 1e6, 1);
-    }
-
-    fn add(&mut self, bounds: &'static [f64], value: f64, times: u64) {
-        self.bounds = bounds;
-        self.counts.resize(bounds.len() + 1, 0);
-        self.counts[bounds.partition_point(|&bound| bound < value)] += times;
-        self.sum += value * times as f64;
-    }
-
-    fn merge(&mut self, other: &Self) {
-        if self.counts.is_empty() {
-            return self.clone_from(other);
-        }
-        self.counts.iter_mut().zip(&other.counts).for_each(|(count, more)| *count += more);
-        self.sum += other.sum;
-    }
-}
-
-/// The text of each family, since Prometheus wants its lines together.
-#[derive(Default)]
-struct Page(BTreeMap<&'static str, String>);
+/// Every name gets TensorFlow's prefix, and a family appears only once it has a value.
+struct Page(infermux_metrics::Page);
 
 impl Page {
     fn describe_models(&mut self, server: &Server) {
@@ -239,43 +218,24 @@ impl Page {
             {
                 let labels = [("model_path", &path[..]), ("status", "OK")];
                 let mut latency = Histogram::default();
-                latency.add_time(time);
-                self.histogram("serving:model_warmup_latency", &labels, &latency);
+                add_time(&mut latency, time);
+                self.histogram("serving:model_warmup_latency", &labels, &TIME_BOUNDS, &latency);
                 self.counter("serving:model_warmup_records_read", &labels, records as u64);
             }
         }
     }
 
-    fn counter(&mut self, name: &'static str, labels: &[(&str, &str)], value: u64) {
-        let _ =
-            writeln!(self.family(name, "counter"), ":tensorflow:{name}{{{}}} {value}", label_text(labels));
+    fn counter(&mut self, name: &str, pairs: &[(&str, &str)], value: u64) {
+        self.0.family(&format!(":tensorflow:{name}"), "counter", "").sample(labels(pairs), value);
     }
 
-    fn histogram(&mut self, name: &'static str, labels: &[(&str, &str)], histogram: &Histogram) {
-        if histogram.counts.is_empty() {
-            return;
+    fn histogram(&mut self, name: &str, pairs: &[(&str, &str)], bounds: &[f64], histogram: &Histogram) {
+        let Histogram { counts, sum } = histogram;
+        if !counts.is_empty() {
+            let family = self.0.family(&format!(":tensorflow:{name}"), "histogram", "");
+            family.histogram(&labels(pairs), bounds.iter().copied().map(six_digits), counts, sum.round());
         }
-        let text = self.family(name, "histogram");
-        let bounds = histogram.bounds.iter().map(|&bound| six_digits(bound)).chain(["+Inf".to_owned()]);
-        let mut total = 0;
-        for (bound, count) in bounds.zip(&histogram.counts) {
-            total += count;
-            let labels = label_text(&[labels, &[("le", &bound)]].concat());
-            let _ = writeln!(text, ":tensorflow:{name}_bucket{{{labels}}} {total}");
-        }
-        let labels = label_text(labels);
-        let _ = writeln!(text, ":tensorflow:{name}_sum{{{labels}}} {:.0}", histogram.sum);
-        let _ = writeln!(text, ":tensorflow:{name}_count{{{labels}}} {total}");
     }
-
-    fn family(&mut self, name: &'static str, kind: &str) -> &mut String {
-        self.0.entry(name).or_insert_with(|| format!("# TYPE :tensorflow:{name} {kind}\n"))
-    }
-}
-
-fn label_text(labels: &[(&str, &str)]) -> String {
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    labels.iter().map(|(key, value)| format!("{key}=\"{}\"", escape(value))).collect::<Vec<_>>().join(",")
 }
 
 /// C's `%g` for a number of at least 1. Dashboards select buckets by this spelling.

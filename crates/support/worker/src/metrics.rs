@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use infermux_engine::Aggregate;
+use infermux_metrics::Aggregate;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;

@@ -1,8 +1,7 @@
 //! Triton's metrics of GPUs. Where there is none, they are absent.
 
 use infermux_gpu::Reading;
-
-use super::text::{Page, label};
+use infermux_metrics::{Page, label};
 
 type Figure = fn(&Reading) -> Option<f64>;
 
@@ -25,9 +24,9 @@ pub fn write(page: &mut Page) {
     page.single("nv_pinned_memory_pool_used_bytes", "gauge", "The host memory that is pinned", used);
     let readings = infermux_gpu::readings();
     for (name, kind, help, figure) in FAMILIES {
-        page.family(name, kind, help);
+        let family = page.family(name, kind, help);
         for (gpu, value) in readings.iter().filter_map(|gpu| Some((gpu, figure(gpu)?))) {
-            page.sample(name, label("gpu_uuid", &gpu.uuid), value);
+            family.sample(label("gpu_uuid", &gpu.uuid), value);
         }
     }
 }

@@ -3,9 +3,8 @@
 use std::fs::read_to_string;
 
 use infermux_engine::proc_bytes;
+use infermux_metrics::Page;
 use parking_lot::Mutex;
-
-use super::text::Page;
 
 #[derive(Default)]
 pub struct Machine {

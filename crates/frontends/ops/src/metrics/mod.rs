@@ -3,13 +3,12 @@
 mod gpus;
 mod machine;
 mod models;
-mod text;
 
 use std::sync::Arc;
 
 use infermux_engine::{OwnMetrics, OwnPages, Server};
+use infermux_metrics::{Page, label, labels};
 
-use self::text::{Page, label};
 use crate::Options;
 
 pub struct Metrics {
@@ -46,28 +45,24 @@ impl Metrics {
                 gpus::write(&mut page);
             }
             models::write(&mut page, &models, &unserved, with_durations);
-            own.append_to(&mut page.0, own_pages);
-            page.0
+            own.append_to(&mut page, own_pages);
+            page.into_text()
         });
         finish.await.unwrap_or_default()
     }
 }
 
 fn lifecycle(page: &mut Page, server: &Server) {
-    page.family("infermux_build_info", "gauge", "The server's version");
-    page.sample("infermux_build_info", label("version", env!("CARGO_PKG_VERSION")), 1);
+    page.family("infermux_build_info", "gauge", "The server's version")
+        .sample(label("version", env!("CARGO_PKG_VERSION")), 1);
     page.single("infermux_ready", "gauge", "Whether the server is ready", u8::from(server.is_ready()));
     let help = "URLs that are served from the cache, since their stores have not answered yet";
     page.single("infermux_store_fallbacks", "gauge", help, infermux_engine::storage::fallbacks().len());
 
-    page.family(
-        "infermux_model_load_failed",
-        "gauge",
-        "Models and versions whose files, as they are, do not load",
-    );
+    let help = "Models and versions whose files, as they are, do not load";
+    let failures = page.family("infermux_model_load_failed", "gauge", help);
     for status in server.faults() {
         let version = status.version.map(|version| version.to_string()).unwrap_or_default();
-        let labels = format!("{},{}", label("model", &status.name), label("version", &version));
-        page.sample("infermux_model_load_failed", labels, 1);
+        failures.sample(labels(&[("model", &status.name), ("version", &version)]), 1);
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use infermux_engine::{ApiKind, LATENCY_BOUNDS_US, Model, RequestCounts, Statistics};
+use infermux_metrics::{Family, Page, label};
 use infermux_tensor::Name;
-
-use super::text::{Page, label};
 
 const BATCH_BOUNDS: [f64; 9] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0];
 
@@ -57,83 +56,73 @@ pub fn write(
     counters(page, if with_durations { &DURATIONS } else { &[] }, rows.iter());
     counters(page, &CACHE, rows.iter().filter(is_cached));
 
-    let mut family = |name, kind, help, write: &dyn Fn(&mut Page, &str, &Row)| {
-        page.family(name, kind, help);
-        rows.iter().for_each(|row| write(page, name, row));
+    let mut family = |name, kind, help, write: &dyn Fn(&mut Family, &Row)| {
+        let family = page.family(name, kind, help);
+        rows.iter().for_each(|row| write(family, row));
     };
-    family("nv_inference_request_failure", "counter", "Requests that failed", &|page, name, row| {
+    family("nv_inference_request_failure", "counter", "Requests that failed", &|family, row| {
         let failures = row.statistics.failures;
         let counts = [failures.rejected, failures.cancelled, failures.backend, failures.other];
         for (reason, count) in ["REJECTED", "CANCELED", "BACKEND", "OTHER"].into_iter().zip(counts) {
             // Triton sorts labels by name, and some scripts match on the whole text.
             let (before, version) = row.labels.rsplit_once(',').unwrap_or_default();
-            page.sample(name, format_args!("{before},reason=\"{reason}\",{version}"), count);
+            family.sample(format_args!("{before},reason=\"{reason}\",{version}"), count);
         }
     });
-    family("nv_inference_pending_request_count", "gauge", "Requests waiting to run", &|page, name, row| {
-        page.sample(name, &row.labels, row.statistics.pending);
+    family("nv_inference_pending_request_count", "gauge", "Requests waiting to run", &|family, row| {
+        family.sample(&row.labels, row.statistics.pending);
     });
-    family(
-        "nv_model_load_duration_secs",
-        "gauge",
-        "How long the version took to load",
-        &|page, name, row| {
-            page.sample(name, &row.labels, row.model.load_time().as_secs_f64());
-        },
-    );
-    family("infermux_model_info", "gauge", "What runs the version", &|page, name, row| {
+    family("nv_model_load_duration_secs", "gauge", "How long the version took to load", &|family, row| {
+        family.sample(&row.labels, row.model.load_time().as_secs_f64());
+    });
+    family("infermux_model_info", "gauge", "What runs the version", &|family, row| {
         let (engine, platform) =
             (label("engine", row.model.engine()), label("platform", row.model.platform()));
-        page.sample(name, format_args!("{},{engine},{platform}", row.labels), 1);
+        family.sample(format_args!("{},{engine},{platform}", row.labels), 1);
     });
-    family("infermux_model_ready", "gauge", "Whether the version can answer now", &|page, name, row| {
-        page.sample(name, &row.labels, u8::from(row.model.is_ready()));
+    family("infermux_model_ready", "gauge", "Whether the version can answer now", &|family, row| {
+        family.sample(&row.labels, u8::from(row.model.is_ready()));
     });
     let seconds = LATENCY_BOUNDS_US.map(|micros| micros as f64 / 1e6);
     family(
         "infermux_request_duration_seconds",
         "histogram",
         "Time from admission to answer",
-        &|page, name, row| {
+        &|family, row| {
             let Statistics { latency, success, .. } = &row.statistics;
-            page.histogram(name, &row.labels, &seconds, latency, success.ns as f64 / 1e9);
+            family.histogram(&row.labels, seconds, latency, success.ns as f64 / 1e9);
         },
     );
-    family("infermux_stage_seconds_total", "counter", "Requests' time in each stage", &|page, name, row| {
+    family("infermux_stage_seconds_total", "counter", "Requests' time in each stage", &|family, row| {
         for (stage, tally) in crate::performance::stages(&row.statistics) {
-            page.sample(name, format_args!("{},stage=\"{stage}\"", row.labels), tally.ns as f64 / 1e9);
+            family.sample(format_args!("{},stage=\"{stage}\"", row.labels), tally.ns as f64 / 1e9);
         }
     });
-    family(
-        "infermux_row_cost_seconds",
-        "gauge",
-        "The learned cost of one row of a batch",
-        &|page, name, row| {
-            for curve in row.model.cost_curves(0) {
-                let size = curve.row_bytes;
-                for point in &curve.points {
-                    let labels = format_args!("{},row_bytes=\"{size}\",rows=\"{}\"", row.labels, point.rows);
-                    page.sample(name, labels, point.per_row.as_secs_f64());
-                }
+    family("infermux_row_cost_seconds", "gauge", "The learned cost of one row of a batch", &|family, row| {
+        for curve in row.model.cost_curves(0) {
+            let size = curve.row_bytes;
+            for point in &curve.points {
+                let labels = format_args!("{},row_bytes=\"{size}\",rows=\"{}\"", row.labels, point.rows);
+                family.sample(labels, point.per_row.as_secs_f64());
             }
-        },
-    );
-    family("infermux_batch_size", "histogram", "Rows in each batch run", &|page, name, row| {
+        }
+    });
+    family("infermux_batch_size", "histogram", "Rows in each batch run", &|family, row| {
         let (mut counts, mut sum) = ([0; BATCH_BOUNDS.len() + 1], 0.0);
         for (&size, batches) in &row.statistics.batches {
             counts[BATCH_BOUNDS.partition_point(|&bound| bound < size as f64)] += batches.infer.count;
             sum += size as f64 * batches.infer.count as f64;
         }
-        page.histogram(name, &row.labels, &BATCH_BOUNDS, &counts, sum);
+        family.histogram(&row.labels, BATCH_BOUNDS, &counts, sum);
     });
 }
 
 fn requests(page: &mut Page, rows: &[Row], unserved: &[(Name, RequestCounts)]) {
-    const NAME: &str = "infermux_requests_total";
-    page.family(NAME, "counter", "Clients' requests, by API and by the HTTP status that each got");
+    let help = "Clients' requests, by API and by the HTTP status that each got";
+    let family = page.family("infermux_requests_total", "counter", help);
     let mut write = |labels: &str, counts: &RequestCounts| {
         for ((api, status), count) in counts.iter().filter(|((api, _), _)| *api != ApiKind::Internal) {
-            page.sample(NAME, format_args!("{labels},api=\"{}\",code=\"{status}\"", api.name()), count);
+            family.sample(format_args!("{labels},api=\"{}\",code=\"{status}\"", api.name()), count);
         }
     };
     rows.iter().for_each(|row| write(&row.labels, &row.statistics.requests));
@@ -144,8 +133,8 @@ fn requests(page: &mut Page, rows: &[Row], unserved: &[(Name, RequestCounts)]) {
 
 fn counters<'a>(page: &mut Page, counters: &[Counter], rows: impl Iterator<Item = &'a Row<'a>> + Clone) {
     for (name, help, read) in counters.iter().filter(|_| rows.clone().next().is_some()) {
-        page.family(name, "counter", help);
-        rows.clone().for_each(|row| page.sample(name, &row.labels, read(&row.statistics)));
+        let family = page.family(name, "counter", help);
+        rows.clone().for_each(|row| family.sample(&row.labels, read(&row.statistics)));
     }
 }
 

@@ -1,13 +1,10 @@
 //! The metrics that models keep themselves, as part of a server's Prometheus page.
 
-mod aggregate;
-
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use aggregate::Aggregate;
 use futures_util::future::join_all;
+use infermux_metrics::{Aggregate, Page};
 use parking_lot::Mutex;
 
 use crate::Model;
@@ -32,15 +29,13 @@ impl OwnPages {
 
 impl OwnMetrics {
     /// A family that `page` already has is left out: a model cannot overwrite the server's metrics.
-    pub fn append_to(&self, page: &mut String, OwnPages { asked, pages }: OwnPages) {
+    pub fn append_to(&self, page: &mut Page, OwnPages { asked, pages }: OwnPages) {
         let (aggregate, latest) = &mut *self.0.lock();
         // An overtaken scrape may list a model that has left since, whose counts would be added twice.
         if latest.is_none_or(|latest| latest <= asked) {
             *latest = Some(asked);
             aggregate.update(pages.iter().map(|(load, text)| (*load, text.as_str())));
         }
-        let declared = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-        let text = aggregate.final_text(&declared.collect::<HashSet<_>>());
-        page.push_str(&text);
+        aggregate.append_to(page);
     }
 }

@@ -12,6 +12,8 @@ use std::fmt::Write;
 
 use hashlink::LinkedHashMap;
 
+use crate::Page;
+
 #[derive(Default)]
 pub struct Aggregate {
     families: BTreeMap<String, Family>,
@@ -116,21 +118,23 @@ impl Aggregate {
 
     /// With its timestamps and `MERGE` comments, as a source of another aggregate.
     pub fn text(&self) -> String {
-        self.write(&HashSet::new(), true)
+        let mut page = Page::default();
+        self.write(&mut page, true);
+        page.into_text()
     }
 
-    /// For Prometheus, less the families that are `taken`.
-    pub fn final_text(&self, taken: &HashSet<&str>) -> String {
-        self.write(taken, false)
+    /// For Prometheus. A family that `page` already has is left out.
+    pub fn append_to(&self, page: &mut Page) {
+        self.write(page, false);
     }
 
-    fn write(&self, taken: &HashSet<&str>, is_source: bool) -> String {
-        let mut text = String::new();
-        for (name, family) in self.families.iter().filter(|(name, _)| !taken.contains(name.as_str())) {
-            if let Some(help) = &family.help {
-                let _ = writeln!(text, "# HELP {name} {help}");
+    fn write(&self, page: &mut Page, is_source: bool) {
+        for (name, family) in &self.families {
+            if page.has(name) {
+                continue;
             }
-            let _ = writeln!(text, "# TYPE {name} {}", family.kind.as_deref().unwrap_or("untyped"));
+            let kind = family.kind.as_deref().unwrap_or("untyped");
+            let text = &mut page.family(name, kind, family.help.as_deref().unwrap_or_default()).text;
             if let Some(merge) = family.merge.as_ref().filter(|_| is_source) {
                 let _ = writeln!(text, "# MERGE {name} {merge}");
             }
@@ -146,7 +150,6 @@ impl Aggregate {
                 };
             }
         }
-        text
     }
 }
 
@@ -189,8 +192,9 @@ mod tests {
 
     fn values(aggregate: &mut Aggregate, pages: &[(u64, &str)]) -> String {
         aggregate.update(pages.iter().copied());
-        let text = aggregate.final_text(&HashSet::new());
-        text.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("; ")
+        let mut page = Page::default();
+        aggregate.append_to(&mut page);
+        page.into_text().lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("; ")
     }
 
     #[test]
@@ -199,9 +203,12 @@ mod tests {
         let second = "# HELP a Says.\n# TYPE a counter\na{k=\"z\"} 1\na{k=\"x } y\"} 2.5\nnot a sample\n";
         let mut aggregate = Aggregate::default();
         aggregate.update([(1, first), (2, second)].into_iter());
+        let mut page = Page::default();
+        page.single("ours", "gauge", "", 1);
+        aggregate.append_to(&mut page);
         assert_eq!(
-            aggregate.final_text(&["ours"].into()),
-            "# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 3.5\na{k=\"z\"} 1\n# TYPE b untyped\nb +Inf\n"
+            page.into_text(),
+            "# TYPE ours gauge\nours 1\n# HELP a Says.\n# TYPE a counter\na{k=\"x } y\"} 3.5\na{k=\"z\"} 1\n# TYPE b untyped\nb +Inf\n"
         );
     }
 
