@@ -117,7 +117,6 @@ impl Launch {
             if !self.log.json {
                 startup::print_summary(&server, failure.is_none().then_some(&ports));
             }
-            process::release_startup_code();
             Ok::<_, Error>(failure)
         };
         let started = tokio::select! {

@@ -12,12 +12,12 @@ static ALLOCATOR: Metered<mimalloc::MiMalloc> = Metered(mimalloc::MiMalloc);
 
 /// More I/O threads than this only take cores from the models.
 const MAX_IO_THREADS: usize = 32;
-/// macOS reports no hard limit, and yet refuses a soft one above its `OPEN_MAX`.
 /// A turn of the event loop reads this many connections, runs their requests and answers them. With
 /// more, the first has left the processor's cache before it is answered.
 const TURN_CONNECTIONS: usize = 32;
 /// Enough wake-ups for a request of either HTTP version, so that a turn ends before the next begins.
 const TASKS_PER_REQUEST: u32 = 5;
+/// macOS reports no hard limit, and yet refuses a soft one above its `OPEN_MAX`.
 const MAX_OPEN_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
 /// Huge pages would round each thread's few small allocations up to 2 MB, and keep much of what an
@@ -37,24 +37,6 @@ static WITHOUT_HUGE_PAGES: extern "C" fn() = {
     }
     set
 };
-
-/// Most of the program is parsers and graph optimisers, which have done their work once the first
-/// loads end. Unmapping its code leaves resident only the pages that serving touches again.
-#[allow(unsafe_code)]
-pub fn release_startup_code() {
-    #[cfg(target_os = "linux")]
-    {
-        unsafe extern "C" {
-            static __executable_start: u8;
-            static etext: u8;
-        }
-        let (start, end) = (&raw const __executable_start, &raw const etext);
-        let length = (end.addr() - start.addr()) & !(rustix::param::page_size() - 1);
-        // SAFETY: the linker puts only read-only, file-backed pages between these two symbols, so
-        // each reads the same when it is mapped again.
-        unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
-    }
-}
 
 pub fn release_memory() {
     mimalloc::collect(true);

@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use super::authority::AuthorityRewriter;
 use super::bulk::Bulk;
 use super::crowd::ConnectionLimiter;
-use super::linger::{self, Lingering};
+use super::read_first::let_others_read;
 use super::readers::{Reader, Watched};
 use super::socket::Listening;
 use super::{Listener, Network, Role, Stage, told_to_close};
@@ -122,7 +122,7 @@ impl Acceptor {
                 // This fails only on a connection that has already gone.
                 let _ = stream.set_nodelay(true);
                 let place = self.crowd.place().await;
-                self.spawn(Lingering::new(stream, address.port()), Some(address), place, closing);
+                self.spawn(stream, Some(address), place, closing);
             }
             Listening::Unix { listener, .. } => self.spawn(
                 AuthorityRewriter::new(listener.accept().await?.0),
@@ -244,14 +244,10 @@ impl Acceptor {
         let mut answer = self.router.answer(request, Arrival { offer: self.offer, client, is_foreign_host });
         async move {
             let mut response = match poll_fn(|cx| Poll::Ready(Pin::new(&mut answer).poll(cx))).await {
-                Poll::Pending => {
-                    linger::left_waiting();
-                    (&mut answer).await
-                }
+                Poll::Pending => (&mut answer).await,
                 Poll::Ready(response) => {
-                    let is_lone = linger::answered_at_once(client_port);
-                    if is_http1 && !is_lone {
-                        let_others_read().await;
+                    if is_http1 {
+                        let_others_read(client_port).await;
                     }
                     response
                 }
@@ -265,23 +261,6 @@ impl Acceptor {
             Ok(response.map(|body| reader.watch(body)))
         }
     }
-}
-
-/// Goes behind the connections that are already readable, so that a turn of the event loop does its
-/// reads together and then its writes. A write wakes the peer, which leaves the processor's caches
-/// and predictors cold; taking turns with reads, that made a small request half as costly again.
-/// HTTP/2 has a task for each stream, and gets this order anyway.
-async fn let_others_read() {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        // Unlike tokio's `yield_now`, this asks the kernel for nothing, so a lone client hardly pays.
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

@@ -4,7 +4,7 @@ mod authority;
 mod bulk;
 mod connection;
 mod crowd;
-mod linger;
+mod read_first;
 mod readers;
 mod socket;
 pub mod tls;
