@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use infermux_engine::{Code, Error, Result};
 use infermux_tensor::Name;
+use serde::Deserialize;
 
 #[derive(Debug)]
 pub struct Project {
@@ -13,6 +14,14 @@ pub struct Project {
     pub folder: PathBuf,
     /// What the worker is told of a Bento or a build folder.
     pub parameters: Vec<(String, String)>,
+}
+
+/// The fields of a `bento.yaml` or a `bentofile.yaml` that are needed here.
+#[derive(Debug, Default, Deserialize)]
+struct Manifest {
+    service: Option<String>,
+    name: Option<String>,
+    version: Option<String>,
 }
 
 impl Project {
@@ -48,20 +57,23 @@ impl Project {
             Some(String::from_utf8_lossy(&bytes).into_owned())
         };
         let origin = ("project".to_owned(), folder.to_string_lossy().into_owned());
-        if let Some(bento) = read("bento.yaml") {
-            let target = yaml_value(&bento, "service")
+        let read_yaml = |file| read(file).map(|text| Manifest::parse(&text, &folder.join(file))).transpose();
+        if let Some(Manifest { service, name, version }) = read_yaml("bento.yaml")? {
+            let target = service
                 .ok_or_else(|| Error::invalid(format!("{}/bento.yaml has no `service`", folder.display())))?;
-            let tag = ["name", "version"]
-                .map(|key| Some((format!("bento_{key}"), yaml_value(&bento, key)?.into())));
-            let parameters = tag.into_iter().flatten().chain([origin]).collect();
-            return Ok(Self { parameters, ..Self::new(target, folder.join("src")) });
+            let tag = [("bento_name", name), ("bento_version", version)];
+            let tag = tag.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+            return Ok(Self {
+                parameters: tag.chain([origin]).collect(),
+                ..Self::new(&target, folder.join("src"))
+            });
         }
-        let from_yaml = |file| yaml_value(&read(file)?, "service").map(String::from);
+        let bentofiles = [read_yaml("bentofile.yaml")?, read_yaml("bentofile.yml")?];
         let from_toml = || {
             let project: toml::Table = read("pyproject.toml")?.parse().ok()?;
             project.get("tool")?.get("bentoml")?.get("build")?.get("service")?.as_str().map(String::from)
         };
-        match from_yaml("bentofile.yaml").or_else(|| from_yaml("bentofile.yml")).or_else(from_toml) {
+        match bentofiles.into_iter().find_map(|file| file?.service).or_else(from_toml) {
             Some(target) => Ok(Self { parameters: vec![origin], ..Self::new(&target, folder) }),
             None if folder.join("service.py").is_file() => Ok(Self::new("service", folder)),
             None => Err(Error::new(Code::NotFound, format!("{} names no service", folder.display()))
@@ -80,17 +92,13 @@ fn stored_bento(tag: &str) -> Option<PathBuf> {
         .filter(|it| it.join("bento.yaml").is_file())
 }
 
-/// The one-word value of a top-level key, which is all that is needed of these files.
-fn yaml_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let mut lines = text.lines();
-    let rest = lines.find_map(|line| {
-        let (name, rest) = line.split_once(':')?;
-        (name.trim_end().trim_matches(['"', '\'']) == key).then_some(rest)
-    })?;
-    let word =
-        |line: &'a str| line.split_whitespace().next().filter(|word| !word.starts_with(['#', '>', '|']));
-    let value = word(rest).or_else(|| word(lines.next().filter(|line| line.starts_with(' '))?))?;
-    Some(value.trim_matches(['"', '\''])).filter(|value| !value.is_empty())
+impl Manifest {
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        let manifest = serde_saphyr::from_str::<Option<Self>>(text);
+        manifest
+            .map(Option::unwrap_or_default)
+            .map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))
+    }
 }
 
 #[cfg(test)]
@@ -99,11 +107,17 @@ mod tests {
 
     #[test]
     fn the_service_is_found_however_the_line_is_written() {
+        let parse = |text: &str| Manifest::parse(text, Path::new("bento.yaml"));
         for line in ["service: a:B", "service: \"a:B\"  # entry\r", "'service' : 'a:B'", "service: >-\n  a:B"]
         {
             let text = format!("labels:\n  service: other\n{line}\ninclude: []\n");
-            assert_eq!(yaml_value(&text, "service"), Some("a:B"), "{line}");
+            assert_eq!(parse(&text).unwrap().service.as_deref(), Some("a:B"), "{line}");
         }
-        assert_eq!(yaml_value("service:\ninclude: []\n", "service"), None);
+        for text in ["service:\ninclude: []\n", "", "# nothing\n"] {
+            assert_eq!(parse(text).unwrap().service, None);
+        }
+        let bento = parse("{service: 'a:B', version: 1.10, x: &a !!python/tuple [1], y: *a}").unwrap();
+        assert_eq!((bento.service.as_deref(), bento.version.as_deref()), (Some("a:B"), Some("1.10")));
+        assert!(parse("service: [").unwrap_err().message().starts_with("cannot read bento.yaml"));
     }
 }

@@ -3,13 +3,13 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use chrono::{DateTime, SecondsFormat, Utc};
 use http::StatusCode;
 use infermux_engine::{Code, Error, ModelHandle};
 use serde_json::json;
 
 use super::database::{LIMITS, NoRoom, Owned, State, Status};
 use super::record::Record;
-use super::timestamp::timestamp;
 use super::{Tasks, new_id};
 use crate::errors::{self, error};
 use crate::message::{Answer, Head, Incoming};
@@ -155,4 +155,19 @@ fn refusal(id: &str, state: State) -> Box<Answer> {
         State::Completed | State::Failed => "has finished, and cannot be canceled",
     };
     error(StatusCode::BAD_REQUEST, &format!("task {id} {why}")).into()
+}
+
+fn timestamp(time: SystemTime) -> String {
+    DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Micros, false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timestamps_are_spelled_as_python_spells_them() {
+        let time = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1_709_251_199);
+        assert_eq!(timestamp(time), "2024-02-29T23:59:59.000000+00:00");
+    }
 }

@@ -14,7 +14,6 @@ mod folder;
 mod record;
 mod replica;
 mod runner;
-mod timestamp;
 
 use std::path::PathBuf;
 use std::sync::Arc;
