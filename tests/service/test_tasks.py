@@ -163,6 +163,20 @@ def test_credentials_reach_the_task_and_never_the_disk(replica, hold, state):
     assert result(server, again).json()["authorization"] == "hserf"
 
 
+def test_credentials_in_a_query_or_under_any_name_never_reach_the_disk(replica, state):
+    server = replica()
+    headers = {"x-shop": "Bearer hidden-1", "referer": "https://shop.test/?access_token=hidden-2"}
+    task = server.post("/query/submit?apiKey=hidden-3&page=two", json={}, headers=headers).json()["task_id"]
+    assert result(server, task).json() == {"apiKey": "3-neddih", "page": "owt", "x-shop": "1-neddih reraeB"}
+    server.stop(signal.SIGKILL)
+    stored = b"".join(path.read_bytes() for path in state.rglob("*") if path.is_file())
+    assert b"page=two" in stored and b"hidden" not in stored
+
+    server = replica()
+    again = ask(server, "retry", task, params={"apiKey": "fresh"}).json()["task_id"]
+    assert result(server, again).json() == {"apiKey": "hserf", "page": "owt", "x-shop": ""}
+
+
 def test_a_task_exists_only_for_the_key_that_began_it(replica, tmp_path):
     def keyed(generation):
         scopes = {"ann": "infer", "bob": "infer", "root": "admin"}

@@ -30,6 +30,11 @@ class Jobs:
         return f"did {name}"
 
     @bentoml.task
+    def query(self, ctx: bentoml.Context) -> dict:
+        given = {**ctx.request.query_params, "x-shop": ctx.request.headers.get("x-shop", "")}
+        return {name: value[::-1] for name, value in given.items()}
+
+    @bentoml.task
     def headers(self, ctx: bentoml.Context) -> dict:
         ctx.response.headers["set-cookie"] = "visit=hidden-answer"
         ctx.response.headers["x-oven"] = "hot"

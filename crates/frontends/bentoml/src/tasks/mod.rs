@@ -4,10 +4,11 @@
 //! gets it. So whenever the server dies, no accepted task is forgotten and none runs twice.
 //!
 //! Replicas may share the database. Each runs the tasks that it accepted, since it alone has their
-//! credential headers, and those that a dead replica left queued.
+//! credentials, and those that a dead replica left queued.
 
 mod actions;
 mod capacity;
+mod credentials;
 mod database;
 mod fault;
 mod folder;

@@ -5,45 +5,24 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
 use infermux_web::Client;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::credentials::{has_credential, is_credential};
 use crate::message::{Answer, Incoming};
-
-/// A header is a credential if one of the words of its name is among these, or it ends as those below.
-const CREDENTIAL_WORDS: [&str; 20] = [
-    "assertion",
-    "auth",
-    "authentication",
-    "authorization",
-    "bearer",
-    "cert",
-    "cookie",
-    "credential",
-    "credentials",
-    "dpop",
-    "jwt",
-    "oidc",
-    "otp",
-    "passphrase",
-    "passwd",
-    "password",
-    "pwd",
-    "secret",
-    "session",
-    "signature",
-];
-const CREDENTIAL_ENDINGS: [&str; 3] = ["key", "secret", "token"];
 
 /// A value has one character for each of its bytes.
 type Headers = Vec<(String, String)>;
 
+/// Among the credentials, this name marks a parameter of the query. No header can have it.
+const QUERY: &str = "?";
+
 #[derive(Debug, Clone, Default)]
 pub struct Record {
     pub head: String,
-    /// The headers that are never written to disk.
+    /// The headers and query parameters that are never written to disk.
     pub credentials: Option<String>,
     pub body: Bytes,
 }
@@ -66,30 +45,34 @@ struct ResponseHead {
 
 impl Record {
     pub fn of_request(Incoming { parts, client, id }: &Incoming, body: Bytes) -> Self {
-        let (headers, credentials) = split(&parts.headers);
+        let (mut credentials, headers) = split(&parts.headers);
+        let uri = split_uri(&parts.uri, &mut credentials);
         let head = json!({
-            "uri": parts.uri.to_string(),
+            "uri": uri,
             "headers": headers,
             "request_id": id,
             "is_http2": parts.version == Version::HTTP_2,
             "uses_tls": client.uses_tls,
             "client": client.address,
         });
-        Self { head: head.to_string(), credentials, body }
+        Self { head: head.to_string(), credentials: to_json(&credentials), body }
     }
 
     pub fn of_response(answer: Answer) -> Self {
-        let (headers, credentials) = split(&answer.headers);
+        let (credentials, headers) = split(&answer.headers);
         let head = json!({ "status": answer.status.as_u16(), "headers": headers });
-        Self { head: head.to_string(), credentials, body: answer.body }
+        Self { head: head.to_string(), credentials: to_json(&credentials), body: answer.body }
     }
 
     /// `None` if the record is damaged.
     pub fn to_request(&self) -> Option<Incoming> {
         let head: RequestHead = serde_json::from_str(&self.head).ok()?;
         let version = if head.is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
-        let (mut parts, ()) = http::Request::post(head.uri).version(version).body(()).ok()?.into_parts();
-        parts.headers = self.with_credentials(head.headers)?;
+        let (query, credentials): (Headers, Headers) =
+            self.credentials()?.into_iter().partition(|it| it.0 == QUERY);
+        let uri = query.iter().fold(head.uri, |uri, (_, parameter)| with_parameter(uri, parameter));
+        let (mut parts, ()) = http::Request::post(uri).version(version).body(()).ok()?.into_parts();
+        parts.headers = header_map(head.headers, credentials)?;
         let client = Client { address: head.client, uses_tls: head.uses_tls };
         Some(Incoming { parts, client, id: head.request_id })
     }
@@ -99,7 +82,7 @@ impl Record {
         let head: ResponseHead = serde_json::from_str(&self.head).ok()?;
         Some(Answer {
             status: StatusCode::from_u16(head.status).ok()?,
-            headers: self.with_credentials(head.headers)?,
+            headers: header_map(head.headers, self.credentials()?)?,
             body: self.body.clone(),
             ..Answer::default()
         })
@@ -109,29 +92,47 @@ impl Record {
         (self.head.len() + self.credentials.as_ref().map_or(0, String::len) + self.body.len()) as i64
     }
 
-    fn with_credentials(&self, stored: Headers) -> Option<HeaderMap> {
-        let credentials: Headers = serde_json::from_str(self.credentials.as_deref().unwrap_or("[]")).ok()?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in stored.into_iter().chain(credentials) {
-            let bytes = value.chars().map(|each| u8::try_from(each).ok()).collect::<Option<Vec<u8>>>()?;
-            headers.try_append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(bytes).ok()?).ok()?;
-        }
-        Some(headers)
+    fn credentials(&self) -> Option<Headers> {
+        serde_json::from_str(self.credentials.as_deref().unwrap_or("[]")).ok()
     }
 }
 
-/// The headers that may be stored, and the JSON of the others, if there are any.
-fn split(headers: &HeaderMap) -> (Headers, Option<String>) {
-    let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
-    let pairs = headers.iter().map(|(name, value)| (name.as_str().to_owned(), text(value)));
-    let (credentials, others): (Headers, Headers) = pairs.partition(|(name, _)| is_credential(name));
-    (others, (!credentials.is_empty()).then(|| json!(credentials).to_string()))
+fn header_map(stored: Headers, credentials: Headers) -> Option<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in stored.into_iter().chain(credentials) {
+        let bytes = value.chars().map(|each| u8::try_from(each).ok()).collect::<Option<Vec<u8>>>()?;
+        headers.try_append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(bytes).ok()?).ok()?;
+    }
+    Some(headers)
 }
 
-fn is_credential(name: &str) -> bool {
-    let name = name.strip_suffix("-value").unwrap_or(name);
-    name.split(['-', '_', '.']).any(|word| CREDENTIAL_WORDS.contains(&word))
-        || CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
+/// The credentials, and the headers that may be stored.
+fn split(headers: &HeaderMap) -> (Headers, Headers) {
+    let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
+    let pairs = headers.iter().map(|(name, value)| (name.as_str().to_owned(), text(value)));
+    pairs.partition(|(name, value): &(String, String)| is_credential(name, value))
+}
+
+/// The URI without a user and password, and without the parameters that it adds to `credentials`.
+fn split_uri(uri: &Uri, credentials: &mut Headers) -> String {
+    let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    let origin = uri.scheme().zip(host).map(|(scheme, host)| format!("{scheme}://{host}"));
+    let mut stored = origin.unwrap_or_default() + uri.path();
+    for parameter in uri.query().into_iter().flat_map(|query| query.split('&')) {
+        match has_credential(parameter) {
+            true => credentials.push((QUERY.into(), parameter.into())),
+            false => stored = with_parameter(stored, parameter),
+        }
+    }
+    stored
+}
+
+fn with_parameter(uri: String, parameter: &str) -> String {
+    format!("{uri}{}{parameter}", if uri.contains('?') { '&' } else { '?' })
+}
+
+fn to_json(credentials: &Headers) -> Option<String> {
+    (!credentials.is_empty()).then(|| json!(credentials).to_string())
 }
 
 #[cfg(test)]
@@ -139,14 +140,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_are_known_by_their_names() {
-        for name in ["proxy-authorization", "set-cookie", "x-api-key", "apikey", "x-amz-security-token"] {
-            assert!(is_credential(name), "{name}");
-        }
-        assert!(["dpop", "x-passphrase", "x-token-value"].into_iter().all(is_credential));
-        for name in ["content-type", "x-author", "x-token-count", "x-max-tokens", "traceparent"] {
-            assert!(!is_credential(name), "{name}");
-        }
+    fn a_password_in_the_uri_is_not_stored() {
+        let uri = "http://ann:hidden@shop.test:80/a?".parse().unwrap();
+        assert_eq!(split_uri(&uri, &mut Vec::new()), "http://shop.test:80/a?");
     }
 
     #[test]
@@ -155,7 +151,8 @@ mod tests {
         for _ in 0..500 {
             let bytes: Vec<u8> =
                 (0..random.usize(..24)).map(|_| random.u8(32..)).filter(|&byte| byte != 127).collect();
-            let request = http::Request::post("https://shop.test/a/submit?b=%22").version(Version::HTTP_2);
+            let request = http::Request::post("https://shop.test/a/submit?b=%22&c&apiKey=hidden")
+                .version(Version::HTTP_2);
             let request = request.header("x", &bytes[..]).header("cookie", "hidden").header("x", "again");
             let client = Client { address: "[::1]:7".parse().ok(), uses_tls: true };
             let given =

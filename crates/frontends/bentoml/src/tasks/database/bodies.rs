@@ -1,4 +1,4 @@
-//! Writes and reads the bodies and credential headers of records.
+//! Writes and reads the bodies and credentials of records.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

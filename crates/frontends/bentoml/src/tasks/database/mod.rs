@@ -34,7 +34,7 @@ const SETTINGS: &str = "
     PRAGMA synchronous = FULL;
     PRAGMA foreign_keys = ON;
     PRAGMA temp_store = MEMORY;";
-/// The table of credential headers is in memory, and this process's alone.
+/// The table of credentials is in memory, and this process's alone.
 const CREDENTIALS: &str = "
     CREATE TEMP TABLE credentials (id TEXT, kind TEXT, headers TEXT NOT NULL, PRIMARY KEY (id, kind));
     CREATE TEMP TRIGGER forgotten AFTER DELETE ON main.tasks BEGIN

@@ -91,7 +91,7 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
-    /// Drops the credential headers of the tasks that other replicas have removed.
+    /// Drops the credentials of the tasks that other replicas have removed.
     pub fn forget_credentials(&mut self) -> Result<()> {
         let transaction = read(&mut self.connection)?;
         transaction.execute("DELETE FROM credentials WHERE id NOT IN (SELECT id FROM tasks)", [])?;
