@@ -53,11 +53,20 @@ class Server:
 
     It adds the command's own flags for host and ports. `wait` is "ready", "live" or None. `executable`
     may be a link named after a drop-in command, which is then left off the command line. `ports`
-    are those of an earlier server, to take its place.
+    are those of an earlier server, to take its place. `host` is the address that it listens on.
     """
 
     def __init__(
-        self, command, *args, env=None, cwd=None, wait="ready", timeout=120, executable=None, ports=None
+        self,
+        command,
+        *args,
+        env=None,
+        cwd=None,
+        wait="ready",
+        timeout=120,
+        executable=None,
+        ports=None,
+        host=HOST,
     ):
         self.ports = ports or free_ports(3)
         self.http_port, self.grpc_port, self.metrics_port = self.ports
@@ -78,7 +87,7 @@ class Server:
         self._log_path, self._last_log = Path(name), ""
         with open(descriptor, "wb") as log:
             self.process = subprocess.Popen(
-                [str(word) for word in (*words, *args, *self._listener_flags(command))],
+                [str(word) for word in (*words, *args, *self._listener_flags(command, host))],
                 # Tests write code in place, and most have finished before the server looks.
                 env=_environment({"INFERMUX_SETTLE_SECS": 0, **(env or {})}),
                 cwd=cwd,
@@ -95,14 +104,14 @@ class Server:
             self.close()
             raise
 
-    def _listener_flags(self, command):
+    def _listener_flags(self, command, host):
         http, grpc, metrics = self.http_port, self.grpc_port, self.metrics_port
         ports = [f"--http-port={http}", f"--grpc-port={grpc}", f"--metrics-port={metrics}"]
         return {
-            "serve": [f"--host={HOST}", *ports],
-            "tritonserver": [*(f"--{api}-address={HOST}" for api in ("http", "grpc", "metrics")), *ports],
-            "tensorflow_model_server": [f"--host={HOST}", f"--rest_api_port={http}", f"--port={grpc}"],
-            "bentoml": [f"--host={HOST}", f"--port={http}"],
+            "serve": [f"--host={host}", *ports],
+            "tritonserver": [*(f"--{api}-address={host}" for api in ("http", "grpc", "metrics")), *ports],
+            "tensorflow_model_server": [f"--host={host}", f"--rest_api_port={http}", f"--port={grpc}"],
+            "bentoml": [f"--host={host}", f"--port={http}"],
         }[command]
 
     def __enter__(self):

@@ -88,6 +88,16 @@ def test_a_name_that_was_rebound_to_loopback_can_do_nothing(server, fetch):
     assert is_loaded(server)
 
 
+def test_a_rebound_name_cannot_read_a_listener_on_every_address(start, models, fetch):
+    server = start("serve", models, *FLAGS, host="0.0.0.0")
+    rebound = f"http://site.test:{server.http_port}"
+    disguise = {"accept-language": "", "user-agent": "node", "sec-fetch-mode": "cors"}
+    for options in ({}, {"method": "HEAD"}, {"headers": disguise, "referrerPolicy": "no-referrer"}):
+        assert fetch(rebound, "/v2/models/m", **options) == 403, options
+    assert fetch(rebound, RUN, **PREDICT) == 403
+    assert fetch(f"http://127.0.0.1:{server.http_port}", "/v2/models/m") == 200
+
+
 def test_the_servers_own_pages_can_under_each_of_its_names(start, models, fetch):
     server = start("serve", models, *FLAGS, "--allow-host=site.test")
     for origin in (server.url, f"http://site.test:{server.http_port}"):

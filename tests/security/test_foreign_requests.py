@@ -124,6 +124,16 @@ def test_a_cors_setting_admits_to_its_own_routes_alone(servers):
     assert servers["bentoml"].post("/one", json={}, headers={"origin": SITE}).status_code == 403
 
 
+def test_a_listener_on_every_address_takes_any_name_from_a_proxy_on_its_machine(start, models):
+    server = start("serve", models, ENGINE, "--allow-host=proxy.test", host="0.0.0.0")
+    name, browser = {"host": "models.team.svc:8000"}, {"accept-language": "en"}
+    assert server.get("/v2", headers=name).ok and server.post(PREDICT, json=ROWS, headers=name | browser).ok
+    assert over_grpc(server.grpc_address, authority=name["host"]) == "OK"
+    assert server.get("/v2", headers=name | browser | {"sec-fetch-mode": "cors"}).ok
+    assert server.get("/v2", headers=browser | {"host": "proxy.test"}).ok
+    assert "--allow-host" in server.get("/v2", headers=name | browser).json()["error"]
+
+
 def test_a_unix_socket_takes_any_name(start, models, tmp_path):
     start("serve", models, ENGINE, "--unix-socket", tmp_path / "s", wait=None).wait_for_log("listening")
     assert over_grpc(f"unix:{tmp_path}/s") == over_grpc(f"unix:{tmp_path}/s", "site.test") == "OK"

@@ -6,9 +6,36 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use http::header::HOST;
-use http::{HeaderMap, Uri};
+use http::header::{ACCEPT_LANGUAGE, HOST};
+use http::{HeaderMap, Method, Uri};
 use infermux_engine::{Code, Error};
+
+/// Which of a connection's requests must use a known name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HostCheck {
+    /// The listener is on a loopback address.
+    All,
+    /// The listener is on every address, and this connection came to a loopback one. A proxy on the same
+    /// machine connects there too, and passes on names that the server cannot know.
+    Browsers,
+    None,
+}
+
+impl HostCheck {
+    pub fn covers(self, method: &Method, headers: &HeaderMap) -> bool {
+        self == Self::All || (self == Self::Browsers && may_be_rebound_read(method, headers))
+    }
+}
+
+/// A page's other methods carry `Origin`, which has a check of its own. Its GET to its own origin has no
+/// `Origin`, and over plain HTTP no `Sec-Fetch-*` either. It does have `Accept-Language`, which a script can
+/// change but not remove. Node's `fetch` and browsers over HTTPS send that too, but with `Sec-Fetch-Mode`,
+/// which a script cannot add.
+fn may_be_rebound_read(method: &Method, headers: &HeaderMap) -> bool {
+    matches!(*method, Method::GET | Method::HEAD)
+        && headers.contains_key(ACCEPT_LANGUAGE)
+        && !headers.contains_key("sec-fetch-mode")
+}
 
 /// Addresses and `localhost` are always known, since no site can own them.
 #[derive(Default)]

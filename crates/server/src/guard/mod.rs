@@ -55,7 +55,7 @@ impl Guard {
         !self.is_open() || origin::of(request.method(), request.headers()).is_some()
     }
 
-    /// Whether a request to a loopback listener calls it by a name that may be a site's. A client that
+    /// Whether a request calls the server by a name that may be a site's. A client that
     /// asked for `tls_name` in its handshake has been shown a certificate, which a site could not forge.
     pub(crate) fn is_foreign_host(&self, request: &Request, tls_name: Option<&str>) -> bool {
         let name = host_name(request);

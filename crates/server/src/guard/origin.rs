@@ -43,7 +43,7 @@ pub fn is_own(origin: &str, uri: &Uri, headers: &HeaderMap) -> bool {
 }
 
 /// The name of a page that may be the server's own only because its site pointed that name at
-/// loopback. This also guards a listener on every address, which takes any `Host`.
+/// loopback. On a listener on every address, this guards the requests that have an `Origin`.
 pub fn rebound_name<'a>(origin: &'a str, client: Client, hosts: &Hosts) -> Option<&'a [u8]> {
     let name = hosts::name(origin.strip_prefix("http://")?.as_bytes());
     let is_loopback = client.address.is_some_and(|address| address.ip().to_canonical().is_loopback());

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,6 +28,7 @@ use super::read_first::let_others_read;
 use super::readers::{Reader, Watched};
 use super::socket::Listening;
 use super::{Listener, Network, Role, Stage, told_to_close};
+use crate::guard::hosts::HostCheck;
 use crate::router::{Arrival, Router};
 
 /// How long a new connection may take over its TLS handshake, and then over its first headers.
@@ -53,6 +53,14 @@ pub struct Acceptor {
     is_draining: Arc<AtomicBool>,
     max_age: Option<(Duration, Option<Duration>)>,
     crowd: Arc<ConnectionLimiter>,
+}
+
+/// What is known of a connection before its first request.
+struct Peer {
+    client: Client,
+    host_check: HostCheck,
+    /// The name that the client asked for in its TLS handshake.
+    tls_name: Option<String>,
 }
 
 /// How a connection comes to its end.
@@ -116,17 +124,27 @@ impl Acceptor {
         socket: &Listening,
         closing: watch::Receiver<Stage>,
     ) -> io::Result<()> {
+        let peer = |address, host_check| Peer {
+            client: Client { address, uses_tls: self.listener.tls.is_some() },
+            host_check,
+            tls_name: None,
+        };
         match socket {
             Listening::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
                 // This fails only on a connection that has already gone.
                 let _ = stream.set_nodelay(true);
+                let host_check = match stream.local_addr() {
+                    _ if self.is_loopback => HostCheck::All,
+                    Ok(local) if !local.ip().to_canonical().is_loopback() => HostCheck::None,
+                    _ => HostCheck::Browsers,
+                };
                 let place = self.crowd.place().await;
-                self.spawn(stream, Some(address), place, closing);
+                self.spawn(stream, peer(Some(address), host_check), place, closing);
             }
             Listening::Unix { listener, .. } => self.spawn(
                 AuthorityRewriter::new(listener.accept().await?.0),
-                None,
+                peer(None, HostCheck::None),
                 self.crowd.place().await,
                 closing,
             ),
@@ -137,15 +155,12 @@ impl Acceptor {
     fn spawn(
         &'static self,
         stream: impl Stream,
-        address: Option<SocketAddr>,
+        peer: Peer,
         place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
-        let client = Client { address, uses_tls: self.listener.tls.is_some() };
         let Some(tls) = &self.listener.tls else {
-            return self
-                .crowd
-                .join(tokio::spawn(self.serve(stream, client, None, place, closing)).abort_handle());
+            return self.crowd.join(tokio::spawn(self.serve(stream, peer, place, closing)).abort_handle());
         };
         let task = tokio::spawn(async move {
             let handshake = tokio::select! {
@@ -155,7 +170,7 @@ impl Acceptor {
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(stream) => {
                     let tls_name = stream.get_ref().1.server_name().map(String::from);
-                    self.serve(stream, client, tls_name, place, closing).await;
+                    self.serve(stream, Peer { tls_name, ..peer }, place, closing).await;
                 }
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             }
@@ -166,21 +181,19 @@ impl Acceptor {
     async fn serve(
         &'static self,
         stream: impl Stream,
-        client: Client,
-        tls_name: Option<String>,
+        peer: Peer,
         _place: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
         let upgrade = UpgradeSlot::default();
-        self.serve_http(stream, client, tls_name, &upgrade, &mut closing).await;
+        self.serve_http(stream, peer, &upgrade, &mut closing).await;
         upgrade.run(async move { told_to_close(&mut closing, || false).await }).await;
     }
 
     async fn serve_http(
         &'static self,
         stream: impl Stream,
-        client: Client,
-        tls_name: Option<String>,
+        Peer { client, host_check, tls_name }: Peer,
         upgrade: &UpgradeSlot,
         closing: &mut watch::Receiver<Stage>,
     ) {
@@ -190,8 +203,8 @@ impl Acceptor {
             upgrade.attach_to(&mut request);
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
-            let is_foreign_host =
-                self.is_loopback && self.router.guard.is_foreign_host(&request, tls_name.as_deref());
+            let is_foreign_host = host_check.covers(request.method(), request.headers())
+                && self.router.guard.is_foreign_host(&request, tls_name.as_deref());
             self.answer(request, client, is_foreign_host, reader.clone())
         });
         let mut connection =
