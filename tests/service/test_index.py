@@ -39,6 +39,15 @@ def test_a_mounts_own_page_wins(site):
     assert site(["/"]).get("/", headers=BROWSER).text == "GET"
 
 
+def test_a_mount_gets_every_path_but_the_routes_of_kserve_and_tensorflow_serving(site):
+    own = ["/v2/rerank", "/v1/models", "/v1/embeddings", "/ping", "/predict", "/docs"]
+    server = site([*own, "/v2", "/v1/models/Site", "/_infermux/models"])
+    assert [server.get(path).text for path in own] == ["GET"] * len(own)
+    assert "extensions" in server.get("/v2").json()
+    assert "model_version_status" in server.get("/v1/models/Site").json()
+    assert "Site" in server.get("/_infermux/models").text
+
+
 def test_a_bare_prefix_has_the_index_and_sends_a_browser_to_the_console(site):
     server = site([], "/team/shop")
     for path in "/team/shop", "/team/shop/":

@@ -5,11 +5,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
+use http::StatusCode;
 use infermux_engine::access::{Key, KeyName, Operation, Pass, Refusal, Scope};
 use infermux_engine::{Code, Error};
 use infermux_telemetry::{Observed, Telemetry};
 use infermux_tensor::Name;
-use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response, grpc};
+use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response, error_response, grpc};
 
 use crate::guard::{self, Guard};
 
@@ -165,7 +166,7 @@ impl Router {
             let Claimed { front_end, index, route, request } = claimed;
             match pass.as_deref().map_or(Some(front_end), |pass| self.view(pass, index)) {
                 Some(view) => view.handle(route, request, client).await,
-                None => front_end.render_error(&Error::internal("this API has no view for the key")),
+                None => front_end.render_error(&route, &Error::internal("this API has no view for the key")),
             }
         })
     }
@@ -185,7 +186,7 @@ impl<'a, F: FrontEnd> Claimed<'a, F> {
     fn refuse(self, refusal: Refusal) -> Answer<'a> {
         let Self { front_end, route, request, .. } = self;
         front_end.count_refusal(&route, &request, &refusal.error);
-        Box::pin(guard::refuse(request, refusal, |error| front_end.render_error(error)))
+        Box::pin(guard::refuse(request, refusal, move |error| front_end.render_error(&route, error)))
     }
 }
 
@@ -287,7 +288,7 @@ impl FrontEnd for NoRoute {
         if grpc::is_grpc(request.headers()) {
             grpc::error_response(&error)
         } else {
-            self.render_error(&error)
+            error_response(StatusCode::NOT_FOUND, &error)
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{Request, Response, error_response, http_status};
 
 pub trait FrontEnd: Send + Sync + Sized + 'static {
     /// A parsed path. It is looked up once, so the route that is admitted is the one that answers.
-    type Route: Send;
+    type Route: Send + 'static;
 
     /// Whether [`Self::route`] is also asked on listeners without the HTTP APIs, such as the metrics port.
     const ON_EVERY_LISTENER: bool = false;
@@ -47,7 +47,7 @@ pub trait FrontEnd: Send + Sync + Sized + 'static {
     ) -> impl Future<Output = Response> + Send;
 
     /// The answer to an HTTP request that the router refuses, as for a missing key.
-    fn render_error(&self, error: &Error) -> Response {
+    fn render_error(&self, _route: &Self::Route, error: &Error) -> Response {
         error_response(http_status(error.code()), error)
     }
 
