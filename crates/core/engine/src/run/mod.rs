@@ -2,7 +2,6 @@
 
 mod context;
 mod controls;
-mod courtesy;
 mod failure;
 mod native;
 mod padding;
@@ -16,7 +15,6 @@ use std::time::Instant;
 pub(crate) use context::{GPU_START_LIMIT, call_guarded};
 pub use context::{RunContext, call_while_loading};
 pub(crate) use controls::{Controls, sequence_config};
-pub(crate) use courtesy::Courtesy;
 use native::Native;
 pub(crate) use padding::{Axes, Padder};
 pub use sized::call_in_sizes;

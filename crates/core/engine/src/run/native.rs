@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 use infermux_wire::inference::ModelConfig;
@@ -227,8 +227,6 @@ impl Run<'_> {
         let kept =
             if self.is_on_device() { outputs.iter().filter(is_kept).cloned().collect() } else { Vec::new() };
         let (model, instance, signature) = (&*self.native.model, self.slot.instance(), self.slot.signature);
-        // A batch on a GPU leaves the cores alone.
-        let expected = if model.gpu_instances() > 0 { Duration::ZERO } else { self.slot.expected() };
         let call = |inputs: Vec<NamedTensor>| {
             let (inputs, context) = (&inputs[..], RunContext::new(watched));
             let call = Call {
@@ -240,7 +238,7 @@ impl Run<'_> {
                 deadline,
                 context,
             };
-            self.slot.model.serving.courtesy.run(self.dispatched, expected, || call_guarded(model, call))
+            call_guarded(model, call)
         };
         match &self.native.fixed {
             Some(fixed) => super::sized::call_fixed(fixed, inputs, call),
