@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use infermux_engine::{
     Executor, Format, Job, Loaded, ModelSource, Result, Runtime, Server, ServerOptions, Slot, Target,
-    WorkerModel,
+    RequestExecutor,
 };
 
 /// An input for each datatype, all optional.
@@ -58,14 +58,14 @@ impl Runtime for Echo {
             engine: "echo".into(),
             signatures: Vec::new(),
             instances: 1,
-            executor: Executor::Worker(Arc::new(Echo)),
+            executor: Executor::Requests(Arc::new(Echo)),
             config: None,
             description: None,
         })
     }
 }
 
-impl WorkerModel for Echo {
+impl RequestExecutor for Echo {
     fn execute(&self, slot: Slot, jobs: Vec<Job>) {
         drop(slot);
         jobs.into_iter().for_each(|job| job.responder.finish(Ok(job.request.payload.into())));

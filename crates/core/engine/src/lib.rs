@@ -11,7 +11,7 @@ mod device;
 mod ensemble;
 pub mod environment;
 mod error;
-mod gate;
+mod golden;
 mod handle;
 pub mod interpose;
 pub mod memory;
@@ -40,7 +40,7 @@ pub use callees::Callees;
 pub use device::DeviceOutputs;
 pub use ensemble::Ensembles;
 pub use error::{Code, Error, Result};
-pub use gate::{Golden, Tolerance, Values};
+pub use golden::{Golden, Tolerance, Values};
 pub use handle::ModelHandle;
 pub use memory::{container_memory, proc_bytes};
 pub use model::Model;
@@ -58,7 +58,9 @@ pub use request::{
 pub use request_counts::{ApiKind, RequestCount, RequestCounts};
 pub use responder::Responder;
 pub use run::{RunContext, call_in_sizes, call_while_loading};
-pub use runtime::{Call, Executor, Format, Job, Loaded, ModelSource, NativeModel, Runtime, WorkerModel};
+pub use runtime::{
+    BatchExecutor, Call, Executor, Format, Job, Loaded, ModelSource, RequestExecutor, Runtime,
+};
 pub use schedule::{CostCurve, CostPoint, Slot};
 pub use server::Server;
 pub use serving::Serving;

@@ -31,7 +31,7 @@ pub(crate) struct Pending {
     pub turn: Option<u64>,
     /// The sequence whose next step waits for this one.
     pub running_step: Option<SequenceKey>,
-    pub passage: Option<Box<ModelSpan>>,
+    pub span: Option<Box<ModelSpan>>,
     is_uncounted: bool,
     /// Whether another model made it. A client's request is counted by its front end.
     is_internal: bool,
@@ -70,7 +70,7 @@ impl Responder {
             cache_key: None,
             turn: None,
             running_step: None,
-            passage: None,
+            span: None,
             is_uncounted: request.is_uncounted,
             is_internal: !request.callers.is_empty(),
             failed_part: OnceLock::new(),
@@ -90,8 +90,8 @@ impl Responder {
     pub(crate) fn mark(&mut self, marks: RunMarks) {
         if let Some(pending) = &mut self.0 {
             pending.run = Some(marks);
-            if let Some(passage) = &mut pending.passage {
-                passage.dispatch(marks.dispatched);
+            if let Some(span) = &mut pending.span {
+                span.dispatch(marks.dispatched);
             }
         }
     }
@@ -255,8 +255,8 @@ impl Pending {
         if !self.is_uncounted {
             self.count(&last, timing.as_ref(), finished);
         }
-        if let Some(passage) = &self.passage {
-            passage.end(&self.model, Outcome::Ended { timing: timing.as_ref(), error: last.as_ref().err() });
+        if let Some(span) = &self.span {
+            span.end(&self.model, Outcome::Ended { timing: timing.as_ref(), error: last.as_ref().err() });
         }
         self.model.backlog.release(self.measure.bytes);
         drop(self.senders.parts);

@@ -71,12 +71,12 @@ pub struct Loaded {
 
 /// Dropping it unloads the model. That happens on a loader thread, after the last request.
 pub enum Executor {
-    Native(Box<dyn NativeModel>),
-    Worker(Arc<dyn WorkerModel>),
+    Batch(Box<dyn BatchExecutor>),
+    Requests(Arc<dyn RequestExecutor>),
 }
 
 /// A model that runs in this process. The core joins a batch's tensors and splits its outputs.
-pub trait NativeModel: Send + Sync {
+pub trait BatchExecutor: Send + Sync {
     /// Blocks until done. It is called from as many threads at once as there are instances, and
     /// returns at least the outputs that the call names. [`RunContext`] says how it is to count its
     /// memory and heed a signal to stop.
@@ -141,7 +141,7 @@ pub struct Call<'a> {
 }
 
 /// A model that runs elsewhere, and gets a batch as separate requests.
-pub trait WorkerModel: Send + Sync {
+pub trait RequestExecutor: Send + Sync {
     /// Starts `jobs`, all for one signature, on `slot.instance()`, and returns without blocking.
     /// Dropping the slot lets the scheduler send the next batch; responders may outlive it.
     fn execute(&self, slot: Slot, jobs: Vec<Job>);

@@ -16,11 +16,11 @@ tokio::task_local! {
 
 /// Is told about the work done for one client's request, from any thread. It must not block.
 pub trait Observer: Send + Sync + std::fmt::Debug {
-    fn entered(&self, model: &Model, passage: &ModelSpan);
+    fn entered(&self, model: &Model, span: &ModelSpan);
 
-    fn dispatched(&self, passage: &ModelSpan, at: Instant);
+    fn dispatched(&self, span: &ModelSpan, at: Instant);
 
-    fn left(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>);
+    fn left(&self, model: &Model, span: &ModelSpan, outcome: Outcome<'_>);
 
     /// What code in another process needs to name the request, and to put its spans under `span`.
     fn carrier(&self, span: u64) -> Vec<(String, String)>;
@@ -92,9 +92,9 @@ impl ModelSpan {
         request.trace = Some(trace.under(run));
         let (id, signature) = (request.id.clone(), request.signature);
         let began = Instant::now();
-        let passage = Box::new(Self { observer, parent, run, began, dispatched: None, id, signature });
-        passage.observer.entered(model, &passage);
-        Some(passage)
+        let span = Box::new(Self { observer, parent, run, began, dispatched: None, id, signature });
+        span.observer.entered(model, &span);
+        Some(span)
     }
 
     pub(crate) fn dispatch(&mut self, at: Instant) {

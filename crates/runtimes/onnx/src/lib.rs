@@ -136,7 +136,7 @@ impl Runtime for Onnx {
             engine,
             signatures,
             instances: placement.instances().unwrap_or_else(environment::cores),
-            executor: Executor::Native(model),
+            executor: Executor::Batch(model),
             config: Some(placement.config),
             description: None,
         })

@@ -68,7 +68,7 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         signatures: description.to_signatures()?,
         engine: description.engine,
         instances: count,
-        executor: Executor::Worker(Arc::new(pool)),
+        executor: Executor::Requests(Arc::new(pool)),
         config: Some(placement.config),
         description: Some(description.extra)
             .filter(|extra| !extra.is_null())

@@ -18,7 +18,7 @@ mod wiring;
 use std::path::Path;
 
 use infermux_engine::{
-    Call, Error, Executor, Format, Loaded, ModelSource, NativeModel, Result, Runtime, call_while_loading,
+    BatchExecutor, Call, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, call_while_loading,
     environment,
 };
 use infermux_gpu::{Auto, Device, Placement};
@@ -76,7 +76,7 @@ impl TensorFlow {
         let mut signatures = model.signatures();
         signatures.iter_mut().for_each(|signature| signature.concurrency = placement.batches_in_flight());
         let may_use_gpus = placement.device(0) == Device::Model && usable_gpus(api, &options).is_ok();
-        let model: Box<dyn NativeModel> = match placement.uses_gpus() || may_use_gpus {
+        let model: Box<dyn BatchExecutor> = match placement.uses_gpus() || may_use_gpus {
             true => Box::new(Replicas::load(model, &placement, instances, |device| Ok(load(device)?.0))?),
             false => Box::new(model),
         };
@@ -84,7 +84,7 @@ impl TensorFlow {
             engine: format!("tensorflow {}", api.version()),
             signatures,
             instances,
-            executor: Executor::Native(model),
+            executor: Executor::Batch(model),
             config: Some(placement.config),
             description: Some(Box::new(description)),
         })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use infermux_engine::{Call, Code, Error, NativeModel, Result, Signature, TensorSpec, environment};
+use infermux_engine::{BatchExecutor, Call, Code, Error, Result, Signature, TensorSpec, environment};
 use infermux_tensor::{NamedTensor, Tensor};
 use infermux_wire::tensorflow::{OpList, RunOptions};
 use prost::Message;
@@ -100,7 +100,7 @@ impl Model {
     }
 }
 
-impl NativeModel for Model {
+impl BatchExecutor for Model {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         let entry = self.entries.get(call.signature).ok_or_else(|| Error::internal("no such signature"))?;
         // TensorFlow compiles a graph for each list of feeds and fetches, so their order is fixed.

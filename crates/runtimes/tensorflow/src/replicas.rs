@@ -1,6 +1,6 @@
 //! A model on GPUs: one session for each device, which that device's instances share.
 
-use infermux_engine::{Call, Error, NativeModel, Result};
+use infermux_engine::{BatchExecutor, Call, Error, Result};
 use infermux_gpu::{Device, Placement};
 use infermux_tensor::{NamedTensor, Tensor};
 
@@ -32,7 +32,7 @@ impl Replicas {
     }
 }
 
-impl NativeModel for Replicas {
+impl BatchExecutor for Replicas {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         self.sessions[self.homes[call.instance]].1.run(call).map_err(infermux_gpu::diagnose)
     }

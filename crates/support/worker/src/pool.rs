@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use infermux_engine::{Callees, Job, LoadedFiles, Result, Server, Slot, WorkerModel};
+use infermux_engine::{Callees, Job, LoadedFiles, RequestExecutor, Result, Server, Slot};
 use infermux_gpu::Gpu;
 use infermux_tensor::Name;
 use parking_lot::Mutex;
@@ -124,7 +124,7 @@ impl Pool {
     }
 }
 
-impl WorkerModel for Pool {
+impl RequestExecutor for Pool {
     fn execute(&self, slot: Slot, jobs: Vec<Job>) {
         if let Some(instance) = self.instances.get(slot.instance()) {
             instance.run(Batch { slot: Some(Arc::new(slot)), jobs });

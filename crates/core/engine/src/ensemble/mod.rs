@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use self::graph::Graph;
 use self::lines::Lines;
 use crate::{
-    Callees, Executor, Format, Job, Loaded, ModelSource, Result, Runtime, Signature, Slot, WorkerModel,
+    Callees, Executor, Format, Job, Loaded, ModelSource, RequestExecutor, Result, Runtime, Signature, Slot,
 };
 
 /// Members must be ready when an ensemble loads.
@@ -42,7 +42,7 @@ impl Runtime for Ensembles {
             // Its backlog bounds it; what waits, waits in the members' queues.
             signatures: vec![Signature { concurrency: usize::MAX, ..signature }],
             instances: 1,
-            executor: Executor::Worker(Arc::new(ensemble)),
+            executor: Executor::Requests(Arc::new(ensemble)),
             config: Some(config),
             description: Some(Box::new(graph)),
         })
@@ -55,7 +55,7 @@ struct Ensemble {
     runtime: Handle,
 }
 
-impl WorkerModel for Ensemble {
+impl RequestExecutor for Ensemble {
     fn execute(&self, slot: Slot, jobs: Vec<Job>) {
         drop(slot);
         let _context = self.runtime.enter();

@@ -12,7 +12,7 @@ use super::probe::{OTHER_ROWS, Question, Verdict, probe};
 use super::{Measure, RowRule};
 use crate::run::{Axes, Padder};
 use crate::schedule::BatchRules;
-use crate::{Batching, FixedBatching, ModelSource, NativeModel, Result, Serving, Signature};
+use crate::{BatchExecutor, Batching, FixedBatching, ModelSource, Result, Serving, Signature};
 
 /// The ceiling on batches that nobody configured. Measured costs set the size beneath it.
 const AUTOMATIC_ROWS: usize = 64;
@@ -53,7 +53,7 @@ fn strict(max_batch_size: usize) -> RowRule {
 
 pub(super) struct Planner<'a> {
     pub source: &'a ModelSource,
-    pub native: Option<&'a Arc<dyn NativeModel>>,
+    pub native: Option<&'a Arc<dyn BatchExecutor>>,
     pub serving: &'a Serving,
 }
 
@@ -200,7 +200,7 @@ impl Planner<'_> {
         plan
     }
 
-    fn stateless(&self, index: usize) -> Option<&Arc<dyn NativeModel>> {
+    fn stateless(&self, index: usize) -> Option<&Arc<dyn BatchExecutor>> {
         self.native.filter(|native| native.is_stateless(index))
     }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::batching::{Plan, Planner};
 use super::interface::{Completion, declares_shapes};
 use super::{Contract, Entry, Model, warmup};
-use crate::run::{Controls, Engine, Padder, sequence_config};
+use crate::run::{Controls, Padder, Runner, sequence_config};
 use crate::schedule::{Claim, Scheduler, SequenceRules};
 use crate::{Batching, Loaded, ModelSource, Result, Runtime, Serving, Signature, config};
 
@@ -29,8 +29,8 @@ impl Model {
             runtime.load(source)?;
         let mut config = config.unwrap_or_else(|| source.config.clone());
         let instances = instances.max(1);
-        let mut engine = Engine::from(executor);
-        let native = engine.native().cloned();
+        let mut runner = Runner::from(executor);
+        let native = runner.native().cloned();
         if declares_shapes(&config) {
             config::ensure_complete(&config)?;
         }
@@ -61,18 +61,18 @@ impl Model {
             entries.push(entry(index, plan, &config, (instances, signature.concurrency), fixed_cost));
         }
         let controls = Controls::new(&config, &source.model_dir)?;
-        if let Engine::Native(native) = &mut engine {
+        if let Runner::Batch(native) = &mut runner {
             native.configure(&config, &signatures, &source.options);
         }
 
         let is_cached = is_cached(&config, &signatures, serving);
-        let (takes, gives) = match &engine {
+        let (takes, gives) = match &runner {
             _ if controls.is_some() || is_cached => (false, false),
-            Engine::Native(native) => {
+            Runner::Batch(native) => {
                 let passes = entries.iter().all(|it| native.passes_device_tensors(&it.contract));
                 (passes, passes)
             }
-            Engine::Worker(worker) => {
+            Runner::Requests(worker) => {
                 let reads_elements = entries.iter().any(|it| it.contract.reads_elements());
                 (worker.takes_device_tensors() && !reads_elements, worker.gives_device_tensors())
             }
@@ -100,7 +100,7 @@ impl Model {
             batching_summary,
             instances,
             entries,
-            engine,
+            runner,
             controls,
         });
         warmup::warm_up(&model, &source.model_dir)?;

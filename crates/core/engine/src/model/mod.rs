@@ -22,7 +22,7 @@ pub(crate) use interface::{are_compatible, declares_shapes, mismatches, read_mod
 pub(crate) use samples::{check_size, floats, generate};
 
 use crate::request::SequenceKey;
-use crate::run::{Controls, Engine};
+use crate::run::{Controls, Runner};
 use crate::schedule::{Backlog, Claim, Scheduler};
 use crate::statistics::{History, Recorder};
 use crate::{
@@ -51,7 +51,7 @@ pub struct Model {
     pub(crate) instances: usize,
     /// One for each signature.
     pub(crate) entries: Vec<Entry>,
-    pub(crate) engine: Engine,
+    pub(crate) runner: Runner,
     pub(crate) controls: Option<Controls>,
     /// For each instance, what it holds of the rate limiter. Empty if none holds anything.
     pub(crate) claims: Vec<Option<Arc<Claim>>>,
@@ -80,9 +80,9 @@ impl Model {
     }
 
     pub(crate) fn callees(&self) -> Option<&Callees> {
-        match &self.engine {
-            Engine::Native(_) => None,
-            Engine::Worker(worker) => worker.callees(),
+        match &self.runner {
+            Runner::Batch(_) => None,
+            Runner::Requests(worker) => worker.callees(),
         }
     }
 
@@ -145,9 +145,9 @@ impl Model {
     }
 
     pub(crate) fn readiness(&self) -> impl Fn(usize) -> bool {
-        |instance| match &self.engine {
-            Engine::Native(_) => true,
-            Engine::Worker(worker) => worker.is_ready(instance),
+        |instance| match &self.runner {
+            Runner::Batch(_) => true,
+            Runner::Requests(worker) => worker.is_ready(instance),
         }
     }
 
@@ -198,9 +198,9 @@ impl Model {
 
     /// Metrics that the model's own code keeps, as Prometheus text.
     pub async fn own_metrics(&self) -> String {
-        match &self.engine {
-            Engine::Native(_) => String::new(),
-            Engine::Worker(worker) => worker.metrics().await,
+        match &self.runner {
+            Runner::Batch(_) => String::new(),
+            Runner::Requests(worker) => worker.metrics().await,
         }
     }
 
@@ -243,14 +243,14 @@ impl Model {
 
     /// Checks a request, and answers it from the cache, runs it or queues it.
     pub(crate) fn submit(self: &Arc<Self>, mut request: Request) -> Reply {
-        let mut passage = ModelSpan::begin(self, &mut request);
+        let mut span = ModelSpan::begin(self, &mut request);
         let is_internal = !request.callers.is_empty();
-        let admitted = self.admit(request, &mut passage);
+        let admitted = self.admit(request, &mut span);
         if is_internal && let Err(error) = &admitted {
             self.recorder.requests.add(ApiKind::Internal, error.code().http_status());
         }
-        if let Some(passage) = passage {
-            passage.end(self, admitted.as_ref().map_or_else(Outcome::Refused, |_| Outcome::Cached));
+        if let Some(span) = span {
+            span.end(self, admitted.as_ref().map_or_else(Outcome::Refused, |_| Outcome::Cached));
         }
         admitted.unwrap_or_else(|error| Reply::ready(Err(error)))
     }
@@ -270,8 +270,8 @@ impl Model {
         self.config.backend == "python" && self.controls.is_none() && self.claims.is_empty() && !keeps_order
     }
 
-    /// Takes `passage` if the request goes on to a scheduler.
-    fn admit(self: &Arc<Self>, mut request: Request, passage: &mut Option<Box<ModelSpan>>) -> Result<Reply> {
+    /// Takes `span` if the request goes on to a scheduler.
+    fn admit(self: &Arc<Self>, mut request: Request, span: &mut Option<Box<ModelSpan>>) -> Result<Reply> {
         let (Some(entry), Some(signature)) =
             (self.entries.get(request.signature), self.signatures.get(request.signature))
         else {
@@ -343,7 +343,7 @@ impl Model {
         }
         let (mut responder, mut reply) = Responder::new(self, &request, measure, now);
         if let Some(pending) = &mut responder.0 {
-            (pending.cache_key, pending.passage) = (cache_key, passage.take());
+            (pending.cache_key, pending.span) = (cache_key, span.take());
         }
         let signature = request.signature;
         if entry.scheduler.submit(self, Job { request, responder }, measure, now) {

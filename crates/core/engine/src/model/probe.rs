@@ -15,7 +15,7 @@ use super::Measure;
 use super::samples::{floats, generate, is_float};
 use crate::run::{GPU_START_LIMIT, Padder, call_guarded};
 use crate::watchdog::{Terms, Watched};
-use crate::{Call, Code, Error, ModelSource, NativeModel, Result, RunContext, Signature, TensorSpec};
+use crate::{BatchExecutor, Call, Code, Error, ModelSource, Result, RunContext, Signature, TensorSpec};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// A GPU multiplies FP32 with ten bits of mantissa, in an order that depends on the batch's size.
@@ -53,7 +53,7 @@ pub(super) enum Question {
 /// An error means that no input could work.
 pub(super) fn probe(
     source: &ModelSource,
-    model: &Arc<dyn NativeModel>,
+    model: &Arc<dyn BatchExecutor>,
     index: usize,
     signature: &Signature,
     question: Question,
@@ -71,7 +71,7 @@ pub(super) fn probe(
 }
 
 struct Trial {
-    model: Arc<dyn NativeModel>,
+    model: Arc<dyn BatchExecutor>,
     index: usize,
     signature: Signature,
     watched: Watched,

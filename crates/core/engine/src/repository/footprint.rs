@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 
-use crate::run::Engine;
+use crate::run::Runner;
 use crate::{Model, proc_bytes};
 
 /// Queues, threads and a session make even the smallest model cost something.
@@ -30,9 +30,9 @@ pub(super) fn estimate(backend: &str, file_bytes: u64) -> u64 {
 }
 
 pub(super) fn workers_of(model: &Model) -> Vec<u32> {
-    match &model.engine {
-        Engine::Native(_) => Vec::new(),
-        Engine::Worker(worker) => worker.process_ids(),
+    match &model.runner {
+        Runner::Batch(_) => Vec::new(),
+        Runner::Requests(worker) => worker.process_ids(),
     }
 }
 

@@ -15,7 +15,7 @@ use super::outcome::Outcome;
 use super::settle::{LOOK_AGAIN, Observation};
 use super::state::{Live, Requester, State, Tracked, Want};
 use super::{ModelSettings, Repository, retry};
-use crate::{Code, Error, LoadedFiles, Model, ModelSource, Result, Server, gate, storage};
+use crate::{Code, Error, LoadedFiles, Model, ModelSource, Result, Server, golden, storage};
 
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
@@ -307,7 +307,7 @@ impl Repository {
 
     /// Clears a version for traffic. Until then a run that hangs fails the version, not the server.
     fn admit(self: &Arc<Self>, model: Arc<Model>, settings: &ModelSettings) -> Result<Arc<Model>> {
-        if let Err(error) = gate::pass(&model, &settings.golden) {
+        if let Err(error) = golden::pass(&model, &settings.golden) {
             self.discard(model);
             return Err(error);
         }

@@ -11,7 +11,7 @@ use infermux_tensor::Name;
 
 use super::footprint::estimate;
 use super::{ModelSettings, Repository};
-use crate::run::Engine;
+use crate::run::Runner;
 use crate::{Code, Error, Model, memory};
 
 /// How long a swap waits for other swaps and unloads to leave it room.
@@ -102,11 +102,11 @@ impl Repository {
 
 /// The most that a load holds at once, supposing that it is of the same kind as `outgoing`.
 fn peak(outgoing: &Model, settings: &ModelSettings, file_bytes: u64) -> u64 {
-    let copies = match outgoing.engine {
+    let copies = match outgoing.runner {
         // The file's bytes, the graph parsed from them, and the weights made from that.
-        Engine::Native(_) if outgoing.config().backend == "onnxruntime" => 3,
-        Engine::Native(_) => 2,
-        Engine::Worker(_) => settings.instances.map_or(outgoing.instances as u64, u64::from),
+        Runner::Batch(_) if outgoing.config().backend == "onnxruntime" => 3,
+        Runner::Batch(_) => 2,
+        Runner::Requests(_) => settings.instances.map_or(outgoing.instances as u64, u64::from),
     };
     estimate(&outgoing.config().backend, file_bytes).saturating_mul(copies)
 }

@@ -104,7 +104,7 @@ fn misspelt_stable(labels: &[(Name, i64)]) -> Option<Error> {
 
 /// The settings that this kind of model, or its own configuration, leaves no room for.
 fn unused_by(live: &Live, settings: &ModelSettings, options: &ServerOptions) -> Vec<Error> {
-    let (config, is_native) = (&live.listing.config, live.model.engine.native().is_some());
+    let (config, is_native) = (&live.listing.config, live.model.runner.native().is_some());
     let has_scheduler = config.scheduling_choice.is_some();
     let joins = |choice: &SchedulingChoice| !matches!(choice, SchedulingChoice::EnsembleScheduling(_));
     let batching_is_unused = match &settings.options.batching {

@@ -9,13 +9,13 @@ use infermux_tensor::NamedTensor;
 use crate::memory::{self, Shortage};
 use crate::responder::cancelled;
 use crate::watchdog::{Cause, Signal, Terms, Watched};
-use crate::{Call, Code, Error, ModelSource, NativeModel, Result};
+use crate::{BatchExecutor, Call, Code, Error, ModelSource, Result};
 
 /// TensorRT builds its engines, and other GPU libraries their kernels, during the first runs.
 pub(crate) const GPU_START_LIMIT: Duration = Duration::from_secs(900);
 
 /// A run's way to learn that it should stop. Its memory is metered on the thread that calls
-/// [`NativeModel::run`], through [`memory::charge`] and its like, which allocators can call too.
+/// [`BatchExecutor::run`], through [`memory::charge`] and its like, which allocators can call too.
 ///
 /// Once a run has been stopped or refused memory, the core replaces whatever error it ends with.
 #[derive(Default, Clone, Copy)]
@@ -46,7 +46,7 @@ impl<'a> RunContext<'a> {
 }
 
 /// A runtime's panic fails its batch and nothing else.
-pub(crate) fn call_guarded(model: &dyn NativeModel, call: Call<'_>) -> Result<Vec<NamedTensor>> {
+pub(crate) fn call_guarded(model: &dyn BatchExecutor, call: Call<'_>) -> Result<Vec<NamedTensor>> {
     let mut outcome = call_metered(model, call);
     // The account errs on the safe side while a run holds memory, and the other runs may have ended.
     if let (Err(_), Some(shortage)) = &outcome
@@ -69,7 +69,7 @@ pub(crate) fn call_guarded(model: &dyn NativeModel, call: Call<'_>) -> Result<Ve
     })
 }
 
-fn call_metered(model: &dyn NativeModel, call: Call<'_>) -> (Result<Vec<NamedTensor>>, Option<Shortage>) {
+fn call_metered(model: &dyn BatchExecutor, call: Call<'_>) -> (Result<Vec<NamedTensor>>, Option<Shortage>) {
     memory::metered(|| {
         catch_unwind(AssertUnwindSafe(|| model.run(call)))
             .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))
@@ -81,7 +81,7 @@ fn beside_inputs(shortage: Shortage, call: &Call<'_>) -> Shortage {
     shortage.beside(on_host.map(|input| input.tensor.byte_size() as u64).sum())
 }
 
-fn lack_of_memory(shortage: Shortage, model: &dyn NativeModel, call: &Call<'_>) -> Error {
+fn lack_of_memory(shortage: Shortage, model: &dyn BatchExecutor, call: &Call<'_>) -> Error {
     let error = beside_inputs(shortage, call).error();
     // `Overloaded` would promise that nothing has happened.
     if error.code() == Code::Overloaded && !model.is_stateless(call.signature) {
@@ -100,7 +100,7 @@ pub(super) fn time_limit(configured: Duration, is_starting_on_gpu: bool) -> Opti
 /// For a runtime that warms up by itself the model that it is loading. The run is bounded as any other is.
 pub fn call_while_loading(
     source: &ModelSource,
-    model: &dyn NativeModel,
+    model: &dyn BatchExecutor,
     is_on_gpu: bool,
     call: Call<'_>,
 ) -> Result<Vec<NamedTensor>> {

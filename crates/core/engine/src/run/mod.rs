@@ -22,27 +22,27 @@ pub(crate) use threads::spawn;
 
 use crate::reply::deadline_exceeded;
 use crate::responder::{RunMarks, cancelled};
-use crate::{Executor, Job, NativeModel, Slot, WorkerModel};
+use crate::{BatchExecutor, Executor, Job, RequestExecutor, Slot};
 
-pub(crate) enum Engine {
-    Native(Native),
-    Worker(Arc<dyn WorkerModel>),
+pub(crate) enum Runner {
+    Batch(Native),
+    Requests(Arc<dyn RequestExecutor>),
 }
 
-impl From<Executor> for Engine {
+impl From<Executor> for Runner {
     fn from(executor: Executor) -> Self {
         match executor {
-            Executor::Native(model) => Self::Native(Native::new(model.into())),
-            Executor::Worker(worker) => Self::Worker(worker),
+            Executor::Batch(model) => Self::Batch(Native::new(model.into())),
+            Executor::Requests(worker) => Self::Requests(worker),
         }
     }
 }
 
-impl Engine {
-    pub fn native(&self) -> Option<&Arc<dyn NativeModel>> {
+impl Runner {
+    pub fn native(&self) -> Option<&Arc<dyn BatchExecutor>> {
         match self {
-            Self::Native(native) => Some(&native.model),
-            Self::Worker(_) => None,
+            Self::Batch(native) => Some(&native.model),
+            Self::Requests(_) => None,
         }
     }
 }
@@ -52,7 +52,7 @@ impl Engine {
 /// The pool grows to a thread for each busy instance, so the operating system shares the cores
 /// among models, and a light model never waits for a heavy one's batch to end.
 pub(crate) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
-    if here || matches!(slot.model.engine, Engine::Worker(_)) {
+    if here || matches!(slot.model.runner, Runner::Requests(_)) {
         // Only a warm-up sample runs here without having measured brief.
         let is_brief = !slot.model.is_warming_up();
         drop(execute(slot, jobs, is_brief));
@@ -75,14 +75,14 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>, is_brief: bool) -> Option<Slot> {
     if jobs.iter().all(|job| job.responder.0.is_none()) {
         return Some(slot);
     }
-    match &slot.model.engine {
-        Engine::Native(native) => {
+    match &slot.model.runner {
+        Runner::Batch(native) => {
             if !native.run(&slot, jobs, now, is_brief) {
                 slot.started = None;
             }
             Some(slot)
         }
-        Engine::Worker(worker) => {
+        Runner::Requests(worker) => {
             mark(
                 &mut jobs,
                 RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows: None },

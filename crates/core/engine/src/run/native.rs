@@ -18,7 +18,7 @@ use crate::model::{Contract, RowRule};
 use crate::responder::RunMarks;
 use crate::watchdog::{Cause, Terms, Watched};
 use crate::{
-    Batching, Call, Code, Error, FixedBatching, Job, ModelOptions, NativeModel, Payload, Result, Signature,
+    BatchExecutor, Batching, Call, Code, Error, FixedBatching, Job, ModelOptions, Payload, Result, Signature,
     Slot,
 };
 
@@ -26,7 +26,7 @@ use crate::{
 const BISECT_BUDGET: usize = 128;
 
 pub(crate) struct Native {
-    pub model: Arc<dyn NativeModel>,
+    pub model: Arc<dyn BatchExecutor>,
     /// For each signature, all that it gives: its outputs, and a sequence's state.
     all_outputs: Vec<Vec<Name>>,
     state_outputs: Vec<Name>,
@@ -47,7 +47,7 @@ struct Run<'a> {
 }
 
 impl Native {
-    pub fn new(model: Arc<dyn NativeModel>) -> Self {
+    pub fn new(model: Arc<dyn BatchExecutor>) -> Self {
         Self {
             model,
             all_outputs: Vec::new(),

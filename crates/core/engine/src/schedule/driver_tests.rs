@@ -3,8 +3,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::{
-    Executor, Format, Job, Loaded, Message, Model, ModelSource, Payload, Request, Response, Result, Runtime,
-    Server, ServerOptions, Slot, WorkerModel, config,
+    Executor, Format, Job, Loaded, Message, Model, ModelSource, Payload, Request, RequestExecutor, Response,
+    Result, Runtime, Server, ServerOptions, Slot, config,
 };
 
 /// Keeps the first batch's slot, panics on the second, and answers the rest.
@@ -14,7 +14,7 @@ struct Faulty {
     held: Mutex<Option<Slot>>,
 }
 
-impl WorkerModel for Faulty {
+impl RequestExecutor for Faulty {
     fn execute(&self, slot: Slot, jobs: Vec<Job>) {
         *self.batches.lock() += 1;
         match *self.batches.lock() {
@@ -36,7 +36,7 @@ impl Runtime for Arc<Faulty> {
     }
 
     fn load(&self, _source: &ModelSource) -> Result<Loaded> {
-        let executor = Executor::Worker(self.clone());
+        let executor = Executor::Requests(self.clone());
         let (engine, signatures) = (String::new(), Vec::new());
         Ok(Loaded { engine, signatures, instances: 1, executor, config: None, description: None })
     }

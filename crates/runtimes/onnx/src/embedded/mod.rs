@@ -11,7 +11,7 @@ mod rewrite;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use infermux_engine::{Call, Code, Error, NativeModel, Result, Signature};
+use infermux_engine::{BatchExecutor, Call, Code, Error, Result, Signature};
 use infermux_tensor::NamedTensor;
 use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::pb::ModelProto;
@@ -36,7 +36,7 @@ impl Embedded {
         Self(tract_onnx::Onnx { provider: Arc::new(FopenDataResolver), ..parser })
     }
 
-    pub fn load(&self, graph: Graph) -> Result<Box<dyn NativeModel>> {
+    pub fn load(&self, graph: Graph) -> Result<Box<dyn BatchExecutor>> {
         let refusal = |message: String| Error::new(Code::Unimplemented, message).with_hint(REMEDY);
         if let Some(missing) = gaps::describe(&graph.body) {
             return Err(refusal(format!("the embedded ONNX engine lacks the {missing}")));
@@ -101,7 +101,7 @@ impl Model {
     }
 }
 
-impl NativeModel for Model {
+impl BatchExecutor for Model {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         limits::bounded(call.context, || contain(|| self.evaluate(&call))).map_err(run_error)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Call, Code, Error, NativeModel, Result};
+use infermux_engine::{BatchExecutor, Call, Code, Error, Result};
 use infermux_gpu::{Device, Feed, Placement, diagnose};
 use infermux_tensor::{DataType, NamedTensor, Tensor, rows};
 
@@ -36,7 +36,7 @@ impl Library {
         graph: Graph,
         settings: &Settings,
         placement: &Placement,
-    ) -> Result<Box<dyn NativeModel>> {
+    ) -> Result<Box<dyn BatchExecutor>> {
         let plans_for_each_size = settings.providers.tensorrt.is_none() && plans::are_made_for(&graph.body);
         let bounds = Bounds::find(&graph.body, &graph.signature);
         let indices = graph.signature.inputs.iter().filter(|input| bounds.covers(&input.name));
@@ -65,7 +65,7 @@ impl Library {
     }
 }
 
-impl NativeModel for Instances {
+impl BatchExecutor for Instances {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         match &self.all[call.instance] {
             Instance { session, gpu: Some(gpu) } => {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
 
-use infermux_engine::{Call, Error, NativeModel, Result, RunContext, TensorSpec, environment};
+use infermux_engine::{BatchExecutor, Call, Error, Result, RunContext, TensorSpec, environment};
 use infermux_tensor::{DataType, Name, NamedTensor};
 use ort::sys::{
     ExecutionMode, GraphOptimizationLevel, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,
@@ -45,7 +45,7 @@ pub(super) struct Session {
 }
 
 impl Library {
-    pub fn load(&'static self, graph: Graph, settings: &Settings) -> Result<Box<dyn NativeModel>> {
+    pub fn load(&'static self, graph: Graph, settings: &Settings) -> Result<Box<dyn BatchExecutor>> {
         let path = graph.path.clone();
         Ok(Box::new(self.session(graph, settings, None).map_err(|failure| load_error(failure, &path))?))
     }
@@ -272,7 +272,7 @@ impl Session {
     }
 }
 
-impl NativeModel for Session {
+impl BatchExecutor for Session {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
         self.evaluate(&call).map_err(|failure| run_error(failure.message))
     }
