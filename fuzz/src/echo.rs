@@ -1,12 +1,6 @@
 //! Models that answer with their inputs.
 
-use std::fs;
-use std::sync::Arc;
-
-use infermux_engine::{
-    Executor, Format, Job, Loaded, ModelSource, Result, Runtime, Server, ServerOptions, Slot, Target,
-    RequestExecutor,
-};
+use infermux_engine::{Server};
 
 /// An input for each datatype, all optional.
 const EVERY_TYPE: [&str; 14] = [
@@ -30,48 +24,10 @@ pub async fn server() -> Server {
         ("text", config(&[("x", "STRING", "-1")], "")),
         ("pair", config(&[("a", "INT64", "2"), ("b_bytes", "STRING", "1")], "") + "max_batch_size: 4"),
     ];
-    let repository = tempfile::tempdir().unwrap();
-    for (name, config) in &models {
-        let folder = repository.path().join(name);
-        fs::create_dir_all(folder.join("1")).unwrap();
-        fs::write(folder.join("1/model.echo"), "").unwrap();
-        fs::write(folder.join("config.pbtxt"), format!("backend: 'echo' {config}")).unwrap();
-    }
-    let options =
-        ServerOptions { targets: vec![Target::Repository(repository.path().into())], ..Default::default() };
-    let server = Server::new(options, vec![Arc::new(Echo)]);
-    server.start().await.unwrap();
-    server.settled().await;
+    let files = models.iter().flat_map(|(name, config)| {
+        [(format!("{name}/1/model.echo"), String::new()), (format!("{name}/config.pbtxt"), config.clone())]
+    });
+    let server = infermux_toy::serve(files).await.server;
     assert_eq!(server.ready_models().len(), models.len(), "{:?}", server.report());
     server
-}
-
-struct Echo;
-
-impl Runtime for Echo {
-    fn formats(&self) -> &'static [Format] {
-        &[Format { backend: "echo", platform: "", filename: "model.echo", extensions: &[], markers: &[] }]
-    }
-
-    fn load(&self, _: &ModelSource) -> Result<Loaded> {
-        Ok(Loaded {
-            engine: "echo".into(),
-            signatures: Vec::new(),
-            instances: 1,
-            executor: Executor::Requests(Arc::new(Echo)),
-            config: None,
-            description: None,
-        })
-    }
-}
-
-impl RequestExecutor for Echo {
-    fn execute(&self, slot: Slot, jobs: Vec<Job>) {
-        drop(slot);
-        jobs.into_iter().for_each(|job| job.responder.finish(Ok(job.request.payload.into())));
-    }
-
-    fn is_ready(&self, _: usize) -> bool {
-        true
-    }
 }

@@ -2,11 +2,11 @@
 //! rules that are applied to what they hold.
 #![no_main]
 
-use infermux_engine::config;
-use infermux_fuzz::choose;
+use infermux_engine::{config};
+use infermux_fuzz::{choose};
 use infermux_tfserving::config::{Reloader, batching};
-use infermux_wire::inference::ModelConfig;
-use infermux_wire::text;
+use infermux_wire::inference::{ModelConfig};
+use infermux_wire::{text};
 
 fn model_text(bytes: &[u8]) {
     config::parse(bytes, "config.pbtxt").into_iter().for_each(apply_rules);
@@ -17,7 +17,7 @@ fn model_json(bytes: &[u8]) {
 }
 
 fn apply_rules(mut model: ModelConfig) {
-    if config::validate(&model).is_ok() {
+    if config::validate(&model, &[]).is_ok() {
         let _ = (config::ensure_supported(&model), config::ensure_complete(&model));
         let instances = config::instance_count(&model).unwrap_or(1);
         config::normalise(&mut model, instances);

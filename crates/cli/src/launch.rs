@@ -58,7 +58,7 @@ impl Launch {
     pub fn run(mut self) -> Result<u8> {
         self.front_ends.kserve.logging = Some(logging::start(&self.log)?);
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.server.workers = self.runtimes.python.workers;
+
         self.server.release_memory = Some(process::release_memory);
         self.front_ends.ops.services = self.server.targets.iter().filter_map(service_name).collect();
         self.front_ends.service.targets.clone_from(&self.server.targets);

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use infermux_engine::{Ensembles, Runtime};
+use infermux_engine::Runtime;
+use infermux_ensemble::Ensembles;
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;
@@ -54,7 +55,8 @@ impl From<RuntimeFlags> for Runtimes {
 }
 
 impl Runtimes {
-    /// Called before any thread starts, so a runtime may set environment variables.
+    /// Called before any thread starts, so a runtime may set environment variables. Where two match the same
+    /// files equally well, the earlier gets them.
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
         vec![
             Arc::new(Onnx::new(self.onnx)),

@@ -204,7 +204,7 @@ class ServiceModel(Model):
             instances=settings.workers,
             timeout=None if has_tasks else settings.timeout + HANG_GRACE_SECONDS,
             engine="installed bentoml" if self._is_installed else "service",
-            extra={"service": extra, "telemetry": observing.for_server(entry.service)},
+            service={**extra, "telemetry": observing.for_server(entry.service)},
         )
 
     def _inner_batching(self) -> str:

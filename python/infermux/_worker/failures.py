@@ -1,7 +1,7 @@
 """Ends the jobs of a batch that failed as a whole.
 
 An error may quote any request of the batch, so a client sees it only if the batch held no other.
-`crates/core/engine/src/run/failure.rs` is the same rule for native models.
+`crates/core/engine/src/model/run/failure.rs` is the same rule for native models.
 """
 
 from __future__ import annotations

@@ -131,7 +131,7 @@ class Description:
     #: Shown beside Python's version, such as `torch 2.9.0`.
     engine: str = ""
     #: Any JSON. Front ends find it as the model's description.
-    extra: Any = None
+    service: Any = None
     #: Why it was given a GPU and loaded on the CPU, such as `torch was built without CUDA`. The
     #: server then fails a `KIND_GPU` load, and moves all of a `KIND_AUTO` group to the CPU.
     gpu_obstacle: str = ""

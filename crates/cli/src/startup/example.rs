@@ -1,7 +1,7 @@
 //! Writes a `curl` command that works when pasted into a shell.
 
 use infermux_engine::{Model, Server, VersionState};
-use infermux_ops::{ServiceDescription, example_request};
+use infermux_ops::example_request;
 use infermux_server::net::Address;
 use infermux_tensor::DataType;
 
@@ -27,11 +27,13 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
     let mut models = server.ready_models();
     models.retain(|model| server.is_default(model));
     // A pipeline says more than its parts.
-    models.sort_by_key(|model| (model.platform() != "ensemble", model.name().clone()));
+    models.sort_by_key(|model| (!model.spec().is_ensemble(), model.name().clone()));
     let mut apis =
-        models.iter().filter_map(|model| ServiceDescription::of(model)).flat_map(|service| service.apis);
+        models.iter().filter_map(|model| model.interface().service()).flat_map(|service| &service.apis);
     let is_json = |body: &&str| body.starts_with(['{', '[']);
-    if let Some((route, body)) = apis.find_map(|api| Some((api.route, api.example.filter(is_json)?))) {
+    if let Some((route, body)) =
+        apis.find_map(|api| Some((&api.route, api.example.as_deref().filter(is_json)?)))
+    {
         return Some(format!("{} -H content-type:application/json -d {}", curl_to(route), quote(body)));
     }
     let mut likely = models.iter().filter(|model| !takes_encoded_bytes(model));
@@ -48,7 +50,8 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
 /// A TensorFlow string is most often an encoded image or example, which no made-up text is.
 fn takes_encoded_bytes(model: &Model) -> bool {
     let mut inputs = model.signatures().iter().take(1).flat_map(|signature| &signature.inputs);
-    model.config().backend == "tensorflow" && inputs.any(|it| !it.optional && it.datatype == DataType::Bytes)
+    model.interface().saved_model().is_some()
+        && inputs.any(|it| !it.optional && it.datatype == DataType::Bytes)
 }
 
 fn with_body(curl: &str, body: &str) -> String {

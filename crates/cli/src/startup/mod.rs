@@ -83,13 +83,13 @@ fn failures(server: &Server) -> String {
 fn row(server: &Server, status: &VersionStatus) -> [String; 5] {
     let model = server.model_of(status);
     let (engine, batching) =
-        model.as_ref().map_or(("", ""), |model| (model.engine(), model.batching_summary()));
+        model.as_ref().map_or(("", String::new()), |model| (model.engine(), model.batching_summary()));
     let state = match status.state {
         VersionState::Idle if server.loads_on_demand() => "on demand",
         state => state.name(),
     };
     let version = status.version.map_or("-".into(), |version| version.to_string());
-    [&status.name, &*version, state, engine, batching].map(|cell| Escaped(cell).to_string())
+    [&status.name, &*version, state, engine, &batching].map(|cell| Escaped(cell).to_string())
 }
 
 fn explain(subject: &str, error: &Error) -> String {

@@ -7,10 +7,9 @@
 use std::sync::Arc;
 
 use hashlink::LruCache;
+use infermux_model::{Owner, Parameter, Payload, Request, Response};
 use infermux_tensor::{NamedTensor, Tensor};
 use parking_lot::Mutex;
-
-use crate::{Owner, Parameter, Payload, Request, Response};
 
 /// What an entry costs beyond its key and tensors, roughly.
 const ENTRY_OVERHEAD: usize = 384;

@@ -3,7 +3,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::{Error, Model, Request, Result};
+use infermux_model::{Error, Request, Result};
+
+use crate::model::Model;
 
 /// What [`Server::resolve`](crate::Server::resolve) returns and [`Server::infer`](crate::Server::infer)
 /// takes. The version stays loaded while a handle exists.

@@ -2,69 +2,46 @@
 //!
 //! A front end calls [`Server::resolve`], then [`Server::infer`] with a [`Request`], and reads the [`Reply`].
 //! A [`Runtime`] loads versions and runs their batches. Everything between is here.
+//!
+//! The modules form layers, which `tests/modules.rs` checks: `server` uses `repository`, which uses
+//! `model`, which uses `plan`, `contract` and `schedule`.
 
-pub mod access;
 mod cache;
-mod callees;
-pub mod config;
-mod device;
-mod ensemble;
-pub mod environment;
-mod error;
+mod contract;
 mod golden;
 mod handle;
-pub mod interpose;
-pub mod memory;
 mod model;
-mod options;
 mod own_metrics;
-mod redact;
-mod reply;
+mod padding;
+mod plan;
 mod repository;
-mod request;
-mod request_counts;
-mod responder;
-mod run;
-mod runtime;
 mod schedule;
 mod server;
-mod serving;
-mod signature;
 mod statistics;
-pub mod storage;
-mod trace;
-pub mod units;
-mod watchdog;
+mod threads;
 
-pub use callees::Callees;
-pub use device::DeviceOutputs;
-pub use ensemble::Ensembles;
-pub use error::{Code, Error, Result};
 pub use golden::{Golden, Tolerance, Values};
 pub use handle::ModelHandle;
-pub use memory::{container_memory, proc_bytes};
-pub use model::Model;
-pub use options::{Batching, FixedBatching, ModelOptions, Padding, ServingOptions};
+// What front ends and commands need of the crates below, so that they depend on this one alone.
+pub use infermux_access as access;
+pub use infermux_model::{
+    Batching, Code, DeviceOutputs, Error, FixedBatching, Format, Interface, Message, ModelOptions, ModelSpan,
+    ModelSpec, Observer, Outcome, Overrides, Owner, Padding, Parameter, Parameters, Payload, Reason, Reply,
+    Request, Response, Result, Runtime, SequenceId, SequenceStep, Signature, TensorSpec, Timing, Trace,
+    VersionChoice, VersionPolicy, service,
+};
+pub use infermux_system::memory::{container_memory, proc_bytes};
+pub use infermux_system::watchdog::fail_liveness;
+pub use infermux_system::{environment, memory, storage, units};
+pub use infermux_triton_config as config;
+pub use model::{Model, ServingOptions};
 pub use own_metrics::{OwnMetrics, OwnPages};
-pub use reply::Reply;
 pub use repository::{
-    Diagnosis, LoadedFiles, Loading, ModelListEntry, ModelSettings, Overrides, Readiness, ServerOptions,
-    Target, VersionPolicy, VersionState, VersionStatus, read_config_file,
+    Diagnosis, Loading, ModelListEntry, ModelSettings, Readiness, ServerOptions, Target, VersionState,
+    VersionStatus, read_config_file,
 };
-pub use request::{
-    Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId, SequenceStep, Timing,
-    VersionChoice, Waiter,
+pub use schedule::{CostCurve, CostPoint};
+pub use server::{RequestCount, Server};
+pub use statistics::{
+    ApiKind, ComputeTallies, Failures, LATENCY_BOUNDS_US, RequestCounts, Stage, Statistics, Tally,
 };
-pub use request_counts::{ApiKind, RequestCount, RequestCounts};
-pub use responder::Responder;
-pub use run::{RunContext, call_in_sizes, call_while_loading};
-pub use runtime::{
-    BatchExecutor, Call, Executor, Format, Job, Loaded, ModelSource, RequestExecutor, Runtime,
-};
-pub use schedule::{CostCurve, CostPoint, Slot};
-pub use server::Server;
-pub use serving::Serving;
-pub use signature::{Signature, TensorSpec};
-pub use statistics::{ComputeTallies, Failures, LATENCY_BOUNDS_US, Stage, Statistics, Tally};
-pub use trace::{ModelSpan, Observer, Outcome, Trace};
-pub use watchdog::fail_liveness;

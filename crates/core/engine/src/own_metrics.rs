@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use infermux_metrics::{Aggregate, Page};
 use parking_lot::Mutex;
 
-use crate::Model;
+use crate::model::Model;
 
 /// One for each page and set of models, since it remembers what unloaded models had counted.
 #[derive(Default)]

@@ -1,18 +1,22 @@
 //! What front ends, and models that call other models, ask of the server.
 
+mod counting;
+mod nested;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use infermux_access::{Key, Operation};
+use infermux_model::{Code, Error, Overrides, Owner, Reply, Request, Result, Runtime, VersionChoice};
 use infermux_tensor::Name;
 
-use crate::access::{Key, Operation};
-use crate::handle::Binding;
-use crate::repository::Repository;
-use crate::{
-    Code, Error, Loading, Model, ModelHandle, ModelListEntry, ModelSettings, Overrides, Owner, Readiness,
-    Reply, Request, Result, Runtime, ServerOptions, Serving, VersionChoice, VersionStatus,
+pub use self::counting::RequestCount;
+use crate::handle::{Binding, ModelHandle};
+use crate::model::{Model, Serving};
+use crate::repository::{
+    Diagnosis, Loading, ModelListEntry, ModelSettings, Readiness, Repository, ServerOptions, VersionStatus,
 };
 
 /// Cheap to clone.
@@ -22,8 +26,8 @@ pub struct Server(pub(crate) Arc<Repository>, pub(crate) Option<Key>);
 impl Server {
     /// Loads nothing until [`Self::start`]. Must be called inside a tokio runtime.
     pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>) -> Self {
-        crate::memory::configure(options.memory_limit, options.release_memory);
-        Self(Arc::new(Repository::new(options, runtimes, tokio::runtime::Handle::current())), None)
+        infermux_system::memory::configure(options.memory_limit, options.release_memory);
+        Self(Arc::new(Repository::new(options, runtimes, nested::caller)), None)
     }
 
     /// The server as `key` may know it: other models are refused by name, and left out of lists.
@@ -65,6 +69,12 @@ impl Server {
     /// Finds the models and begins to load them. Fails only if a target cannot be read.
     pub async fn start(&self) -> Result<()> {
         self.0.start().await
+    }
+
+    /// Comes right after [`Self::start`]. If the start used a store's cache, and nothing polls, the store's
+    /// models are scanned once more when it answers.
+    pub fn catch_up_with_stores(&self) -> Result<()> {
+        self.0.catch_up_with_stores()
     }
 
     /// Returns when no load is queued or running. A load that waits for a retry does not count.
@@ -184,7 +194,7 @@ impl Server {
     /// False only while a native run will not stop, or once a restart has been demanded. Draining does not
     /// count: a restart then would cut off the requests being finished.
     pub fn is_live(&self) -> bool {
-        crate::watchdog::is_content(Instant::now())
+        infermux_system::watchdog::is_content(Instant::now())
     }
 
     pub fn is_ready(&self) -> bool {
@@ -211,7 +221,7 @@ impl Server {
         matches!(self.0.options.loading, Loading::Explicit(_)) && self.1.as_ref().is_none_or(Key::is_admin)
     }
 
-    pub fn serving(&self) -> &Arc<Serving> {
+    pub(crate) fn serving(&self) -> &Arc<Serving> {
         &self.0.serving
     }
 
@@ -260,9 +270,10 @@ impl Server {
         self.0.load(name, overrides).await
     }
 
-    /// Loads a model again from its files, whatever the control mode. No client may ask for it.
-    pub async fn reload(&self, name: &Name) -> Result<()> {
-        self.0.reload(name.clone(), Overrides::default()).await
+    /// All that is wrong with a model's files. It blocks. One that `has_failed` is loaded again, to compare
+    /// its tensors with those configured.
+    pub fn diagnose(&self, name: &Name, has_failed: bool) -> Diagnosis {
+        self.0.diagnose(name, has_failed)
     }
 
     /// Takes a model out of service; running requests finish. With `dependents`, the members that

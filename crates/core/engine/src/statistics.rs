@@ -1,13 +1,18 @@
 //! What a model version has done so far.
 
+mod requests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use arc_swap::ArcSwap;
+use infermux_model::{Code, Error, Timing};
+use infermux_tensor::Name;
 use parking_lot::Mutex;
 
-use crate::request_counts::Counters;
-use crate::{Code, Error, Model, RequestCounts, Timing};
+use self::requests::Counters;
+pub use self::requests::{ApiKind, RequestCounts};
 
 /// Upper bounds of the latency histogram, in microseconds.
 pub const LATENCY_BOUNDS_US: [u64; 20] = [
@@ -159,7 +164,7 @@ pub enum Stage {
 const MAX_BATCH_SIZES: usize = 1024;
 
 pub(crate) struct Recorder {
-    load_id: u64,
+    pub load_id: u64,
     pub requests: Counters,
     /// With the time of the last use.
     runs: Mutex<(Statistics, Option<Instant>)>,
@@ -168,13 +173,6 @@ pub(crate) struct Recorder {
 impl Default for Recorder {
     fn default() -> Self {
         Self { load_id: fastrand::u64(..), requests: Counters::default(), runs: Mutex::default() }
-    }
-}
-
-impl Model {
-    /// Tells this load's counts from those of any other.
-    pub fn load_id(&self) -> u64 {
-        self.recorder.load_id
     }
 }
 
@@ -251,6 +249,13 @@ impl Recorder {
         statistics.execution_count += 1;
         statistics.batches_of(rows).add(timing);
     }
+}
+
+/// The counts of requests for which no version was ready.
+#[derive(Default)]
+pub(crate) struct Unserved {
+    pub by_name: ArcSwap<BTreeMap<Name, Arc<Recorder>>>,
+    pub nameless: Arc<Recorder>,
 }
 
 #[cfg(test)]

@@ -19,7 +19,6 @@ use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Client, Request, Response, decode_path};
 use parking_lot::RwLock;
 
-use crate::description::Description;
 use crate::errors;
 use crate::front_end::Target;
 use crate::message::{Answer, Head, Incoming};
@@ -91,11 +90,10 @@ impl Slot {
     fn describe(&self, model: &Arc<Model>) -> Option<Arc<Service>> {
         let mut loaded = self.loaded.write();
         if loaded.0.as_ptr() != Arc::as_ptr(model) {
-            let description = Description::of(model).inspect_err(|error| {
-                tracing::error!("the settings of service '{}' cannot be used: {error}", self.name)
-            });
-            let service = description
-                .ok()
+            let service = model
+                .interface()
+                .service()
+                .cloned()
                 .map(|it| Arc::new(Service::new(self.server.clone(), it, Arc::clone(&self.tasks))));
             *loaded = (Arc::downgrade(model), service);
         }

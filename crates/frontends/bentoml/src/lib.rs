@@ -5,7 +5,7 @@
 
 mod api;
 mod counting;
-mod description;
+
 mod errors;
 mod front_end;
 mod message;
@@ -17,4 +17,3 @@ mod tasks;
 mod websocket;
 
 pub use api::{Api, Options};
-pub use description::listen_address;

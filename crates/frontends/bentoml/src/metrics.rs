@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Instant, SystemTime};
 
 use http::StatusCode;
+use infermux_engine::service::{MetricsSettings, ServiceInfo};
 use infermux_metrics::{Family, Histogram, Page, label, labels};
 use parking_lot::Mutex;
 
-use crate::description::{Description, MetricsSettings};
 use crate::routes::{Route, Routes};
 
 pub struct Traffic {
@@ -37,7 +37,7 @@ pub struct Admitted {
 }
 
 impl Traffic {
-    pub fn new(service: &Description, routes: &Routes) -> Arc<Self> {
+    pub fn new(service: &ServiceInfo, routes: &Routes) -> Arc<Self> {
         let runner = service.is_class_style.then_some(("runner_name", &*service.name));
         let bento = [("service_name", &*service.bento_name), ("service_version", &*service.bento_version)];
         Arc::new(Self {
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_refused_request_takes_no_place() {
-        let service = Description { max_concurrency: Some(1), ..Default::default() };
+        let service = ServiceInfo { max_concurrency: Some(1), ..Default::default() };
         let traffic = Traffic::new(&service, &Routes::new(&service));
         let first = traffic.admit(Route::Schema);
         let refused = traffic.admit(Route::Schema);

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use http::Method;
-
-use crate::description::Description;
+use infermux_engine::service::ServiceInfo;
 
 /// An index is into the description's APIs, or for a mount into its mounts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +75,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(service: &Description) -> Self {
+    pub fn new(service: &ServiceInfo) -> Self {
         let mut exact: HashMap<String, Vec<Route>> = HashMap::new();
         let mut add = |path: String, route| exact.entry(path).or_default().push(route);
         for (index, api) in service.apis.iter().enumerate() {
@@ -168,13 +167,13 @@ pub fn other_spelling(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::description::{ApiDescription, Application};
+    use infermux_engine::service::{ApiInfo, Application};
 
     #[test]
     fn apis_and_health_win_over_a_mount_which_gets_their_other_methods() {
-        let api = ApiDescription { route: "/app/run".into(), is_task: true, ..Default::default() };
+        let api = ApiInfo { route: "/app/run".into(), is_task: true, ..Default::default() };
         let application = Application { mounts: vec!["/app".into()], ..Default::default() };
-        let service = Description { apis: vec![api], application: Some(application), ..Default::default() };
+        let service = ServiceInfo { apis: vec![api], application: Some(application), ..Default::default() };
         let routes = Routes::new(&service);
         assert_eq!(routes.find("/app/run", &Method::POST), Some(Route::Api(0)));
         assert_eq!(routes.find("/app/run/cancel", &Method::PUT), Some(Route::Task(0, TaskAction::Cancel)));

@@ -9,6 +9,7 @@ use http::header::{ORIGIN, SERVER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use infermux_engine::access::Operation;
+use infermux_engine::service::ServiceInfo;
 use infermux_engine::{
     Error, Message, ModelHandle, Owner, Payload, Reply, Request, RequestCount, Result, Server,
 };
@@ -17,7 +18,6 @@ use infermux_web::{Body, Response};
 use tokio::sync::Semaphore;
 
 use crate::counting::CountedStream;
-use crate::description::Description;
 use crate::message::{Answer, Head, Incoming, JSON};
 use crate::metrics::{Admitted, Traffic};
 use crate::routes::{Route, Routes};
@@ -32,7 +32,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Service {
     /// Not a key's view, since every caller shares it. A request names its owner.
     pub server: Server,
-    pub description: Description,
+    pub description: Arc<ServiceInfo>,
     pub routes: Routes,
     pub traffic: Arc<Traffic>,
     pub content_types: Vec<HeaderValue>,
@@ -48,7 +48,7 @@ pub struct Service {
 pub type Begun = (Answer, Option<Reply>);
 
 impl Service {
-    pub fn new(server: Server, description: Description, tasks: Arc<Tasks>) -> Self {
+    pub fn new(server: Server, description: Arc<ServiceInfo>, tasks: Arc<Tasks>) -> Self {
         let routes = Routes::new(&description);
         let content_types =
             description.apis.iter().map(|api| HeaderValue::from_str(&api.content_type).unwrap_or(JSON));

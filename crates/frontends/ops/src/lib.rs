@@ -13,7 +13,7 @@ mod traffic;
 
 use std::sync::Arc;
 
-pub use describe::{Service as ServiceDescription, example_request};
+pub use describe::example_request;
 use http::header::VARY;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_engine::access::{Key, Operation};

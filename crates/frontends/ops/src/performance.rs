@@ -1,6 +1,6 @@
 //! Where a model's time goes, and why its batches are the size that they are.
 
-use infermux_engine::{CostCurve, Model, Statistics, Tally};
+use infermux_engine::{CostCurve, Model, Reason, Statistics, Tally};
 use serde_json::{Value, json};
 
 use crate::traffic::Traffic;
@@ -27,7 +27,7 @@ pub fn describe(model: &Model) -> Value {
         "version": model.version(),
         "instances": model.instances(),
         "batching": model.batching_summary(),
-        "why": why(model.batching_summary(), &statistics, &curves),
+        "why": why(&model.spec().reason, model.spec().padding_note(), &statistics, &curves),
     });
     traffic.describe_in(&mut description);
     description["cost_curves"] = curves.iter().map(curve).collect();
@@ -42,12 +42,12 @@ fn curve(curve: &CostCurve) -> Value {
 }
 
 /// One plain sentence, about the size of row that has come most often.
-fn why(summary: &str, statistics: &Statistics, curves: &[CostCurve]) -> String {
-    if let Some(reason) = summary.strip_prefix("off: ") {
-        return format!("Each request runs alone: {reason}.");
-    }
-    if summary.starts_with("in each worker") {
-        return format!("Batches are made {summary}.");
+fn why(reason: &Reason, padding: &str, statistics: &Statistics, curves: &[CostCurve]) -> String {
+    let summary = format!("{reason}{padding}");
+    match reason {
+        Reason::Off(why) => return format!("Each request runs alone: {why}{padding}."),
+        Reason::InWorkers(_) => return format!("Batches are made {summary}."),
+        _ => {}
     }
     if statistics.execution_count == 0 {
         return "No request has run yet.".into();
@@ -55,7 +55,7 @@ fn why(summary: &str, statistics: &Statistics, curves: &[CostCurve]) -> String {
     let mean = statistics.inference_count as f64 / statistics.execution_count as f64;
     let usual =
         curves.iter().max_by_key(|curve| curve.points.iter().map(|it| u64::from(it.samples)).sum::<u64>());
-    let reason = match usual.filter(|_| summary.starts_with("automatic")) {
+    let reason = match usual.filter(|_| matches!(reason, Reason::Probed { .. })) {
         None => format!("the configuration asks for batches {summary}"),
         Some(CostCurve { points, best_rows, .. }) => {
             let (smallest, best) = (points.first(), points.iter().rfind(|point| point.rows <= *best_rows));
@@ -99,7 +99,12 @@ mod tests {
         };
         let points = millis.iter().enumerate().map(point).collect();
         let statistics = Statistics { inference_count: 3, execution_count: 2, ..Statistics::default() };
-        why("automatic, up to 64 rows", &statistics, &[CostCurve { row_bytes: 8, best_rows, points }])
+        why(
+            &Reason::Probed { max_rows: 64 },
+            "",
+            &statistics,
+            &[CostCurve { row_bytes: 8, best_rows, points }],
+        )
     }
 
     #[test]

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use infermux_engine::{Error, Server, Timing, VersionState};
 use infermux_metrics::{Dialect, Histogram, labels};
 use infermux_tensor::Name;
-use infermux_wire::tensorflow::Description;
 use parking_lot::Mutex;
 
 use crate::target::Method;
@@ -214,8 +213,7 @@ impl Page {
                 &[("model_path", &path)],
                 model.load_time().as_micros() as u64,
             );
-            if let Some((records, time)) = model.description::<Description>().and_then(|stored| stored.warmup)
-            {
+            if let Some((records, time)) = model.interface().saved_model().and_then(|stored| stored.warmup) {
                 let labels = [("model_path", &path[..]), ("status", "OK")];
                 let mut latency = Histogram::default();
                 add_time(&mut latency, time);

@@ -6,7 +6,7 @@ use infermux_wire::tensorflow::serving::{
     GetModelStatusResponse, ModelVersionStatus, SignatureDefMap, StatusProto,
 };
 use infermux_wire::tensorflow::tensor_info::Encoding;
-use infermux_wire::tensorflow::{DataType, Description, SignatureDef, TensorInfo, TensorShapeProto};
+use infermux_wire::tensorflow::{DataType, SignatureDef, TensorInfo, TensorShapeProto};
 
 use crate::target::signature_name;
 use crate::{Api, excerpt, wire_code};
@@ -62,7 +62,7 @@ fn version_status(status: &VersionStatus) -> Option<ModelVersionStatus> {
 
 /// A SavedModel's own signatures, untidied. Any other model's are put in the same form.
 pub fn signatures(model: &Model) -> SignatureDefMap {
-    if let Some(stored) = model.description::<Description>().filter(|stored| !stored.signatures.is_empty()) {
+    if let Some(stored) = model.interface().saved_model().filter(|stored| !stored.signatures.is_empty()) {
         return SignatureDefMap { signature_def: stored.signatures.clone() };
     }
     let signatures = model.tensor_signatures().map(|(index, signature)| {

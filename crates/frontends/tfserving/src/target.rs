@@ -6,7 +6,7 @@ use infermux_engine::{Code, Error, Model, ModelHandle, Payload, Request, Result,
 use infermux_tensor::{Name, NamedTensor, Shape};
 use infermux_wire::tensorflow::serving::ModelSpec;
 use infermux_wire::tensorflow::serving::model_spec::VersionChoice as WireVersion;
-use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, Description, SignatureDef};
+use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, SignatureDef};
 
 use crate::{Api, excerpt, listing};
 
@@ -29,7 +29,7 @@ pub struct Target {
 impl Target {
     pub fn find(model: &ModelHandle, name: &str, method: Method) -> Result<Self> {
         let signatures = model.signatures();
-        let stored = model.description::<Description>();
+        let stored = model.interface().saved_model();
         let wanted = if name.is_empty() { DEFAULT_SIGNATURE } else { name };
         let index = signatures.iter().position(|signature| signature.name == wanted);
         // Other kinds of model have a default, whatever it is called.
@@ -63,7 +63,7 @@ impl Target {
 
     /// The signature as a SavedModel stores it.
     pub fn stored(&self) -> Option<&SignatureDef> {
-        self.model.description::<Description>()?.signatures.get(self.name())
+        self.model.interface().saved_model()?.signatures.get(self.name())
     }
 
     /// What an answer says about where it came from.
@@ -74,7 +74,7 @@ impl Target {
 
 /// A model that is not TensorFlow's lists its first signature as the default.
 pub fn signature_name(model: &Model, index: usize) -> &str {
-    match index == 0 && model.description::<Description>().is_none() {
+    match index == 0 && model.interface().saved_model().is_none() {
         true => DEFAULT_SIGNATURE,
         false => &model.signatures()[index].name,
     }
@@ -106,7 +106,7 @@ impl Api {
             payload: Payload::Tensors(inputs),
             outputs,
             deadline,
-            lax_shapes: target.model.description::<Description>().is_some(),
+            lax_shapes: target.model.interface().saved_model().is_some(),
             ..Request::default()
         };
         match self.server.infer(&target.model, request).single().await {

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use infermux_tensor::DataType;
 use tract_onnx::pb::tensor_proto::DataType::String as Text;
 use tract_onnx::pb::{GraphProto, NodeProto};
@@ -83,7 +83,7 @@ fn makes_text(node: &NodeProto) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use infermux_engine::TensorSpec;
+    use infermux_model::TensorSpec;
     use tract_onnx::pb::TensorProto;
 
     use super::*;

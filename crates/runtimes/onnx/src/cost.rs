@@ -2,7 +2,7 @@
 //!
 //! A yes lets the core run the model on an I/O thread, so whatever is in doubt gets a no.
 
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use infermux_tensor::DataType;
 use tract_onnx::pb::{GraphProto, NodeProto};
 
@@ -42,7 +42,7 @@ fn first_sizing_input(node: &NodeProto) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use infermux_engine::TensorSpec;
+    use infermux_model::TensorSpec;
 
     use super::*;
 

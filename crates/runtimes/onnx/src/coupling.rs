@@ -3,7 +3,7 @@
 //! They do so only on some inputs, such as a clip against the largest value or a filter that drops
 //! rows, so made-up rows may agree where real ones would not.
 
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use tract_onnx::pb::{GraphProto, NodeProto};
 
 use crate::graph::{all_nodes, chosen_by_client};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use infermux_engine::{Code, Error, Result, Signature, TensorSpec};
+use infermux_model::{Code, Error, Result, Signature, TensorSpec};
 use infermux_tensor::DataType;
 use infermux_wire::inference::ModelConfig;
 use prost::Message;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 
-use infermux_engine::{Error, Result, Signature};
+use infermux_model::{Error, Result, Signature};
 use infermux_tensor::{DataType, Element, Name, NamedTensor, Tensor};
 use tract_onnx::pb::tensor_proto::DataType::{Int32, Int64};
 use tract_onnx::pb::{GraphProto, NodeProto};

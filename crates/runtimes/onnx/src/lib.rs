@@ -18,14 +18,17 @@ mod repair;
 mod run_size;
 mod settings;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use infermux_engine::{
-    Code, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, Signature, environment,
-};
 use infermux_gpu::{Auto, Placement};
+use infermux_model::{
+    Code, ConfigField, Error, Executor, Format, Loaded, MemoryEstimate, ModelSource, Result, Runtime,
+    Signature, Unreadable,
+};
+use infermux_system::environment;
+use infermux_triton_config::OTHER_BACKEND_HINT;
 
 use crate::embedded::Embedded;
 use crate::graph::Graph;
@@ -101,8 +104,40 @@ impl Runtime for Onnx {
             platform: "onnxruntime_onnx",
             filename: FILENAME,
             extensions: &["onnx"],
-            markers: &[],
+            describes_tensors: true,
+            config_fields: &[
+                ConfigField::OpLibraries,
+                ConfigField::GraphOptimization,
+                ConfigField::GpuAccelerators,
+            ],
+            ..Format::DEFAULT
         }]
+    }
+
+    /// The files of Triton's other backends, whose models can usually be exported to ONNX.
+    fn unreadable(&self) -> &'static [Unreadable] {
+        &[
+            Unreadable {
+                suffix: "model.xml",
+                kind: "a model for the `openvino` backend",
+                remedy: OTHER_BACKEND_HINT,
+            },
+            Unreadable {
+                suffix: ".dali",
+                kind: "a pipeline for the `dali` backend",
+                remedy: OTHER_BACKEND_HINT,
+            },
+            Unreadable {
+                suffix: "model.json",
+                kind: "a model for the `vllm` backend",
+                remedy: OTHER_BACKEND_HINT,
+            },
+        ]
+    }
+
+    /// A load holds the file's bytes, the graph parsed from them, and the weights made from that.
+    fn memory(&self, _format: &Format, _path: &Path) -> MemoryEstimate {
+        MemoryEstimate::Shared { load_copies: 3 }
     }
 
     fn load(&self, source: &ModelSource) -> Result<Loaded> {
@@ -133,12 +168,11 @@ impl Runtime for Onnx {
             None => ("embedded".into(), self.embedded.get_or_init(Embedded::new).load(graph)?),
         };
         Ok(Loaded {
-            engine,
             signatures,
             instances: placement.instances().unwrap_or_else(environment::cores),
-            executor: Executor::Batch(model),
+
             config: Some(placement.config),
-            description: None,
+            ..Loaded::new(engine, Executor::Batch(model))
         })
     }
 }

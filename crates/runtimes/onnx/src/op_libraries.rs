@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use infermux_engine::{Code, Error, ModelSource, Result};
+use infermux_model::{Code, Error, ModelSource, Result};
 
 /// A relative name is looked for in the version's folder, then the model's. One that is in neither is left
 /// to the system's loader, as in Triton.

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use infermux_engine::{Code, Error, Result, call_in_sizes};
+use infermux_model::{Code, Error, Result, call_in_sizes};
 use infermux_tensor::{DataType, Name, NamedTensor, Shape, Tensor};
 use tract_onnx::pb::GraphProto;
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 
 pub type ProviderOptions = BTreeMap<String, String>;
@@ -101,7 +101,7 @@ fn switch(value: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use infermux_engine::config;
+    use infermux_triton_config as config;
 
     use super::*;
 

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use prost::encoding::{self, DecodeContext, WireType};
 use prost::{DecodeError, Message};
 use tract_onnx::pb::attribute_proto::AttributeType;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 
 use crate::providers::{CUDA_PARAMETERS, Providers};

@@ -9,7 +9,8 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 use std::{env, iter};
 
-use infermux_engine::{Code, Error, ModelSource, Result, environment};
+use infermux_model::{Code, Error, ModelSource, Result};
+use infermux_system::environment;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 

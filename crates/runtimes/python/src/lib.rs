@@ -10,30 +10,59 @@ mod package;
 mod program;
 mod reload;
 
-use infermux_engine::{Format, Loaded, ModelSource, Result, Runtime};
-use infermux_gpu::Auto;
+use std::path::Path;
 
+use infermux_gpu::Auto;
+use infermux_model::{
+    ConfigField, Error, Format, Loaded, MemoryEstimate, ModelSource, Result, Role, Runtime, Unreadable,
+};
+use infermux_system::files::opens_with;
 pub use options::PythonOptions;
 
 /// A Python service. Its source's `path` is `module:Object`, imported from its `model_dir`.
-pub const SERVICE: Format =
-    Format { backend: "service", platform: "", filename: "", extensions: &[], markers: &[] };
+pub const SERVICE: Format = Format { backend: "service", role: Role::Target, ..Format::DEFAULT };
 
 const fn file(backend: &'static str, filename: &'static str, extensions: &'static [&'static str]) -> Format {
-    Format { backend, platform: "", filename, extensions, markers: &[] }
+    Format { backend, filename, extensions, role: Role::Weights, ..Format::DEFAULT }
+}
+
+const fn pytorch(
+    platform: &'static str,
+    filename: &'static str,
+    extensions: &'static [&'static str],
+) -> Format {
+    Format { platform, role: Role::Model, ..file("pytorch", filename, extensions) }
 }
 
 const FORMATS: &[Format] = &[
-    file("python", "model.py", &["py"]),
-    Format { platform: "pytorch_libtorch", ..file("pytorch", "model.pt", &["pt"]) },
-    Format { platform: "pytorch_export", ..file("pytorch", "model.pt2", &["pt2"]) },
-    Format { platform: "torch_aoti", ..file("pytorch", "model.pt2", &["pt2"]) },
-    Format { platform: "tensorrt_plan", ..file("tensorrt", "model.plan", &["plan", "engine"]) },
+    Format { role: Role::Script { defines: "TritonPythonModel" }, ..file("python", "model.py", &["py"]) },
+    pytorch("pytorch_libtorch", "model.pt", &["pt"]),
+    pytorch("pytorch_export", "model.pt2", &["pt2"]),
+    pytorch("torch_aoti", "model.pt2", &["pt2"]),
+    Format {
+        platform: "tensorrt_plan",
+        config_fields: &[ConfigField::Profiles],
+        ..file("tensorrt", "model.plan", &["plan", "engine"])
+    },
     file("sklearn", "model.joblib", &["joblib", "pkl", "pickle"]),
     file("xgboost", "model.ubj", &["ubj", "json", "bst"]),
     file("lightgbm", "lightgbm.txt", &["txt", "bst"]),
     file("fil", "xgboost.model", &["ubj", "json", "bst", "txt"]),
     SERVICE,
+];
+
+/// Extensions that notes and settings have too, each with what a model of that kind says at its start.
+const AMBIGUOUS: [(&str, &str); 2] = [("json", "\"learner\""), ("txt", "num_class=")];
+const SNIFFED_BYTES: u64 = 256;
+
+/// How Python's exceptions word the causes that may pass, in lower case.
+const TRANSIENT_CAUSES: [&str; 6] = [
+    "memoryerror",
+    "can't start new thread",
+    "connectionerror",
+    "timeouterror",
+    "readtimeout",
+    "connecttimeout",
 ];
 
 /// The module in the worker that loads models of this format.
@@ -71,6 +100,35 @@ impl Python {
 impl Runtime for Python {
     fn formats(&self) -> &'static [Format] {
         FORMATS
+    }
+
+    fn detect(&self, _format: &Format, path: &Path) -> bool {
+        let extension = path.extension().unwrap_or_default();
+        let mark = AMBIGUOUS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
+        mark.is_none_or(|(_, mark)| opens_with(path, mark, SNIFFED_BYTES))
+    }
+
+    fn unreadable(&self) -> &'static [Unreadable] {
+        &[Unreadable {
+            suffix: ".tl",
+            kind: "a Treelite checkpoint",
+            remedy: "serve the joblib, XGBoost or LightGBM file that it was made from",
+        }]
+    }
+
+    /// The base is about what a worker holds, with its libraries, before it reads any weights.
+    fn memory(&self, format: &Format, _path: &Path) -> MemoryEstimate {
+        let mebibytes = match format.backend {
+            "python" | "service" => 48,
+            "pytorch" | "tensorrt" => 256,
+            _ => 96,
+        };
+        MemoryEstimate::PerInstance { base: mebibytes << 20, instances: self.options.workers.unwrap_or(1) }
+    }
+
+    fn is_transient(&self, error: &Error) -> bool {
+        let message = error.message().to_lowercase();
+        TRANSIENT_CAUSES.iter().any(|cause| message.contains(cause))
     }
 
     fn load(&self, source: &ModelSource) -> Result<Loaded> {

@@ -1,10 +1,10 @@
 //! Loads a Python model: starts its first worker, then as many more as that one's report calls for.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use infermux_engine::{Error, Executor, Loaded, ModelSource, Result, config};
 use infermux_gpu::Placement;
+use infermux_model::{Error, Executor, Interface, Loaded, ModelSource, Result};
+use infermux_triton_config as config;
 use infermux_wire::inference::ModelConfig;
 use infermux_worker::{Pool, PoolOptions, Progress};
 
@@ -23,7 +23,9 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
     let mut pool = Pool::new(PoolOptions {
         name: source.name.clone(),
         program: program.clone(),
-        server: source.server.clone(),
+        caller: source.caller.clone(),
+        // A service's threads could keep a call waiting with a worker free, which no one would detect.
+        is_reentrant: source.format.is_script(),
         files: source.files.clone(),
         default_instances: options.workers.unwrap_or(1),
         hang_timeout: options.worker_timeout,
@@ -70,9 +72,7 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         instances: count,
         executor: Executor::Requests(Arc::new(pool)),
         config: Some(placement.config),
-        description: Some(description.extra)
-            .filter(|extra| !extra.is_null())
-            .map(|extra| Box::new(extra) as Box<dyn Any + Send + Sync>),
+        interface: description.service.map_or(Interface::Tensors, Interface::Service),
     })
 }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use infermux_engine::units::{bytes, seconds};
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
+use infermux_system::units::{bytes, seconds};
 use infermux_wire::inference::ModelConfig;
 
 pub(crate) const MAX_WORKERS: usize = 1024;

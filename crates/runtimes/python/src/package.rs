@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use infermux_engine::{Code, Error, Result, environment};
+use infermux_model::{Code, Error, Result};
+use infermux_system::environment;
 use parking_lot::Mutex;
 
 include!(concat!(env!("OUT_DIR"), "/package.rs"));

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use infermux_engine::{ModelSource, Result, config, environment};
 use infermux_gpu::{Device, Gpu, Placement};
+use infermux_model::{ModelSource, Result};
+use infermux_system::environment;
+use infermux_triton_config as config;
 use infermux_worker::Program;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};

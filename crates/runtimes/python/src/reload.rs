@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use infermux_engine::ModelSource;
+use infermux_model::ModelSource;
 use tokio::task::{AbortHandle, spawn_blocking};
 use walkdir::{DirEntry, WalkDir};
 
@@ -19,7 +19,7 @@ pub struct Watcher(AbortHandle);
 impl Watcher {
     /// Call it before the files are read, so that an edit during the load is seen.
     pub fn start(source: &ModelSource) -> Self {
-        let (name, server, folder) = (source.name.clone(), source.server.clone(), source.model_dir.clone());
+        let (name, caller, folder) = (source.name.clone(), source.caller.clone(), source.model_dir.clone());
         let mut seen = sources(&folder);
         let task = tokio::spawn(async move {
             loop {
@@ -31,9 +31,9 @@ impl Watcher {
                 }
                 seen = now;
                 tracing::info!(model = %name, "its code has changed, so it is being loaded again");
-                let (server, name) = (server.clone(), name.clone());
+                let (caller, name) = (caller.clone(), name.clone());
                 // A task of its own, since success drops this watcher. The loader logs a failure.
-                tokio::spawn(async move { server.reload(&name).await }).await.ok();
+                tokio::spawn(async move { caller.reload(&name).await }).await.ok();
             }
         });
         Self(task.abort_handle())

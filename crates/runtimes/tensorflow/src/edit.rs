@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, bytes, decode_key, decode_varint, skip_field};
 use tempfile::TempDir;

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use infermux_engine::{Code, Error, ModelSource, Result};
+use infermux_model::{Code, Error, ModelSource, Result};
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, Description, GraphDef};
 use prost::Message;

@@ -16,12 +16,15 @@ mod warmup;
 mod wiring;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use infermux_engine::{
-    BatchExecutor, Call, Error, Executor, Format, Loaded, ModelSource, Result, Runtime, call_while_loading,
-    environment,
-};
 use infermux_gpu::{Auto, Device, Placement};
+use infermux_model::{
+    BatchExecutor, Call, ConfigField, Error, Executor, Format, Interface, Loaded, ModelSource, Result,
+    Runtime, Unreadable,
+};
+use infermux_system::environment;
+use infermux_system::watchdog::call_while_loading;
 use infermux_wire::tensorflow::Description;
 
 use crate::ffi::{Api, Session};
@@ -34,16 +37,18 @@ const SAVED_MODEL: Format = Format {
     backend: "tensorflow",
     platform: "tensorflow_savedmodel",
     filename: "model.savedmodel",
-    extensions: &[],
     markers: &["saved_model.pb", "saved_model.pbtxt"],
+    describes_tensors: true,
+    config_fields: &[ConfigField::OpLibraries, ConfigField::GpuIo],
+    ..Format::DEFAULT
 };
 
 const FROZEN_GRAPH: Format = Format {
-    backend: "tensorflow",
     platform: "tensorflow_graphdef",
     filename: "model.graphdef",
     extensions: &["graphdef", "pb"],
     markers: &[],
+    ..SAVED_MODEL
 };
 
 pub struct TensorFlow {
@@ -86,7 +91,7 @@ impl TensorFlow {
             instances,
             executor: Executor::Batch(model),
             config: Some(placement.config),
-            description: Some(Box::new(description)),
+            interface: Interface::SavedModel(Arc::new(description)),
         })
     }
 }
@@ -151,6 +156,20 @@ fn load_on(
 impl Runtime for TensorFlow {
     fn formats(&self) -> &'static [Format] {
         &[SAVED_MODEL, FROZEN_GRAPH]
+    }
+
+    fn unreadable(&self) -> &'static [Unreadable] {
+        const EXPORT: &str = "export it as a SavedModel with `model.export(\"NAME/1\")`, and serve that";
+        &[
+            Unreadable { suffix: ".keras", kind: "a Keras archive", remedy: EXPORT },
+            Unreadable { suffix: ".h5", kind: "a Keras HDF5 file", remedy: EXPORT },
+            Unreadable { suffix: ".hdf5", kind: "a Keras HDF5 file", remedy: EXPORT },
+            Unreadable {
+                suffix: ".tflite",
+                kind: "a TensorFlow Lite model",
+                remedy: "serve the SavedModel that it was converted from",
+            },
+        ]
     }
 
     fn load(&self, source: &ModelSource) -> Result<Loaded> {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use infermux_engine::{BatchExecutor, Call, Code, Error, Result, Signature, TensorSpec, environment};
+use infermux_model::{BatchExecutor, Call, Code, Error, Result, Signature, TensorSpec};
+use infermux_system::environment;
 use infermux_tensor::{NamedTensor, Tensor};
 use infermux_wire::tensorflow::{OpList, RunOptions};
 use prost::Message;

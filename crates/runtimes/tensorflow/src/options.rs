@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use infermux_engine::{Error, Result, environment};
+use infermux_model::{Error, Result};
+use infermux_system::environment;
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::tensorflow::{ConfigProto, DEFAULT_SIGNATURE, GpuOptions};
 

@@ -1,7 +1,7 @@
 //! A model on GPUs: one session for each device, which that device's instances share.
 
-use infermux_engine::{BatchExecutor, Call, Error, Result};
 use infermux_gpu::{Device, Placement};
+use infermux_model::{BatchExecutor, Call, Error, Result};
 use infermux_tensor::{NamedTensor, Tensor};
 
 use crate::model::Model;

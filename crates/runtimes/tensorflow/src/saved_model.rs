@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use infermux_wire::tensorflow::tensor_info::Encoding;
 use infermux_wire::tensorflow::{
     DEFAULT_SIGNATURE, DataType, Description, MetaGraphDef, OpList, SignatureDef, TensorInfo,

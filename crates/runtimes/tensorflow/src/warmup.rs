@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use infermux_engine::{Call, Code, Error, Result};
+use infermux_model::{Call, Code, Error, Result};
 use infermux_tensor::{Name, NamedTensor};
 use infermux_wire::tensorflow::DEFAULT_SIGNATURE;
 use infermux_wire::tensorflow::serving::prediction_log::LogType;

@@ -9,8 +9,8 @@
 
 use std::collections::BTreeMap;
 
-use infermux_engine::{Error, Result};
 use infermux_gpu::{Feed, Gpu};
+use infermux_model::{Error, Result};
 use infermux_tensor::Tensor;
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::tensorflow::{ConfigProto, DataType, RunOptions};

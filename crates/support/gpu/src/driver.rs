@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute, CUresult};
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use parking_lot::Mutex;
 
 use crate::lane::Lane;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use infermux_tensor::{DataType, Tensor};
 
 use crate::driver::Gpu;

@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUresult;
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 
 use crate::driver::{self, Gpu};
 
@@ -36,7 +36,7 @@ impl Gpu {
         }
         let fault = FAULT.get_or_init(|| {
             let message = format!("GPU {} has faulted: {}", self.id(), driver::describe(result));
-            infermux_engine::fail_liveness(&message);
+            infermux_system::watchdog::fail_liveness(&message);
             Error::internal(message).with_hint("CUDA cannot be used until the server is restarted")
         });
         Err(fault.clone())

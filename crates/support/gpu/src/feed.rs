@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_tensor::{DataType, Tensor, TensorError, element_count, rows};
 use infermux_wire::inference::ModelConfig;
 

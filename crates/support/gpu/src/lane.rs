@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUstream, CUstream_flags};
-use infermux_engine::Result;
+use infermux_model::Result;
 
 use crate::driver::{Gpu, check};
 

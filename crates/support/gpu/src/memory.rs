@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_tensor::{DeviceMemory, Tensor};
 
 use crate::driver::Gpu;

@@ -5,8 +5,8 @@
 
 use std::sync::Once;
 
-use infermux_engine::config::{self, MAX_INSTANCES};
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
+use infermux_triton_config::{self as config, MAX_INSTANCES};
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::inference::model_instance_group::Kind;
 use infermux_wire::inference::{ModelConfig, ModelInstanceGroup};

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUipcMemHandle};
-use infermux_engine::Result;
+use infermux_model::Result;
 use parking_lot::Mutex;
 
 use crate::driver::Gpu;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cudarc::driver::sys::{self, CUipcMem_flags, CUipcMemHandle};
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_tensor::{DataType, Tensor, TensorError};
 
 use crate::driver::{Gpu, check};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 255;

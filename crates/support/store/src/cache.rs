@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use flate2::read::MultiGzDecoder;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tempfile::TempDir;
@@ -78,7 +78,7 @@ impl Cache {
             return open(folder.into());
         }
         if let Some(Ok(cache)) =
-            infermux_engine::environment::cache_folder().map(|folder| open(folder.join("store")))
+            infermux_system::environment::cache_folder().map(|folder| open(folder.join("store")))
         {
             return Ok(cache);
         }

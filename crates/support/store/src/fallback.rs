@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use async_trait::async_trait;
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use tokio::sync::Notify;
 
 use crate::address::Place;

@@ -5,7 +5,7 @@
 use std::error::Error as StdError;
 
 use http::StatusCode;
-use infermux_engine::{Code, Error};
+use infermux_model::{Code, Error};
 
 /// The objects are no longer as they were listed.
 pub fn changed() -> Error {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use infermux_engine::storage::Fetched;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
+use infermux_system::storage::Fetched;
 
 use crate::address::join;
 use crate::download::{Download, FILES_AT_ONCE};

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
 use futures_util::StreamExt;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::sync::Notify;

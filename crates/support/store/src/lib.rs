@@ -32,8 +32,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use infermux_engine::storage::{Asker, Fetched, Object, Store};
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
+use infermux_system::storage::{Asker, Fetched, Object, Store};
 use parking_lot::Mutex;
 
 use crate::address::Address;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use infermux_engine::storage::Object;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
+use infermux_system::storage::Object;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::block_in_place;

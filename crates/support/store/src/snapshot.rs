@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::{Duration, Instant, SystemTime};
 
-use infermux_engine::storage::LONGEST_QUIET;
+use infermux_system::storage::LONGEST_QUIET;
 
 use crate::address::join;
 use crate::source::{Item, Items};

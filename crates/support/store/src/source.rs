@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

@@ -2,7 +2,8 @@
 
 use std::sync::{LazyLock, mpsc};
 
-use infermux_engine::{Error, Result, environment};
+use infermux_model::{Error, Result};
+use infermux_system::environment;
 use tokio::runtime::{Builder, Runtime};
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {

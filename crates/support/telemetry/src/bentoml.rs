@@ -7,7 +7,6 @@ use std::time::Duration;
 use infermux_engine::{Error, Result, Server};
 use regex::RegexSet;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::log::RequestLog;
 use crate::sampler::Sampler;
@@ -41,7 +40,7 @@ struct AccessLog {
 
 pub fn settings(server: &Server) -> Result<Option<(Tracing, Option<RequestLog>)>> {
     let models = server.ready_models();
-    let mut all = models.iter().filter_map(|model| model.description::<Value>()?.get("telemetry"));
+    let mut all = models.iter().filter_map(|model| Some(&model.interface().service()?.telemetry));
     let Some(found) = all.find(|settings| !settings.is_null()) else { return Ok(None) };
     let Settings { name, tracing, access_log } = Settings::deserialize(found).map_err(|cause| {
         Error::invalid(format!("the service's `tracing` or `logging` setting is wrong: {cause}"))

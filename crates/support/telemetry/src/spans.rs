@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use http::HeaderMap;
-use infermux_engine::{Error, Model, ModelSpan, Outcome, Trace};
+use infermux_engine::{Error, ModelSpan, ModelSpec, Outcome, Trace};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry_sdk::trace::SpanData;
@@ -96,7 +96,7 @@ impl Spans {
         });
     }
 
-    pub fn model(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>) {
+    pub fn model(&self, model: &ModelSpec, passage: &ModelSpan, outcome: Outcome<'_>) {
         let (own, now) = (Trace::new_span(), Instant::now());
         let error = match outcome {
             Outcome::Cached => None,
@@ -105,18 +105,18 @@ impl Spans {
         };
         let status = || error.map_or(Status::Unset, |error| Status::error(message(error)));
         self.tracer.send(|| {
-            let signature = model.signatures().get(passage.signature).map_or("", |it| &it.name);
+            let signature = model.signatures.get(passage.signature).map_or("", |it| &it.name);
             let texts = [
-                ("infermux.model.name", model.name().as_str()),
-                ("infermux.model.engine", model.engine()),
+                ("infermux.model.name", model.name.as_str()),
+                ("infermux.model.engine", model.engine.as_str()),
                 ("infermux.model.signature", signature),
                 ("infermux.inference_id", excerpt(&passage.id)),
             ];
             let texts = texts.into_iter().filter(|(_, text)| !text.is_empty());
             let attributes = (texts.map(|(key, text)| KeyValue::new(key, text.to_owned())))
-                .chain([KeyValue::new("infermux.model.version", model.version())])
+                .chain([KeyValue::new("infermux.model.version", model.version)])
                 .chain(matches!(outcome, Outcome::Cached).then(|| KeyValue::new("infermux.cache_hit", true)));
-            let span = self.span(model.name().to_string(), own, passage.parent, passage.began..now);
+            let span = self.span(model.name.to_string(), own, passage.parent, passage.began..now);
             SpanData { attributes: attributes.collect(), status: status(), ..span }
         });
         let Outcome::Ended { timing, .. } = outcome else { return };

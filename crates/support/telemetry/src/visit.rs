@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use http::{HeaderValue, Method};
-use infermux_engine::{Model, ModelSpan, Observer, Outcome};
+use infermux_engine::{ModelSpan, ModelSpec, Observer, Outcome};
 use infermux_tensor::Name;
 use infermux_web::{Request, grpc};
 use parking_lot::Mutex;
@@ -89,8 +89,8 @@ impl RequestRecord {
 }
 
 impl Observer for RequestRecord {
-    fn entered(&self, model: &Model, passage: &ModelSpan) {
-        self.model.get_or_init(|| (model.name().clone(), model.version()));
+    fn entered(&self, model: &ModelSpec, passage: &ModelSpan) {
+        self.model.get_or_init(|| (model.name.clone(), model.version));
         let Stages { queue, inner_queue, .. } = &mut *self.stages.lock();
         if passage.parent == self.root() { queue } else { inner_queue }.start(passage.began - self.began);
     }
@@ -105,7 +105,7 @@ impl Observer for RequestRecord {
         }
     }
 
-    fn left(&self, model: &Model, passage: &ModelSpan, outcome: Outcome<'_>) {
+    fn left(&self, model: &ModelSpec, passage: &ModelSpan, outcome: Outcome<'_>) {
         match (passage.parent == self.root(), passage.dispatched) {
             (true, Some(_)) => self.stages.lock().run.end(self.began.elapsed()),
             (true, None) => self.stages.lock().queue.end(self.began.elapsed()),

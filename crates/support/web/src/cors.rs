@@ -2,22 +2,11 @@
 
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
+pub use infermux_engine::service::CorsSettings;
 use regex::Regex;
-use serde::Deserialize;
 
 const ALL_METHODS: &str = "DELETE, GET, HEAD, OPTIONS, PATCH, POST, PUT";
 const SAFE_HEADERS: [&str; 4] = ["Accept", "Accept-Language", "Content-Language", "Content-Type"];
-
-#[derive(Debug, Default, Clone, Deserialize)]
-pub struct CorsSettings {
-    pub origins: Vec<String>,
-    pub origin_pattern: Option<String>,
-    pub methods: Vec<String>,
-    pub headers: Vec<String>,
-    pub exposed: Vec<String>,
-    pub credentials: bool,
-    pub max_age: u64,
-}
 
 pub struct Cors {
     settings: CorsSettings,

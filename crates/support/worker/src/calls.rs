@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use infermux_engine::{
-    Callees, Code, Error, ModelHandle, Overrides, Owner, Payload, Request, Response, Result, Server,
-    VersionChoice, config,
+use infermux_model::{
+    Callee, Code, Error, ModelCaller, Overrides, Owner, Payload, Request, Response, Result, VersionChoice,
 };
 use infermux_tensor::Name;
+use infermux_triton_config as config;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
@@ -85,8 +85,7 @@ impl Drop for Running {
 pub struct Calls {
     model: Name,
     instances: usize,
-    server: Server,
-    callees: Arc<Callees>,
+    server: Arc<dyn ModelCaller>,
     caller: InstanceId,
     events: UnboundedSender<Event>,
     running: HashMap<u64, Running>,
@@ -97,9 +96,8 @@ impl Calls {
         Self {
             model: pool.options.name.clone(),
             instances: pool.options.default_instances,
-            server: pool.options.server.clone(),
-            callees: pool.callees.clone(),
-            caller: InstanceId { model: pool.callees.id(), index: instance },
+            server: pool.options.caller.clone(),
+            caller: InstanceId { model: pool.options.caller.id(), index: instance },
             events,
             running: HashMap::new(),
         }
@@ -129,8 +127,8 @@ impl Calls {
         }
         let (acknowledged, credit) = watch::channel(0);
         let (server, own_name, instances) = (self.server.clone(), self.model.clone(), self.instances);
-        let callees = self.callees.clone();
-        let call = Call { id, server, callees, own_name, instances, events: events.clone(), credit, request };
+
+        let call = Call { id, server, own_name, instances, events: events.clone(), credit, request };
         let task = tokio::spawn(async move {
             let answer = async { call.run(operation?, frame).await }.await;
             events.send(Event::Answer(id, answer.unwrap_or_else(|error| Answer::Last(Err(error))))).ok();
@@ -175,8 +173,7 @@ impl Calls {
 
 struct Call {
     id: u64,
-    server: Server,
-    callees: Arc<Callees>,
+    server: Arc<dyn ModelCaller>,
     own_name: Name,
     instances: usize,
     events: UnboundedSender<Event>,
@@ -193,9 +190,7 @@ impl Call {
             }
             Operation::IsReady { model, version } => {
                 json!(
-                    self.callees
-                        .ready_model(&model, &version_choice(&version))
-                        .is_ok_and(|model| model.is_ready())
+                    self.server.ready(&model, &version_choice(&version)).is_ok_and(|model| model.is_ready())
                 )
             }
             Operation::Load { model, config, files } => {
@@ -224,12 +219,17 @@ impl Call {
 
     /// A step that continues no sequence of its owner's may continue one of the model's own, which it
     /// began outside any request.
-    async fn find(&self, name: &str, version: &VersionChoice, request: &mut Request) -> Result<ModelHandle> {
-        let found = self.callees.resolve(name, version, request).await;
+    async fn find(
+        &self,
+        name: &str,
+        version: &VersionChoice,
+        request: &mut Request,
+    ) -> Result<Box<dyn Callee>> {
+        let found = self.server.resolve(name, version, request).await;
         let is_further_step = request.sequence.as_ref().is_some_and(|step| !step.start);
         if is_further_step && !found.as_ref().is_ok_and(|model| model.continues(request)) {
             let own = Request { sequence: request.sequence.clone(), ..Request::default() };
-            if let Ok(model) = self.callees.resolve(name, version, &own).await
+            if let Ok(model) = self.server.resolve(name, version, &own).await
                 && model.continues(&own)
             {
                 request.owner = Owner::Nobody;
@@ -245,21 +245,21 @@ impl Call {
         let version = version_choice(&inference.version);
         let model = self.find(&name, &version, &mut request).await?;
         if let Some(wanted) = inference.signature {
-            request.signature = (model.signatures().iter().position(|signature| signature.name == wanted))
-                .ok_or_else(|| {
-                    Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'"))
-                })?;
+            request.signature =
+                (model.spec().signatures.iter().position(|signature| signature.name == wanted)).ok_or_else(
+                    || Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'")),
+                )?;
         }
         if !inference.stream {
-            if model.signatures().get(request.signature).is_some_and(|signature| signature.streams) {
+            if model.spec().signatures.get(request.signature).is_some_and(|signature| signature.streams) {
                 let message = format!("model '{name}' is using the decoupled transaction policy");
                 return Err(
                     Error::invalid(message).with_hint("call it as a stream, with exec(decoupled=True)")
                 );
             }
-            return Ok(Answer::Last(self.callees.infer(&model, request).single().await));
+            return Ok(Answer::Last(model.infer(request).single().await));
         }
-        let (mut reply, mut sent) = (self.callees.infer(&model, request), 0usize);
+        let (mut reply, mut sent) = (model.infer(request), 0usize);
         while let Some(response) = reply.next().await {
             if reply.is_finished() {
                 return Ok(Answer::Last(response));

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
-use infermux_engine::{Code, Error, Request, Result, Waiter};
+use infermux_model::{Code, Error, Request, Result, Waiter};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;

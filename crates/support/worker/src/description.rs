@@ -1,9 +1,11 @@
 //! What a worker reports of its load.
 
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use infermux_engine::{Code, Error, Result, Signature, TensorSpec};
+use infermux_model::service::ServiceInfo;
+use infermux_model::{Code, Error, Result, Signature, TensorSpec};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -40,7 +42,8 @@ pub struct Description {
     pub instances: usize,
     timeout: Option<f64>,
     pub engine: String,
-    pub extra: Value,
+    #[serde(deserialize_with = "shared")]
+    pub service: Option<Arc<ServiceInfo>>,
     pub config: Option<Value>,
     pub gpu_obstacle: String,
     pub takes_device_tensors: bool,
@@ -121,4 +124,8 @@ impl Failure {
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json)
         .map_err(|error| Error::internal(format!("the worker's message is wrong: {error}")))
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<Arc<ServiceInfo>>, D::Error> {
+    Ok(Option::deserialize(json)?.map(Arc::new))
 }

@@ -5,19 +5,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use infermux_engine::{
+use infermux_gpu::Parcel;
+use infermux_model::{
     Code, Error, Job, Owner, Request, Responder, Response, Result, SequenceId, Slot, Trace,
 };
-use infermux_gpu::Parcel;
 use infermux_tensor::{Name, NamedTensor};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::deadlock;
 use crate::frame::{self, Frame, Header, Outbox, WINDOW, flag, kind};
-use crate::payload;
 use crate::sharing::{self, Sharing};
 use crate::stream::{self, Item};
 use crate::worker::Event;
+use crate::{deadlock, payload};
 
 /// Tracking stops once a replacement has this many sequences, since its predecessor's have then expired.
 const MAX_TRACKED_SEQUENCES: usize = 65_536;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use infermux_engine::{
+use infermux_model::{
     Code, Error, Message, Parameter, Parameters, Payload, Request, Response, Result, SequenceId, SequenceStep,
 };
 use infermux_tensor::{DataType, Name, NamedTensor, Shape, Tensor};

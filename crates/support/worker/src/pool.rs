@@ -8,8 +8,8 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use infermux_engine::{Callees, Job, LoadedFiles, RequestExecutor, Result, Server, Slot};
 use infermux_gpu::Gpu;
+use infermux_model::{Calls, Job, LoadedFiles, ModelCaller, RequestExecutor, Result, Slot};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -41,7 +41,9 @@ pub trait Program: Send + Sync {
 pub struct PoolOptions {
     pub name: Name,
     pub program: Arc<dyn Program>,
-    pub server: Server,
+    pub caller: Arc<dyn ModelCaller>,
+    /// Whether a call may come back to this model. Only waits for its instances are checked for deadlock.
+    pub is_reentrant: bool,
     /// No replacement starts while these are being overwritten.
     pub files: LoadedFiles,
     /// The instance count that a worker gets when it has the server complete a configuration.
@@ -55,7 +57,7 @@ pub struct PoolOptions {
 /// What a pool shares with its supervisors.
 pub(crate) struct Shared {
     pub options: PoolOptions,
-    pub callees: Arc<Callees>,
+
     /// By instance.
     pub process_ids: Mutex<BTreeMap<usize, u32>>,
     pub restart_arguments: Mutex<Map<String, Value>>,
@@ -75,10 +77,8 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(options: PoolOptions) -> Self {
-        let callees = Arc::new(Callees::new(options.server.clone()));
         let (alive, ended) = sync_channel(0);
-        let shared =
-            Shared { options, callees, process_ids: Mutex::default(), restart_arguments: Mutex::default() };
+        let shared = Shared { options, process_ids: Mutex::default(), restart_arguments: Mutex::default() };
         Self {
             shared: Arc::new(shared),
             instances: Vec::new(),
@@ -147,8 +147,8 @@ impl RequestExecutor for Pool {
         self.shared.process_ids.lock().values().copied().collect()
     }
 
-    fn callees(&self) -> Option<&Callees> {
-        Some(&self.shared.callees)
+    fn calls(&self) -> Calls {
+        Calls::FromCode { is_reentrant: self.shared.options.is_reentrant }
     }
 
     fn metrics(&self) -> Pin<Box<dyn Future<Output = String> + Send + '_>> {

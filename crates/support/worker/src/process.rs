@@ -9,7 +9,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_tensor::Name;
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -84,8 +84,11 @@ impl Process {
         Ok((Self { child, pid, journal, printing, _kill_pipe }, Socket::new(jobs)?, Socket::new(control)?))
     }
 
-    pub async fn exited(&mut self) -> String {
-        self.child.wait().await.map_or_else(|_| "was lost".into(), describe_exit)
+    pub async fn exited(&mut self) -> Error {
+        let Ok(status) = self.child.wait().await else { return Error::internal("was lost") };
+        let error = Error::internal(describe_exit(status));
+        // Something else ended it, such as the kernel when memory is short.
+        if matches!(status.signal(), Some(libc::SIGKILL | libc::SIGTERM)) { error.transient() } else { error }
     }
 
     pub fn id(&self) -> Option<u32> {
@@ -93,7 +96,7 @@ impl Process {
     }
 
     pub fn resident_bytes(&self) -> Option<u64> {
-        infermux_engine::proc_bytes(&format!("{}/status", self.child.id()?), "VmRSS:")
+        infermux_system::memory::proc_bytes(&format!("{}/status", self.child.id()?), "VmRSS:")
     }
 
     /// Signals the worker to print each thread's stack.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use infermux_engine::{Error, Payload, Request, Response, Result};
 use infermux_gpu::{Block, Exchange, Parcel, Place};
+use infermux_model::{Error, Payload, Request, Response, Result};
 use infermux_tensor::{NamedTensor, Tensor};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Job, Payload};
 use infermux_gpu::Exchange;
+use infermux_model::{Job, Payload};
 use infermux_tensor::{DataType, Tensor};
 
 use crate::sharing::{input_to_host, warn_of_host_copy};

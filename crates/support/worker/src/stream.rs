@@ -3,7 +3,7 @@
 //! Each stream has a task, so a slow reader holds up no other. The worker gets credit only for
 //! parts that were delivered, which is what bounds the channel here.
 
-use infermux_engine::{Request, Responder, Response, Result};
+use infermux_model::{Request, Responder, Response, Result};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use crate::frame::WINDOW;

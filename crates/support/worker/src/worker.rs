@@ -5,8 +5,8 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_engine::{Code, Error, Response, Result};
 use infermux_gpu::{Exchange, Parcel};
+use infermux_model::{Code, Error, Response, Result};
 use infermux_tensor::Name;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -303,8 +303,9 @@ impl Worker {
             |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
         let mut error = match &exit {
             Exit::Exited => {
-                let status = timeout(EXIT_WAIT, self.process.exited()).await;
-                of_worker(Code::Internal, status.as_deref().unwrap_or("closed its connection to the server"))
+                let how = timeout(EXIT_WAIT, self.process.exited()).await;
+                how.unwrap_or_else(|_| Error::internal("closed its connection to the server"))
+                    .prefixed(format_args!("the worker of model '{}' ", self.model))
             }
             Exit::Hung(limit) => {
                 self.process.dump_stacks().await;
@@ -326,7 +327,8 @@ impl Worker {
         journal.answers.into_iter().for_each(|frame| self.in_flight.receive(frame, &mut self.control.outbox));
         let last_line = self.process.last_line().await;
         if matches!(exit, Exit::Exited) && !self.has_loaded && !last_line.is_empty() {
-            error = Error::new(error.code(), format!("{error} while loading; it last printed: {last_line}"));
+            let message = format!("{error} while loading; it last printed: {last_line}");
+            error = error.with_message(message);
         }
         let not_begun = self.in_flight.fail_begun(journal.last_begun, &error);
         (error, not_begun)

@@ -245,7 +245,7 @@ impl Command {
             launch.network = network((None, None));
         } else {
             let own_place = |server: &Server| {
-                server.ready_models().first().map(|model| infermux_bentoml::listen_address(model))
+                server.ready_models().first()?.interface().service().map(|it| (it.host.clone(), it.port))
             };
             launch.network_once_loaded =
                 Some(Box::new(move |server| network(own_place(server).unwrap_or_default())));

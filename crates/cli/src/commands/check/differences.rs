@@ -2,10 +2,10 @@
 //!
 //! Each is a row of `docs/reference/compatibility.md`, said only of the models that it applies to.
 
+use infermux_engine::service::{ApiInfo, ServiceInfo};
 use infermux_engine::{Diagnosis, Model};
 use infermux_wire::inference::model_config::SchedulingChoice;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::deployment::Deployment;
 use super::peer_files::bento_file;
@@ -41,9 +41,9 @@ pub struct Difference {
 type Case = (bool, &'static str);
 
 pub fn of(model: &Model, diagnosis: &Diagnosis, deployment: &Deployment) -> impl Iterator<Item = Difference> {
-    let service = model.description::<Value>().and_then(|description| description.get("service"));
+    let service = model.interface().service();
     let peer = deployment.command.or(match service {
-        Some(service) => (service["imports_bentoml"] == true).then_some(Peer::BentoMl),
+        Some(service) => service.imports_bentoml.then_some(Peer::BentoMl),
         None if diagnosis.config_file.is_some() => Some(Peer::Triton),
         None => {
             let is_base_path =
@@ -56,7 +56,7 @@ pub fn of(model: &Model, diagnosis: &Diagnosis, deployment: &Deployment) -> impl
         Some(Peer::Triton) => (triton(is_serve), triton_model(model, diagnosis)),
         Some(Peer::TensorFlowServing) => (tensorflow_serving(is_serve), saved_model(model, diagnosis)),
         Some(Peer::BentoMl) => {
-            (bentoml(is_serve), bentoml_service(diagnosis, service.unwrap_or(&Value::Null)))
+            (bentoml(is_serve), bentoml_service(diagnosis, service.unwrap_or(&Default::default())))
         }
         None => Default::default(),
     };
@@ -115,10 +115,7 @@ fn triton_model(model: &Model, diagnosis: &Diagnosis) -> Vec<Case> {
             is_python && has_state,
             "its `state` is carried from step to step, where Triton always gives the first",
         ),
-        (
-            model.platform() == "ensemble",
-            "a step waits for a member whose queue is full, where Triton's fails",
-        ),
+        (model.spec().is_ensemble(), "a step waits for a member whose queue is full, where Triton's fails"),
     ]
 }
 
@@ -157,9 +154,8 @@ fn bentoml(is_serve: bool) -> Vec<Case> {
     ]
 }
 
-fn bentoml_service(diagnosis: &Diagnosis, service: &Value) -> Vec<Case> {
-    let any_api =
-        |test: fn(&Value) -> bool| service["apis"].as_array().is_some_and(|apis| apis.iter().any(test));
+fn bentoml_service(diagnosis: &Diagnosis, service: &ServiceInfo) -> Vec<Case> {
+    let any_api = |test: fn(&ApiInfo) -> bool| service.apis.iter().any(test);
     // A built Bento keeps its code in src/, below the file.
     let folder = &diagnosis.path;
     let build_file =
@@ -171,19 +167,19 @@ fn bentoml_service(diagnosis: &Diagnosis, service: &Value) -> Vec<Case> {
              so its `python` packages and `envs` must be in this environment already",
         ),
         (
-            service["has_dependencies"] == true,
+            service.has_dependencies,
             "its dependencies and runners run inside each of its workers, not in processes of their own",
         ),
         (
-            any_api(|api| !api["max_latency_ms"].is_null()),
+            any_api(|api| api.max_latency_ms.is_some()),
             "a batch never waits for more requests: it is what came while the last one ran",
         ),
         (
-            any_api(|api| api["is_task"] == true),
+            any_api(|api| api.is_task),
             "tasks are kept on disk, under --state or ~/.local/state/infermux, which must be writable",
         ),
         (
-            any_api(|api| api["takes_files"] == true),
+            any_api(|api| api.takes_files),
             "a URL sent in place of a file gets 400, unless --fetch-hosts lists its host",
         ),
     ]

@@ -1,6 +1,6 @@
 //! What was inferred of one version of a model, and why.
 
-use infermux_engine::{Diagnosis, Model, Signature, TensorSpec, VersionStatus};
+use infermux_engine::{Diagnosis, Model, Reason, Signature, TensorSpec, VersionStatus};
 use infermux_onnx::Engine;
 use infermux_wire::inference::ModelConfig;
 use serde::Serialize;
@@ -74,8 +74,9 @@ impl Facts {
         let described = |(index, it)| signature(it, if index == 0 { written } else { &blank });
         self.signatures = model.tensor_signatures().map(described).collect();
         let names = model.signatures().iter().map(|signature| signature.name.to_string());
-        self.routes =
-            names.filter(|name| model.config().backend == "service" && name.starts_with("POST /")).collect();
+        self.routes = names
+            .filter(|name| model.interface().service().is_some() && name.starts_with("POST /"))
+            .collect();
     }
 
     /// A model may fairly refuse made-up input, so this is no error.
@@ -90,9 +91,9 @@ fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> Reaso
     let served = model.config();
     let why = if !(written.backend.is_empty() && written.platform.is_empty()) {
         "config.pbtxt names it".into()
-    } else if served.backend == "service" {
+    } else if model.interface().service().is_some() {
         "the target is a Python object".into()
-    } else if served.platform == "ensemble" {
+    } else if model.spec().is_ensemble() {
         "config.pbtxt has `ensemble_scheduling`".into()
     } else if served.platform == "tensorflow_savedmodel" {
         "its files are a SavedModel".into()
@@ -121,16 +122,15 @@ fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
 }
 
 fn batching(model: &Model, written: &ModelConfig) -> Reasoned {
-    let summary = model.batching_summary();
-    let (value, why) = match summary.split_once(": ") {
-        Some(parts) => parts,
-        None if summary.starts_with("automatic") => {
-            (summary, "trial rows got the same answers together as alone")
-        }
-        None if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it"),
-        None => (summary, "its code or the batching settings ask for it"),
+    let (spec, summary) = (model.spec(), model.batching_summary());
+    let (value, why) = match &spec.reason {
+        Reason::Off(why) => ("off".into(), format!("{why}{}", spec.padding_note())),
+        Reason::InWorkers(how) => ("in each worker".into(), format!("{how}{}", spec.padding_note())),
+        Reason::Probed { .. } => (summary, "trial rows got the same answers together as alone".into()),
+        _ if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it".into()),
+        _ => (summary, "its code or the batching settings ask for it".into()),
     };
-    Reasoned { value: value.into(), why: why.into() }
+    Reasoned { value, why }
 }
 
 fn signature(signature: &Signature, written: &ModelConfig) -> SignatureFacts {

@@ -8,7 +8,7 @@ use infermux_wire::text;
 /// fitted to each machine and measured as the model runs. `None` for a service, which has no such file.
 pub fn config(model: &Model, written: Option<&ModelConfig>) -> Option<String> {
     let (served, signature) = (model.config(), model.signatures().first()?);
-    if served.backend == "service" {
+    if model.interface().service().is_some() {
         return None;
     }
     let mut config = ModelConfig {

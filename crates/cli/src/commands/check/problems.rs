@@ -8,6 +8,7 @@ use infermux_wire::text::Position;
 use serde::Serialize;
 
 use super::report::Report;
+use crate::runtimes::Runtimes;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,7 +83,8 @@ pub fn of_lone_config(path: &Path, report: &mut Report) {
         Err(error) => return report.add(Problem::error(&error)),
     };
     let errors = review.findings.iter().map(|it| Problem::error(&it.error).at(path, it.position));
-    let warnings = review.warnings();
+    let formats: Vec<_> = Runtimes::default().build().iter().flat_map(|it| it.formats()).copied().collect();
+    let warnings = review.warnings(&formats);
     let warnings = warnings.iter().map(|text| Problem::warning(text).at(path, review.place_of(text)));
     let mut problems: Vec<_> = errors.chain(warnings).collect();
     problems.sort_by_key(|problem| (problem.line, problem.column));
@@ -94,7 +96,7 @@ pub fn of_lone_config(path: &Path, report: &mut Report) {
 
 /// In the order of their lines. `logged` is what the loads warned of.
 pub fn of_model(diagnosis: &Diagnosis, versions: &[VersionStatus], logged: Vec<String>) -> Vec<Problem> {
-    let Diagnosis { path, config_file, review } = diagnosis;
+    let Diagnosis { path, config_file, review, warnings } = diagnosis;
     let placed = |problem: Problem, position: Option<Position>| match (config_file, position) {
         (Some(file), Some(_)) => problem.at(file, position),
         _ => problem.at(path, None),
@@ -113,7 +115,7 @@ pub fn of_model(diagnosis: &Diagnosis, versions: &[VersionStatus], logged: Vec<S
             });
         }
     }
-    for text in review.warnings().into_iter().chain(logged) {
+    for text in warnings.iter().cloned().chain(logged) {
         let problem = Problem::warning(&text);
         if !problems.iter().any(|known| problem.message.ends_with(&known.message)) {
             problems.push(placed(problem, review.place_of(&text)));

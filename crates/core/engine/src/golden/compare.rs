@@ -1,9 +1,8 @@
 //! Says where an output differs from what was expected, and by how much.
 
+use infermux_model::samples::floats;
 use infermux_tensor::json::{ByteStrings, Style, write_nested};
 use infermux_tensor::{DataType, Tensor};
-
-use crate::model::floats;
 
 /// A float may be off by `absolute + relative × |expected|`, and an integer by `absolute` alone,
 /// since a large one is as likely to be an id as an amount.

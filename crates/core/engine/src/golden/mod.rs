@@ -9,11 +9,12 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use infermux_model::{Code, Error, Payload, Request, Result};
 use infermux_tensor::{Name, NamedTensor};
 
 pub use self::compare::Tolerance;
 pub use self::values::Values;
-use crate::{Code, Error, Model, Payload, Request, Result};
+use crate::model::Model;
 
 /// A first run may compile kernels, and a generating model may take minutes.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -38,7 +39,9 @@ pub(crate) fn pass(model: &Arc<Model>, all: &[Golden]) -> Result<()> {
         golden.run(model).map_err(|cause| {
             let message = format!("golden request '{}' failed: {}", golden.name, cause.message());
             let remedy = "mend the model, or change the golden request in the settings file";
-            Error::new(Code::FailedPrecondition, message).with_hint(cause.hint().unwrap_or(remedy))
+            let error =
+                Error::new(Code::FailedPrecondition, message).with_hint(cause.hint().unwrap_or(remedy));
+            if cause.is_transient() { error.transient() } else { error }
         })?;
         tracing::info!(model = %model.name(), version = model.version(), request = golden.name, "passed");
     }

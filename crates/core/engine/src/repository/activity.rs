@@ -7,13 +7,13 @@ use std::fs::{self, Metadata};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use infermux_system::files::{
+    self, MAX_DEPTH, Renames, changed_at, hash_of, is_bytecode_cache, is_code, is_ignored,
+};
 use walkdir::{DirEntry, WalkDir};
 
 use super::catalog::Location;
-use super::files;
-use super::fingerprint::{MAX_DEPTH, changed_at, hash_of, is_code, is_ignored};
 use super::listing::{Listing, SHARED_FOLDERS, version_number};
-use super::renames::Renames;
 
 /// The kernel stamps files from a clock that moves in steps of up to this.
 const CLOCK_STEP: Duration = Duration::from_millis(10);
@@ -124,7 +124,7 @@ impl Times {
 
 fn walk(path: &Path) -> impl Iterator<Item = (DirEntry, Metadata)> + use<> {
     let entries = WalkDir::new(path).follow_links(true).max_depth(MAX_DEPTH).into_iter();
-    (entries.filter_entry(|entry| entry.file_name() != "__pycache__").flatten())
+    (entries.filter_entry(|entry| !is_bytecode_cache(entry.file_name())).flatten())
         .filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
 }
 

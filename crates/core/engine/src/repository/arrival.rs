@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::fingerprint::Fingerprint;
+use infermux_system::files::Fingerprint;
+use infermux_system::storage;
+
 use super::{Loading, Repository, Target};
-use crate::storage;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// The first scan may be the only one, so it must not meet a copy that is half done.

@@ -5,24 +5,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use infermux_model::{Code, Error, MemoryEstimate, Result};
+use infermux_system::files::Fingerprint;
+use infermux_system::memory::Processes;
 use infermux_tensor::Name;
-use infermux_wire::inference::ModelConfig;
 
-use super::fingerprint::Fingerprint;
-use super::footprint::{Processes, estimate, worker_bytes, workers_of};
 use super::loader::Job;
 use super::state::{Live, State, Tracked, Want};
 use super::{Loading, Repository};
-use crate::{Code, Error, Result, config};
 
 /// How long a load waits for models that are in use to make room.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 /// Measuring slows down to take at most this share of a core.
 const MEASURING_DUTY: u32 = 50;
-
-/// The one lack of room that passes.
-pub(super) const IN_USE: &str = "and models in use hold the rest of the memory budget";
 
 fn no_room(bytes: u64, why: &str, budget: u64) -> Error {
     Error::new(Code::ResourceExhausted, format!("it needs {bytes} bytes, {why} of {budget}"))
@@ -46,20 +42,21 @@ impl Repository {
     pub(super) fn reserve(
         self: &Arc<Self>,
         job: &Job,
-        config: &ModelConfig,
+        estimate: MemoryEstimate,
         files: Fingerprint,
     ) -> Result<u64> {
         let Some(budget) = self.budget() else { return Ok(0) };
         let measured = job.measured.filter(|(of, _)| *of == files).map(|(_, bytes)| bytes);
-        let (least, likely) = match job.settings.memory.max(measured) {
-            Some(known) => (known, known),
-            // Only a measurement can show that workers are too large.
-            None if worker_bytes(&config.backend).is_some() => {
-                let workers = config::instance_count(config).or(self.options.workers).unwrap_or(1);
-                (files.bytes, estimate(&config.backend, files.bytes).saturating_mul(workers as u64))
-            }
-            None => (estimate(&config.backend, files.bytes), estimate(&config.backend, files.bytes)),
-        };
+        let instances = job.settings.instances.map(usize::from).or(job.listing.declared.instances());
+        let (least, likely) =
+            match (job.settings.memory.max(measured), estimate.resident(files.bytes, instances)) {
+                (Some(known), _) => (known, known),
+                // Only a measurement can show that workers are too large.
+                (None, likely) if matches!(estimate, MemoryEstimate::PerInstance { .. }) => {
+                    (files.bytes, likely)
+                }
+                (None, likely) => (likely, likely),
+            };
         ensure_within(budget, least)?;
         self.make_room(&job.name, likely.min(budget), budget)
     }
@@ -75,7 +72,8 @@ impl Repository {
                 return Ok(bytes);
             }
             if Instant::now() >= give_up {
-                return Err(no_room(bytes, IN_USE, budget));
+                return Err(no_room(bytes, "and models in use hold the rest of the memory budget", budget)
+                    .transient());
             }
             // Room that is about to come free is waited for, unless a long request holds it.
             let waited = state.unloading == 0 || self.changed.wait_for(&mut state, PATIENCE / 30).timed_out();
@@ -100,7 +98,7 @@ impl Repository {
     /// Charges a version that has loaded for what its workers hold, in place of the estimate. Fails if
     /// that is more than the whole budget.
     pub(super) fn charge(self: &Arc<Self>, job: &Job, live: &mut Live) -> Result<()> {
-        let workers = workers_of(&live.model);
+        let workers = live.model.process_ids();
         let Some(budget) = self.budget().filter(|_| !workers.is_empty()) else { return Ok(()) };
         let Some(measured) = Processes::read().held_by(&workers) else { return Ok(()) };
         let bytes = measured.max(job.settings.memory.unwrap_or(0));
@@ -135,7 +133,7 @@ impl Repository {
     fn measure_once(&self) {
         let mut versions = Vec::new();
         for (name, model) in &self.state.lock().models {
-            let described = |live: &Live| (name.clone(), live.model.version(), workers_of(&live.model));
+            let described = |live: &Live| (name.clone(), live.model.version(), live.model.process_ids());
             versions.extend(model.live().map(described).filter(|(.., workers)| !workers.is_empty()));
         }
         if versions.is_empty() {
@@ -148,7 +146,7 @@ impl Repository {
             let Some(model) = state.models.get_mut(&name) else { continue };
             let bytes = measured.max(model.origin.as_ref().and_then(|it| it.settings.memory).unwrap_or(0));
             let live = model.versions.get_mut(&number).and_then(|version| version.live.as_mut());
-            if let Some(live) = live.filter(|live| workers_of(&live.model) == workers) {
+            if let Some(live) = live.filter(|live| live.model.process_ids() == workers) {
                 state.used_bytes =
                     (state.used_bytes - std::mem::replace(&mut live.bytes, bytes)).saturating_add(bytes);
             }

@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_model::{Error, ModelOptions, Result};
+use infermux_system::files::{self, is_ignored};
+use infermux_system::storage;
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 
-use super::files;
-use super::fingerprint::is_ignored;
 use super::format::Formats;
 use super::listing::{CONFIG_FILE, version_number};
 use super::{Loading, ModelListEntry, ModelSettings, ServerOptions, Target};
-use crate::{Error, ModelOptions, Result, storage};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Location {

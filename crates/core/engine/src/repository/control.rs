@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_model::{Code, Error, Overrides, Result};
 use infermux_tensor::Name;
 
 use super::catalog::{Location, Origin};
@@ -11,8 +12,7 @@ use super::listing::{ConfigSource, Listing};
 use super::scan::Sighting;
 use super::state::{Requester, State, Tracked, Want};
 use super::waiter::Waiter;
-use super::{Loading, ModelListEntry, ModelSettings, Overrides, Repository, VersionState, VersionStatus};
-use crate::{Code, Error, Result};
+use super::{Loading, ModelListEntry, ModelSettings, Repository, VersionState, VersionStatus, overrides};
 
 const MAX_NAME_BYTES: usize = 255;
 /// An ensemble's golden requests may need the very model that asked for the load, so this wait has an end.
@@ -77,8 +77,8 @@ impl Repository {
         name: &Name,
         overrides: &Overrides,
     ) -> Result<Option<Waiter>> {
-        let config = overrides.parse_config()?;
-        let upload = overrides.write_files(name)?.map(Arc::new);
+        let config = overrides::parse_config(overrides)?;
+        let upload = overrides::write_files(overrides, name)?.map(Arc::new);
         let mut catalog = self.catalog.lock();
         let mut origins = catalog.search(&self.formats);
         self.review_names(&catalog);
@@ -99,7 +99,7 @@ impl Repository {
         let files = ConfigSource::Files { config_name: self.options.config_name.as_deref(), previous: None };
         let source = config.as_ref().map_or(files, ConfigSource::Given);
         let kept = config.is_none().then(|| self.kept_override(name, &origin.location)).flatten();
-        let listing = (kept.map_or_else(|| Listing::read(name, &origin.location, source), Ok))
+        let listing = (kept.map_or_else(|| Listing::read(name, &origin.location, source, &self.formats), Ok))
             .and_then(|listing| listing.problem(name, &self.formats).map_or(Ok(listing), Err))
             .inspect_err(|error| tracing::error!(model = %name, %error, "cannot load"))?;
 
@@ -121,7 +121,7 @@ impl Repository {
     fn kept_override(&self, name: &Name, location: &Location) -> Option<Listing> {
         let old = self.state.lock().models.get(name)?.live().max_by_key(|live| live.since)?.listing.clone();
         let files = old.overridden?;
-        let new = Listing::read(name, location, ConfigSource::Given(&old.config)).ok();
+        let new = Listing::read(name, location, ConfigSource::Given(&old.declared), &self.formats).ok();
         let kept = new.filter(|new| new.overridden == Some(files));
         if kept.is_none() {
             tracing::info!(model = %name, "the repository's files replace the configuration that a client gave");

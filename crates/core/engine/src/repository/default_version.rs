@@ -7,9 +7,9 @@
 //!
 //! Nothing here touches a disk or a runtime.
 
+use infermux_model::VersionPolicy;
 use infermux_tensor::Name;
 
-use super::VersionPolicy;
 use super::policy::Standing;
 
 pub(super) const STABLE: &str = "stable";

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use infermux_model::{Code, Error, Result, VersionChoice};
 use infermux_tensor::Name;
 
 use super::Repository;
 use super::state::{State, Tracked};
 use super::waiter::Waiter;
-use crate::{Code, Error, Model, Result, VersionChoice};
+use crate::model::Model;
 
 const MAX_WAITERS: usize = 4096;
 

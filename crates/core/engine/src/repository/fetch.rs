@@ -5,10 +5,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_model::{Error, Result};
+use infermux_system::files::{is_code, is_ignored};
+use infermux_system::storage;
+
 use super::catalog::Location;
-use super::fingerprint::is_ignored;
 use super::listing::{Listing, version_number};
-use crate::{Error, Result, storage};
 
 impl Listing {
     /// This listing as it reads from a local copy of one version. `None` if it is local already.
@@ -20,10 +22,10 @@ impl Listing {
             Location::Versions { leading_zeros, .. } => {
                 let name = self.versions.get(&number).and_then(|path| path.file_name()?.to_str());
                 let name = name.unwrap_or_default();
-                // Only a configuration or Python code can refer to the files beside the versions.
-                let is_python = |object: &storage::Object| object.path.ends_with(".py");
+                // Only a configuration or code can refer to the files beside the versions.
+                let holds_code = |object: &storage::Object| is_code(object.path.as_ref());
                 let shares =
-                    self.is_configured || store.objects(&format!("{url}/{name}")).iter().any(is_python);
+                    self.is_configured || store.objects(&format!("{url}/{name}")).iter().any(holds_code);
                 let wanted = |path: &str| match path.split_once('/') {
                     Some((first, _)) if version_number(first, true).is_some() => first == name,
                     Some((first, _)) if is_ignored(first.as_ref()) => false,
@@ -49,7 +51,6 @@ impl Listing {
     /// Makes an error about `copy` speak of this listing's URL, since the copy goes with the load.
     pub(super) fn translate(&self, copy: &Self, error: &Error) -> Error {
         let [local, url] = [copy, self].map(|listing| listing.location.path().to_string_lossy());
-        let translated = Error::new(error.code(), error.message().replace(&*local, &url));
-        translated.with_any_hint(error.hint())
+        error.clone().with_message(error.message().replace(&*local, &url))
     }
 }

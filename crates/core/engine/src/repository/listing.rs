@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use infermux_model::{Code, Error, Result};
+use infermux_system::files::{self, Fingerprint, hash_of, is_ignored};
+use infermux_system::storage;
 use infermux_tensor::Name;
-use infermux_wire::inference::ModelConfig;
-use infermux_wire::inference::model_config::SchedulingChoice;
+use infermux_triton_config::{self as config, Declared};
 use tempfile::TempDir;
 
 use super::VersionStatus;
 use super::catalog::Location;
-use super::files;
-use super::fingerprint::{Fingerprint, hash_of, is_ignored};
-use super::format::{Formats, refusal_of};
-use crate::{Code, Error, Result, config, storage};
+use super::format::Formats;
 
 pub(super) const CONFIG_FILE: &str = "config.pbtxt";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -27,8 +26,8 @@ pub(super) struct Listing {
     pub location: Location,
     /// Changes with the location, and with the files that all versions share.
     pub stamp: u64,
-    pub config: Arc<ModelConfig>,
-    /// Whether `config` came from a file or a client.
+    pub declared: Arc<Declared>,
+    /// Whether `declared` came from a file or a client.
     pub is_configured: bool,
     /// If it came from a client: a hash of all the model's files at that time.
     pub overridden: Option<u64>,
@@ -45,32 +44,37 @@ pub(super) enum ConfigSource<'a> {
         config_name: Option<&'a str>,
         previous: Option<&'a Listing>,
     },
-    Given(&'a Arc<ModelConfig>),
+    Given(&'a Arc<Declared>),
 }
 
 /// For a model that has no configuration file.
-fn bare_config(location: &Location) -> ModelConfig {
-    let Location::Service { parameters, .. } = location else { return ModelConfig::default() };
-    let parameter = |text: &String| infermux_wire::inference::ModelParameter { string_value: text.clone() };
-    let parameters = parameters.iter().map(|(key, text)| (key.clone(), parameter(text))).collect();
-    ModelConfig { parameters, ..ModelConfig::default() }
+fn bare_config(location: &Location) -> Declared {
+    match location {
+        Location::Service { parameters, .. } => Declared::of_parameters(parameters),
+        _ => Declared::default(),
+    }
 }
 
-fn unlistable(folder: &Path, cause: &io::Error) -> Error {
+fn unlistable(folder: &Path, cause: &io::Error, formats: &Formats) -> Error {
     let error = files::unreadable(folder, cause);
     if files::is_folder(folder).unwrap_or(true) {
         return error;
     }
-    let refusal = refusal_of(folder);
+    let refusal = formats.refusal_in(folder);
     let remedy = refusal.as_ref().and_then(Error::hint).unwrap_or("move it into NAME/1/, and give NAME");
     error.with_hint(format!("a base path is a folder of numbered versions, and this is a file; {remedy}"))
 }
 
 impl Listing {
-    pub fn read(name: &str, location: &Location, source: ConfigSource<'_>) -> Result<Self> {
+    pub fn read(
+        name: &str,
+        location: &Location,
+        source: ConfigSource<'_>,
+        formats: &Formats,
+    ) -> Result<Self> {
         let (versions, shared) = match location {
             Location::Versions { folder, leading_zeros } => {
-                list_versions(folder, *leading_zeros).map_err(|error| unlistable(folder, &error))?
+                list_versions(folder, *leading_zeros).map_err(|error| unlistable(folder, &error, formats))?
             }
             Location::Lone { path, version } => ([(*version, path.clone())].into(), None),
             Location::Service { target, .. } => ([(1, target.into())].into(), None),
@@ -81,31 +85,27 @@ impl Listing {
             }
         };
         let stamp = hash_of(&(location, shared));
-        let config = match source {
+        let declared = match source {
             ConfigSource::Given(config) => config.clone(),
             ConfigSource::Files { previous: Some(previous), .. } if previous.stamp == stamp => {
-                previous.config.clone()
+                previous.declared.clone()
             }
             ConfigSource::Files { .. } if shared.is_none() => Arc::new(bare_config(location)),
             ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
         };
-        ensure_named(&config, name)?;
+        declared.ensure_named(name)?;
         let overridden = matches!(source, ConfigSource::Given(_)).then(|| {
             let files =
                 versions.iter().map(|(number, path)| (number, Fingerprint::of(path).ok().map(|it| it.hash)));
             hash_of(&(stamp, files.collect::<Vec<_>>()))
         });
         let (location, is_configured) = (location.clone(), shared.is_some() || overridden.is_some());
-        Ok(Self { location, stamp, config, is_configured, overridden, versions, upload: None })
+        Ok(Self { location, stamp, declared, is_configured, overridden, versions, upload: None })
     }
 
     /// The models that this one calls, if it is an ensemble.
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        let steps = match &self.config.scheduling_choice {
-            Some(SchedulingChoice::EnsembleScheduling(ensemble)) => ensemble.step.as_slice(),
-            _ => &[],
-        };
-        steps.iter().map(|step| step.model_name.as_str())
+        self.declared.members()
     }
 
     pub fn fingerprint(&self, version: i64) -> io::Result<Fingerprint> {
@@ -136,17 +136,6 @@ impl Listing {
         let message = format!("no versions of model '{name}' were found under {}", folder.display());
         Some(Error::new(Code::NotFound, message).with_hint(hint))
     }
-}
-
-pub(super) fn ensure_named(config: &ModelConfig, name: &str) -> Result<()> {
-    if config.name.is_empty() || config.name == name {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "unexpected directory name '{name}' for model '{}', directory name must equal model name",
-        config.name
-    ))
-    .with_hint("rename the folder, or remove `name` from the configuration"))
 }
 
 pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
@@ -183,9 +172,9 @@ pub(super) fn config_file(folder: &Path, config_name: Option<&str>) -> Option<Pa
     named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| files::exists(path))
 }
 
-fn read_config(folder: &Path, config_name: Option<&str>) -> Result<ModelConfig> {
-    let Some(path) = config_file(folder, config_name) else { return Ok(ModelConfig::default()) };
-    config::parse(&read_config_file(&path)?, path.display())
+fn read_config(folder: &Path, config_name: Option<&str>) -> Result<Declared> {
+    let Some(path) = config_file(folder, config_name) else { return Ok(Declared::default()) };
+    config::parse(&read_config_file(&path)?, path.display()).map(Declared::from)
 }
 
 /// The bytes of a `config.pbtxt`.

@@ -5,17 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use infermux_model::{Code, Error, LoadedFiles, ModelSource, Result};
+use infermux_system::files::Fingerprint;
+use infermux_system::storage;
 use infermux_tensor::Name;
-use infermux_wire::inference::ModelConfig;
+use infermux_triton_config::Declared;
 
 use super::catalog::Location;
-use super::fingerprint::Fingerprint;
+use super::format::Choice;
 use super::listing::Listing;
 use super::outcome::Outcome;
 use super::settle::{LOOK_AGAIN, Observation};
 use super::state::{Live, Requester, State, Tracked, Want};
 use super::{ModelSettings, Repository, retry};
-use crate::{Code, Error, LoadedFiles, Model, ModelSource, Result, Server, golden, storage};
+use crate::golden;
+use crate::model::{Callees, Model};
 
 const DEFAULT_THREADS: usize = 4;
 const MAX_WAITING_THREADS: usize = 256;
@@ -40,7 +44,8 @@ pub(super) struct Job {
     pub is_first: bool,
     /// The version serves, and `--reload` has seen its code edited.
     pub is_edit: bool,
-    pub replaces_code: bool,
+    /// Its configuration names a script's backend, or the version that it replaces is a script.
+    pub expects_code: bool,
     /// Something waits for it that an older version would satisfy.
     pub has_fallback: bool,
 }
@@ -74,10 +79,10 @@ impl Job {
         }
     }
 
-    /// For files that had settled, and changed under the load. Python code that writes beside itself
+    /// For files that had settled, and changed under the load. A script that writes beside itself
     /// whenever it starts would otherwise never be whole.
     fn wrote_its_own_files(&self, live: &Live, after: Fingerprint) -> bool {
-        live.model.config().backend == "python"
+        live.model.spec().format.is_script()
             && !storage::is_url(self.listing.location.path())
             && (self.progress.spoiled > 0 || (self.is_awaited && after.code == live.fingerprint.code))
     }
@@ -141,7 +146,8 @@ impl Repository {
                     is_awaited: self.options.poll.is_none() || !is_ready || model.waiters > 0,
                     is_first: !state.has_settled,
                     is_edit: model.requester == Some(Requester::Editor) && version.live.is_some(),
-                    replaces_code: model.live().any(|live| live.model.config().backend == "python"),
+                    expects_code: self.formats.is_script(listing.declared.backend())
+                        || model.live().any(|live| live.model.spec().format.is_script()),
                     has_fallback: self.options.fall_back && has_older && !(is_ready && model.is_serving()),
                 });
             }
@@ -172,7 +178,7 @@ impl Repository {
             state.loader_threads == 0 && std::mem::take(&mut state.has_garbage)
         };
         if is_last {
-            self.release_memory();
+            infermux_system::memory::start_afresh();
         }
     }
 
@@ -244,53 +250,27 @@ impl Repository {
     fn load_once(self: &Arc<Self>, job: &Job, fingerprint: Fingerprint) -> Result<Live> {
         let Job { name, number, listing, settings, .. } = job;
         let version_path = listing.versions.get(number).map_or(listing.location.path(), |path| path);
-        let mut config = ModelConfig { name: name.to_string(), ..ModelConfig::clone(&listing.config) };
-        let choice = self.formats.choose(&config, &listing.location, version_path)?;
-        config.backend = choice.format.backend.into();
-        if config.platform.is_empty() {
-            config.platform = choice.format.platform.into();
-        }
-        if config.default_model_filename.is_empty() {
-            let file = choice.path.file_name().filter(|_| choice.path != version_path);
-            config.default_model_filename =
-                file.and_then(|f| f.to_str()).unwrap_or(choice.format.filename).into();
-        }
-        if let Some(count) = settings.instances {
-            config.instance_group.resize_with(1, Default::default);
-            config.instance_group[0].count = count.into();
-        }
-        let model_dir = match &listing.location {
-            Location::Lone { path, .. } if path.is_file() => path.parent().unwrap_or(path),
-            location => location.path(),
-        };
-
-        let mut options = settings.options.clone();
-        if let Some(adjust) = self.options.adjust_options {
-            adjust(version_path, &mut options)?;
-        }
-
-        let bytes = self.reserve(job, &config, fingerprint)?;
-        let source = ModelSource {
-            name: name.clone(),
-            version: *number,
-            format: choice.format,
-            model_dir: model_dir.into(),
-            path: choice.path,
-            files: LoadedFiles::new(version_path, fingerprint, self.options.settle),
-            config,
-            options,
-            run_limit: settings.run_limit.unwrap_or(self.options.run_limit),
-            server: Server(self.clone(), None),
-        };
+        let choice = self.formats.choose(
+            &Declared::clone(&listing.declared).named(name),
+            &listing.location,
+            version_path,
+        )?;
+        let (source, callees) = self.source(name, *number, listing, settings, &choice, fingerprint)?;
+        let memory = choice.runtime.memory(&choice.format, &choice.path);
+        let bytes = self.reserve(job, memory, fingerprint)?;
         tracing::debug!(model = %name, version = number, "loading");
-        let loaded = catch_unwind(AssertUnwindSafe(|| Model::load(choice.runtime, &source, &self.serving)))
-            .unwrap_or_else(|_| {
-                Err(Error::internal("the runtime crashed on this model; the log says where"))
-            });
-        let admitted = loaded.and_then(|model| self.admit(model, settings));
+        let loaded =
+            catch_unwind(AssertUnwindSafe(|| Model::load(choice.runtime, &source, callees, &self.serving)))
+                .unwrap_or_else(|_| {
+                    Err(Error::internal("the runtime crashed on this model; the log says where"))
+                });
+        let classify =
+            |error: Error| if choice.runtime.is_transient(&error) { error.transient() } else { error };
+        let admitted = loaded.and_then(|model| self.admit(model, settings)).map_err(classify);
         let model = admitted.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
         let listing = listing.clone();
-        let mut live = Live { model, listing, fingerprint, is_stale: false, bytes, since: Instant::now() };
+        let mut live =
+            Live { model, listing, fingerprint, is_stale: false, memory, bytes, since: Instant::now() };
         match self.charge(job, &mut live) {
             Ok(()) => Ok(live),
             Err(error) => {
@@ -298,6 +278,47 @@ impl Repository {
                 Err(error)
             }
         }
+    }
+
+    /// What a runtime is given for a version whose files are local, with the record of the calls that it makes.
+    pub(super) fn source(
+        self: &Arc<Self>,
+        name: &Name,
+        version: i64,
+        listing: &Listing,
+        settings: &ModelSettings,
+        choice: &Choice<'_>,
+        files: Fingerprint,
+    ) -> Result<(ModelSource, Arc<Callees>)> {
+        let folder = listing.versions.get(&version).map_or(listing.location.path(), |path| path).to_owned();
+        let filename = choice.path.file_name().filter(|_| choice.path != folder).and_then(|it| it.to_str());
+        let filename = filename.unwrap_or(choice.format.filename);
+        let model_dir = match &listing.location {
+            Location::Lone { path, .. } if path.is_file() => path.parent().unwrap_or(path),
+            location => location.path(),
+        };
+        let mut options = settings.options.clone();
+        if let Some(adjust) = self.options.adjust_options {
+            adjust(&folder, &mut options)?;
+        }
+        let (repository, settle) = (self.clone(), self.options.settle);
+        let callees = Arc::new(Callees::new(Box::new(move |name, version| {
+            repository.table.load().find(name, version).ok()
+        })));
+        let is_overwritten = move |now: Fingerprint| now.code != files.code && now.age() < settle;
+        let source = ModelSource {
+            name: name.clone(),
+            version,
+            format: choice.format,
+            model_dir: model_dir.into(),
+            path: choice.path.clone(),
+            files: LoadedFiles::new(move || Fingerprint::of(&folder).is_ok_and(is_overwritten)),
+            config: listing.declared.for_runtime(name, &choice.format, filename, settings.instances),
+            options,
+            run_limit: settings.run_limit.unwrap_or(self.options.run_limit),
+            caller: (self.make_caller)(self.clone(), callees.clone()),
+        };
+        Ok((source, callees))
     }
 
     fn abandon(self: &Arc<Self>, live: Live) {

@@ -15,9 +15,6 @@ mod demand;
 mod departed;
 mod diagnosis;
 mod fetch;
-mod files;
-mod fingerprint;
-mod footprint;
 mod format;
 mod listing;
 mod loader;
@@ -25,14 +22,12 @@ mod options;
 mod outcome;
 mod overrides;
 mod policy;
-mod renames;
 mod retry;
 mod scan;
 mod settle;
 mod state;
 mod status;
 mod swap;
-mod system_heap;
 mod table;
 mod teardown;
 mod waiter;
@@ -42,6 +37,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
+use infermux_model::{ModelCaller, Result, Runtime};
+use infermux_system::files::Renames;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -49,12 +46,12 @@ use tokio::sync::watch;
 pub use self::diagnosis::Diagnosis;
 pub use self::listing::read_config_file;
 pub use self::options::{Loading, ModelListEntry, ModelSettings, Readiness, ServerOptions, Target};
-pub use self::overrides::Overrides;
-pub use self::policy::VersionPolicy;
-pub use self::settle::LoadedFiles;
 pub use self::status::{VersionState, VersionStatus};
 use self::{catalog::Catalog, format::Formats, state::State, table::Table};
-use crate::{Runtime, Serving};
+use crate::model::{Callees, Serving};
+
+/// Makes what one load of a model calls other models through.
+pub(crate) type MakeCaller = fn(Arc<Repository>, Arc<Callees>) -> Arc<dyn ModelCaller>;
 
 pub(crate) struct Repository {
     pub table: ArcSwap<Table>,
@@ -63,10 +60,11 @@ pub(crate) struct Repository {
     pub options: ServerOptions,
     pub serving: Arc<Serving>,
     formats: Formats,
+    make_caller: MakeCaller,
     /// Held for the whole of a scan, so that an older scan cannot overwrite a newer one.
     catalog: Mutex<Catalog>,
     stored_names: catalog::StoredNames,
-    renames: renames::Renames,
+    renames: Renames,
     /// Never held while touching a disk or a runtime.
     state: Mutex<State>,
     /// Tell threads, and tasks, that the state has changed.
@@ -76,8 +74,9 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
-    pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>, tokio: Handle) -> Self {
-        crate::redact::prepare();
+    pub fn new(options: ServerOptions, runtimes: Vec<Arc<dyn Runtime>>, make_caller: MakeCaller) -> Self {
+        infermux_model::prepare_redaction();
+        let tokio = Handle::current();
         let catalog = Catalog::new(&options);
         Self {
             table: ArcSwap::default(),
@@ -93,6 +92,7 @@ impl Repository {
             changes: watch::Sender::new(()),
             options,
             tokio,
+            make_caller,
         }
     }
 
@@ -152,10 +152,10 @@ impl Repository {
     /// Runs work that touches the disk away from the I/O threads.
     async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Arc<Self>) -> crate::Result<T> + Send + 'static,
-    ) -> crate::Result<T> {
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let repository = self.clone();
         let ended = self.tokio.spawn_blocking(move || work(&repository)).await;
-        ended.unwrap_or_else(|error| Err(crate::Error::internal(error.to_string())))
+        ended.unwrap_or_else(|error| Err(infermux_model::Error::internal(error.to_string())))
     }
 }

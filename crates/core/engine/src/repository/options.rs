@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use infermux_model::{ModelOptions, VersionPolicy};
 use infermux_tensor::Name;
 
-use super::VersionPolicy;
-use crate::{Golden, ModelOptions, ServingOptions};
+use crate::golden::Golden;
+use crate::model::ServingOptions;
 
 /// Somewhere to find models.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +70,7 @@ pub enum Readiness {
     Always,
 }
 
-type AdjustOptions = fn(&std::path::Path, &mut ModelOptions) -> crate::Result<()>;
+type AdjustOptions = fn(&std::path::Path, &mut ModelOptions) -> infermux_model::Result<()>;
 
 #[derive(Debug, Clone, Default)]
 pub struct ServerOptions {
@@ -97,8 +98,6 @@ pub struct ServerOptions {
     pub allow_unready_labels: bool,
     /// How many loads run at once; 0 means 4.
     pub load_threads: usize,
-    /// How many workers a model is taken to have before its load, if its configuration does not say.
-    pub workers: Option<usize>,
     /// How long a version that holds code must have been left alone, unless it arrived whole.
     pub settle: Duration,
     /// Further tries at any failed load. One whose cause may pass, or whose files change, gets them anyway.

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_model::{Code, Error};
+use infermux_system::files::Fingerprint;
+
 use super::Repository;
-use super::fingerprint::Fingerprint;
 use super::loader::{Job, Progress};
 use super::retry::{self, Failure};
 use super::settle::LOOK_AGAIN;
 use super::state::{Blocked, Live, Requester, State};
 use super::swap::NoRoom;
-use crate::{Code, Error};
 
 pub(super) enum Outcome {
     Loaded(Live),

@@ -5,44 +5,18 @@
 //!
 //! Nothing here touches a disk or a runtime.
 
-use infermux_wire::inference::ModelConfig;
-use infermux_wire::inference::model_version_policy::PolicyChoice;
+use infermux_model::VersionPolicy;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum VersionPolicy {
-    /// The highest so many; 0 counts as 1.
-    Latest(usize),
-    All,
-    Specific(Vec<i64>),
-}
-
-impl Default for VersionPolicy {
-    fn default() -> Self {
-        Self::Latest(1)
-    }
-}
-
-impl VersionPolicy {
-    pub(super) fn of(config: &ModelConfig) -> Self {
-        match config.version_policy.as_ref().and_then(|policy| policy.policy_choice.as_ref()) {
-            None => Self::default(),
-            Some(PolicyChoice::Latest(latest)) => Self::Latest(latest.num_versions as usize),
-            Some(PolicyChoice::All(_)) => Self::All,
-            Some(PolicyChoice::Specific(specific)) => Self::Specific(specific.versions.clone()),
-        }
-    }
-
-    fn pick<'a>(&self, available: impl Iterator<Item = &'a Standing>) -> Vec<i64> {
-        let chosen = available.enumerate().filter(|(rank, version)| {
-            version.pinned
-                || match self {
-                    Self::Latest(count) => *rank < (*count).max(1),
-                    Self::All => true,
-                    Self::Specific(numbers) => numbers.contains(&version.number),
-                }
-        });
-        chosen.map(|(_, version)| version.number).collect()
-    }
+fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a Standing>) -> Vec<i64> {
+    let chosen = available.enumerate().filter(|(rank, version)| {
+        version.pinned
+            || match policy {
+                VersionPolicy::Latest(count) => *rank < (*count).max(1),
+                VersionPolicy::All => true,
+                VersionPolicy::Specific(numbers) => numbers.contains(&version.number),
+            }
+    });
+    chosen.map(|(_, version)| version.number).collect()
 }
 
 /// Where one version stands.
@@ -73,11 +47,11 @@ pub(super) struct Plan {
 /// `versions` is sorted, highest first. With `fall_back`, older versions replace broken ones.
 pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> Plan {
     let on_disk = || versions.iter().filter(|version| version.on_disk);
-    let first_choice = policy.pick(on_disk());
+    let first_choice = pick(policy, on_disk());
     let is_usable = |version: &Standing| version.serving || !(fall_back && version.failed);
-    let usable = policy.pick(on_disk().filter(|version| is_usable(version)));
+    let usable = pick(policy, on_disk().filter(|version| is_usable(version)));
     let is_moot = |number: &i64| {
-        !policy.pick(on_disk().filter(|v| is_usable(v) || v.number == *number)).contains(number)
+        !pick(policy, on_disk().filter(|v| is_usable(v) || v.number == *number)).contains(number)
     };
     let (wanted, unwanted): (Vec<&Standing>, Vec<_>) =
         versions.iter().partition(|version| usable.contains(&version.number));
@@ -183,7 +157,7 @@ mod tests {
                 })
                 .collect();
             let is_good = |number: i64| traits[number as usize][3];
-            let first_choice = policy.pick(versions.iter().filter(|version| version.on_disk));
+            let first_choice = pick(&policy, versions.iter().filter(|version| version.on_disk));
             let must_answer = !first_choice.is_empty() && versions.iter().any(|version| version.serving);
 
             for round in 0.. {

@@ -6,12 +6,13 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_model::{Code, Error, Result};
+use infermux_system::files::Fingerprint;
+use infermux_system::transient::names_transient_cause;
 use infermux_tensor::Name;
 
-use super::fingerprint::Fingerprint;
+use super::Repository;
 use super::state::{State, Want};
-use super::{Repository, budget};
-use crate::{Code, Error, Result};
 
 /// A load that runs out of memory hurts the other models each time.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -24,41 +25,9 @@ pub(super) const RETRIES_AT_START: u32 = 2;
 /// Fewer free descriptors than this are a shortage.
 const SPARE_DESCRIPTORS: usize = 8;
 
-/// How the system, the C libraries and Python word causes that pass. Runtimes give only their text.
-const PASSING_CAUSES: [&str; 28] = [
-    "too many open files",
-    "system error number 24",
-    "cannot allocate memory",
-    "out of memory",
-    "memoryerror",
-    "bad_alloc",
-    "failed to allocate",
-    "can't allocate memory",
-    "oom when allocating",
-    "failed to map segment",
-    "resource temporarily unavailable",
-    "can't start new thread",
-    "pthread_create failed",
-    "no space left on device",
-    "disk quota exceeded",
-    "input/output error",
-    "stale file handle",
-    "was killed by sigkill",
-    "was ended by signal 15",
-    "connectionerror",
-    "connection refused",
-    "connection reset",
-    "timeouterror",
-    "readtimeout",
-    "connecttimeout",
-    "timed out",
-    "temporary failure in name resolution",
-    "network is unreachable",
-];
-
+/// The server marks its own errors. Those of the system and of libraries are known only by their words.
 pub(super) fn may_pass(error: &Error) -> bool {
-    let message = error.message().to_lowercase();
-    PASSING_CAUSES.iter().any(|cause| message.contains(cause)) || message.contains(budget::IN_USE)
+    error.is_transient() || names_transient_cause(error.message())
 }
 
 /// Fails while the server is short of file descriptors. A load would then take a file or a library
@@ -68,7 +37,8 @@ pub(super) fn check_descriptors() -> Result<()> {
     match spare {
         Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
             Err(Error::new(Code::Unavailable, format!("the server is short of file descriptors: {cause}"))
-                .with_hint("raise the limit on open files, or lower --max-connections"))
+                .with_hint("raise the limit on open files, or lower --max-connections")
+                .transient())
         }
         _ => Ok(()),
     }
@@ -132,6 +102,7 @@ mod tests {
         let shortages = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EAGAIN, libc::ENOSPC, libc::EIO];
         assert!(shortages.map(of_system).iter().all(may_pass));
         assert!(![libc::ENOENT, libc::EACCES].map(of_system).iter().any(may_pass));
+        assert!(may_pass(&Error::internal("busy").transient().prefixed("it is ").redacted()));
         assert!(!may_pass(&Error::invalid("SyntaxError: invalid syntax")));
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use infermux_model::{Code, Error, Result};
+use infermux_system::files::Fingerprint;
 use infermux_tensor::Name;
 
 use super::catalog::{Location, Origin};
-use super::fingerprint::Fingerprint;
 use super::listing::{ConfigSource, Listing};
 use super::state::{State, Tracked, Want};
 use super::{Loading, Repository};
-use crate::{Code, Error, Result};
 
 /// Polls slow down to take at most this share of a core, but to no less than half their rate.
 const POLL_DUTY: u32 = 50;
@@ -167,7 +167,7 @@ impl Repository {
         };
         let config_name = self.options.config_name.as_deref();
         let source = ConfigSource::Files { config_name, previous: previous.as_deref() };
-        let listing = Listing::read(&name, &origin.location, source).map(Arc::new);
+        let listing = Listing::read(&name, &origin.location, source, &self.formats).map(Arc::new);
         let problem = listing.as_ref().map_or_else(|e| Some(e.clone()), |l| l.problem(&name, &self.formats));
         changed.retain(|(number, known)| {
             listing.as_ref().is_ok_and(|listing| listing.fingerprint(*number).is_ok_and(|now| now != *known))

@@ -4,20 +4,21 @@
 //! version that holds code must have arrived whole, or have been left alone for several seconds.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use infermux_model::Result;
+use infermux_system::files::Fingerprint;
+use infermux_system::storage;
 use infermux_tensor::Name;
 
 use super::Repository;
 use super::activity::Activity;
 use super::catalog::{Location, Origin};
-use super::fingerprint::Fingerprint;
 use super::listing::{ConfigSource, Listing};
 use super::loader::Job;
 use super::scan::Sighting;
-use crate::{Result, storage};
 
 /// How long any version that a poll found must have been left alone.
 const SHORTEST_QUIET: Duration = Duration::from_millis(250);
@@ -36,29 +37,10 @@ pub(super) struct Observation {
     has_changed: bool,
 }
 
-/// A version's files as they were at its load, for a runtime that reads them again later.
-#[derive(Debug, Clone, Default)]
-pub struct LoadedFiles {
-    folder: PathBuf,
-    code: u64,
-    settle: Duration,
-}
-
-impl LoadedFiles {
-    pub(super) fn new(folder: &Path, files: Fingerprint, settle: Duration) -> Self {
-        Self { folder: folder.into(), code: files.code, settle }
-    }
-
-    /// Whether its code has been overwritten, by a copy that may not have ended. It blocks.
-    pub fn are_being_written(&self) -> bool {
-        Fingerprint::of(&self.folder).is_ok_and(|now| now.code != self.code && now.age() < self.settle)
-    }
-}
-
 impl Job {
     fn holds_code(&self, files: Fingerprint) -> bool {
         // The code may be the part that has yet to come.
-        files.code != 0 || self.listing.config.backend == "python" || self.replaces_code
+        files.code != 0 || self.expects_code
     }
 
     /// `None` where nobody else writes: in a service's name, a client's upload or a store's download.
@@ -137,7 +119,7 @@ impl Repository {
         }
         let source =
             ConfigSource::Files { config_name: self.options.config_name.as_deref(), previous: Some(old) };
-        let new = Listing::read(&job.name, &old.location, source)?;
+        let new = Listing::read(&job.name, &old.location, source, &self.formats)?;
         if new.stamp == old.stamp {
             return Ok(false);
         }

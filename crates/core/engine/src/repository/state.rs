@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hashlink::LinkedHashMap;
+use infermux_model::{Code, Error, MemoryEstimate, VersionPolicy};
+use infermux_system::files::Fingerprint;
 use infermux_tensor::Name;
 
 use super::catalog::Origin;
 use super::default_version::{Choice, Rules};
-use super::fingerprint::Fingerprint;
 use super::listing::Listing;
 use super::loader::Progress;
 use super::policy::{Plan, Standing, plan};
 use super::table::Entry;
-use super::{ServerOptions, VersionPolicy, VersionStatus, warnings};
-use crate::{Code, Error, Model};
+use super::{ServerOptions, VersionStatus, warnings};
+use crate::model::Model;
 
 /// How many ended versions of a model keep their status.
 const REMEMBERED_VERSIONS: usize = 1000;
@@ -117,6 +118,7 @@ pub(super) struct Live {
     pub listing: Arc<Listing>,
     pub fingerprint: Fingerprint,
     pub is_stale: bool,
+    pub memory: MemoryEstimate,
     pub bytes: u64,
     pub since: Instant,
 }
@@ -225,7 +227,7 @@ impl Tracked {
 
     pub fn policy(&self) -> VersionPolicy {
         let set = self.origin.as_ref().and_then(|origin| origin.settings.versions.clone());
-        set.or_else(|| Some(VersionPolicy::of(&self.listing.as_ref()?.config))).unwrap_or_default()
+        set.or_else(|| Some(self.listing.as_ref()?.declared.versions())).unwrap_or_default()
     }
 
     pub fn entry(&self, options: &ServerOptions) -> Option<Entry> {

@@ -1,11 +1,11 @@
 //! What has become of each version, as clients may see it.
 
+use infermux_model::{Code, Error};
 use infermux_tensor::Name;
 
 use super::ServerOptions;
 use super::listing::Listing;
 use super::state::{State, Tracked, Want};
-use crate::{Code, Error};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VersionState {

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use infermux_model::{Code, Error};
+use infermux_system::memory;
 use infermux_tensor::Name;
 
-use super::footprint::estimate;
 use super::{ModelSettings, Repository};
-use crate::run::Runner;
-use crate::{Code, Error, Model, memory};
 
 /// How long a swap waits for other swaps and unloads to leave it room.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -47,7 +46,11 @@ impl Repository {
             let state = self.state.lock();
             let outgoing = state.models.get(name).and_then(|model| model.live().next_back());
             match outgoing.filter(|_| self.is_ready.load(Ordering::Relaxed)) {
-                Some(live) => settings.memory.unwrap_or_else(|| peak(&live.model, settings, file_bytes)),
+                // The new version is taken to be of the same kind as the one that it replaces.
+                Some(live) => settings.memory.unwrap_or_else(|| {
+                    live.memory
+                        .peak(file_bytes, settings.instances.map_or(live.model.instances(), usize::from))
+                }),
                 None => return Ok(None),
             }
         };
@@ -98,15 +101,4 @@ impl Repository {
             });
         }
     }
-}
-
-/// The most that a load holds at once, supposing that it is of the same kind as `outgoing`.
-fn peak(outgoing: &Model, settings: &ModelSettings, file_bytes: u64) -> u64 {
-    let copies = match outgoing.runner {
-        // The file's bytes, the graph parsed from them, and the weights made from that.
-        Runner::Batch(_) if outgoing.config().backend == "onnxruntime" => 3,
-        Runner::Batch(_) => 2,
-        Runner::Requests(_) => settings.instances.map_or(outgoing.instances as u64, u64::from),
-    };
-    estimate(&outgoing.config().backend, file_bytes).saturating_mul(copies)
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use infermux_model::{Code, Error, Result, VersionChoice};
 use infermux_tensor::Name;
 
-use crate::{Code, Error, Model, Result, VersionChoice};
+use crate::model::Model;
 
 #[derive(Default, Clone)]
 pub(crate) struct Table(pub(super) foldhash::HashMap<Name, Arc<Entry>>);

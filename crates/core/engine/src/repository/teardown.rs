@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use infermux_system::memory;
+
+use super::Repository;
 use super::state::Live;
-use super::{Repository, system_heap};
-use crate::Model;
+use crate::model::Model;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const DISCARD_PATIENCE: Duration = Duration::from_secs(10);
@@ -47,9 +49,9 @@ impl Repository {
             pause = LONGEST_PAUSE.min(pause * 2);
         };
         let unload = move |repository: &Arc<Self>| {
-            system_heap::shrinking(|| drop((model, files)));
+            memory::with_shrinking_heaps(|| drop((model, files)));
             if !repository.state.lock().is_stopping {
-                repository.release_memory();
+                memory::start_afresh();
             }
             Ok(())
         };
@@ -67,10 +69,5 @@ impl Repository {
             names.iter().for_each(|name| state.edit(name).want = super::state::Want::No);
         });
         self.until(|state| (state.unloading == 0).then_some(())).await;
-    }
-
-    /// Allocators keep freed pages.
-    pub(super) fn release_memory(&self) {
-        crate::memory::start_afresh();
     }
 }

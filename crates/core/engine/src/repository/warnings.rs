@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use infermux_model::{Batching, Code, Error, Reason, VersionPolicy};
 use infermux_tensor::Name;
-use infermux_wire::inference::model_config::SchedulingChoice;
+use infermux_triton_config::Scheduler;
 
 use super::catalog::Catalog;
 use super::default_version::STABLE;
 use super::state::{Live, Tracked};
 use super::table::nearest;
-use super::{ModelSettings, Repository, ServerOptions, VersionPolicy};
-use crate::model::declares_shapes;
-use crate::{Batching, Code, Error};
+use super::{ModelSettings, Repository, ServerOptions};
 
 /// How many of a model's versions a hint lists.
 const MAX_LISTED: usize = 10;
@@ -104,16 +103,14 @@ fn misspelt_stable(labels: &[(Name, i64)]) -> Option<Error> {
 
 /// The settings that this kind of model, or its own configuration, leaves no room for.
 fn unused_by(live: &Live, settings: &ModelSettings, options: &ServerOptions) -> Vec<Error> {
-    let (config, is_native) = (&live.listing.config, live.model.runner.native().is_some());
-    let has_scheduler = config.scheduling_choice.is_some();
-    let joins = |choice: &SchedulingChoice| !matches!(choice, SchedulingChoice::EnsembleScheduling(_));
+    let (declared, spec, is_native) =
+        (&live.listing.declared, live.model.spec(), live.model.has_batch_executor());
+    let (scheduler, has_scheduler) = (declared.scheduler(), declared.scheduler() != Scheduler::Unset);
     let batching_is_unused = match &settings.options.batching {
         same if *same == options.model_options.batching => false,
-        Batching::Fixed(_) => {
-            !is_native || has_scheduler || config.max_batch_size > 0 || declares_shapes(config)
-        }
-        Batching::Off if is_native => config.scheduling_choice.as_ref().is_some_and(joins),
-        Batching::Off => !live.model.batching_summary().starts_with("off"),
+        Batching::Fixed(_) => !is_native || has_scheduler || declared.decides_rows(),
+        Batching::Off if is_native => has_scheduler && scheduler != Scheduler::Ensemble,
+        Batching::Off => !matches!(spec.reason, Reason::Off(_)),
         Batching::Automatic | Batching::Triton { .. } => !is_native || has_scheduler,
     };
     let batching = batching_is_unused.then(|| {
@@ -126,15 +123,13 @@ fn unused_by(live: &Live, settings: &ModelSettings, options: &ServerOptions) -> 
         Error::invalid("`stuck_run_secs` has no effect: the model does not run in the server's process")
             .with_hint("set --worker-timeout for Python code, or `stuck_run_secs` on an ensemble's members")
     });
-    let is_ensemble = matches!(config.scheduling_choice, Some(SchedulingChoice::EnsembleScheduling(_)));
-    let is_sequence = matches!(config.scheduling_choice, Some(SchedulingChoice::SequenceBatching(_)));
     let has_own_target = settings.options.latency_target != options.model_options.latency_target;
-    let target = (has_own_target && (is_ensemble || is_sequence)).then(|| {
-        Error::invalid("`latency_target` has no effect: sequences and ensembles are never shed")
-            .with_hint("leave it out")
-    });
-    let is_unpadded =
-        settings.options.padding.is_some() && live.model.batching_summary().ends_with("not padded");
+    let target =
+        (has_own_target && matches!(scheduler, Scheduler::Ensemble | Scheduler::Sequences)).then(|| {
+            Error::invalid("`latency_target` has no effect: sequences and ensembles are never shed")
+                .with_hint("leave it out")
+        });
+    let is_unpadded = settings.options.padding.is_some() && spec.is_padded == Some(false);
     let padding = is_unpadded.then(|| {
         Error::invalid("`padding` has no effect: it could not be shown to leave the answers the same")
             .with_hint("the log of the model's load says why")

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 
 const MAX_REQUESTS: usize = 65_536;
 const MAX_BYTES: usize = 1 << 30;

@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 use super::costs::{CostCurve, Costs};
 use super::instances::Instances;
 use super::lanes::{Lanes, Place, Waiting};
-use super::{BatchRules, Grant, Refusal, Step, Ticket, after};
-use crate::model::Measure;
+use super::{BatchRules, Grant, Measure, Refusal, Step, Ticket, after, size};
 
 #[derive(Debug)]
-pub(super) struct Batcher<T> {
+pub(crate) struct Batcher<T> {
     rules: BatchRules,
     instances: Instances,
     lanes: Lanes<T>,
@@ -36,10 +35,14 @@ struct Joining {
 
 impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
-        let (lanes, mut costs) = (Lanes::new(), Costs::default());
-        rules.first_runs.iter().for_each(|(batch, took)| costs.observe(batch, *took));
+        let (lanes, costs) = (Lanes::new(), Costs::default());
         let running = Duration::ZERO;
         Self { rules, instances, lanes, costs, running, busy_until: None, serial: 0, latest_shape: (0, 0) }
+    }
+
+    /// Starts from a cost that was measured while the model loaded.
+    pub fn observe(&mut self, batch: &Measure, took: Duration) {
+        self.costs.observe(batch, took);
     }
 
     pub fn waiting(&self) -> usize {
@@ -210,7 +213,7 @@ impl<T> Batcher<T> {
             let Some((place, first)) = lane.first_key_value() else { continue };
             let may_wait = !self.rules.other_shape_ends_delay || place.serial >= self.latest_shape.1;
             let queue = lane.values().map(|waiting| (waiting.ticket.measure.rows, waiting.ticket.arrived));
-            match self.rules.size.cut(now, self.row_limit_by(now, &first.ticket), may_wait, queue) {
+            match size::cut(&self.rules.size, now, self.row_limit_by(now, &first.ticket), may_wait, queue) {
                 Ok(count) => return Ok((shape, count)),
                 Err(due) => earliest = Some(earliest.map_or(due, |other| due.min(other))),
             }

@@ -1,5 +1,6 @@
 use std::sync::LazyLock;
 
+use infermux_triton_config::batch_rules;
 use infermux_wire::inference::model_queue_policy::TimeoutAction;
 use infermux_wire::inference::{ModelDynamicBatching, ModelQueuePolicy};
 use proptest::prelude::*;
@@ -22,7 +23,7 @@ fn shaped(id: u32, shape: u64) -> Ticket<u32> {
 }
 
 fn batcher(config: ModelDynamicBatching, tickets: impl IntoIterator<Item = Ticket<u32>>) -> Batcher<u32> {
-    let mut batcher = Batcher::new(BatchRules::dynamic(&config, 8, false), Instances::new(1, 1));
+    let mut batcher = Batcher::new(batch_rules(&config, 8, false), Instances::new(1, 1));
     tickets.into_iter().for_each(|ticket| batcher.push(ticket));
     batcher
 }
@@ -106,7 +107,7 @@ fn shapes_do_not_break_each_others_batches() {
 fn priority_one_is_the_most_urgent_unless_the_order_is_reversed() {
     let config = ModelDynamicBatching { priority_levels: 3, default_priority_level: 2, ..Default::default() };
     for (high_first, expected) in [(false, [1, 0, 9, 3]), (true, [3, 0, 9, 1])] {
-        let mut batcher = Batcher::new(BatchRules::dynamic(&config, 8, high_first), Instances::new(1, 1));
+        let mut batcher = Batcher::new(batch_rules(&config, 8, high_first), Instances::new(1, 1));
         for priority in [3, 0, 9, 1] {
             batcher.push(Ticket { priority, ..ticket(priority as u32, 1, 0) });
         }
@@ -174,7 +175,7 @@ proptest! {
             default_priority_level: 2,
             ..Default::default()
         };
-        let mut batcher = Batcher::new(BatchRules::dynamic(&config, 8, false), Instances::new(instances, 1));
+        let mut batcher = Batcher::new(batch_rules(&config, 8, false), Instances::new(instances, 1));
         let arrivals: Vec<u64> = requests.iter().scan(0, |now, it| { *now += it.3; Some(*now) }).collect();
         let (mut ended, mut running) = (Vec::new(), Vec::<(u64, Grant)>::new());
         for now in 0..arrivals[arrivals.len() - 1] + 60 * 50 + 400 {

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::Measure;
+use super::Measure;
 
 /// Batch sizes 1, 2, 3-4, 5-8, and so on up.
 const STEPS: usize = 12;
@@ -20,7 +20,7 @@ const WORTHWHILE: f64 = 0.96;
 const RETRY_EVERY: u32 = 32;
 
 #[derive(Debug, Default)]
-pub(super) struct Costs {
+pub(crate) struct Costs {
     curves: BTreeMap<u32, Curve>,
 }
 

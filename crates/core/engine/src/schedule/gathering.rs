@@ -12,7 +12,7 @@ const QUICK: Duration = Duration::from_micros(500);
 const LONELY_REQUESTS: u32 = 64;
 
 #[derive(Debug, Default)]
-pub(super) struct Gathering {
+pub(crate) struct Gathering {
     is_quick: bool,
     /// Requests since it opened; 0 while it is closed.
     gathered: usize,
@@ -21,7 +21,7 @@ pub(super) struct Gathering {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Arrival {
+pub(crate) enum Arrival {
     GoAhead,
     /// The caller must see to it that [`Gathering::close`] follows.
     Opens,

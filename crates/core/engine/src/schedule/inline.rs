@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::Measure;
+use super::Measure;
 
 /// A run is measured after a hand-off, often with the caches that a heavy neighbour left. One that
 /// takes this long then takes about as long as the hand-off itself when warm.
@@ -22,7 +22,7 @@ const GOOD_RECORD: u32 = 256;
 const MAX_SHAPES: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct InlineGate {
+pub(crate) struct InlineGate {
     shapes: HashMap<u64, Record>,
 }
 

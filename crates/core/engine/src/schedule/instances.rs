@@ -1,7 +1,7 @@
 //! How busy each instance of a model is.
 
 #[derive(Debug)]
-pub(super) struct Instances {
+pub(crate) struct Instances {
     /// Batches running on each.
     running: Vec<usize>,
     /// How many batches one instance takes at a time.

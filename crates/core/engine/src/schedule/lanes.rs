@@ -11,14 +11,14 @@ use super::Ticket;
 
 /// A request's place in line: the smallest goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub rank: u64,
     pub delayed: bool,
     pub serial: u64,
 }
 
 #[derive(Debug)]
-pub(super) struct Waiting<T> {
+pub(crate) struct Waiting<T> {
     pub ticket: Ticket<T>,
     pub place: Place,
     pub expires: Option<Instant>,
@@ -28,17 +28,17 @@ pub(super) struct Waiting<T> {
 
 /// What is waiting, summed.
 #[derive(Debug, Default)]
-pub(super) struct Totals {
+pub(crate) struct Totals {
     pub requests: usize,
     pub rows: usize,
     pub cost: Duration,
 }
 
 /// Boxed, because a tree moves its entries about, and a request is hundreds of bytes.
-pub(super) type Lane<T> = BTreeMap<Place, Box<Waiting<T>>>;
+pub(crate) type Lane<T> = BTreeMap<Place, Box<Waiting<T>>>;
 
 #[derive(Debug)]
-pub(super) struct Lanes<T> {
+pub(crate) struct Lanes<T> {
     lanes: HashMap<u64, Lane<T>>,
     /// The first place of each lane.
     heads: BTreeMap<Place, u64>,

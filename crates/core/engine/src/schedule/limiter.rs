@@ -9,10 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use infermux_wire::inference::ModelRateLimiter;
+use infermux_model::scheduling::Resources;
+use infermux_model::{Error, Result};
 use parking_lot::Mutex;
-
-use crate::{Error, Result};
 
 /// What one instance holds while it runs.
 #[derive(Debug)]
@@ -31,17 +30,17 @@ impl Limiter {
         Self(Mutex::new(Ledger::new(fixed)))
     }
 
-    pub fn register(&self, config: &ModelRateLimiter) -> Result<Arc<Claim>> {
-        self.0.lock().register(config)
+    pub fn register(&self, needs: &Resources) -> Result<Arc<Claim>> {
+        self.0.lock().register(needs)
     }
 
     /// Calls `start`, now or later, with the claim held.
-    pub(super) fn acquire(&self, claim: &Arc<Claim>, start: Start) {
+    pub(crate) fn acquire(&self, claim: &Arc<Claim>, start: Start) {
         let due = self.0.lock().acquire(claim, start);
         due.into_iter().for_each(|start| start());
     }
 
-    pub(super) fn release(&self, claim: &Claim) {
+    pub(crate) fn release(&self, claim: &Claim) {
         let due = self.0.lock().release(claim);
         due.into_iter().for_each(|start| start());
     }
@@ -68,9 +67,8 @@ impl<T> Ledger<T> {
         Self { pools: pools.collect(), waiting: BTreeMap::new(), clock: 0, serial: 0 }
     }
 
-    fn register(&mut self, config: &ModelRateLimiter) -> Result<Arc<Claim>> {
-        let counts: BTreeMap<_, _> = config.resources.iter().map(|it| (it.name.clone(), it.count)).collect();
-        for (name, &count) in &counts {
+    fn register(&mut self, needs: &Resources) -> Result<Arc<Claim>> {
+        for (name, &count) in &needs.counts {
             let pool = self.pools.entry(name.clone()).or_default();
             if pool.fixed && pool.size < count {
                 let message =
@@ -79,7 +77,8 @@ impl<T> Ledger<T> {
             }
             pool.size = pool.size.max(count);
         }
-        let (resources, priority) = (counts.into_iter().collect(), config.priority.max(1).into());
+        let (resources, priority) =
+            (needs.counts.clone().into_iter().collect(), needs.priority.max(1).into());
         Ok(Arc::new(Claim { resources, priority, spent: AtomicU64::new(0) }))
     }
 
@@ -123,12 +122,11 @@ impl<T> Ledger<T> {
 
 #[cfg(test)]
 mod tests {
-    use infermux_wire::inference::model_rate_limiter::Resource;
 
     use super::*;
 
-    fn config(count: u32, priority: u32) -> ModelRateLimiter {
-        ModelRateLimiter { resources: vec![Resource { name: "R".into(), global: false, count }], priority }
+    fn config(count: u32, priority: u32) -> Resources {
+        Resources { counts: [("R".into(), count)].into(), priority }
     }
 
     #[test]

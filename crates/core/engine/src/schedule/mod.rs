@@ -1,55 +1,70 @@
 //! Decides which requests run together, where and when.
 //!
 //! [`batcher`] and [`sequencer`] are pure state machines: they are told the time, see sizes and
-//! not bytes, and return a [`Step`]. [`driver`] alone holds locks, clocks and threads.
+//! not bytes, and return a [`Step`]. `model/driver.rs` holds the locks, clocks and threads.
 
 mod backlog;
 mod batcher;
 mod costs;
-mod driver;
 mod gathering;
 mod inline;
 mod instances;
 mod lanes;
 mod limiter;
-mod live_sequences;
 mod ordering;
 mod refusal;
-mod rules;
 mod sequencer;
 #[cfg(test)]
 mod simulation;
-mod slot;
+mod size;
 mod sweeps;
-mod timer;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use backlog::Backlog;
-pub use costs::{CostCurve, CostPoint};
-pub(crate) use driver::Scheduler;
-pub(crate) use limiter::{Claim, Limiter};
-pub(crate) use live_sequences::LiveSequences;
-use refusal::Refusal;
-pub(crate) use rules::{BatchRules, SequenceRules};
-pub use slot::Slot;
-pub(crate) use timer::Timer;
+use infermux_model::scheduling::{BatchRules, SequenceRules};
 
-use crate::model::Measure;
-use crate::{Code, Error};
+pub(crate) use self::backlog::Backlog;
+pub(crate) use self::batcher::Batcher;
+pub use self::costs::{CostCurve, CostPoint};
+pub(crate) use self::gathering::{Arrival, Gathering};
+pub(crate) use self::inline::InlineGate;
+pub(crate) use self::instances::Instances;
+pub(crate) use self::limiter::{Claim, Limiter};
+pub(crate) use self::ordering::Turns;
+pub(crate) use self::refusal::Refusal;
+pub(crate) use self::sequencer::Sequencer;
+pub(crate) use self::sweeps::Sweeps;
+
+/// The size of a request or a batch, which is all that a scheduler knows of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Measure {
+    /// Equal for requests that can be joined.
+    pub shape: u64,
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Measure {
+    /// The `shape` of requests that join no other.
+    pub const ALONE: u64 = u64::MAX;
+
+    pub fn runs_alone(&self) -> bool {
+        self.shape == Self::ALONE
+    }
+}
 
 /// A request, as a scheduler sees it.
 #[derive(Debug)]
-struct Ticket<T> {
-    item: T,
-    measure: Measure,
-    arrived: Instant,
+pub(crate) struct Ticket<T> {
+    pub item: T,
+    pub measure: Measure,
+    pub arrived: Instant,
     /// As the request gave it; 0 is the default.
-    priority: u64,
-    queue_timeout: Option<Duration>,
-    deadline: Option<Instant>,
+    pub priority: u64,
+    pub queue_timeout: Option<Duration>,
+    pub deadline: Option<Instant>,
     /// It is part of a request that was admitted elsewhere, so it is not refused.
-    inner: bool,
+    pub inner: bool,
 }
 
 #[cfg(test)]
@@ -61,15 +76,15 @@ impl<T> Ticket<T> {
 
 /// Leave to run one batch, handed back when the batch ends.
 #[derive(Debug, Clone, Copy)]
-struct Grant {
-    instance: usize,
+pub(crate) struct Grant {
+    pub instance: usize,
     /// Of the whole batch.
-    measure: Measure,
-    expected: Duration,
+    pub measure: Measure,
+    pub expected: Duration,
 }
 
 #[derive(Debug)]
-enum Step<B, T> {
+pub(crate) enum Step<B, T> {
     Run(Grant, B),
     Refuse(T, Refusal),
     /// Nothing changes before then, unless a request comes or a batch ends.
@@ -78,15 +93,9 @@ enum Step<B, T> {
 }
 
 impl<B, T> Step<B, T> {
-    fn wait(moments: impl IntoIterator<Item = Option<Instant>>) -> Self {
+    pub fn wait(moments: impl IntoIterator<Item = Option<Instant>>) -> Self {
         moments.into_iter().flatten().min().map_or(Self::Idle, Self::WaitUntil)
     }
-}
-
-/// Whether a step that failed with `error` ends its sequence. Its client must know that the step was
-/// not taken, so that it can send it again; here it has not heard, or nobody can tell.
-pub(crate) fn ends_sequence(error: &Error, caller_left: bool) -> bool {
-    caller_left || matches!(error.code(), Code::Cancelled | Code::DeadlineExceeded | Code::Aborted)
 }
 
 /// `start + wait`, for waits from configurations and clients, which may be absurdly long.

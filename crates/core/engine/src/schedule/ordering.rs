@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
-pub(super) struct Turns<T> {
+pub(crate) struct Turns<T> {
     issued: u64,
     next: u64,
     held: BTreeMap<u64, Option<T>>,

@@ -9,18 +9,16 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use hashlink::LinkedHashMap;
+use infermux_model::{SequenceId, SequenceKey, SequenceStep};
 
 use super::instances::Instances;
-use super::{Grant, Refusal, SequenceRules, Step, Ticket, after};
-use crate::model::Measure;
-use crate::request::SequenceKey;
-use crate::{SequenceId, SequenceStep};
+use super::{Grant, Measure, Refusal, SequenceRules, Step, Ticket, after, size};
 
 /// The rows of a batch, with `None` for each filler that keeps a later row in its position.
-pub(super) type Rows<T> = Vec<Option<T>>;
+pub(crate) type Rows<T> = Vec<Option<T>>;
 
 #[derive(Debug)]
-pub(super) struct Sequencer<T, S> {
+pub(crate) struct Sequencer<T, S> {
     rules: SequenceRules,
     instances: Instances,
     sequences: HashMap<SequenceKey, Sequence<T, S>>,
@@ -324,7 +322,8 @@ impl<T, S> Sequencer<T, S> {
         let may_wait = self.rules.keeps_row || ready.clone().all(|(_, (other, _))| other == shape);
         let alike = ready.filter(|(_, (other, _))| *other == shape);
         let arrivals = alike.clone().map(|(_, (_, ticket))| (1, ticket.arrived));
-        let count = self.rules.size.cut(now, self.rules.size.max_rows, may_wait, arrivals).map_err(Some)?;
+        let count =
+            size::cut(&self.rules.size, now, self.rules.size.max_rows, may_wait, arrivals).map_err(Some)?;
         Ok((shape, alike.take(count).map(|(serial, _)| serial).collect()))
     }
 

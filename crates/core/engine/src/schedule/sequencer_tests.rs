@@ -1,9 +1,9 @@
+use infermux_model::Owner;
+use infermux_model::scheduling::SizeRules;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::super::rules::SizeRules;
 use super::*;
-use crate::Owner;
 
 const IDLE: Duration = Duration::from_secs(1);
 

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::batcher::Batcher;
 use super::instances::Instances;
-use super::{BatchRules, Grant, Step, Ticket};
-use crate::model::Measure;
+use super::{BatchRules, Grant, Measure, Step, Ticket};
 
 /// Milliseconds for a batch of so many rows of so many tokens, at so many seconds into the run.
 type Cost = fn(usize, usize, f64) -> f64;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 const PAUSE_PER_REQUEST: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Sweeps {
+pub(crate) struct Sweeps {
     is_wanted: bool,
     not_before: Option<Instant>,
 }

@@ -5,7 +5,6 @@
 
 mod body;
 mod sample;
-mod service;
 
 pub use body::Protocol;
 use infermux_engine::{Model, Server, Signature, TensorSpec, VersionChoice};
@@ -14,7 +13,6 @@ use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::tensorflow::DEFAULT_SIGNATURE;
 use sample::Sample;
 use serde_json::{Map, Value, json};
-pub use service::Service;
 
 /// Unlike 1, not an id that a client's live sequence is likely to have.
 const SEQUENCE_ID: u64 = 987_654_321;
@@ -52,17 +50,14 @@ pub fn example_request(server: &Server, model: &Model, max_elements: usize) -> O
 }
 
 fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) -> Vec<Entry<'a>> {
-    let (config, service) = (model.config(), Service::of(model));
-    let is_tensorflow = config.backend == "tensorflow";
+    let service = model.interface().service();
+    let is_tensorflow = model.interface().saved_model().is_some();
     let sequence = sequence_id(server, model, MAX_NESTING).map(|id| {
         let parameters =
             [("sequence_id", id), ("sequence_start", true.into()), ("sequence_end", true.into())];
         Map::from_iter(parameters.map(|(name, value)| (name.to_owned(), value)))
     });
-    let holds_shape = |name: &str| {
-        config.input.iter().any(|it| it.is_shape_tensor && it.name == name)
-            || config.output.iter().any(|it| it.is_shape_tensor && it.name == name)
-    };
+    let holds_shape = |name: &str| model.spec().layout.shape_tensors.iter().any(|it| it == name);
     let entry = |(index, signature): (usize, &'a Signature)| {
         // TensorFlow Serving's clients send rows whether or not the server joins them.
         let begins_free =
@@ -77,7 +72,7 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
         let input = |spec: &TensorSpec| {
             let port = output(spec);
             let sample = match &service {
-                Some(service) => service.sample(&signature.name, &spec.name),
+                Some(service) => Sample::of_service(service, &signature.name, &spec.name),
                 None => Sample::made_up(&port.spec, signature, is_tensorflow),
             };
             Port { sample: sample.filter(|sample| sample.fits(max_elements)), ..port }
@@ -130,13 +125,13 @@ pub fn details(server: &Server, model: &Model) -> Value {
             "outputs": entry.outputs.iter().map(port).collect::<Value>(),
         })
     };
-    let apis = Service::of(model).into_iter().flat_map(|service| service.apis);
+    let apis = model.interface().service().into_iter().flat_map(|service| &service.apis);
     json!({
         "name": model.name().as_str(),
         "version": model.version(),
         "engine": model.engine(),
         "platform": model.platform(),
-        "backend": model.config().backend,
+        "backend": model.spec().format.backend,
         "instances": model.instances(),
         "load_seconds": model.load_time().as_secs_f64(),
         "batching": model.batching_summary(),

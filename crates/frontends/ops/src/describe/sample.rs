@@ -1,13 +1,14 @@
 //! Values for an input that its model can be expected to take.
 
+use infermux_engine::service::ServiceInfo;
 use infermux_engine::{Signature, TensorSpec};
 use infermux_tensor::DataType;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// A grey PNG of 8 by 8 pixels. TensorFlow's JPEG decoder reads PNG too.
 const PICTURE: &str = "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAFUlEQVR42mNsaGhgwAaYGHCAwSkBADAXAZDUexXGAAAAAElFTkSuQmCC";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct Sample {
     pub shape: Vec<usize>,
     /// JSON texts, which repeat to fill the shape.
@@ -15,6 +16,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn of_service(service: &ServiceInfo, api: &str, input: &str) -> Option<Self> {
+        let example = service.apis.iter().find(|it| it.name == api)?.tensors.get(input)?;
+        Some(Self { shape: example.shape.clone(), values: example.values.clone() })
+    }
+
     pub fn made_up(spec: &TensorSpec, signature: &Signature, is_tensorflow: bool) -> Option<Self> {
         let is_named = |words: &[&str]| words.iter().any(|word| spec.name.to_lowercase().contains(word));
         let is_estimator =

@@ -140,7 +140,7 @@ fn counters<'a>(page: &mut Page, counters: &[Counter], rows: impl Iterator<Item 
 
 /// As in Triton, each of the configuration's tags gets a `_` before its name, so none can clash.
 fn labels(model: &Model) -> String {
-    let tags = model.config().metric_tags.iter().map(|(name, value)| label(&format!("_{name}"), value));
+    let tags = model.spec().metric_tags.iter().map(|(name, value)| label(&format!("_{name}"), value));
     let mut labels: Vec<_> = tags.collect();
     labels.sort();
     labels.dedup_by(|a, b| a.split('=').next() == b.split('=').next());

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
 use crate::Place;
-use crate::describe::{Protocol, Service, entries};
+use crate::describe::{Protocol, entries};
 
 /// A longer example is a link, so that the document stays small whatever the models take.
 const MAX_INLINE_BYTES: usize = 4096;
@@ -63,9 +63,8 @@ pub fn example(server: &Server, model: &Model, api: &str, signature: &str) -> Re
         Some(protocol) => (entries(server, model).iter())
             .find(|entry| entry.signature.name == signature && entry.speaks(protocol))
             .and_then(|entry| entry.example(protocol)),
-        None => (Service::of(model).filter(|_| api == OWN_ROUTE)).and_then(|service| {
-            service.apis.iter().find(|it| it.name == signature)?.example.map(String::from)
-        }),
+        None => (model.interface().service().filter(|_| api == OWN_ROUTE))
+            .and_then(|service| service.apis.iter().find(|it| it.name == signature)?.example.clone()),
     };
     let missing = || Error::new(Code::NotFound, format!("model '{}' has no such example", model.name()));
     body.ok_or_else(|| missing().with_hint("follow an `externalValue` of /openapi.json"))

@@ -4,13 +4,12 @@ use infermux_engine::Model;
 use serde_json::{Value, json};
 
 use super::{Document, OWN_ROUTE, model_tag, routes};
-use crate::describe::Service;
 
 const SCHEMAS: &str = "#/components/schemas/";
 
 pub fn add(document: &mut Document, model: &Model) {
-    let Some(service) = Service::of(model) else { return };
-    let mut own: Value = serde_json::from_str(service.openapi).unwrap_or_default();
+    let Some(service) = model.interface().service() else { return };
+    let mut own: Value = serde_json::from_str(&service.openapi).unwrap_or_default();
     let prefix = format!("{}.", component_name(model.name()));
     modernise(&mut own, &prefix);
     let mut take = |pointer| match own.pointer_mut(pointer).map(Value::take) {
@@ -22,12 +21,12 @@ pub fn add(document: &mut Document, model: &Model) {
 
     let mut paths: Vec<_> = take("/paths").into_iter().collect();
     // Its APIs come before what it has mounted.
-    paths.sort_by_key(|(path, _)| service.apis.iter().all(|api| api.route != path));
+    paths.sort_by_key(|(path, _)| service.apis.iter().all(|api| api.route != *path));
     for (path, mut item) in paths {
         let api = service
             .apis
             .iter()
-            .find(|api| [Some(&*path), path.strip_suffix("/submit")].contains(&Some(api.route)));
+            .find(|api| [Some(&*path), path.strip_suffix("/submit")].contains(&Some(&*api.route)));
         for operation in item.as_object_mut().into_iter().flat_map(|item| item.values_mut()) {
             let Some(operation) = operation.as_object_mut() else { continue };
             let is_probe = operation.get("tags") == Some(&json!(["Infrastructure"]));
@@ -41,9 +40,11 @@ pub fn add(document: &mut Document, model: &Model) {
             let content = operation.get_mut("requestBody").and_then(|body| body.get_mut("content"));
             let media =
                 content.and_then(|content| content.as_object_mut()?.values_mut().next()?.as_object_mut());
-            if let Some((media, (api, body))) = media.zip(api.and_then(|api| Some((api, api.example?)))) {
-                let example = document.example(body, model, OWN_ROUTE, api.name);
-                media.insert("examples".into(), json!({ api.name: example }));
+            if let Some((media, (api, body))) =
+                media.zip(api.and_then(|api| Some((api, api.example.as_deref()?))))
+            {
+                let example = document.example(body, model, OWN_ROUTE, &api.name);
+                media.insert("examples".into(), json!({ &api.name: example }));
             }
         }
         document.add_path(path, &item);

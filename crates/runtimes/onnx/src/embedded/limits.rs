@@ -6,8 +6,8 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use infermux_engine::RunContext;
-use infermux_engine::memory::{self, Metering};
+use infermux_model::RunContext;
+use infermux_system::memory::{self, Metering};
 use infermux_tensor::DataType;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{SymbolValues, TypedSimpleState, ensure};

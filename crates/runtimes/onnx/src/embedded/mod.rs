@@ -11,7 +11,7 @@ mod rewrite;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use infermux_engine::{BatchExecutor, Call, Code, Error, Result, Signature};
+use infermux_model::{BatchExecutor, Call, Code, Error, Result, Signature};
 use infermux_tensor::NamedTensor;
 use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::pb::ModelProto;

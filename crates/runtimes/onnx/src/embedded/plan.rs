@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use parking_lot::Mutex;
 use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};

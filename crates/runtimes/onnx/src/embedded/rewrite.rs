@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use half::bf16;
-use infermux_engine::Signature;
+use infermux_model::Signature;
 use tract_onnx::pb::attribute_proto::AttributeType;
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension::Value::{DimParam, DimValue};

@@ -8,8 +8,8 @@ use std::ffi::c_void;
 use std::sync::Once;
 use std::{mem, ptr};
 
-use infermux_engine::interpose;
-use infermux_engine::memory::{self, Block, usable_size};
+use infermux_system::interpose;
+use infermux_system::memory::{self, Block, usable_size};
 use ort::sys::{ORT_API_VERSION, OrtAllocator, OrtEnv, OrtMemoryInfo};
 
 use super::handle::{Api, Failure, Handle};

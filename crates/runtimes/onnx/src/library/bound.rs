@@ -8,8 +8,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use infermux_engine::{Call, Error, Result, RunContext};
 use infermux_gpu::Feed;
+use infermux_model::{Call, Error, Result, RunContext};
 use infermux_tensor::{DataType, NamedTensor, Tensor};
 use ort::sys::{
     OrtAllocatorType, OrtIoBinding, OrtMemType, OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtValue,

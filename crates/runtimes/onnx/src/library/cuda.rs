@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
 use std::{fs, ptr, slice};
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use ort::sys::{OrtSessionOptions, OrtStatusPtr};
 
 use super::Library;

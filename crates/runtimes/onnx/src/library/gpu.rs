@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{BatchExecutor, Call, Code, Error, Result};
 use infermux_gpu::{Device, Feed, Placement, diagnose};
+use infermux_model::{BatchExecutor, Call, Code, Error, Result};
 use infermux_tensor::{DataType, NamedTensor, Tensor, rows};
 
 use super::Library;

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use infermux_engine::{Code, Error};
+use infermux_model::{Code, Error};
 
 use super::cuda::GPU_WHEEL;
 use super::handle::Failure;

@@ -17,7 +17,8 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 
-use infermux_engine::{Code, Error, Result, environment};
+use infermux_model::{Code, Error, Result};
+use infermux_system::environment;
 use ort::sys::{self, OrtAllocator, OrtApi, OrtApiBase, OrtEnv, OrtLoggingLevel, OrtMemoryInfo};
 
 pub use self::cuda::GPU_WHEEL;

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
 
-use infermux_engine::{BatchExecutor, Call, Error, Result, RunContext, TensorSpec, environment};
+use infermux_model::{BatchExecutor, Call, Error, Result, RunContext, TensorSpec};
+use infermux_system::environment;
 use infermux_tensor::{DataType, Name, NamedTensor};
 use ort::sys::{
     ExecutionMode, GraphOptimizationLevel, OrtRunOptions, OrtSession, OrtSessionOptions, OrtValue,

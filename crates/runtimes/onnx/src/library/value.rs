@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::{ptr, slice};
 
 use bytes::Bytes;
-use infermux_engine::memory;
+use infermux_system::memory;
 use infermux_tensor::{DataType, MAX_RANK, Shape, Tensor, element_count, strings};
 use ort::sys::{ONNXTensorElementDataType, OrtMemoryInfo, OrtValue};
 use smallvec::SmallVec;

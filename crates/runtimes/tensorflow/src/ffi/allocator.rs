@@ -7,8 +7,8 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
-use infermux_engine::interpose;
-use infermux_engine::memory::{Block, SharedMeter};
+use infermux_system::interpose;
+use infermux_system::memory::{Block, SharedMeter};
 
 /// Ops run on TensorFlow's own threads, so its runs cannot be told apart.
 pub static METER: SharedMeter = SharedMeter::new();

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 
-use infermux_engine::environment::Library as Wanted;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
+use infermux_system::environment::Library as Wanted;
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
 const WANTED: Wanted = Wanted {

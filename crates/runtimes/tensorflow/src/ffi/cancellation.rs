@@ -9,7 +9,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use infermux_engine::{RunContext, interpose};
+use infermux_model::RunContext;
+use infermux_system::interpose;
 use libloading::os::unix::Library;
 
 use super::api::Handle;

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{ptr, slice};
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use libloading::os::unix::Library;
 use parking_lot::Mutex;
 

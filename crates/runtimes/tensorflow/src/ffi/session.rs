@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use infermux_tensor::Tensor;
 use infermux_wire::tensorflow::{ConfigProto, DataType, RunOptions};
 use prost::Message;

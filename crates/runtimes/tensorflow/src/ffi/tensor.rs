@@ -7,7 +7,8 @@
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
-use infermux_engine::{Code, Error, Result, memory};
+use infermux_model::{Code, Error, Result};
+use infermux_system::memory;
 use infermux_tensor::{DataType as Ours, MAX_RANK, Shape, Tensor, strings};
 use infermux_wire::tensorflow::DataType;
 

@@ -6,8 +6,8 @@
 use std::ffi::{CStr, CString};
 use std::ops::Range;
 
-use infermux_engine::{Error, Result};
 use infermux_gpu::Feed;
+use infermux_model::{Error, Result};
 use infermux_tensor::{DataType, Tensor, rows};
 use infermux_wire::tensorflow::RunOptions;
 

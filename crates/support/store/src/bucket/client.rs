@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use infermux_engine::{Code, Result};
+use infermux_model::{Code, Result};
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::Notify;

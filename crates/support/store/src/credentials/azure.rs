@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 
 use super::{Environment, client_options, misconfigured, retries};

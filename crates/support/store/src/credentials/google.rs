@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use infermux_engine::Result;
+use infermux_model::Result;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 
 use super::{Environment, client_options, misconfigured, retries};

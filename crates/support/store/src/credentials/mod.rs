@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use object_store::{ClientOptions, RetryConfig};
 
 use crate::address::{Address, Place};

@@ -1,6 +1,6 @@
 //! Triton's credential file, which gives each prefix of a URL its own credentials.
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use serde_json::Value;
 
 use super::Environment;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::header::RANGE;
 use http::{HeaderMap, StatusCode};
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use reqwest::Response;
 use url::Url;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
 use http::header::LINK;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, OnceCell};

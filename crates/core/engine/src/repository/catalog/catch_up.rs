@@ -8,23 +8,24 @@ use std::sync::Arc;
 use std::thread::Builder;
 use std::time::Duration;
 
+use infermux_model::{Error, Result};
+use infermux_system::storage;
 use infermux_tensor::Name;
 
 use super::Origin;
 use crate::repository::listing::Listing;
 use crate::repository::state::{Tracked, Want};
 use crate::repository::{Loading, Repository};
-use crate::{Error, Result, Server, storage};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 /// How the first scan left each model.
 type Started = BTreeMap<Name, (Want, Option<Arc<Listing>>)>;
 
-impl Server {
-    /// Comes right after [`Self::start`]. It does nothing if the server polls, or every store has answered.
-    pub fn catch_up_with_stores(&self) -> Result<()> {
-        let repository = self.0.clone();
+impl Repository {
+    /// It does nothing if the server polls, or every store has answered.
+    pub fn catch_up_with_stores(self: &Arc<Self>) -> Result<()> {
+        let repository = self.clone();
         let outages = || repository.catalog.lock().outages.keys().cloned().collect();
         let urls: BTreeSet<_> = if repository.options.poll.is_none() { outages() } else { BTreeSet::new() };
         if urls.is_empty() {
@@ -37,9 +38,7 @@ impl Server {
             Builder::new().name("catch-up".into()).spawn(move || repository.catch_up(urls, &started));
         thread.map(drop).map_err(|error| Error::internal(format!("cannot start a thread: {error}")))
     }
-}
 
-impl Repository {
     fn catch_up(self: Arc<Self>, mut urls: BTreeSet<String>, started: &Started) {
         while !urls.is_empty() && !self.state.lock().is_stopping {
             std::thread::sleep(LOOK_AGAIN);

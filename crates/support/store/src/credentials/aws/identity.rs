@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use object_store::StaticCredentialProvider;
 use object_store::aws::{AwsCredential, AwsCredentialProvider};
 use object_store::client::{HttpConnector, ReqwestConnector};

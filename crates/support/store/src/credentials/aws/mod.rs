@@ -8,7 +8,7 @@ mod temporary;
 
 use std::sync::Arc;
 
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{Certificate, ClientOptions};
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;

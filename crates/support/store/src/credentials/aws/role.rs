@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use http::header::CONTENT_TYPE;
-use infermux_engine::{Code, Error, Result};
+use infermux_model::{Code, Error, Result};
 use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpRequest};
 use serde::Deserialize;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use chrono::DateTime;
-use infermux_engine::{Error, Result};
+use infermux_model::{Error, Result};
 use object_store::CredentialProvider;
 use object_store::aws::{AwsCredential, AwsCredentialProvider};
 use serde::Deserialize;

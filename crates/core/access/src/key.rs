@@ -1,0 +1,271 @@
+//! The keys in force, and what each allows.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use infermux_model::{Code, Error, Result};
+use infermux_tensor::Name;
+
+use super::{KeyFile, Operation, Refusal, Scope};
+
+/// Secrets are kept and compared only as these, so the time that a comparison takes tells nothing.
+pub(super) type Digest = [u8; 32];
+
+pub(super) fn digest(secret: &[u8]) -> Digest {
+    let mut digest = Digest::default();
+    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, secret).as_ref());
+    digest
+}
+
+/// What the key file says of one key.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Terms {
+    pub scopes: Vec<Scope>,
+    /// Names, each of which may end in `*`. `None` is every model.
+    pub models: Option<Vec<String>>,
+    pub rate: Option<Quota>,
+    /// Other keys' shared-memory regions that it may use: patterns like those of `models`, by owner.
+    pub regions: BTreeMap<Name, Vec<String>>,
+}
+
+struct Grant {
+    terms: Terms,
+    limiter: Option<DefaultDirectRateLimiter>,
+}
+
+/// Cheap to clone. It follows the key file, so a stream that holds one is bound by later edits.
+#[derive(Clone)]
+pub struct Key(Arc<Holder>);
+
+struct Holder {
+    name: Name,
+    /// Empty once the key has left the file.
+    grant: ArcSwapOption<Grant>,
+    /// Services whose own middleware has refused the caller.
+    refused_by: Vec<Name>,
+}
+
+/// Marks an answer with the name of the key that asked, for the request log.
+#[derive(Debug, Clone)]
+pub struct KeyName(pub Name);
+
+/// A key, with a place for a `V` that is made for it once and not for each request. A view of the
+/// server holds its key, so the key cannot hold the view.
+pub struct Pass<V> {
+    pub key: Key,
+    pub view: OnceLock<V>,
+}
+
+pub struct Keys<V>(ArcSwap<foldhash::HashMap<Digest, Arc<Pass<V>>>>);
+
+impl<V> Default for Keys<V> {
+    fn default() -> Self {
+        Self(ArcSwap::default())
+    }
+}
+
+impl<V> Keys<V> {
+    /// A key whose terms are unchanged keeps what it has used of its rate.
+    pub fn replace(&self, file: KeyFile) {
+        let old = self.0.load_full();
+        let passes = file.0.into_iter().map(|(digest, (name, terms))| {
+            let pass =
+                old.get(&digest).filter(|pass| pass.key.0.name == name).cloned().unwrap_or_else(|| {
+                    let key =
+                        Key(Arc::new(Holder { name, grant: ArcSwapOption::empty(), refused_by: Vec::new() }));
+                    Arc::new(Pass { key, view: OnceLock::new() })
+                });
+            if pass.key.0.grant.load().as_ref().is_none_or(|grant| grant.terms != terms) {
+                let limiter = terms.rate.map(RateLimiter::direct);
+                pass.key.0.grant.store(Some(Arc::new(Grant { terms, limiter })));
+            }
+            (digest, pass)
+        });
+        let new = Arc::new(passes.collect::<foldhash::HashMap<_, _>>());
+        self.0.store(new.clone());
+        for (digest, pass) in old.iter() {
+            if !new.get(digest).is_some_and(|new| Arc::ptr_eq(new, pass)) {
+                pass.key.0.grant.store(None);
+            }
+        }
+    }
+
+    pub fn find(&self, secret: &[u8]) -> Option<Arc<Pass<V>>> {
+        self.0.load().get(&digest(secret)).cloned()
+    }
+}
+
+impl Key {
+    /// For one request to a server without keys: it may read about every model but these `services`.
+    pub fn refused_by(services: Vec<Name>) -> Self {
+        let terms = Terms { scopes: vec![Scope::Read], models: None, rate: None, regions: BTreeMap::new() };
+        let grant = ArcSwapOption::from_pointee(Grant { terms, limiter: None });
+        Self(Arc::new(Holder { name: Name::default(), grant, refused_by: services }))
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.0.name
+    }
+
+    /// Lets one request in, and counts it against the key's rate.
+    pub fn admit(&self, operation: Operation) -> Result<(), Refusal> {
+        let grant = self.0.grant.load();
+        let Some(Grant { terms, limiter }) = grant.as_deref() else {
+            let message = format!("the API key '{}' has been revoked", self.name());
+            return Err(Error::new(Code::Unauthenticated, message).into());
+        };
+        let needed = operation.scope();
+        let is_enough = |&scope: &Scope| scope == needed || scope == Scope::Admin;
+        if !matches!(needed, Scope::Open | Scope::Any) && !terms.scopes.iter().any(is_enough) {
+            return Err(self.denied(format_args!("lacks the scope '{}'", needed.name())).into());
+        }
+        if operation.is_server_wide() {
+            self.authorize_every_model()?;
+        }
+        let Some(limiter) = limiter.as_ref().filter(|_| operation != Operation::InferStream) else {
+            return Ok(());
+        };
+        limiter.check().map_err(|not_until| {
+            let wait = not_until.wait_time_from(limiter.clock().now());
+            let message = format!("the API key '{}' is over its rate limit", self.name());
+            let error = Error::new(Code::ResourceExhausted, message)
+                .with_hint(format!("try again in {} ms", wait.as_millis() + 1));
+            Refusal { error, retry_after: Some(wait) }
+        })
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.0.grant.load().as_ref().is_some_and(|grant| grant.terms.scopes.contains(&Scope::Admin))
+    }
+
+    /// Whether there are models that it may not use.
+    pub fn is_limited(&self) -> bool {
+        !self.0.refused_by.is_empty()
+            || self.0.grant.load().as_ref().is_none_or(|grant| grant.terms.models.is_some())
+    }
+
+    fn is_refused_by(&self, model: &str) -> bool {
+        self.0.refused_by.iter().any(|service| service == model)
+    }
+
+    pub fn covers(&self, model: &str) -> bool {
+        let grant = self.0.grant.load();
+        !self.is_refused_by(model)
+            && grant
+                .as_ref()
+                .is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| matches(all, model)))
+    }
+
+    /// Whether the key file shares with it the region that the key named `owner` registered as `region`.
+    pub fn shares_region(&self, owner: &str, region: &str) -> bool {
+        let grant = self.0.grant.load();
+        let patterns = grant.as_ref().and_then(|grant| grant.terms.regions.get(owner));
+        patterns.is_some_and(|patterns| matches(patterns, region))
+    }
+
+    /// The refusal is the same whether or not the model exists.
+    pub fn authorize_model(&self, model: &str) -> Result<()> {
+        if self.covers(model) {
+            Ok(())
+        } else if self.is_refused_by(model) {
+            let message = format!("the middleware of service '{model}' did not admit this request");
+            Err(Error::new(Code::PermissionDenied, message)
+                .with_hint("send the headers that its /docs.json needs"))
+        } else {
+            Err(self.denied(format_args!("is not for model '{model:.256}'")))
+        }
+    }
+
+    pub fn authorize_every_model(&self) -> Result<()> {
+        if !self.is_limited() {
+            return Ok(());
+        }
+        Err(self.denied(format_args!("is limited to some models, and this would reach the others")))
+    }
+
+    #[cold]
+    fn denied(&self, why: std::fmt::Arguments<'_>) -> Error {
+        Error::new(Code::PermissionDenied, format!("the API key '{}' {why}", self.name()))
+            .with_hint("use another key, or have the server's key file changed")
+    }
+}
+
+fn matches(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => name == pattern,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "0123456789abcdef";
+
+    fn file(terms: &str) -> KeyFile {
+        KeyFile::parse(format!("[keys.a]\nsecret = '{SECRET}'\n{terms}").as_bytes()).unwrap()
+    }
+
+    fn key(terms: &str) -> (Keys<Key>, Key) {
+        let keys = Keys::default();
+        keys.replace(file(terms));
+        let key = keys.find(SECRET.as_bytes()).unwrap().key.clone();
+        (keys, key)
+    }
+
+    fn code(key: &Key, operation: Operation) -> Option<Code> {
+        key.admit(operation).err().map(|refusal| refusal.error.code())
+    }
+
+    #[test]
+    fn admin_includes_the_other_scopes_and_they_do_not_include_each_other() {
+        let operations = [Operation::Metadata, Operation::Infer, Operation::Index, Operation::Control];
+        let allowed = |scope| {
+            let (_, key) = key(&format!("scopes = ['{scope}']"));
+            operations.map(|operation| key.admit(operation).is_ok())
+        };
+        assert_eq!(allowed("infer"), [true, true, false, false]);
+        assert_eq!(allowed("read"), [true, false, true, false]);
+        assert_eq!(allowed("admin"), [true; 4]);
+    }
+
+    #[test]
+    fn a_limited_key_has_its_models_and_nothing_server_wide() {
+        let (_, key) = key("scopes = ['admin']\nmodels = ['a', 'team-*']");
+        assert_eq!(
+            ["a", "ab", "team-", "team-x", "tea"].map(|it| key.covers(it)),
+            [true, false, true, true, false]
+        );
+        assert_eq!(code(&key, Operation::Control), None);
+        assert_eq!(code(&key, Operation::Logging), Some(Code::PermissionDenied));
+    }
+
+    #[test]
+    fn a_view_that_holds_its_key_lasts_just_as_long_as_the_key_is_in_the_file() {
+        let (keys, key) = key("scopes = ['infer']");
+        let find = || keys.find(SECRET.as_bytes()).unwrap();
+        find().view.get_or_init(|| key.clone());
+        keys.replace(file("scopes = ['read']"));
+        assert!(find().view.get().is_some());
+        keys.replace(KeyFile::parse(b"[keys]").unwrap());
+        assert_eq!(Arc::strong_count(&key.0), 1);
+    }
+
+    #[test]
+    fn a_reload_refills_no_rate_and_reaches_keys_that_are_held() {
+        let terms = "scopes = ['infer']\nrate = 0.001\nburst = 1";
+        let (keys, key) = key(terms);
+        assert_eq!(code(&key, Operation::Infer), None);
+        keys.replace(file(terms));
+        assert!(key.admit(Operation::Infer).unwrap_err().retry_after.unwrap().as_secs() > 900);
+        keys.replace(file("scopes = ['read']"));
+        assert_eq!(code(&key, Operation::Infer), Some(Code::PermissionDenied));
+        keys.replace(KeyFile::parse(b"[keys]").unwrap());
+        assert_eq!(code(&key, Operation::Metadata), Some(Code::Unauthenticated));
+        assert!(!key.covers("a") && keys.find(SECRET.as_bytes()).is_none());
+    }
+}

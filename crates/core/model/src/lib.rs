@@ -1,0 +1,45 @@
+//! The vocabulary that the engine, the runtimes and the front ends share.
+//!
+//! A [`Runtime`] declares the [`Format`]s that it reads and loads a [`ModelSource`] into an [`Executor`].
+//! The engine builds a [`ModelSpec`] from that, and hands the executor batches of [`Request`]s. Nothing
+//! here knows of the engine, so a runtime can be built and tested without it.
+
+mod caller;
+mod error;
+mod executor;
+mod format;
+mod interface;
+mod layout;
+mod options;
+mod redact;
+mod reply;
+mod request;
+mod responder;
+mod runtime;
+pub mod samples;
+pub mod scheduling;
+pub mod service;
+mod signature;
+mod sized;
+mod spec;
+mod trace;
+
+pub use caller::{Callee, ModelCaller, Overrides};
+pub use error::{Code, Error, Result};
+pub use executor::{BatchExecutor, Call, Executor, RequestExecutor, RunContext, Slot, StopSignal};
+pub use format::{ConfigField, Format, Role, Unreadable};
+pub use interface::Interface;
+pub use layout::{BatchInput, BatchInputKind, Layout, Reshape, SequenceControls, SequenceFlag};
+pub use options::{Batching, FixedBatching, ModelOptions, Padding, VersionPolicy};
+pub use redact::prepare_redaction;
+pub use reply::{Queue, Reply, Senders};
+pub use request::{
+    DeviceOutputs, Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId,
+    SequenceKey, SequenceStep, VersionChoice, Waiter,
+};
+pub use responder::{Job, Requeue, Respond, Responder};
+pub use runtime::{Loaded, LoadedFiles, MemoryEstimate, ModelSource, Runtime};
+pub use signature::{Signature, TensorSpec, are_compatible, list_names, spell_dims};
+pub use sized::call_in_sizes;
+pub use spec::{Calls, ModelSpec, Reason};
+pub use trace::{ModelSpan, Observer, Outcome, Timing, Trace};

@@ -1,0 +1,85 @@
+//! What surrounds every call of a native model, whoever makes it: a signal to stop, a meter of its
+//! memory, and a guard against its panics.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use infermux_model::{BatchExecutor, Call, Code, Error, ModelSource, Result, RunContext};
+use infermux_tensor::NamedTensor;
+
+use super::{Cause, Terms, Watched};
+use crate::memory::{self, Shortage};
+
+/// TensorRT builds its engines, and other GPU libraries their kernels, during the first runs.
+pub const GPU_START_LIMIT: Duration = Duration::from_secs(900);
+
+/// A runtime's panic fails its batch and nothing else.
+pub fn call_guarded(
+    model: &dyn BatchExecutor,
+    call: Call<'_>,
+    watched: Option<&Watched>,
+) -> Result<Vec<NamedTensor>> {
+    let call = Call { context: RunContext(watched.map(|watched| &*watched.signal as _)), ..call };
+    let cause = || watched.and_then(|watched| watched.signal.cause());
+    let mut outcome = call_metered(model, call);
+    // The account errs on the safe side while a run holds memory, and the other runs may have ended.
+    if let (Err(_), Some(shortage)) = &outcome
+        && !beside_inputs(*shortage, &call).is_final()
+        && cause().is_none()
+        && model.is_stateless(call.signature)
+        && memory::make_room(shortage.need)
+    {
+        outcome = call_metered(model, call);
+    }
+    let (result, shortage) = outcome;
+    result.map_err(|error| match (shortage, cause()) {
+        (Some(shortage), _) | (None, Some(Cause::Memory(shortage))) => lack_of_memory(shortage, model, &call),
+        (None, Some(Cause::TimeLimit(limit))) => {
+            Error::new(Code::DeadlineExceeded, format!("the run was stopped at its limit of {limit:?}"))
+                .with_hint("if it is only slow, raise --stuck-run-secs")
+        }
+        (None, Some(Cause::CallersLeft)) => Error::cancelled(),
+        (None, None) => error,
+    })
+}
+
+fn call_metered(model: &dyn BatchExecutor, call: Call<'_>) -> (Result<Vec<NamedTensor>>, Option<Shortage>) {
+    memory::metered(|| {
+        catch_unwind(AssertUnwindSafe(|| model.run(call)))
+            .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))
+    })
+}
+
+fn beside_inputs(shortage: Shortage, call: &Call<'_>) -> Shortage {
+    let on_host = call.inputs.iter().filter(|input| input.tensor.device_slice().is_none());
+    shortage.beside(on_host.map(|input| input.tensor.byte_size() as u64).sum())
+}
+
+fn lack_of_memory(shortage: Shortage, model: &dyn BatchExecutor, call: &Call<'_>) -> Error {
+    let error = beside_inputs(shortage, call).error();
+    // `Overloaded` would promise that nothing has happened.
+    if error.code() == Code::Overloaded && !model.is_stateless(call.signature) {
+        return Error::new(Code::Unavailable, error.message())
+            .with_hint("the run may have changed the model's state before it ended");
+    }
+    error
+}
+
+/// `configured` is zero for none.
+pub fn time_limit(configured: Duration, is_starting_on_gpu: bool) -> Option<Duration> {
+    let least = if is_starting_on_gpu { GPU_START_LIMIT } else { Duration::ZERO };
+    (!configured.is_zero()).then(|| configured.max(least))
+}
+
+/// For a runtime that warms up by itself the model that it is loading. The run is bounded as any other is.
+pub fn call_while_loading(
+    source: &ModelSource,
+    model: &dyn BatchExecutor,
+    is_on_gpu: bool,
+    call: Call<'_>,
+) -> Result<Vec<NamedTensor>> {
+    let limit = time_limit(source.run_limit, is_on_gpu);
+    let watched =
+        Watched::new(&source.name, source.version, Instant::now(), Terms { limit, ..Terms::default() });
+    call_guarded(model, Call { deadline: watched.deadline, ..call }, Some(&watched))
+}
