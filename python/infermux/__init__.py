@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_DEFINED_IN = {
     "Context": "._context",
     "Cookie": "._context",
     "Dependency": "._definition",
@@ -60,15 +60,15 @@ _MODULES = ("exceptions", "io", "validators")
 
 if not TYPE_CHECKING:
     # `import *` must work without pydantic.
-    __all__ = [name for name in _HOMES if name not in ("Field", "IODescriptor")]
+    __all__ = [name for name in _DEFINED_IN if name not in ("Field", "IODescriptor")]
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
             return import_module(f".{name}", __name__)
-        if name not in _HOMES:
+        if name not in _DEFINED_IN:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        value = globals()[name] = getattr(import_module(_DEFINED_IN[name], __name__), name)
         return value
 
     def __dir__() -> list[str]:
-        return sorted([*_HOMES, *_MODULES])
+        return sorted([*_DEFINED_IN, *_MODULES])

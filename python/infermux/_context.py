@@ -193,13 +193,13 @@ class SharedExchange(Exchange):
 
             claim: set[None] = set()
             weakref.finalize(claim, shutil.rmtree, super().temp_dir, ignore_errors=True)
-            self._hand_out(claim)
+            self._share_folder(claim)
         return super().temp_dir
 
-    def _hand_out(self, claim: object) -> None:
+    def _share_folder(self, claim: object) -> None:
         for member in self._members:
             if isinstance(member, SharedExchange):
-                member._hand_out(claim)
+                member._share_folder(claim)
             else:
                 member.shared_folders += (claim,)
                 member.has_folder = True

@@ -54,7 +54,7 @@ class InferenceAPI(Generic[IOType]):
                 self._check_keywords(parameters, expected)
             else:
                 self._check_positions(list(parameters.values()), expected)
-        _teach_yaml(type(self))
+        _register_yaml_representer(type(self))
 
     def _check_keywords(self, parameters: Mapping[str, inspect.Parameter], expected: dict[str, Any]) -> None:
         for name, parameter in parameters.items():
@@ -141,7 +141,7 @@ def _check_annotation(parameter: inspect.Parameter, expected: Any) -> None:
         )
 
 
-def _teach_yaml(api_class: type[InferenceAPI[Any]]) -> None:
+def _register_yaml_representer(api_class: type[InferenceAPI[Any]]) -> None:
     try:
         import yaml
     except ImportError:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from infermux._service.batches import Batching, Call, Mistake, Plan
+from infermux._service.batches import Batching, Call, DeclarationError, Plan
 
 
 class Caller(Call):
@@ -48,7 +48,7 @@ def test_every_call_gets_its_own_rows_from_batches_within_the_limit():
 def test_a_failed_batch_fails_only_the_call_that_fails_alone():
     outcomes = run(Batching("api", 2), [[1, 2], [3], [4], [5]], lambda batch: [] if 3 in batch else batch)
     assert [outcomes[index].result(0) for index in (0, 2, 3)] == [[1, 2], [4], [5]]
-    with pytest.raises(Mistake, match="returned 0 rows for a batch of 1"):
+    with pytest.raises(DeclarationError, match="returned 0 rows for a batch of 1"):
         outcomes[1].result(0)
 
 

@@ -12,7 +12,7 @@ import torch
 from infermux._worker import Host, Source, cuda
 from infermux._worker.arrays import DTYPES
 from infermux._worker.device_array import DeviceArray
-from infermux._worker.host import leave
+from infermux._worker.host import exit_now
 from infermux._worker.joining import Request, columns, join, joined_shape
 from infermux._worker.sharing import Sharing
 
@@ -25,7 +25,7 @@ class Placement:
     """On the CPU, or with a `device` of `None` wherever the file puts each part."""
 
     #: How many batches may be under way at once.
-    lanes = 1
+    streams = 1
     sharing: Sharing | None = None
 
     def __init__(self, device: str | None = "cpu", obstacle: str = "") -> None:
@@ -45,7 +45,7 @@ class OnGpu(Placement):
         self._host = host
         self.sharing = Sharing(host, source.device_id)
         # The steps of a sequence must keep their order.
-        self.lanes = 1 if "sequence_batching" in source.config else 2
+        self.streams = 1 if "sequence_batching" in source.config else 2
         self._cleans = source.switch("ENABLE_CACHE_CLEANING", False)
         self._running = threading.Lock()
         self._thread = threading.local()
@@ -92,7 +92,7 @@ class OnGpu(Placement):
             if torch.is_tensor(value) and self.sharing.may_keep(jobs, name):
                 shape, dtype = tuple(value.shape), DTYPES[datatype_of(value)]
                 on_gpu[name] = DeviceArray(value.get_device(), value.data_ptr(), shape, dtype, value)
-        kept = self.sharing.hand_over(jobs, on_gpu, self._thread.stream.cuda_stream)
+        kept = self.sharing.copy_to_shared_block(jobs, on_gpu, self._thread.stream.cuda_stream)
         rest = {name: it for name, it in results.items() if torch.is_tensor(it) and name not in kept}
         return {**results, **kept, **{name: it.to("cpu", non_blocking=True) for name, it in rest.items()}}
 
@@ -102,11 +102,11 @@ class OnGpu(Placement):
         except RuntimeError as error:
             # After a kernel's fault, such as an index out of range, CUDA fails every later call.
             self._host.log_exception(f"{self.device} failed, so this worker is replaced", error)
-            leave(1)
+            exit_now(1)
 
 
 def _plain_copy(result: Any) -> Any:
-    """A result may have gaps, or be the model's own buffer, which the other lane is about to write."""
+    """A result may have gaps, or be the model's own buffer, which the other stream is about to write."""
     return result.clone(memory_format=torch.contiguous_format) if torch.is_tensor(result) else result
 
 

@@ -79,9 +79,9 @@ class _TorchModel(JoiningModel):
     def describe(self) -> Description:
         config, program = self._config, self._program
         signature = Signature("", self.execute, program.inputs, program.outputs, config["max_batch_size"])
-        overlaps = self._placement.lanes > 1
+        overlaps = self._placement.streams > 1
         if overlaps:
-            signature.concurrency = signature.threads = self._placement.lanes
+            signature.concurrency = signature.threads = self._placement.streams
         return Description(
             [signature],
             from_config=bool(config["input"] and config["output"]) and not overlaps,

@@ -77,7 +77,7 @@ class Writer:
                 if self._over is not None:
                     self._over.set()
             elif first or body:
-                await job.room()
+                await job.wait_for_credit()
                 if not job.send(first, body):
                     raise CallerLeft
                 if first:

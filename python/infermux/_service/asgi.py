@@ -119,7 +119,7 @@ class Application:
         scope["state"].update(self._state)
         scope[_JOB], scope[_HEALTH] = job, fields.get("health")
         if "inbox" in fields:
-            return await self._converse(exchange, fields["inbox"])
+            return await self._serve_websocket(exchange, fields["inbox"])
         if prepared is not None:
             scope[_IS_LAST_RESORT] = fields.get("is_last_resort")
             scope[_PREPARED] = (
@@ -141,7 +141,7 @@ class Application:
                 )
             job.fail("the application did not finish its response")
 
-    async def _converse(self, exchange: Exchange, inbox: str) -> None:
+    async def _serve_websocket(self, exchange: Exchange, inbox: str) -> None:
         from .websocket import NORMAL, SERVER_ERROR, WebSocket
 
         job, code = exchange.job, SERVER_ERROR
@@ -250,7 +250,7 @@ class _Unsent:
 
     def on_cancel(self, _callback: object) -> None: ...
     def release(self) -> None: ...
-    async def room(self) -> None: ...
+    async def wait_for_credit(self) -> None: ...
 
 
 def _links(mounts: Sequence[tuple[Any, str, str | None]]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ Arguments = tuple[Sequence[Any], dict[str, Any]]
 Piece = tuple[int, int, int]
 
 
-class Mistake(Exception):
+class DeclarationError(Exception):
     """The service broke its own declaration. The message holds no data, so the client is told."""
 
 
@@ -131,11 +131,11 @@ class Plan:
                 )
                 continue
             self._rows[index] = count
-            key = (self._company(call), *kwargs, *[rows.layout(value, dim) for value in values])
+            key = (self._sharing_key(call), *kwargs, *[rows.layout(value, dim) for value in values])
             groups.setdefault(key, []).append(index)
         return list(groups.values())
 
-    def _company(self, call: Call) -> object:
+    def _sharing_key(self, call: Call) -> object:
         """Equal for calls that may share a batch."""
         batching, exchange = self._batching, call.exchange
         is_task = batching.has_tasks and exchange is not None and exchange.is_task
@@ -176,14 +176,14 @@ class Plan:
     def give(self, result: Any) -> None:
         """Raises if `result` will not do."""
         if self._was_asked():
-            raise Mistake("the function caught the refusal of its request, and went on without one")
+            raise DeclarationError("the function caught the refusal of its request, and went on without one")
         dim = self._batching.output_dim
         expected = sum(end - start for _, start, end in self.pieces)
         for value in result if rows.is_several(result) else (result,):
             count = rows.count(value, dim)
             if count != expected:
                 found = f"a {type(value).__name__}" if count is None else f"{count} rows"
-                raise Mistake(
+                raise DeclarationError(
                     f"the batchable API '{self._batching.name}' returned {found} for a batch of "
                     f"{expected} rows; it must return one row for each, in order"
                 )

@@ -15,7 +15,7 @@ from .._worker.resume import resume
 from ..exceptions import InfermuxException
 from .batches import Arguments, Batching, Call, Plan
 from .inner_call import InnerCall
-from .threads import Threads, turns_given_up, wait_for
+from .threads import Threads, permits_released, wait_for
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -51,7 +51,7 @@ class Callee:
         if self.is_coroutine:
             return wait_for(self.call_async(args, kwargs))
         if self.batching is not None:
-            with turns_given_up():
+            with permits_released():
                 return self._enqueue((args, kwargs)).result()
         if self.is_async_stream:
             return _waited_for(self.func(*args, **kwargs, **self.constants))
@@ -113,7 +113,7 @@ class Callee:
     def _start_draining(self) -> object:
         def drain() -> None:
             # Each batch takes a turn of its own, so that the service's other APIs get theirs.
-            with turns_given_up():
+            with permits_released():
                 while taken := self._take():
                     try:
                         self.run_batch(taken)

@@ -62,7 +62,7 @@ class Command:
             self.session = own
         else:
             if self._words is not None and not self._is_replicated:
-                await self._demand_free_port()
+                await self._require_free_port()
             session = aiohttp.ClientSession(
                 url,
                 timeout=aiohttp.ClientTimeout(),
@@ -83,7 +83,7 @@ class Command:
         if self._process is not None:
             self._stack.callback(asyncio.ensure_future(self._watch(self._process)).cancel)
 
-    async def _demand_free_port(self) -> None:
+    async def _require_free_port(self) -> None:
         """Otherwise requests would go to whatever has the port."""
         try:
             _, writer = await asyncio.open_connection("localhost", self._port)

@@ -11,7 +11,7 @@ from .._http import Response
 from .._optional import is_instance
 from .._worker import Host
 from ..exceptions import InfermuxException
-from .batches import Arguments, Mistake
+from .batches import Arguments, DeclarationError
 from .callee import Callee
 from .schemas import Schema
 
@@ -95,6 +95,8 @@ class Endpoint:
     def failure(self, error: BaseException) -> Response:
         self.log(error)
         status = self.status(error)
-        body = {"error": str(error)} if isinstance(error, Mistake) else self.error_body(status, error)
+        body = (
+            {"error": str(error)} if isinstance(error, DeclarationError) else self.error_body(status, error)
+        )
         text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=str)
         return Response(text.encode(errors="backslashreplace"), status, media_type=JSON_TYPE)

@@ -21,7 +21,7 @@ from .endpoint import Endpoint
 def plain_handler(endpoint: Endpoint) -> Callable[[list[Job]], None]:
     decode, encode, callee = endpoint.decode, endpoint.encode, endpoint.callee
     run, func, constants = callee.threads.run, callee.func, callee.constants
-    enter, leave = current_exchange.set, current_exchange.reset
+    enter, reset = current_exchange.set, current_exchange.reset
 
     def handle(jobs: list[Job]) -> None:
         for job in jobs:
@@ -36,7 +36,7 @@ def plain_handler(endpoint: Endpoint) -> Callable[[list[Job]], None]:
                 job.finish(b"", result)
             else:
                 answer(job, endpoint, exchange, result)
-            leave(token)
+            reset(token)
 
     return handle
 

@@ -16,20 +16,23 @@ class InnerCall(Call):
     def __init__(self, arguments: Arguments) -> None:
         from concurrent.futures import Future
 
-        self.arguments = self._spare = arguments
+        self.arguments = self._backup = arguments
         self.exchange, self.context = current_exchange.get(None), copy_context()
         self.future: Future[Any] = Future()
 
     def can_repeat(self) -> bool:
         args, kwargs = self.arguments
         try:
-            self._spare = [_spare(each) for each in args], {key: _spare(each) for key, each in kwargs.items()}
+            self._backup = (
+                [_backup(each) for each in args],
+                {key: _backup(each) for key, each in kwargs.items()},
+            )
         except Exception:  # Not everything can be copied.
             return False
         return True
 
     def repeated(self) -> Arguments:
-        return self._spare
+        return self._backup
 
     def give(self, result: Any) -> None:
         self.future.set_result(result)
@@ -38,7 +41,7 @@ class InnerCall(Call):
         self.future.set_exception(error)
 
 
-def _spare(value: Any) -> Any:
+def _backup(value: Any) -> Any:
     """Joining copies arrays and frames, but a joined list holds the caller's own objects."""
     is_exposed = isinstance(value, (list, tuple)) and not _IMMUTABLE.issuperset(map(type, value))
     return copy.deepcopy(value) if is_exposed else value

@@ -30,7 +30,7 @@ def prepare(arguments: dict[str, Any]) -> None:
     # `bentoml.monitor` notes it in each record.
     tracing = import_module("bentoml._internal.context").trace_context
     type(tracing).request_id = property(_request_id, lambda *_: None)
-    _theirs().worker_index = server_context.worker_index
+    _bentoml_context().worker_index = server_context.worker_index
     if not hasattr(bentoml.Service, "api"):
         _accept_both_styles(bentoml)
 
@@ -40,7 +40,7 @@ def _request_id(_context: object) -> int | None:
     return None if exchange is None else exchange.request_id
 
 
-def _theirs() -> Any:
+def _bentoml_context() -> Any:
     context = import_module("bentoml._internal.context")
     return getattr(context, "server_context", None) or context.component_context
 
@@ -72,13 +72,13 @@ def load_project(folder: str) -> Any:
     return import_module("bentoml").load(folder)
 
 
-def announce(service: Any) -> None:
+def set_server_context(service: Any) -> None:
     """Tells BentoML what its own server would, for `bentoml.monitor` and `bentoml.server_context`."""
     if hasattr(service, "inject_config"):
         service.inject_config()
     for name, value in vars(server_context).items():
-        if hasattr(_theirs(), name):
-            setattr(_theirs(), name, value)
+        if hasattr(_bentoml_context(), name):
+            setattr(_bentoml_context(), name, value)
 
 
 def share_current_service(instance: object) -> None:

@@ -146,13 +146,13 @@ def _set_environment(service: Any) -> None:
 def _assign_gpus(service: Any, source: Source, host: Host) -> None:
     """CUDA reads the variable once, and importing the service may have started it."""
     configs = [configuration.config_of(each) for each in services_of(service)]
-    speaks = source.instance == 0 and source.first
+    logs_warnings = source.instance == 0 and source.first
     if not source.gpus:
-        if speaks and any(map(gpus.asked_by, configs)):
+        if logs_warnings and any(map(gpus.asked_by, configs)):
             host.log("warn", "`resources.gpu` is ignored: the server has no GPU")
         return
     count = gpus.count(configs, os.environ)
-    if count > len(source.gpus) and speaks:
+    if count > len(source.gpus) and logs_warnings:
         host.log("warn", f"`resources.gpu` asks for {count}, but the server has {len(source.gpus)} GPUs")
     if 0 < count < len(source.gpus):
         visible = {gpus.VISIBLE: ",".join(map(str, source.gpus[:count]))}

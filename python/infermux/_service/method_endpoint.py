@@ -16,7 +16,7 @@ from .._http import Response
 from .._optional import is_instance
 from .._worker import LoadError
 from ..exceptions import BadInput, InfermuxException
-from .batches import Arguments, Mistake
+from .batches import Arguments, DeclarationError
 from .callee import Callee, as_async_iterator
 from .endpoint import JSON_TYPE, UNEXPECTED, Endpoint
 from .files import file_response, image_response
@@ -162,7 +162,7 @@ class MethodEndpoint(Endpoint):
             return self._validate_output(value)
         except ValidationError as error:
             first = error.errors()[0]
-            raise Mistake(
+            raise DeclarationError(
                 f"the API '{self.name}' returned a value that does not fit its annotation: {first['msg']}"
             ) from error
 
@@ -172,7 +172,7 @@ class MethodEndpoint(Endpoint):
         value = self.checked(value)
         if self._gives_model:
             if self.output_type == FORM:
-                raise Mistake("Multipart response is not supported yet")
+                raise DeclarationError("Multipart response is not supported yet")
             return value.model_dump_json().encode()
         if isinstance(value, (str, bytes)):
             return value.encode() if isinstance(value, str) else value

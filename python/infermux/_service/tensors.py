@@ -17,7 +17,7 @@ from .._optional import is_instance, require
 from .._worker import Code, Job, TensorSpec
 from ..exceptions import BadInput
 from ..io._json import plain_value
-from .batches import Mistake
+from .batches import DeclarationError
 from .callee import FAILURES
 from .endpoint import UNEXPECTED, Endpoint
 from .schemas import Schema
@@ -148,7 +148,7 @@ class TensorEndpoint:
     def _fail(self, job: Job, error: BaseException) -> None:
         self._endpoint.log(error)
         status = self._endpoint.status(error)
-        message = str(error) if status < 500 or isinstance(error, Mistake) else UNEXPECTED
+        message = str(error) if status < 500 or isinstance(error, DeclarationError) else UNEXPECTED
         if status == 400 and is_instance(error, "pydantic_core", "ValidationError"):
             found = error.errors()  # type: ignore[attr-defined]
             message = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in found[:10])
@@ -169,7 +169,7 @@ class TensorEndpoint:
                 arrays = [port.array(value) for value in values]
                 array = numpy.stack(arrays) if rows else numpy.atleast_1d(arrays[0])
             except (ValueError, TypeError, OverflowError, IndexError) as error:
-                raise Mistake(
+                raise DeclarationError(
                     f"the result of '{endpoint.name}' does not fit a {port.datatype} tensor '{port.name}'; "
                     f"call POST {endpoint.route} instead"
                 ) from error

@@ -20,19 +20,19 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-#: Threads beyond the limit, for calls that have given up their turn while they wait for another.
+#: Threads beyond the limit, for calls that have given up their permit while they wait for another.
 SPARE_THREADS = 16
 
 
 class _Held(threading.local):
     def __init__(self) -> None:
-        self.turns: list[Any] = []
+        self.permits: list[Any] = []
 
 
 _held = _Held()
 
 
-every_limit: WeakSet[Threads] = WeakSet()
+all_limits: WeakSet[Threads] = WeakSet()
 
 
 class Threads:
@@ -40,23 +40,23 @@ class Threads:
         self.count = count
         #: By thread, the request of each call in progress, in a tuple that is that call's alone.
         self.running: dict[int, tuple[Exchange | None]] = {}
-        every_limit.add(self)
-        self._turn = threading.Lock() if count == 1 else threading.Semaphore(count)
+        all_limits.add(self)
+        self._permit = threading.Lock() if count == 1 else threading.Semaphore(count)
 
     def run(self, func: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
-        """Calls `func` on this thread, once it is its turn. A call from within a turn has one."""
-        turns, turn = _held.turns, self._turn
-        if turn in turns:
+        """Calls `func` on this thread, once it is its permit. A call from within a permit has one."""
+        permits, permit = _held.permits, self._permit
+        if permit in permits:
             return func(*args, **kwargs)
-        with turn:
-            turns.append(turn)
+        with permit:
+            permits.append(permit)
             thread = get_ident()
             self.running[thread] = (current_exchange.get(None),)
             try:
                 return func(*args, **kwargs)
             finally:
                 self.running.pop(thread, None)
-                turns.pop()
+                permits.pop()
 
     def start(self, func: Callable[..., T], *args: Any, **kwargs: Any) -> Future[T]:
         return self._pool.submit(copy_context().run, self.run, func, args, kwargs)
@@ -80,17 +80,17 @@ class Threads:
 
 
 @contextmanager
-def turns_given_up() -> Iterator[None]:
-    """What this thread waits for may need the very turns that it holds."""
-    turns, _held.turns = _held.turns, []
-    for turn in turns:
-        turn.release()
+def permits_released() -> Iterator[None]:
+    """What this thread waits for may need the very permits that it holds."""
+    permits, _held.permits = _held.permits, []
+    for permit in permits:
+        permit.release()
     try:
         yield
     finally:
-        for turn in turns:
-            turn.acquire()
-        _held.turns = turns
+        for permit in permits:
+            permit.acquire()
+        _held.permits = permits
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -101,7 +101,7 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
     if host is not None and asyncio._get_running_loop() is host.loop:
         coroutine.close()
         raise InfermuxException("an async function cannot wait for another with `to_sync`; await it instead")
-    with turns_given_up():
+    with permits_released():
         return asyncio.run(coroutine) if host is None else host.run(coroutine)
 
 

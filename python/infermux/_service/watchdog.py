@@ -11,7 +11,7 @@ import time
 
 from .._context import Exchange
 from .._worker import Host, Restart
-from .threads import every_limit
+from .threads import all_limits
 
 PERIOD_SECONDS = 0.5
 #: Lets the server act first on a worker that is wholly silent.
@@ -23,7 +23,7 @@ def start(host: Host, timeout: float) -> None:
 
 
 def _watch(host: Host, timeout: float) -> None:
-    limits = list(every_limit)
+    limits = list(all_limits)
     # Each call is kept beside its time, so that no other can take its `id`.
     seen: dict[int, tuple[object, float]] = {}
     while True:

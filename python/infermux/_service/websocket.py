@@ -76,7 +76,7 @@ class WebSocket:
             self.close(int(message.get("code") or NORMAL), message.get("reason") or "", status=403)
         elif kind == "websocket.send" and self._streams is not None:
             text = message.get("text")
-            await job.room()
+            await job.wait_for_credit()
             # While the server drains, the client is still there to be answered.
             has_left = self._disconnect is not None and self._disconnect["code"] != RESTARTING
             part = (_BINARY, bytes(message["bytes"])) if text is None else (_TEXT, text.encode())

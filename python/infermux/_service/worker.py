@@ -62,7 +62,7 @@ class ServiceModel(Model):
             for each in services:
                 deploy(each)
         if is_installed:
-            installed.announce(service)
+            installed.set_server_context(service)
             installed.start_runners(service)
 
         fetch_hosts = option(source, "fetch_hosts").lower().replace(",", " ").split()

@@ -12,7 +12,7 @@ from infermux._worker import Code, Description, Host, Job, LoadError, Model, Sig
 from infermux._worker.cuda import CudaError, Device, DeviceLost, OutOfMemory
 from infermux._worker.device_array import AnyArray, on_host
 from infermux._worker.errors import summary
-from infermux._worker.host import leave
+from infermux._worker.host import exit_now
 from infermux._worker.joining import JoiningModel, Request, columns
 from infermux._worker.model import place_in
 from infermux._worker.sharing import Sharing
@@ -36,7 +36,7 @@ def load(source: Source, host: Host) -> Model:
 class _TensorRtModel(JoiningModel):
     def __init__(self, source: Source, host: Host, device: Device) -> None:
         from .engine import Engine
-        from .lane import Contexts, Lane
+        from .runner import Contexts, Runner
 
         super().__init__(source, host)
         config = self._config = source.config
@@ -46,18 +46,20 @@ class _TensorRtModel(JoiningModel):
         contexts = Contexts(engine, own)
         sharing = self.sharing = Sharing(host, source.device_id)
         # The steps of a sequence must keep their order.
-        lanes = [Lane(engine, contexts, sharing) for _ in range(1 if "sequence_batching" in config else 2)]
-        self._idle: LifoQueue[Lane] = LifoQueue(len(lanes))
+        runners = [
+            Runner(engine, contexts, sharing) for _ in range(1 if "sequence_batching" in config else 2)
+        ]
+        self._idle: LifoQueue[Runner] = LifoQueue(len(runners))
         self._held = threading.local()
-        for lane in lanes:
-            self._idle.put(lane)
+        for runner in runners:
+            self._idle.put(runner)
 
         groups = [profiles.named(each["profile"], engine.profiles) for each in config["instance_group"]]
         most_rows = min(max(profile.most_rows for profile in each) for each in groups or [own])
         if source.auto_complete and most_rows > 1 and completion.may_add_batching(config, engine.ports):
             # Rows that the configuration's `dims` leave out are its own word that the model batches.
             is_declared = any(tensor["dims"] for tensor in config["input"] + config["output"])
-            obstacle = "" if is_declared else probe.obstacle(lanes[-1].run, engine.ports, own[0])
+            obstacle = "" if is_declared else probe.obstacle(runners[-1].run, engine.ports, own[0])
             if obstacle:
                 host.log("warn", f"requests are not batched: {obstacle}")
             config["max_batch_size"] = 0 if obstacle else most_rows
@@ -83,11 +85,11 @@ class _TensorRtModel(JoiningModel):
 
     def execute(self, jobs: list[Job]) -> None:
         # Held until the answers are written, since they lie in its memory.
-        self._held.lane = self._idle.get()
+        self._held.runner = self._idle.get()
         try:
             super().execute(jobs)
         finally:
-            self._idle.put(self._held.lane)
+            self._idle.put(self._held.runner)
 
     def run(self, requests: Sequence[Request]) -> dict[str, AnyArray]:
         parts, jobs = columns(requests), [request.job for request in requests]
@@ -99,10 +101,10 @@ class _TensorRtModel(JoiningModel):
             for name in self.rowless:
                 parts[name] = [np.insert(on_host(parts[name][0]), 0, rows)]
         try:
-            outputs: dict[str, AnyArray] = self._held.lane.run(parts, self._outputs, jobs)
+            outputs: dict[str, AnyArray] = self._held.runner.run(parts, self._outputs, jobs)
         except DeviceLost as error:
             self.host.log("error", f"{self._engine.device.name} failed, so this worker is replaced: {error}")
-            leave(1)
+            exit_now(1)
         for name in self._shape_outputs & outputs.keys() if self.has_rows else ():
             outputs[name] = np.tile(on_host(outputs[name])[1:], (rows, 1))
         return outputs

@@ -18,7 +18,7 @@ _CPU, _CUDA, _PINNED = 1, 2, 3
 _UNSIGNED, _BRAIN_FLOAT = 1, 4
 
 
-class _Start(ctypes.Structure):
+class _DLTensorHead(ctypes.Structure):
     """The first fields of a `DLTensor`."""
 
     _fields_ = (
@@ -35,9 +35,9 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def _inside(capsule: Any) -> _Start:
+def _inside(capsule: Any) -> _DLTensorHead:
     try:
-        return _Start.from_address(_pointer(capsule, b"dltensor"))
+        return _DLTensorHead.from_address(_pointer(capsule, b"dltensor"))
     except ValueError:
         raise TritonModelException("expected a DLPack capsule that has not been used yet") from None
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from infermux._worker import Host, Job, cuda, sharing
 from infermux._worker.device_array import AnyArray, DeviceArray, on_host
-from infermux._worker.host import leave
+from infermux._worker.host import exit_now
 
 
 class _Lease:
@@ -48,11 +48,11 @@ class GpuTensors:
             with cuda.device(self._sharing.gpu) as device:
                 # The model may have written them on any stream.
                 device.wait()
-            copies = self._sharing.hand_over([job], on_gpu, 0)
+            copies = self._sharing.copy_to_shared_block([job], on_gpu, 0)
             outputs = [(name, copies.get(name, array)) for name, array in outputs]
         sharing.finish(job, outputs, parameters)
 
-    def leave_if_lost(self, error: Exception) -> None:
+    def exit_if_cuda_faulted(self, error: Exception) -> None:
         """After a kernel's fault CUDA fails every later call of this process, so it must be replaced."""
         # Asking makes a context, which a model that does not use CUDA should not pay for.
         if not isinstance(error, (cuda.CudaError, cuda.DeviceLost)) and "cuda" not in repr(error).lower():
@@ -64,4 +64,4 @@ class GpuTensors:
             pass
         except cuda.DeviceLost as fault:
             self._host.log("error", f"{device.name} failed, so this worker is replaced: {fault}")
-            leave(1)
+            exit_now(1)

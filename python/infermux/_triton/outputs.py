@@ -15,7 +15,7 @@ from .tensor import TYPES, type_number
 _KEPT_FORMS = 1024
 
 
-class OutputWatch:
+class OutputChecker:
     def __init__(self, config: dict[str, Any]) -> None:
         batch = [-1] if config["max_batch_size"] > 0 else []
         self._declared = {

@@ -12,13 +12,13 @@ from infermux._worker.device_array import DeviceArray, on_host
 
 from .errors import TritonError, TritonModelException, from_server, server_code
 from .gpu import GpuTensors
-from .outputs import OutputWatch
+from .outputs import OutputChecker
 from .tensor import Tensor
 
 COMPLETE_FINAL = 1
 
 #: Set by the worker, and `gpu` only if its instance has one.
-watch: OutputWatch | None = None
+watch: OutputChecker | None = None
 gpu: GpuTensors | None = None
 
 

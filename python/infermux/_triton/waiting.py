@@ -11,8 +11,8 @@ from contextvars import ContextVar
 
 from infermux._worker import Call, Job
 
-_FIRST_LOOK_SECONDS = 0.1
-_LATER_LOOK_SECONDS = 1.0
+_FIRST_CHECK_SECONDS = 0.1
+_RECHECK_SECONDS = 1.0
 
 #: The batch on whose behalf the running code makes its calls.
 current_jobs: ContextVar[Sequence[Job]] = ContextVar("current_jobs", default=())
@@ -22,7 +22,7 @@ executing: Sequence[Job] = ()
 
 def wait(call: Call) -> None:
     """Blocks until an answer can be taken, or the call has ended."""
-    if call.wait(_FIRST_LOOK_SECONDS):
+    if call.wait(_FIRST_CHECK_SECONDS):
         return
     batch, is_main = executing, threading.current_thread() is threading.main_thread()
     if is_main:
@@ -31,7 +31,7 @@ def wait(call: Call) -> None:
     elif current_jobs.get() is batch:
         call.report_held(_first_held(batch))
     # Nothing tells whether `execute` waits for this thread, so one that goes on is taken to.
-    while not call.wait(_LATER_LOOK_SECONDS):
+    while not call.wait(_RECHECK_SECONDS):
         if not is_main:
             call.report_held(_first_held(batch))
 
@@ -44,12 +44,12 @@ async def wait_async(call: Call) -> None:
     def look() -> None:
         nonlocal timer
         call.report_held(_first_held(batch))
-        timer = loop.call_later(_LATER_LOOK_SECONDS, look)
+        timer = loop.call_later(_RECHECK_SECONDS, look)
 
     batch, loop = current_jobs.get(), asyncio.get_running_loop()
     if batch is not executing:
         return await call.arrival()
-    timer = loop.call_later(_FIRST_LOOK_SECONDS, look)
+    timer = loop.call_later(_FIRST_CHECK_SECONDS, look)
     try:
         await call.arrival()
     finally:

@@ -24,7 +24,7 @@ from . import response as responding
 from .config import ModelConfig
 from .errors import TritonModelException
 from .gpu import GpuTensors
-from .outputs import OutputWatch
+from .outputs import OutputChecker
 from .request import RELEASE_RESCHEDULE, ReceivedRequest
 from .response import InferenceResponse, InferenceResponseSender, finish
 
@@ -114,7 +114,7 @@ class _PythonModel(Model):
         if source.instance == 0 and source.first:
             host.let_others_start(self._changed)
         self._outputs = [output["name"] for output in config["output"]]
-        responding.watch = OutputWatch(config)
+        responding.watch = OutputChecker(config)
         self._decoupled = config.get("model_transaction_policy", {}).get("decoupled", False)
         self._may_repeat_steps = _leaves_state_to_server(config) and not self._decoupled
         gpu = responding.gpu = GpuTensors(host, source.device_id) if source.instance_kind == "GPU" else None
@@ -238,7 +238,7 @@ class _PythonModel(Model):
             prefix = f"Failed to process the request(s) for model '{self._source.name}', message: "
             fail_batch(jobs, cause, prefix=prefix)
         if responding.gpu:
-            responding.gpu.leave_if_lost(error)
+            responding.gpu.exit_if_cuda_faulted(error)
 
 
 class _CheckedModel(_PythonModel):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .errors import Code, ServerError
-from .frames import CANCEL, CREDIT, ERROR, HELD, LAST, LEAST_COST, MESSAGE, TENSORS, WINDOW, Channel, to_json
+from .frames import CANCEL, CREDIT, ERROR, HELD, LAST, MESSAGE, MIN_COST, TENSORS, WINDOW, Channel, to_json
 from .signals import Signal
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Call:
         answer = self._inbox.answers.popleft()
         self.has_ended = answer.is_last
         self._answers_taken, self._first_held = self._answers_taken + 1, None
-        self._taken += max(len(answer.body), LEAST_COST)
+        self._taken += max(len(answer.body), MIN_COST)
         if self._taken >= WINDOW // 4 and not self.has_ended:
             self._control.send(CREDIT, self._number, meta=to_json(self._taken))
             self._taken = 0

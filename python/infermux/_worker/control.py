@@ -13,19 +13,19 @@ from .calls import Answer
 from .errors import summary
 from .frames import Channel
 from .host import Host
-from .job import Outlet
+from .job import ResultWriter
 from .model import Model
 
 
 class Listener:
     """It runs none of the model's code itself, so nothing that the model does can deafen it."""
 
-    def __init__(self, control: Channel, host: Host, outlet: Outlet) -> None:
+    def __init__(self, control: Channel, host: Host, writer: ResultWriter) -> None:
         self._control = control
         self._host = host
-        self._outlet = outlet
-        self._questions: dict[str, SimpleQueue[tuple[int, tuple[Any, ...]]]] = {}
-        self.orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        self._writer = writer
+        self._queries: dict[str, SimpleQueue[tuple[int, tuple[Any, ...]]]] = {}
+        self.load_messages: SimpleQueue[dict[str, Any]] = SimpleQueue()
         self.model = Model()
 
     def start(self) -> None:
@@ -45,50 +45,50 @@ class Listener:
         if kind == frames.REPLY:
             self._host.deliver(number, Answer(flags, meta, head, body))
         elif kind == frames.CREDIT:
-            self._outlet.credit(number, int(meta))
+            self._writer.credit(number, int(meta))
         elif kind == frames.FLUSH:
-            self._outlet.channel.flush()
+            self._writer.channel.flush()
         elif kind == frames.CANCEL:
             self._cancel(number)
         elif kind == frames.FORGET:
-            self._outlet.cancelled.discard(number)
+            self._writer.cancelled.discard(number)
         elif kind == frames.CALL:
             self._ask(number, *json.loads(meta))
         elif kind == frames.LOAD:
-            self.orders.put(json.loads(meta))
+            self.load_messages.put(json.loads(meta))
 
     def _cancel(self, number: int) -> None:
-        for callback in self._outlet.cancel(number):
+        for callback in self._writer.cancel(number):
             try:
                 callback()
             except Exception as error:
                 self._host.log_exception("a request could not be cancelled", error)
 
-    def _ask(self, number: int, question: str, *arguments: Any) -> None:
-        """Each kind of question has a thread, so that slow metrics do not make a model unready."""
-        if question not in self._questions:
-            self._questions[question] = SimpleQueue()
-            threading.Thread(target=self._answer, args=(question,), name=question, daemon=True).start()
-        self._questions[question].put((number, arguments))
+    def _ask(self, number: int, query: str, *arguments: Any) -> None:
+        """Each kind of query has a thread, so that slow metrics do not make a model unready."""
+        if query not in self._queries:
+            self._queries[query] = SimpleQueue()
+            threading.Thread(target=self._answer, args=(query,), name=query, daemon=True).start()
+        self._queries[query].put((number, arguments))
 
-    def _answer(self, question: str) -> None:
+    def _answer(self, query: str) -> None:
         last_failure = ""
         while True:
-            number, arguments = self._questions[question].get()
+            number, arguments = self._queries[query].get()
             value: bool | str | None = None
             try:
-                value = self._find_out(question, *arguments)
+                value = self._run_query(query, *arguments)
                 last_failure = ""
             except BaseException as error:
                 if summary(error) != last_failure:
-                    self._host.log_exception(f"the model's {question} failed", error)
+                    self._host.log_exception(f"the model's {query} failed", error)
                 last_failure = summary(error)
             self._control.send(frames.REPLY, number, frames.LAST, frames.to_json(value))
 
-    def _find_out(self, question: str, *arguments: Any) -> bool | str | None:
-        if question == "close_blocks":
+    def _run_query(self, query: str, *arguments: Any) -> bool | str | None:
+        if query == "close_blocks":
             from .sharing import close
 
             close(*arguments)
             return None
-        return bool(self.model.is_ready()) if question == "is_ready" else self.model.metrics()
+        return bool(self.model.is_ready()) if query == "is_ready" else self.model.metrics()

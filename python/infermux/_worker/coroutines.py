@@ -14,9 +14,9 @@ from threading import get_ident
 from time import perf_counter
 from typing import Callable
 
-from .dispatch import GATHER_SECONDS, Handler
+from .dispatch import MAX_BUFFER_SECONDS, Handler
 from .errors import Code
-from .job import Job, Outlet
+from .job import Job, ResultWriter
 from .resume import resume
 
 
@@ -24,11 +24,11 @@ class Coroutines:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        outlet: Outlet,
+        writer: ResultWriter,
         fail: Callable[[list[Job], BaseException], None],
     ) -> None:
         self._loop = loop
-        self._outlet = outlet
+        self._writer = writer
         self._fail = fail
         self._waiting: deque[tuple[Handler, list[Job]]] = deque()
         self._starting = False
@@ -47,10 +47,10 @@ class Coroutines:
         task.add_done_callback(self._tasks.discard)
 
     async def _start_waiting(self) -> None:
-        outlet, waiting = self._outlet, self._waiting
+        writer, waiting = self._writer, self._waiting
         suspended = None
-        outlet.gathering = get_ident()
-        flush_at = perf_counter() + GATHER_SECONDS
+        writer.buffering = get_ident()
+        flush_at = perf_counter() + MAX_BUFFER_SECONDS
         while waiting and suspended is None:
             handler, jobs = waiting.popleft()
             context = copy_context()
@@ -62,10 +62,10 @@ class Coroutines:
             except BaseException as error:
                 self._fail(jobs, error)
             if perf_counter() > flush_at:
-                outlet.channel.flush()
-                flush_at = perf_counter() + GATHER_SECONDS
-        outlet.gathering = None
-        outlet.write_gathered()
+                writer.channel.flush()
+                flush_at = perf_counter() + MAX_BUFFER_SECONDS
+        writer.buffering = None
+        writer.flush()
         self._starting = False
         if suspended is None:
             return
@@ -80,9 +80,9 @@ class Coroutines:
             self._fail(jobs, error)
 
 
-def serve(loop: asyncio.AbstractEventLoop, outlet: Outlet, step: Callable[[], bool]) -> None:
+def serve(loop: asyncio.AbstractEventLoop, writer: ResultWriter, step: Callable[[], bool]) -> None:
     """Runs the loop, calling `step` whenever jobs have come, until it returns false."""
-    channel, loop_thread = outlet.channel, get_ident()
+    channel, loop_thread = writer.channel, get_ident()
     scheduled = False
 
     def flush() -> None:
@@ -103,7 +103,7 @@ def serve(loop: asyncio.AbstractEventLoop, outlet: Outlet, step: Callable[[], bo
             loop.remove_reader(channel.socket)
             loop.stop()
 
-    outlet.flush_soon = flush_soon
+    writer.flush_soon = flush_soon
     loop.add_reader(channel.socket, on_readable)
     loop.run_forever()
-    outlet.flush_soon = channel.flush
+    writer.flush_soon = channel.flush

@@ -14,20 +14,20 @@ from .errors import Code, Restart, summary
 from .failures import fail_batch
 from .frames import LAST
 from .host import Host
-from .job import Job, Outlet
+from .job import Job, ResultWriter
 from .model import Signature
 
 Handler = Callable[[list[Job]], Any]
 
 #: Answers are written together, but none is kept past the end of a batch for longer than this.
 #: If the next batch is slow, the server asks for them.
-GATHER_SECONDS = 0.001
+MAX_BUFFER_SECONDS = 0.001
 
 
 class Dispatcher:
-    def __init__(self, host: Host, outlet: Outlet, signatures: Sequence[Signature]) -> None:
+    def __init__(self, host: Host, writer: ResultWriter, signatures: Sequence[Signature]) -> None:
         self._host = host
-        self._outlet = outlet
+        self._writer = writer
         self._batch: list[Job] = []
         self._pools: dict[str, SimpleQueue[tuple[Handler, list[Job]]]] = {}
         self._coroutines: Any = None
@@ -37,7 +37,7 @@ class Dispatcher:
         if inspect.iscoroutinefunction(signature.handler):
             from .coroutines import Coroutines
 
-            self._coroutines = self._coroutines or Coroutines(self._host.loop, self._outlet, self._fail)
+            self._coroutines = self._coroutines or Coroutines(self._host.loop, self._writer, self._fail)
             return partial(self._coroutines.submit, signature.handler)
         if not signature.threads:
             return signature.handler
@@ -59,20 +59,20 @@ class Dispatcher:
         else:
             from .coroutines import serve
 
-            serve(loop, self._outlet, self._step)
+            serve(loop, self._writer, self._step)
         self._host.end_serving()
 
     def _step(self) -> bool:
-        outlet = self._outlet
-        received = outlet.channel.read()
+        writer = self._writer
+        received = writer.channel.read()
         if received is None:
             return False
-        handlers, cancelled, jobs = self._handlers, outlet.cancelled, self._batch
-        counts = outlet.journal.counts
-        outlet.gathering = threading.get_ident()
-        flush_at = perf_counter() + GATHER_SECONDS
+        handlers, cancelled, jobs = self._handlers, writer.cancelled, self._batch
+        counts = writer.journal.counts
+        writer.buffering = threading.get_ident()
+        flush_at = perf_counter() + MAX_BUFFER_SECONDS
         for _, flags, signature, number, meta, head, body in received:
-            jobs.append(Job(outlet, flags, number, meta, head, body))
+            jobs.append(Job(writer, flags, number, meta, head, body))
             if not flags & LAST:
                 continue
             counts[0] = number
@@ -83,11 +83,11 @@ class Dispatcher:
                     self._fail(jobs, error)
             jobs = []
             if perf_counter() > flush_at:
-                outlet.channel.flush()
-                flush_at = perf_counter() + GATHER_SECONDS
+                writer.channel.flush()
+                flush_at = perf_counter() + MAX_BUFFER_SECONDS
         self._batch = jobs
-        outlet.gathering = None
-        outlet.write_gathered()
+        writer.buffering = None
+        writer.flush()
         return True
 
     def _work(self, pool: str) -> None:

@@ -57,9 +57,9 @@ NO_CLIENT = 16
 STEP = 32
 
 #: A stream's sender waits while this many bytes are unacknowledged. A part counts as at least
-#: `LEAST_COST`, which bounds their number too.
+#: `MIN_COST`, which bounds their number too.
 WINDOW = 4 << 20
-LEAST_COST = 16 << 10
+MIN_COST = 16 << 10
 
 #: A body above this size is read into, and written from, its own buffer.
 LARGE = 32 << 10

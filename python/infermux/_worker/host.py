@@ -104,7 +104,7 @@ class Host:
             flags, (head, body, _) = TENSORS, encode(payload.items())
         if part_of is None and len(on_behalf_of) == 1:
             part_of = on_behalf_of[0]
-        order = {
+        message = {
             "op": "infer",
             "model": model,
             "version": version,
@@ -115,7 +115,7 @@ class Host:
             "span": part_of and current_span(part_of),
             "request": meta,
         }
-        return self._start(CALL, order, flags, head, body)
+        return self._start(CALL, message, flags, head, body)
 
     def ask(self, op: str, body: Sequence[Buffer] = (), **fields: Any) -> Any:
         """Runs an `Operation` of `crates/support/worker/src/calls.rs` in the server. Raises `ServerError`."""
@@ -123,8 +123,8 @@ class Host:
 
     def borrow(self, jobs: Sequence[Job], size: int) -> str | None:
         """For `sharing`: the handle of a block for these jobs' outputs, if one can be had."""
-        order = {"jobs": [job.number for job in jobs], "size": size}
-        handle: str | None = self._start(BORROW, order, 0, b"", ()).result().meta.get("value")
+        message = {"jobs": [job.number for job in jobs], "size": size}
+        handle: str | None = self._start(BORROW, message, 0, b"", ()).result().meta.get("value")
         return handle
 
     def fetch(self, job: Job) -> dict[str, Array]:
@@ -138,14 +138,14 @@ class Host:
     def restart(self, request: Restart) -> NoReturn:
         """Ends this process, failing the jobs that it holds, to be replaced as `request` says."""
         self._control.send(RESTART, meta=to_json({"reason": request.reason, "arguments": request.arguments}))
-        leave(0)
+        exit_now(0)
 
-    def _start(self, kind: int, order: object, flags: int, head: bytes, body: Sequence[Buffer]) -> Call:
+    def _start(self, kind: int, fields: object, flags: int, head: bytes, body: Sequence[Buffer]) -> Call:
         if self._is_forked:
             # Its answer would go to the worker, which expects none.
             message = "a forked process cannot call the server; hint: make the call from a thread"
             raise ServerError(message, Code.FAILED_PRECONDITION)
-        meta = to_json(order)
+        meta = to_json(fields)
         number = next(self._numbers)
         inbox = self._inboxes[number] = Inbox()
         self._control.send(kind, number, flags, meta, head, body)
@@ -166,7 +166,7 @@ class Host:
         self._serving = False
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """Exits without waiting for the threads that the model's code has left running."""
     try:
         sys.stdout.flush()

@@ -15,8 +15,8 @@ from .frames import (
     HEADER,
     LARGE,
     LAST,
-    LEAST_COST,
     MESSAGE,
+    MIN_COST,
     NO_CLIENT,
     RELEASE,
     RESCHEDULE,
@@ -55,7 +55,7 @@ class Window:
         self.changed = Signal()
 
 
-class Outlet:
+class ResultWriter:
     """What the jobs of a worker share. A job that is answered once is registered nowhere."""
 
     def __init__(self, channel: Channel, journal: Journal) -> None:
@@ -63,7 +63,7 @@ class Outlet:
         self.channel = channel
         self.pending = channel.pending
         #: The thread that has promised to flush soon, and so need not write each answer at once.
-        self.gathering: int | None = None
+        self.buffering: int | None = None
         #: Gets an answer from any other thread on its way.
         self.flush_soon: Callable[[], None] = channel.flush
         #: An id stays until the server has seen the job end.
@@ -72,7 +72,7 @@ class Outlet:
         self.watchers: dict[int, list[Callable[[], object]]] = {}
         self.lock = threading.Lock()
 
-    def write_gathered(self) -> None:
+    def flush(self) -> None:
         self.channel.flush()
         self.journal.clear()
 
@@ -98,10 +98,12 @@ class Job:
     later ones do nothing. Before that, a job of a streaming signature may `send` any number of parts.
     """
 
-    __slots__ = ("_flags", "_meta", "_outlet", "body", "done", "head", "number", "was_abandoned")
+    __slots__ = ("_flags", "_meta", "_writer", "body", "done", "head", "number", "was_abandoned")
 
-    def __init__(self, outlet: Outlet, flags: int, number: int, meta: bytes, head: bytes, body: Any) -> None:
-        self._outlet = outlet
+    def __init__(
+        self, writer: ResultWriter, flags: int, number: int, meta: bytes, head: bytes, body: Any
+    ) -> None:
+        self._writer = writer
         self._flags = flags
         self._meta: Any = meta
         self.number = number
@@ -148,15 +150,15 @@ class Job:
 
     def is_cancelled(self) -> bool:
         """Whether the caller has left or run out of time. The job must still be ended."""
-        return self.number in self._outlet.cancelled
+        return self.number in self._writer.cancelled
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
         """Has `callback` run, on any thread, if the job is cancelled. It must not block."""
-        outlet = self._outlet
-        with outlet.lock:
-            if self.number not in outlet.cancelled:
+        writer = self._writer
+        with writer.lock:
+            if self.number not in writer.cancelled:
                 if not self.done:
-                    outlet.watchers.setdefault(self.number, []).append(callback)
+                    writer.watchers.setdefault(self.number, []).append(callback)
                 return
         callback()
 
@@ -196,7 +198,7 @@ class Job:
     def release(self) -> None:
         """Stops counting this open job against the signature's concurrency and the timeout."""
         if not self.done:
-            self._outlet.channel.send(RELEASE, self.number)
+            self._writer.channel.send(RELEASE, self.number)
 
     def send(self, head: bytes, body: bytes) -> bool:
         """Sends one part, once the caller has room for it. False if the caller has left."""
@@ -211,9 +213,9 @@ class Job:
     def send_error(self, message: str, code: int = Code.INTERNAL) -> bool:
         return self._send(ERROR, to_json({"code": code, "message": message}), b"", (), 0)
 
-    async def room(self) -> None:
+    async def wait_for_credit(self) -> None:
         """Waits until `send` would not block. Coroutines call it before each part."""
-        window = self._outlet.windows.get(self.number)
+        window = self._writer.windows.get(self.number)
         if window is not None and not self._has_room(window):
             await window.changed.wait_async(lambda: self._has_room(window))
 
@@ -221,17 +223,17 @@ class Job:
         return window.sent - window.acknowledged < WINDOW or self.done or self.is_cancelled()
 
     def _send(self, flags: int, meta: bytes, head: bytes, body: Sequence[Buffer], size: int) -> bool:
-        outlet = self._outlet
+        writer = self._writer
         if self.done:
             return False
-        window = outlet.windows.get(self.number) or outlet.windows.setdefault(self.number, Window())
+        window = writer.windows.get(self.number) or writer.windows.setdefault(self.number, Window())
         if not self._has_room(window):
             window.changed.wait(lambda: self._has_room(window))
         if self.is_cancelled():
             return False
-        with outlet.lock:
-            window.sent += max(size, LEAST_COST)
-        outlet.channel.send(RESULT, self.number, flags, meta, head, body)
+        with writer.lock:
+            window.sent += max(size, MIN_COST)
+        writer.channel.send(RESULT, self.number, flags, meta, head, body)
         return True
 
     def _end(
@@ -240,18 +242,18 @@ class Job:
         if self.done:
             return
         self.done = True
-        outlet = self._outlet
-        if outlet.windows or outlet.watchers:
-            outlet.credit(self.number, 0)
-            outlet.windows.pop(self.number, None)
-            outlet.watchers.pop(self.number, None)
+        writer = self._writer
+        if writer.windows or writer.watchers:
+            writer.credit(self.number, 0)
+            writer.windows.pop(self.number, None)
+            writer.watchers.pop(self.number, None)
         if size > LARGE:
-            outlet.channel.send(kind, self.number, flags, meta, head, body)
+            writer.channel.send(kind, self.number, flags, meta, head, body)
             return
         header = _pack(kind, flags, 0, len(meta), len(head), size, self.number)
         frame = b"".join((header, meta, head, *body))
-        outlet.pending.append(frame)
-        if outlet.gathering != get_ident():
-            outlet.flush_soon()
-        elif not outlet.journal.keep(frame):
-            outlet.write_gathered()
+        writer.pending.append(frame)
+        if writer.buffering != get_ident():
+            writer.flush_soon()
+        elif not writer.journal.keep(frame):
+            writer.flush()

@@ -18,8 +18,8 @@ from .control import Listener
 from .dispatch import Dispatcher
 from .errors import LoadError, Restart, summary
 from .frames import Channel
-from .host import Host, leave
-from .job import Outlet
+from .host import Host, exit_now
+from .job import ResultWriter
 from .journal import Journal
 from .model import Description, Model, Source
 
@@ -40,21 +40,21 @@ def main() -> NoReturn:
     _prepare_diagnostics()
 
     control = Channel(control_socket)
-    outlet = Outlet(Channel(jobs_socket), Journal(journal_file))
+    writer = ResultWriter(Channel(jobs_socket), Journal(journal_file))
     host = Host.current = Host(control)
-    listener = Listener(control, host, outlet)
+    listener = Listener(control, host, writer)
     listener.start()
 
-    order = listener.orders.get()
-    source = Source(**order["source"])
+    message = listener.load_messages.get()
+    source = Source(**message["source"])
     _write_no_bytecode_under(source.model_dir)
     if source.cores < (os.cpu_count() or 1):
         # Numerical libraries count the machine's cores, and know nothing of a container's quota.
         os.environ.setdefault("OMP_NUM_THREADS", str(source.cores))
     try:
-        model = listener.model = importlib.import_module(order["kind"]).load(source, host)
+        model = listener.model = importlib.import_module(message["kind"]).load(source, host)
         description = model.describe()
-        dispatcher = Dispatcher(host, outlet, description.signatures)
+        dispatcher = Dispatcher(host, writer, description.signatures)
         control.send(frames.LOADED, meta=frames.to_json(_report(model, description)))
     except Restart as request:
         host.restart(request)
@@ -62,7 +62,7 @@ def main() -> NoReturn:
         if not isinstance(error, LoadError):
             host.log_exception("the model could not be loaded", error)
         control.send(frames.FAILED, meta=frames.to_json(_failure(error)))
-        leave(1)
+        exit_now(1)
 
     dispatcher.serve()
     try:
@@ -70,7 +70,7 @@ def main() -> NoReturn:
     except BaseException as error:
         host.log_exception("the model failed while closing", error)
     atexit._run_exitfuncs()
-    leave(0)
+    exit_now(0)
 
 
 def _prepare_diagnostics() -> None:

@@ -25,7 +25,7 @@ from .host import Host
 from .job import Job
 
 #: Less than this reaches the server by the socket sooner than a block can be borrowed.
-LEAST_BYTES = 64 << 10
+MIN_SHARED_BYTES = 64 << 10
 #: What ONNX Runtime needs, to read a tensor where it lies.
 _ALIGNMENT = 256
 
@@ -33,7 +33,7 @@ _opened: dict[str, tuple[cuda.Device, int]] = {}
 _opening = threading.Lock()
 
 
-class _Parcel(int):
+class _SharedBlock(int):
     """The address of a borrowed block, as the owner of the arrays in it."""
 
 
@@ -62,7 +62,7 @@ class Sharing:
             for meta in metas
         )
 
-    def hand_over(
+    def copy_to_shared_block(
         self, jobs: Sequence[Job], outputs: Mapping[str, DeviceArray], stream: int
     ) -> dict[str, DeviceArray]:
         """Copies to a borrowed block those of `outputs` that stay on the GPU, and gives the copies.
@@ -72,15 +72,15 @@ class Sharing:
         kept = {name: it for name, it in outputs.items() if it.gpu == self.gpu and self.may_keep(jobs, name)}
         sizes = (array.nbytes + -array.nbytes % _ALIGNMENT for array in kept.values())
         *offsets, size = itertools.accumulate(sizes, initial=0)
-        handle = self._host.borrow(jobs, size) if size >= LEAST_BYTES and self._can_open else None
+        handle = self._host.borrow(jobs, size) if size >= MIN_SHARED_BYTES and self._can_open else None
         block = self._open(handle) if handle else None
         if block is None:
             return {}
-        parcel, copies = _Parcel(block), {}
+        shared, copies = _SharedBlock(block), {}
         with cuda.device(self.gpu) as device:
             for (name, array), offset in zip(kept.items(), offsets):
-                device.copy(parcel + offset, array.address, array.nbytes, stream)
-                copies[name] = DeviceArray(self.gpu, parcel + offset, array.shape, array.dtype, parcel)
+                device.copy(shared + offset, array.address, array.nbytes, stream)
+                copies[name] = DeviceArray(self.gpu, shared + offset, array.shape, array.dtype, shared)
             device.wait(stream)
         return copies
 
@@ -102,16 +102,16 @@ def finish(
     job: Job, outputs: Iterable[tuple[str, AnyArray]], parameters: dict[str, Any] | None = None
 ) -> None:
     """As `Job.finish_arrays`. What is on a GPU and was not handed over is copied to the host."""
-    in_body, in_parcel = [], []
+    in_body, in_block = [], []
     for position, (name, array) in enumerate(outputs):
-        if isinstance(array, DeviceArray) and isinstance(array.owner, _Parcel):
+        if isinstance(array, DeviceArray) and isinstance(array.owner, _SharedBlock):
             form = {"datatype": DATATYPES[array.dtype], "shape": array.shape}
-            in_parcel.append(
+            in_block.append(
                 {"name": name, "position": position, "offset": array.address - array.owner, **form}
             )
         else:
             in_body.append((name, on_host(array)))
-    job.finish_arrays(in_body, parameters, in_parcel)
+    job.finish_arrays(in_body, parameters, in_block)
 
 
 def close(handles: Iterable[str]) -> None:

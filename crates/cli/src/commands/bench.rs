@@ -144,7 +144,7 @@ impl Flags {
         if self.json.as_ref().is_none_or(|path| path != "-") {
             remote::save("-".as_ref(), report.to_string().as_bytes())?;
         }
-        report.doubts().iter().for_each(|doubt| remote::note(doubt));
+        report.warnings().iter().for_each(|warning| remote::note(warning));
         if let Some(path) = self.json {
             let json = serde_json::to_string_pretty(&report).map_err(|it| Error::internal(it.to_string()))?;
             remote::save(&path, (json + "\n").as_bytes())?;

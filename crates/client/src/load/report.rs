@@ -126,23 +126,23 @@ impl Report {
     }
 
     /// Signs that the figures say more about the generator than about the server.
-    pub fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         if self.found.generator_busy > 0.9 {
-            doubts.push(
+            warnings.push(
                 "the generator was busy all the time, and may have set the pace; raise `--threads`".into(),
             );
         }
         if let (Some(lag), Some(latency)) = (&self.found.send_lag_ms, &self.found.latency_ms)
             && lag.p99 > (latency.p99 / 2.0).max(1.0)
         {
-            doubts.push(format!(
+            warnings.push(format!(
                 "1% of requests set off {} ms late or more, which counts as latency; \
                  raise `--connections`, or give the generator a core of its own",
                 figure(lag.p99)
             ));
         }
-        doubts
+        warnings
     }
 
     /// How the load was made, in a line.

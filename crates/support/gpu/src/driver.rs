@@ -10,7 +10,7 @@ use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute, CUresul
 use infermux_model::{Code, Error, Result};
 use parking_lot::Mutex;
 
-use crate::lane::Lane;
+use crate::copy::Copier;
 
 const LIBRARY: &str = "libcuda.so.1";
 
@@ -50,7 +50,7 @@ pub struct Gpu {
     compute_capability: f64,
     handle: CUdevice,
     context: OnceLock<Context>,
-    pub(crate) idle_lanes: Mutex<Vec<Lane>>,
+    pub(crate) idle_copiers: Mutex<Vec<Copier>>,
 }
 
 #[derive(Clone, Copy)]
@@ -186,7 +186,7 @@ impl Gpu {
             compute_capability: f64::from(major * 10 + minor) / 10.0,
             handle,
             context: OnceLock::new(),
-            idle_lanes: Mutex::default(),
+            idle_copiers: Mutex::default(),
         })
     }
 
@@ -237,7 +237,7 @@ mod tests {
     fn every_function_that_is_called_is_looked_for_first() {
         let sources = [
             include_str!("driver.rs"),
-            include_str!("lane.rs"),
+            include_str!("copy.rs"),
             include_str!("memory.rs"),
             include_str!("pool.rs"),
             include_str!("region.rs"),

@@ -29,9 +29,9 @@ pub struct Exchange {
 
 /// Room for tensors. It is lent again once it and they have been dropped.
 #[derive(Clone)]
-pub struct Parcel(Arc<Memory>);
+pub struct SharedBuffer(Arc<Memory>);
 
-/// Where another process finds a tensor or a parcel.
+/// Where another process finds a tensor or a buffer.
 pub struct Place<'a> {
     pub block: &'a Arc<Block>,
     pub handle: &'a IpcHandle,
@@ -53,7 +53,7 @@ impl Exchange {
     }
 
     /// It may block.
-    pub fn lend(&self, length: usize) -> Result<Parcel> {
+    pub fn lend(&self, length: usize) -> Result<SharedBuffer> {
         if !self.is_usable() {
             return Err(Error::internal("the worker cannot open the server's memory"));
         }
@@ -62,12 +62,12 @@ impl Exchange {
             return Err(Error::new(Code::ResourceExhausted, message));
         }
         let length = length.max(1).checked_next_multiple_of(GRANULE).unwrap_or(length);
-        let parcel = self.pool.lend(length, true).and_then(|memory| {
+        let buffer = self.pool.lend(length, true).and_then(|memory| {
             let exported = memory.block.as_deref().map_or(Ok(()), Block::export);
             exported.inspect_err(|error| self.set_usable(error.code() == Code::ResourceExhausted))?;
-            Ok(Parcel(Arc::new(memory)))
+            Ok(SharedBuffer(Arc::new(memory)))
         });
-        parcel.inspect_err(|_| self.pool.trim(Duration::ZERO, 0))
+        buffer.inspect_err(|_| self.pool.trim(Duration::ZERO, 0))
     }
 
     /// Gives up the blocks that a burst has left behind.
@@ -83,22 +83,22 @@ impl Exchange {
     }
 
     /// Gives each of `tensors`, none of them empty, a [`place`](Self::place). It blocks while they are copied.
-    pub fn take_in(&self, tensors: &mut [&mut Tensor]) -> Result<()> {
+    pub fn copy_in(&self, tensors: &mut [&mut Tensor]) -> Result<()> {
         if tensors.is_empty() {
             return Ok(());
         }
-        let parcel = self.lend(tensors.iter().map(|tensor| tensor.byte_size()).sum())?;
-        parcel.0.write(0, &tensors.iter().map(|tensor| &**tensor).collect::<Vec<_>>(), true)?;
+        let buffer = self.lend(tensors.iter().map(|tensor| tensor.byte_size()).sum())?;
+        buffer.0.write(0, &tensors.iter().map(|tensor| &**tensor).collect::<Vec<_>>(), true)?;
         let mut offset = 0;
         for tensor in tensors {
-            **tensor = parcel.tensor(tensor.datatype(), tensor.shape(), offset)?;
+            **tensor = buffer.tensor(tensor.datatype(), tensor.shape(), offset)?;
             offset += tensor.byte_size();
         }
         Ok(())
     }
 }
 
-impl Parcel {
+impl SharedBuffer {
     pub fn place(&self) -> Option<Place<'_>> {
         place(&self.0, 0)
     }

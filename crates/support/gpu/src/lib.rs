@@ -5,13 +5,13 @@
 //! seen is whole, and memory that is dropped is idle.
 
 #[allow(unsafe_code)]
+mod copy;
+#[allow(unsafe_code)]
 mod driver;
 mod exchange;
 mod fault;
 #[allow(unsafe_code)]
 mod feed;
-#[allow(unsafe_code)]
-mod lane;
 #[allow(unsafe_code)]
 mod memory;
 mod metrics;
@@ -23,11 +23,11 @@ mod region;
 
 use std::sync::OnceLock;
 
+pub use copy::pinned_bytes;
 pub use driver::{Current, Gpu, gpu, gpus, visible};
-pub use exchange::{Exchange, Parcel, Place};
+pub use exchange::{Exchange, Place, SharedBuffer};
 pub use fault::diagnose;
 pub use feed::Feed;
-pub use lane::pinned_bytes;
 pub use metrics::{Reading, readings};
 pub use placement::{Auto, Device, Placement};
 pub use pool::Block;

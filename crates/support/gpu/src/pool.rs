@@ -16,12 +16,12 @@ pub type IpcHandle = [u8; size_of::<CUipcMemHandle>()];
 
 pub(crate) struct Pool {
     pub gpu: &'static Gpu,
-    stock: Arc<Mutex<Stock>>,
+    state: Arc<Mutex<PoolState>>,
 }
 
 #[derive(Default)]
-struct Stock {
-    spare: Vec<Member>,
+struct PoolState {
+    spare: Vec<PooledBlock>,
     lent_bytes: usize,
 }
 
@@ -35,59 +35,59 @@ pub struct Block {
 }
 
 /// A block for as long as it is its pool's.
-struct Member {
+struct PooledBlock {
     block: Arc<Block>,
     last_used: Instant,
 }
 
 /// Goes back among the spares when dropped.
-struct Loan(Option<Member>, Arc<Mutex<Stock>>);
+struct Lease(Option<PooledBlock>, Arc<Mutex<PoolState>>);
 
 impl Pool {
     pub fn new(gpu: &'static Gpu) -> Self {
-        Self { gpu, stock: Arc::default() }
+        Self { gpu, state: Arc::default() }
     }
 
     /// `length` bytes, not zero, that hold whatever they held last.
     pub fn lend(&self, length: usize, stages_reads: bool) -> Result<Memory> {
-        let member = self.take(length)?;
-        let (block, loan) = (Arc::clone(&member.block), Loan(Some(member), Arc::clone(&self.stock)));
-        self.stock.lock().lent_bytes += block.capacity;
-        // SAFETY: the block has at least `length` bytes, and the loan holds it.
-        let mut memory = unsafe { Memory::new(self.gpu, block.address, length, stages_reads, loan) };
+        let pooled = self.take(length)?;
+        let (block, lease) = (Arc::clone(&pooled.block), Lease(Some(pooled), Arc::clone(&self.state)));
+        self.state.lock().lent_bytes += block.capacity;
+        // SAFETY: the block has at least `length` bytes, and the lease holds it.
+        let mut memory = unsafe { Memory::new(self.gpu, block.address, length, stages_reads, lease) };
         memory.block = Some(block);
         Ok(memory)
     }
 
     /// The size of the blocks that are out.
     pub fn lent_bytes(&self) -> usize {
-        self.stock.lock().lent_bytes
+        self.state.lock().lent_bytes
     }
 
     /// Lets go of the spares that have lain for `idle`, but for the `kept` that were used last.
     pub fn trim(&self, idle: Duration, kept: usize) {
         let _freed_after_the_lock = {
-            let spare = &mut self.stock.lock().spare;
-            spare.sort_unstable_by_key(|member| Reverse(member.last_used));
-            let recent = spare.partition_point(|member| member.last_used.elapsed() < idle);
+            let spare = &mut self.state.lock().spare;
+            spare.sort_unstable_by_key(|pooled| Reverse(pooled.last_used));
+            let recent = spare.partition_point(|pooled| pooled.last_used.elapsed() < idle);
             spare.split_off(recent.max(kept).min(spare.len()))
         };
     }
 
-    fn take(&self, length: usize) -> Result<Member> {
+    fn take(&self, length: usize) -> Result<PooledBlock> {
         let outgrown = {
-            let spare = &mut self.stock.lock().spare;
+            let spare = &mut self.state.lock().spare;
             // The latest first, so that those which only a burst needed grow idle.
-            spare.sort_unstable_by_key(|member| (member.block.capacity, Reverse(member.last_used)));
-            match choose(spare, |member| member.block.capacity, length) {
+            spare.sort_unstable_by_key(|pooled| (pooled.block.capacity, Reverse(pooled.last_used)));
+            match choose(spare, |pooled| pooled.block.capacity, length) {
                 Ok(index) => return Ok(spare.remove(index)),
                 Err(outgrown) => outgrown.map(|index| spare.remove(index)),
             }
         };
         drop(outgrown);
-        let roomy = length.checked_next_power_of_two().unwrap_or(length);
-        let block = Block::new(self.gpu, roomy).or_else(|_| Block::new(self.gpu, length))?;
-        Ok(Member { block: Arc::new(block), last_used: Instant::now() })
+        let rounded_up = length.checked_next_power_of_two().unwrap_or(length);
+        let block = Block::new(self.gpu, rounded_up).or_else(|_| Block::new(self.gpu, length))?;
+        Ok(PooledBlock { block: Arc::new(block), last_used: Instant::now() })
     }
 }
 
@@ -155,19 +155,19 @@ fn free(gpu: &Gpu, address: u64) {
     }
 }
 
-impl Drop for Member {
+impl Drop for PooledBlock {
     fn drop(&mut self) {
         self.block.is_retired.store(true, Ordering::Relaxed);
     }
 }
 
-impl Drop for Loan {
+impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(mut member) = self.0.take() else { return };
-        member.last_used = Instant::now();
-        let mut stock = self.1.lock();
-        stock.lent_bytes -= member.block.capacity;
-        stock.spare.push(member);
+        let Some(mut pooled) = self.0.take() else { return };
+        pooled.last_used = Instant::now();
+        let mut state = self.1.lock();
+        state.lent_bytes -= pooled.block.capacity;
+        state.spare.push(pooled);
     }
 }
 

@@ -30,7 +30,7 @@ const DRAFT: &str = "draft";
 const DECODED: &str = "decoded";
 const SERVER: &str = "server-";
 /// A server that holds the folder's lock for longer is taken to be frozen.
-const TURN_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const ADVICE: &str = "free some space there, or give another --store-cache-dir";
 
 /// Touches no disk until it is needed.
@@ -98,7 +98,7 @@ impl Cache {
         ["objects", "views"].into_iter().try_for_each(|name| fs::create_dir_all(root.join(name)))?;
         // Only what crashed servers left goes: the objects that look unused are about to be loaded.
         evict(&root, u64::MAX, 0)?;
-        let _turn = take_turn(&root)?;
+        let _lock = lock_root(&root)?;
         let own = tempfile::Builder::new().prefix(SERVER).tempdir_in(root.join("views"))?;
         let alive = lock_file(&own.path().join("lock"))?;
         alive.lock()?;
@@ -254,8 +254,8 @@ pub fn name_of(text: &str) -> String {
 /// Removes unused objects, least recently used first, until `needed` more bytes fit both the limit
 /// and the disk. Objects in use may exceed the limit. Returns whether the disk has the room.
 fn evict(root: &Path, limit: u64, needed: u64) -> io::Result<bool> {
-    let turn = take_turn(root)?;
-    for server in fs::read_dir(root.join("views"))?.flatten().filter(|_| turn.is_some()) {
+    let root_lock = lock_root(root)?;
+    for server in fs::read_dir(root.join("views"))?.flatten().filter(|_| root_lock.is_some()) {
         let is_dead = |path: PathBuf| lock_file(&path).is_ok_and(|lock| lock.try_lock().is_ok());
         if server.file_name().to_string_lossy().starts_with(SERVER) && is_dead(server.path().join("lock")) {
             // It may be another user's, who will remove it.
@@ -312,9 +312,9 @@ fn is_at(file: &File, path: &Path) -> bool {
 
 /// Keeps one server from taking another's new folder, not yet locked, for a dead one's. `None` if a
 /// frozen server holds the lock.
-fn take_turn(root: &Path) -> io::Result<Option<File>> {
+fn lock_root(root: &Path) -> io::Result<Option<File>> {
     let (path, began) = (root.join("lock"), Instant::now());
-    while began.elapsed() < TURN_PATIENCE {
+    while began.elapsed() < LOCK_TIMEOUT {
         let lock = lock_file(&path)?;
         if holds(&lock, &path)? {
             return Ok(Some(lock));
@@ -402,8 +402,8 @@ mod tests {
     fn a_frozen_server_neither_stops_another_nor_spoils_its_object() {
         let root = tempfile::tempdir().unwrap();
         let [ours, theirs] = [(); 2].map(|()| Cache::open(Some(root.path()), 1000).unwrap());
-        let (frozen, _turn) =
-            (theirs.claim(&name("a"), 0).unwrap().unwrap(), take_turn(root.path()).unwrap());
+        let (frozen, _lock) =
+            (theirs.claim(&name("a"), 0).unwrap().unwrap(), lock_root(root.path()).unwrap());
         ours.make_room(&[(name("a"), 100)]).unwrap();
         let (draft, view) = (ours.claim(&name("a"), 1).unwrap().unwrap(), ours.new_view().unwrap());
         draft.file.write_all_at(&[7; 100], 0).unwrap();

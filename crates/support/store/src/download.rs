@@ -29,7 +29,7 @@ const LEAST_PROGRESS: u64 = 16 << 10;
 /// A try that brought this much is not counted, so that a poor link gets there in the end.
 const GOOD_PROGRESS: u64 = 1 << 20;
 /// How long a draft that someone else holds may stay unwritten before we download the object too.
-const DRAFT_PATIENCE: Duration = Duration::from_secs(10);
+const STALLED_DRAFT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static REQUESTS: Semaphore = Semaphore::const_new(REQUESTS_AT_ONCE);
 /// Draws nothing unless standard error is a terminal.
@@ -118,7 +118,7 @@ impl Download {
             let progress = self.cache.progress(&name, number);
             if progress != seen {
                 (seen, since) = (progress, Instant::now());
-            } else if since.elapsed() > DRAFT_PATIENCE {
+            } else if since.elapsed() > STALLED_DRAFT_TIMEOUT {
                 tracing::warn!(
                     url = self.url,
                     key = item.key,
@@ -165,7 +165,7 @@ impl Download {
         file: &File,
         bar: &ProgressBar,
     ) -> Result<Described> {
-        let _turn = REQUESTS.acquire().await;
+        let _permit = REQUESTS.acquire().await;
         let mut tries = 0;
         loop {
             let start = range.start;
@@ -193,13 +193,13 @@ impl Download {
         if answer.etag.is_some() && item.etag.is_some() && answer.etag != item.etag {
             return Err(faults::changed());
         }
-        let patience = self.source.read_timeout() * 2;
+        let limit = self.source.read_timeout() * 2;
         let (mut mark, mut marked) = (range.start, Instant::now());
         loop {
             if range.start - mark >= LEAST_PROGRESS {
                 (mark, marked) = (range.start, Instant::now());
             }
-            let next = timeout(patience.saturating_sub(marked.elapsed()), answer.body.try_next()).await;
+            let next = timeout(limit.saturating_sub(marked.elapsed()), answer.body.try_next()).await;
             let Some(chunk) = next.map_err(|_| faults::stalled())?? else { break };
             let length = chunk.len() as u64;
             if length > range.end - range.start {

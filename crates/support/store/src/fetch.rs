@@ -63,7 +63,7 @@ impl Stores {
         let files = chosen.iter().map(|(below, item)| (destination(below), item.clone())).collect();
         let verifies = self.options.verifies_checksums;
         let download = Download { url: url.into(), place, source, cache, verifies };
-        let (has_downloaded, external) = match threads::run(bring(download, files)) {
+        let (has_downloaded, external) = match threads::run(download_all(download, files)) {
             Ok(brought) => brought,
             Err(error) if matches!(error.code(), Code::Aborted | Code::NotFound) => {
                 confirm()?;
@@ -83,7 +83,7 @@ impl Stores {
 }
 
 /// Returns whether anything had to be downloaded, and the external data that came with a lone graph.
-async fn bring(download: Download, files: Vec<(PathBuf, Item)>) -> Result<(bool, Vec<Item>)> {
+async fn download_all(download: Download, files: Vec<(PathBuf, Item)>) -> Result<(bool, Vec<Item>)> {
     let is_graph = |item: &Item| item.is_lone && item.key.to_ascii_lowercase().ends_with(".onnx");
     let graph = files.iter().find(|(_, item)| is_graph(item)).cloned();
     let downloaded = download.all(files).await?;

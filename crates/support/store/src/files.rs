@@ -85,7 +85,7 @@ impl Files {
         let records = self.records(&request)?;
         let mut asking = tokio::spawn(self.clone().ask(request.clone()));
         let failure =
-            match self.sources.silences.wait(&request.address.place, &mut asking, &Notify::new()).await {
+            match self.sources.timeouts.wait(&request.address.place, &mut asking, &Notify::new()).await {
                 Some(Err(error)) if is_outage(&error) => Some(error),
                 Some(answer) => return answer,
                 None => None,
@@ -96,7 +96,7 @@ impl Files {
                 None => asking.await.unwrap_or_else(|_| Err(threads::crashed())),
             };
         };
-        let cause = failure.unwrap_or_else(outage::silence);
+        let cause = failure.unwrap_or_else(outage::timed_out);
         tracing::warn!(url = request.url, error = %cause, "reading from the cache until the store answers");
         self.has_read_from_cache.store(true, Ordering::Relaxed);
         let cached = State::Cached { contents: contents.clone(), cause };

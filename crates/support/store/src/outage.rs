@@ -11,10 +11,10 @@ use tokio::task::JoinHandle;
 use crate::address::Place;
 use crate::threads;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a store that has just been silent, so that a start does not wait again for each of its URLs.
-const PATIENCE_AGAIN: Duration = Duration::from_millis(200);
-const SILENCE_REMEMBERED: Duration = Duration::from_secs(30);
+const REPEAT_TIMEOUT: Duration = Duration::from_millis(200);
+const TIMEOUT_REMEMBERED: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 /// A refusal, or the news that something is not there, is an answer, and no cache may overrule it.
@@ -22,7 +22,7 @@ pub fn is_outage(error: &Error) -> bool {
     error.code() == Code::Unavailable
 }
 
-pub fn silence() -> Error {
+pub fn timed_out() -> Error {
     Error::new(Code::Unavailable, "the store does not answer")
 }
 
@@ -33,9 +33,9 @@ pub fn pause(failures: u32) -> Duration {
 
 /// When each store was last found silent.
 #[derive(Default)]
-pub struct Silences(Mutex<HashMap<String, Instant>>);
+pub struct Timeouts(Mutex<HashMap<String, Instant>>);
 
-impl Silences {
+impl Timeouts {
     /// Waits for `request` for as long as `progress` is signalled. `None` leaves it running.
     pub async fn wait<T>(
         &self,
@@ -44,14 +44,15 @@ impl Silences {
         progress: &Notify,
     ) -> Option<Result<T>> {
         let place = place.to_string();
-        self.0.lock().retain(|_, found| found.elapsed() < SILENCE_REMEMBERED);
-        let mut patience = if self.0.lock().contains_key(&place) { PATIENCE_AGAIN } else { PATIENCE };
+        self.0.lock().retain(|_, found| found.elapsed() < TIMEOUT_REMEMBERED);
+        let mut limit =
+            if self.0.lock().contains_key(&place) { REPEAT_TIMEOUT } else { FIRST_ANSWER_TIMEOUT };
         loop {
             tokio::select! {
                 biased;
                 ended = &mut *request => return Some(ended.unwrap_or_else(|_| Err(threads::crashed()))),
-                () = progress.notified() => patience = PATIENCE,
-                () = tokio::time::sleep(patience) => break,
+                () = progress.notified() => limit = FIRST_ANSWER_TIMEOUT,
+                () = tokio::time::sleep(limit) => break,
             }
         }
         self.0.lock().entry(place).or_insert_with(Instant::now);

@@ -19,9 +19,9 @@ use crate::source::{Item, Source, Sources};
 use crate::{faults, threads};
 
 /// How long a poll waits for a store that failed last time, so that other targets are not held up.
-const PATIENCE_IN_OUTAGE: Duration = Duration::from_secs(1);
+const OUTAGE_POLL_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a poll of folders waits for a store. The next one takes in a listing that came later.
-const PATIENCE_BESIDE_FOLDERS: Duration = Duration::from_millis(100);
+const LOCAL_POLL_TIMEOUT: Duration = Duration::from_millis(100);
 static LISTINGS: Semaphore = Semaphore::const_new(64);
 
 pub struct Root {
@@ -68,7 +68,7 @@ impl Root {
 
     /// Why the cache stands in for the store, unless that is what the operator asked for.
     pub fn fallback(&self) -> Option<(String, Error)> {
-        let cause = || self.last_poll.lock().error.clone().unwrap_or_else(outage::silence);
+        let cause = || self.last_poll.lock().error.clone().unwrap_or_else(outage::timed_out);
         let stands_in = self.is_fallback() && !self.is_offline();
         stands_in.then(|| (self.url.clone(), faults::unreadable(&self.url, cause())))
     }
@@ -98,15 +98,15 @@ impl Root {
             (last.ended.map(|ended| ended.elapsed()), last.failures)
         };
         let interval = if failures == 0 { max_age } else { max_age.min(outage::pause(failures)) };
-        let patience = match age {
+        let limit = match age {
             None if self.listed.lock().is_none() => return self.poll_first().await,
             Some(age) if age < interval => return,
-            _ if !max_age.is_zero() => PATIENCE_BESIDE_FOLDERS,
-            _ if failures > 0 || self.is_fallback() => PATIENCE_IN_OUTAGE,
+            _ if !max_age.is_zero() => LOCAL_POLL_TIMEOUT,
+            _ if failures > 0 || self.is_fallback() => OUTAGE_POLL_TIMEOUT,
             _ => Duration::MAX,
         };
-        let poll = tokio::spawn(self.clone().poll(patience == Duration::MAX));
-        if let Ok(Err(_)) = tokio::time::timeout(patience, poll).await {
+        let poll = tokio::spawn(self.clone().poll(limit == Duration::MAX));
+        if let Ok(Err(_)) = tokio::time::timeout(limit, poll).await {
             self.fail(threads::crashed());
         }
     }
@@ -115,12 +115,12 @@ impl Root {
     async fn poll_first(self: Arc<Self>) {
         let mut poll = tokio::spawn(self.clone().poll(true));
         let ended = match Address::parse(&self.url) {
-            Ok(address) => self.sources.silences.wait(&address.place, &mut poll, &self.progress).await,
+            Ok(address) => self.sources.timeouts.wait(&address.place, &mut poll, &self.progress).await,
             Err(_) => None,
         };
         let ended = match ended {
             Some(ended) => ended,
-            None if self.fall_back(outage::silence(), true) => return,
+            None if self.fall_back(outage::timed_out(), true) => return,
             None => poll.await.unwrap_or_else(|_| Err(threads::crashed())),
         };
         if let Err(error) = ended {
@@ -171,7 +171,7 @@ impl Root {
             Some(listed) => listed.snapshot.under(path).next().is_some_and(|(below, _)| below.is_empty()),
             None => key.rsplit('/').next().is_some_and(|name| name.contains('.')),
         };
-        let _turn = LISTINGS.acquire().await;
+        let _permit = LISTINGS.acquire().await;
         let (source, began) = (self.sources.open(&address)?, Instant::now());
         let items = source.list(&key, is_file, &self.progress).await;
         let items = items.inspect_err(|error| self.sources.note(&address, error))?;

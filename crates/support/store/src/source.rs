@@ -18,7 +18,7 @@ use crate::bucket::Bucket;
 use crate::checksum::Checksum;
 use crate::credentials::Environment;
 use crate::hub::{self, Hub};
-use crate::outage::Silences;
+use crate::outage::Timeouts;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence in an answer. A whole download may take any time.
@@ -88,7 +88,7 @@ pub trait Source: Send + Sync {
 pub struct Sources {
     environment: Environment,
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
-    pub silences: Silences,
+    pub timeouts: Timeouts,
 }
 
 impl Default for Sources {
@@ -96,7 +96,7 @@ impl Default for Sources {
         Self {
             environment: Environment::of_process(),
             buckets: Mutex::default(),
-            silences: Silences::default(),
+            timeouts: Timeouts::default(),
         }
     }
 }

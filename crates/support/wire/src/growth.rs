@@ -7,10 +7,10 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use prost_reflect::{Kind, MessageDescriptor};
 
 /// Any message may take this much, and a larger one [`RATIO`] times its own size.
-const ALLOWANCE: usize = 128 << 20;
+const BASE_LIMIT: usize = 128 << 20;
 const RATIO: usize = 4;
 /// No message this short can reach the allowance.
-const HARMLESS: usize = 256 << 10;
+const MAX_UNCHECKED_SIZE: usize = 256 << 10;
 /// About what a string, a list or a map takes before its contents.
 const HANDLE: usize = 32;
 /// The decoder refuses anything deeper.
@@ -31,10 +31,10 @@ pub enum Unfit {
 }
 
 pub fn check_growth<M: prost::Name>(message: &[u8]) -> Result<(), Unfit> {
-    if message.len() <= HARMLESS {
+    if message.len() <= MAX_UNCHECKED_SIZE {
         return Ok(());
     }
-    let (mut size, limit) = (0, ALLOWANCE.max(message.len().saturating_mul(RATIO)));
+    let (mut size, limit) = (0, BASE_LIMIT.max(message.len().saturating_mul(RATIO)));
     measure(message, &crate::descriptor::<M>(), MAX_DEPTH, &mut size).ok_or(Unfit::Malformed)?;
     if size > limit { Err(Unfit::TooLarge { size, limit }) } else { Ok(()) }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use infermux_gpu::Parcel;
+use infermux_gpu::SharedBuffer;
 use infermux_model::{
     Code, Error, Job, Owner, Request, Responder, Response, Result, SequenceId, Slot, Trace,
 };
@@ -42,7 +42,7 @@ struct InFlightJob {
     released: bool,
     cancelled: bool,
     /// Where on the GPU the worker puts its outputs, if it has asked for room there.
-    parcel: Option<Parcel>,
+    buffer: Option<SharedBuffer>,
 }
 
 enum Caller {
@@ -103,7 +103,7 @@ impl InFlightJobs {
             payload::write_request(outbox, header, &request, gpu.unwrap_or_default());
             deadlock::note_sent(&request, self.instance, self.last_id);
             let (caller, slot) = (Caller::Waiting(responder), batch.slot.clone());
-            let held = InFlightJob { request, caller, slot, released: false, cancelled: false, parcel: None };
+            let held = InFlightJob { request, caller, slot, released: false, cancelled: false, buffer: None };
             self.held.insert(self.last_id, held);
         }
     }
@@ -162,22 +162,22 @@ impl InFlightJobs {
             (kind::RESCHEDULE, Caller::Reading { items, .. }) => {
                 items.send(Item::Reschedule(Box::new(held.request))).ok();
             }
-            (_, caller) => caller.finish(match held.parcel {
+            (_, caller) => caller.finish(match held.buffer {
                 None => payload::read_response(frame),
-                Some(parcel) => {
+                Some(buffer) => {
                     let meta = frame.meta.clone();
-                    payload::read_response(frame).and_then(|it| sharing::add_outputs(it, &meta, &parcel))
+                    payload::read_response(frame).and_then(|it| sharing::add_outputs(it, &meta, &buffer))
                 }
             }),
         }
     }
 
-    /// Keeps `parcel` for these jobs' outputs, in place of any before it. False if all have ended.
-    pub fn set_output_memory(&mut self, ids: &[u64], parcel: &Parcel) -> bool {
+    /// Keeps `buffer` for these jobs' outputs, in place of any before it. False if all have ended.
+    pub fn set_output_memory(&mut self, ids: &[u64], buffer: &SharedBuffer) -> bool {
         let mut is_kept = false;
         for id in ids {
             if let Some(held) = self.held.get_mut(id) {
-                (held.parcel, is_kept) = (Some(parcel.clone()), true);
+                (held.buffer, is_kept) = (Some(buffer.clone()), true);
             }
         }
         is_kept

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use infermux_gpu::{Block, Exchange, Parcel, Place};
+use infermux_gpu::{Block, Exchange, Place, SharedBuffer};
 use infermux_model::{Error, Payload, Request, Response, Result};
 use infermux_tensor::{NamedTensor, Tensor};
 use serde::Deserialize;
@@ -63,7 +63,7 @@ impl Sharing {
     pub fn allocate(&self, call: u64, OutputAllocation { jobs, size }: OutputAllocation) {
         let (exchange, events) = (Arc::clone(&self.exchange), self.events.clone());
         tokio::task::spawn_blocking(move || {
-            events.send(Event::Allocated { call, jobs, parcel: exchange.lend(size) }).ok();
+            events.send(Event::Allocated { call, jobs, buffer: exchange.lend(size) }).ok();
         });
     }
 
@@ -131,13 +131,13 @@ pub fn warn_of_host_copy(cause: &Error) {
         .call_once(|| tracing::warn!("a worker's tensors pass through the host, which is slower: {cause}"));
 }
 
-/// Adds to `response` the outputs that its `meta` says are in `parcel`.
-pub fn add_outputs(mut response: Response, meta: &[u8], parcel: &Parcel) -> Result<Response> {
+/// Adds to `response` the outputs that its `meta` says are in `buffer`.
+pub fn add_outputs(mut response: Response, meta: &[u8], buffer: &SharedBuffer) -> Result<Response> {
     let (Payload::Tensors(outputs), [_, ..]) = (&mut response.payload, meta) else { return Ok(response) };
     for Output { name, position, datatype, shape, offset } in parse::<Answer>(meta)?.gpu {
         let wrong = |cause| Error::internal(format!("the model's tensor '{name}' is wrong: {cause}"));
         let datatype = datatype_named(&datatype).ok_or_else(|| wrong(format!("it is of {datatype}")))?;
-        let tensor = parcel.tensor(datatype, &shape, offset).map_err(|error| wrong(error.to_string()))?;
+        let tensor = buffer.tensor(datatype, &shape, offset).map_err(|error| wrong(error.to_string()))?;
         outputs.insert(position.min(outputs.len()), NamedTensor::new(name, tensor));
     }
     Ok(response)

@@ -42,7 +42,7 @@ impl InputStager {
             let tensors =
                 jobs.iter_mut().flat_map(|job| self.inputs_to_copy(job)).filter(|it| it.byte_size() > 0);
             self.exchange
-                .take_in(&mut tensors.collect::<Vec<_>>())
+                .copy_in(&mut tensors.collect::<Vec<_>>())
                 .unwrap_or_else(|it| warn_of_host_copy(&it));
         }
         for mut job in std::mem::take(jobs) {

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use infermux_gpu::{Exchange, Parcel};
+use infermux_gpu::{Exchange, SharedBuffer};
 use infermux_model::{Code, Error, Response, Result};
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -37,7 +37,7 @@ pub enum Event {
     Delivered { job: u64, cost: usize },
     Cancelled(u64),
     Answer(u64, Answer),
-    Allocated { call: u64, jobs: Vec<u64>, parcel: Result<Parcel> },
+    Allocated { call: u64, jobs: Vec<u64>, buffer: Result<SharedBuffer> },
     Fetched { call: u64, inputs: Result<Response> },
 }
 
@@ -246,12 +246,12 @@ impl Worker {
             Event::Delivered { job, cost } => self.in_flight.credit(job, cost, control),
             Event::Cancelled(job) => self.in_flight.cancel(job, control),
             Event::Answer(call, answer) => self.calls.answer(call, answer, control),
-            Event::Allocated { call, jobs, parcel } => {
-                let parcel = parcel.inspect_err(sharing::warn_of_host_copy).ok();
-                let place = parcel
+            Event::Allocated { call, jobs, buffer } => {
+                let buffer = buffer.inspect_err(sharing::warn_of_host_copy).ok();
+                let place = buffer
                     .as_ref()
                     .filter(|it| self.in_flight.set_output_memory(&jobs, it))
-                    .and_then(Parcel::place);
+                    .and_then(SharedBuffer::place);
                 let handle =
                     self.sharing.as_mut().zip(place).map(|(sharing, place)| sharing.export_handle(&place));
                 control.json(Header::new(kind::REPLY, call).with(flag::LAST), &json!({ "value": handle }));

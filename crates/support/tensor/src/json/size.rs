@@ -4,7 +4,7 @@ use super::{Floats, Style};
 use crate::{DataType, Tensor};
 
 /// Below this, strings are taken at their worst without being read.
-const WORTH_READING: usize = 1 << 20;
+const MIN_SCANNED_BYTES: usize = 1 << 20;
 /// `{"b64":""},` and padding.
 const STRING_OVERHEAD: usize = 14;
 /// `\u0000`
@@ -39,7 +39,7 @@ pub fn most_nested_bytes(tensor: &Tensor, style: Style) -> usize {
 
 fn most_string_bytes(tensor: &Tensor) -> usize {
     let overhead = tensor.element_count() * STRING_OVERHEAD;
-    if tensor.byte_size() * ESCAPE <= WORTH_READING {
+    if tensor.byte_size() * ESCAPE <= MIN_SCANNED_BYTES {
         return overhead + tensor.byte_size() * ESCAPE;
     }
     let most = |text: &[u8]| {
@@ -87,9 +87,9 @@ mod tests {
     #[test]
     fn long_strings_are_read_for_their_escapes() {
         for byte in [0, b'a', 0xff] {
-            assert_bounded(&Tensor::from_strings(&[1], [vec![byte; WORTH_READING]]).unwrap());
+            assert_bounded(&Tensor::from_strings(&[1], [vec![byte; MIN_SCANNED_BYTES]]).unwrap());
         }
-        let plain = Tensor::from_strings(&[1], [vec![b'a'; WORTH_READING]]).unwrap();
-        assert!(most_flat_bytes(&plain, Style::default()) < 2 * WORTH_READING);
+        let plain = Tensor::from_strings(&[1], [vec![b'a'; MIN_SCANNED_BYTES]]).unwrap();
+        assert!(most_flat_bytes(&plain, Style::default()) < 2 * MIN_SCANNED_BYTES);
     }
 }

@@ -9,7 +9,7 @@ use object_store::client::{HttpConnector, ReqwestConnector};
 
 use super::process::Process;
 use super::profiles::Profiles;
-use super::role::{Proof, Role};
+use super::role::{Authorization, Role};
 use super::{ADVICE, builder, options, temporary};
 use crate::credentials::{Environment, misconfigured};
 
@@ -77,12 +77,12 @@ impl Identities<'_> {
             return Err(unusable(profile, "is in a loop of source_profile settings"));
         }
         let sources = ["web_identity_token_file", "source_profile", "credential_source"];
-        let proof = match sources.map(setting) {
-            [Some(path), ..] => Proof::TokenFile(path.into()),
-            [_, Some(source), None] => Proof::Signature(
+        let authorization = match sources.map(setting) {
+            [Some(path), ..] => Authorization::TokenFile(path.into()),
+            [_, Some(source), None] => Authorization::Signature(
                 self.of_profile(source, depth + 1)?.ok_or_else(|| lacks_credentials(source))?,
             ),
-            [_, None, Some(source)] => Proof::Signature(self.of_source(profile, source)?),
+            [_, None, Some(source)] => Authorization::Signature(self.of_source(profile, source)?),
             _ => return Err(unusable(profile, "needs one of source_profile and credential_source")),
         };
         let given =
@@ -100,7 +100,7 @@ impl Identities<'_> {
             endpoint,
             region: region.into(),
             parameters: given.chain([session]).collect(),
-            proof,
+            authorization,
         })
     }
 

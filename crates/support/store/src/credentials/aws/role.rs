@@ -23,11 +23,11 @@ pub struct Role {
     pub region: String,
     /// Of the request to STS, by its names for them.
     pub parameters: Vec<(&'static str, String)>,
-    pub proof: Proof,
+    pub authorization: Authorization,
 }
 
 /// Of the right to assume a role.
-pub enum Proof {
+pub enum Authorization {
     Signature(AwsCredentialProvider),
     /// Read each time, since it is rotated.
     TokenFile(PathBuf),
@@ -57,9 +57,9 @@ impl Issuer for Role {
 
 impl Role {
     async fn request(&self) -> Result<HttpRequest> {
-        let (action, token) = match &self.proof {
-            Proof::Signature(_) => ("AssumeRole", None),
-            Proof::TokenFile(path) => {
+        let (action, token) = match &self.authorization {
+            Authorization::Signature(_) => ("AssumeRole", None),
+            Authorization::TokenFile(path) => {
                 let unreadable =
                     |cause| Error::invalid(format!("cannot read its web_identity_token_file: {cause}"));
                 (
@@ -77,7 +77,7 @@ impl Role {
         let request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.into());
         let mut request =
             request.map_err(|_| Error::invalid("the endpoint of STS is not a URL").with_hint(ADVICE))?;
-        if let Proof::Signature(source) = &self.proof {
+        if let Authorization::Signature(source) = &self.authorization {
             let credential = source.get_credential().await.map_err(|error| faults::of(&error, ADVICE))?;
             let signed =
                 AwsAuthorizer::new(&credential, "sts", &self.region).try_authorize(&mut request, None);

@@ -1,6 +1,6 @@
 //! Copies bytes to, from and between GPUs, beside whatever they are computing.
 //!
-//! A lane is a stream of its own and a small pinned buffer in two halves. The card moves one half
+//! A `Copier` is a CUDA stream and a small pinned buffer in two halves. The card moves one half
 //! while the host fills or empties the other, so a copy of any size pins no more than that.
 
 use std::ptr;
@@ -22,19 +22,19 @@ pub fn pinned_bytes() -> (usize, usize) {
 }
 
 /// Kept for good. There are as many as copies have ever run at once.
-pub(crate) struct Lane {
+pub(crate) struct Copier {
     stream: CUstream,
     /// Two halves, or null once the allowance is spent. The driver then stages copies itself.
     pinned: *mut u8,
 }
 
-// SAFETY: a stream is not tied to a thread, and the buffer is this lane's alone.
-unsafe impl Send for Lane {}
+// SAFETY: a stream is not tied to a thread, and the buffer is this copier's alone.
+unsafe impl Send for Copier {}
 
 /// The copies of one job. All have ended by the time that [`Gpu::copy`] returns.
 pub(crate) struct Copies<'a> {
     gpu: &'a Gpu,
-    lane: &'a Lane,
+    copier: &'a Copier,
     is_staged: bool,
     /// The half that the host is filling, how much it holds, and where that is to go.
     half: usize,
@@ -45,21 +45,21 @@ pub(crate) struct Copies<'a> {
 impl Gpu {
     pub(crate) fn copy<T>(&self, staged: bool, job: impl FnOnce(&mut Copies<'_>) -> Result<T>) -> Result<T> {
         let _current = self.enter()?;
-        let idle = self.idle_lanes.lock().pop();
-        let lane = idle.map_or_else(|| Lane::new(self), Ok)?;
-        let is_staged = staged && !lane.pinned.is_null();
-        let mut copies = Copies { gpu: self, lane: &lane, is_staged, half: 0, filled: 0, destination: 0 };
+        let idle = self.idle_copiers.lock().pop();
+        let copier = idle.map_or_else(|| Copier::new(self), Ok)?;
+        let is_staged = staged && !copier.pinned.is_null();
+        let mut copies = Copies { gpu: self, copier: &copier, is_staged, half: 0, filled: 0, destination: 0 };
         let outcome = job(&mut copies).and_then(|value| copies.flush().map(|()| value));
         // Also after a failure, since the caller is about to free what the stream may be using.
         let ended = copies.wait();
-        let mut idle = self.idle_lanes.lock();
-        let place = if lane.pinned.is_null() { 0 } else { idle.len() };
-        idle.insert(place, lane);
+        let mut idle = self.idle_copiers.lock();
+        let place = if copier.pinned.is_null() { 0 } else { idle.len() };
+        idle.insert(place, copier);
         outcome.and_then(|value| ended.map(|()| value))
     }
 }
 
-impl Lane {
+impl Copier {
     /// Its context must be current.
     fn new(gpu: &Gpu) -> Result<Self> {
         let (mut stream, mut pinned) = (ptr::null_mut(), ptr::null_mut());
@@ -88,7 +88,7 @@ impl Copies<'_> {
     /// `to` has room for `bytes` on this GPU. Both last until the job has ended.
     pub unsafe fn upload(&mut self, mut to: u64, mut bytes: &[u8]) -> Result<()> {
         if !self.is_staged && !bytes.is_empty() {
-            let (from, stream) = (bytes.as_ptr().cast(), self.lane.stream);
+            let (from, stream) = (bytes.as_ptr().cast(), self.copier.stream);
             // SAFETY: as the caller promised.
             return check(unsafe { sys::cuMemcpyHtoDAsync_v2(to, from, bytes.len(), stream) }, COPY);
         }
@@ -111,7 +111,7 @@ impl Copies<'_> {
     /// # Safety
     /// `from` on `source` and `to` on this GPU each have `length` bytes until the job has ended.
     pub unsafe fn transfer(&mut self, to: u64, source: &Gpu, from: u64, length: usize) -> Result<()> {
-        let stream = self.lane.stream;
+        let stream = self.copier.stream;
         // SAFETY: as the caller promised. A copy between GPUs needs no peer access.
         let result = unsafe {
             match length {
@@ -127,7 +127,7 @@ impl Copies<'_> {
     /// `from` has `length` bytes on this GPU, and this is the job's only copy.
     pub unsafe fn download(&mut self, from: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::<u8>::with_capacity(length);
-        let stream = self.lane.stream;
+        let stream = self.copier.stream;
         if !self.is_staged && length > 0 {
             // SAFETY: the vector has room, and is neither read nor freed until the stream is idle.
             unsafe {
@@ -158,7 +158,7 @@ impl Copies<'_> {
     }
 
     fn half(&self, turn: usize) -> *mut u8 {
-        self.lane.pinned.wrapping_add(turn % 2 * HALF)
+        self.copier.pinned.wrapping_add(turn % 2 * HALF)
     }
 
     /// Sends the half that was being filled, once the other has left and so can be filled next.
@@ -172,11 +172,11 @@ impl Copies<'_> {
         let (from, length) = (self.half(self.half).cast_const().cast(), std::mem::take(&mut self.filled));
         self.half += 1;
         // SAFETY: `upload` filled these bytes, and its caller vouched for the destination.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.destination, from, length, self.lane.stream) }, COPY)
+        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.destination, from, length, self.copier.stream) }, COPY)
     }
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is never destroyed.
-        self.gpu.check(unsafe { sys::cuStreamSynchronize(self.lane.stream) }, COPY)
+        self.gpu.check(unsafe { sys::cuStreamSynchronize(self.copier.stream) }, COPY)
     }
 }

@@ -1,7 +1,7 @@
 """Takes a batch to the device, through the engine, and back.
 
-An instance has two lanes, each with its own stream and buffers, and one set of contexts. Only the
-run itself holds the contexts, so one lane copies while the other runs.
+An instance has two runners, each with its own stream and buffers, and one set of contexts. Only the
+run itself holds the contexts, so one runner copies while the other runs.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Contexts:
         self.by_profile = {profile.index: engine.context(profile, stream) for profile in profiles}
 
 
-class Lane:
+class Runner:
     def __init__(self, engine: Engine, contexts: Contexts, sharing: Sharing) -> None:
         self._engine, self._contexts, self._device = engine, contexts, engine.device
         self._sharing = sharing
@@ -54,7 +54,7 @@ class Lane:
         self, parts: Mapping[str, Sequence[Any]], wanted: Collection[str], jobs: Sequence[Job] = ()
     ) -> dict[str, AnyArray]:
         """Each input comes as parts to join. Outputs stay on the GPU if `jobs` allow it, and the rest
-        are good until this lane's next run."""
+        are good until this runner's next run."""
         shapes = {port.name: _checked_shape(port, parts[port.name]) for port in self._inputs}
         values = {port.name: parts[port.name][0].ravel().tolist() for port in self._inputs if port.is_shape}
         profile = choose(self._contexts.profiles, {**shapes, **values})
@@ -97,7 +97,7 @@ class Lane:
             for port in ports
             if jobs and not (port.is_on_host or port.is_shape)
         }
-        kept = self._sharing.hand_over(jobs, on_gpu, self._stream)
+        kept = self._sharing.copy_to_shared_block(jobs, on_gpu, self._stream)
         return {
             it.name: kept[it.name] if it.name in kept else self._fetch(it, shapes[it.name]) for it in ports
         }
@@ -134,7 +134,7 @@ class Lane:
             if -1 in port.dims and not handle.set_input_shape(port.name, shapes[port.name]):
                 raise Misfit(f"the engine refuses the shape of '{port.name}': {logger.take()}")
             self._point(context, port, self._bound[port.name].address)
-        # Working out the shapes writes the outputs that are shapes, so not to the other lane's memory.
+        # Working out the shapes writes the outputs that are shapes, so not to the other runner's memory.
         for port in self._outputs:
             if port.is_shape:
                 self._point(context, port, self._bound[port.name].reserve(_size(port, port.dims)))
