@@ -156,7 +156,7 @@ class Exchange:
 
 
 class SharedExchange(Exchange):
-    """Stands for the requests of one batch. It has no request or response, and notes if asked."""
+    """The exchange of a batch of several requests. Using its request or response sets `was_asked`."""
 
     was_asked = False
 

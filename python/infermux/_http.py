@@ -59,7 +59,7 @@ class Headers(MutableMapping[str, str]):
 
 
 class Request:
-    """The request in hand. Whatever is not defined here is looked up on Starlette's request."""
+    """The current request. Whatever is not defined here is looked up on Starlette's request."""
 
     def __init__(self, head: Mapping[str, Any], body: bytes) -> None:
         self._head = head

@@ -43,7 +43,7 @@ class DType:
 
 
 class _Codec:
-    """Teaches pydantic a class that it does not know."""
+    """Gives pydantic a validator and a serialiser for a class that it does not know."""
 
     def validate(self, value: Any) -> Any:
         raise NotImplementedError

@@ -48,7 +48,7 @@ impl From<Failure> for Error {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
     Body,
-    /// Spares a copy of each good answer.
+    /// Discards a successful answer's body, which saves a copy.
     Nothing,
 }
 

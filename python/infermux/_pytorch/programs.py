@@ -73,7 +73,7 @@ def _load_script(path: str, device: str | None) -> Any:
             "hint: `pip install 'torch<2.17'`, or save the model with torch.export"
         ) from None
     with warnings.catch_warnings():
-        # That TorchScript is deprecated is news for the model's author, not for its operator.
+        # That TorchScript is deprecated concerns the model's author, not its operator.
         warnings.simplefilter("ignore")
         return load(path, map_location=device).eval()  # type: ignore[no-untyped-call]
 
@@ -161,7 +161,7 @@ class Exported(Program):
 class Compiled(Program):
     """A package from `aoti_compile_and_package`: machine code for one kind of device."""
 
-    #: Its state cannot be read.
+    #: A compiled package exposes no module, so its state cannot be read.
     module = None
 
     def __init__(self, path: str, config: dict[str, Any], device: str | None) -> None:

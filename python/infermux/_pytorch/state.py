@@ -10,7 +10,7 @@ from torch.utils import _pytree
 
 
 def fingerprint(module: torch.nn.Module) -> list[object] | None:
-    """Stands for all that the module holds. `None` if some of that cannot be read."""
+    """A digest of all the module's state. `None` if some of that cannot be read."""
     try:
         return [_digest(value) for value in _pytree.tree_leaves(_attributes(module))]
     except (AttributeError, KeyError, RuntimeError, TypeError):

@@ -18,7 +18,7 @@ from .programs import open_program
 from .state import fingerprint
 from .tensors import datatype_of, to_array
 
-#: Triton's, for fusers that PyTorch has dropped and for its own process layout.
+#: Triton's parameters for fusers that PyTorch has dropped, and for sharing weights in one process.
 _IGNORED_PARAMETERS = (
     "ENABLE_JIT_EXECUTOR",
     "ENABLE_JIT_PROFILING",
@@ -95,7 +95,7 @@ class _TorchModel(JoiningModel):
 
     def run(self, requests: Sequence[Request]) -> dict[str, AnyArray]:
         if not self._optimises:
-            # A setting of each thread.
+            # The setting is per thread, so it is made at each run.
             torch._C._set_graph_executor_optimize(False)
         with self._mode():
             results = self._placement.run(self._program, requests)

@@ -1,7 +1,7 @@
 """Sends a result to the server: whole, or as a stream.
 
 An answer's head is empty for a 200 of the API's usual content type. Otherwise it is JSON: the
-status, the headers, and whether a request that the server had answered got past the middleware.
+status, the headers, and whether the middleware let through a request that the server answers itself.
 """
 
 from __future__ import annotations
@@ -105,13 +105,13 @@ def with_context(endpoint: Endpoint, exchange: Exchange, result: Any) -> Any:
 
 
 def failed(endpoint: Endpoint, exchange: Exchange, error: BaseException) -> Response:
-    """What the handler had set on its context is dropped, background tasks included."""
+    """The error's response. What the handler set on its context is dropped, background tasks included."""
     exchange.used_response = None
     return endpoint.failure(error)
 
 
 def answer(job: Job, endpoint: Endpoint, exchange: Exchange, result: Any) -> None:
-    """From any thread. What takes waiting goes on in the event loop."""
+    """Answers a job from any thread. Streams and background tasks continue on the event loop."""
     context = exchange.used_response
     is_whole = isinstance(result, bytes) or (isinstance(result, Response) and isinstance(result.body, bytes))
     if is_whole and not (context and context.background.tasks):

@@ -1,7 +1,7 @@
 """A service's mounted applications and middleware.
 
 Middleware wraps every route, so a service that has any gets all its requests here. For a route
-that the server answers itself, the answer comes along, to be given if the request gets through.
+that the server answers itself, the request carries that answer, to be sent if the middleware allows.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class Application:
             self._app = middleware(self._app, **options)
 
     def paths(self) -> list[str]:
-        """Those that the mounted applications are known to have."""
+        """The paths that the mounted applications declare."""
         routes = [(prefix, route) for prefix, app in self._mounts for route in getattr(app, "routes", ())]
         return [
             prefix + route.path for prefix, route in routes if isinstance(getattr(route, "path", None), str)
@@ -78,7 +78,7 @@ class Application:
         ]
 
     async def start(self) -> None:
-        """Enters the mounted applications' lifespans, in a task that stays to leave them."""
+        """Enters the mounted applications' lifespans, in a task that exits them at `stop`."""
         import asyncio
 
         started, stop = asyncio.get_running_loop().create_future(), asyncio.Event()

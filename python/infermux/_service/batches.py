@@ -36,7 +36,7 @@ class Batching:
     has_tasks: bool = False
     #: Set once the function has been seen to use its request or response.
     needs_request: bool = False
-    #: The context variables of a batch that is no one caller's.
+    #: The context variables for a batch that several callers share.
     neutral: Context = field(default_factory=copy_context)
 
 
@@ -49,7 +49,7 @@ class Call:
     context: Context | None = None
 
     def can_repeat(self) -> bool:
-        """Asked before it shares a batch."""
+        """Whether it can be run again alone, which sharing a batch requires."""
         return True
 
     def repeated(self) -> Arguments:
@@ -77,7 +77,7 @@ class Plan:
         self._rows = [0] * len(calls)
         self._shares: list[list[Any]] = [[] for _ in calls]
         self._failed: set[int] = set()
-        #: Of the batch in hand.
+        #: The parts of the current batch.
         self.pieces: list[Piece] = []
         self._shared: SharedExchange | None = None
         self._is_repeat = False
@@ -174,7 +174,7 @@ class Plan:
         return [column(0, at) for at in range(len(args))], {name: column(1, name) for name in kwargs}
 
     def give(self, result: Any) -> None:
-        """Raises if `result` will not do."""
+        """Splits `result` among the batch's calls. Raises if its rows do not match theirs."""
         if self._was_asked():
             raise DeclarationError("the function caught the refusal of its request, and went on without one")
         dim = self._batching.output_dim

@@ -112,7 +112,7 @@ class Callee:
 
     def _start_draining(self) -> object:
         def drain() -> None:
-            # Each batch takes a turn of its own, so that the service's other APIs get theirs.
+            # Each batch takes its own permit, so that the service's other APIs can run between batches.
             with permits_released():
                 while taken := self._take():
                     try:
@@ -139,7 +139,7 @@ class Callee:
 
 
 def _abandon(calls: list[InnerCall], error: BaseException) -> None:
-    """For what no one call raised. Its text may be about any of them."""
+    """Fails calls with an error of their batch. Several get a generic one, since it may quote any of them."""
     if len(calls) > 1 and isinstance(error, FAILURES):
         cause, error = error, InfermuxException("the call could not be batched")
         error.__cause__ = cause
@@ -159,7 +159,7 @@ def _within(context: Context, coroutine: Coroutine[Any, Any, Any]) -> Generator[
 
 
 def as_async_iterator(items: Any, threads: Threads) -> AsyncIterator[Any]:
-    """Each step of a plain iterator takes a turn, so that one stream does not hold up the others."""
+    """Each step of a plain iterator takes a permit, so that one stream does not hold up the others."""
 
     async def stepped(iterator: Iterator[Any]) -> AsyncIterator[Any]:
         while (item := await threads.run_async(next, (iterator, _END), {})) is not _END:

@@ -21,7 +21,7 @@ from .instance import Instance
 DEFAULT_PORT = 8000
 HEALTH_PERIOD_SECONDS = 0.1
 HEALTH_TIMEOUT_SECONDS = 5
-#: Within the time that a worker has to close in.
+#: Shorter than the 20 s that the server gives a worker to stop.
 STOP_SECONDS = 15
 
 
@@ -84,7 +84,7 @@ class Command:
             self._stack.callback(asyncio.ensure_future(self._watch(self._process)).cancel)
 
     async def _require_free_port(self) -> None:
-        """Otherwise requests would go to whatever has the port."""
+        """Fails the load if the port is taken, since requests would go to whatever listens there."""
         try:
             _, writer = await asyncio.open_connection("localhost", self._port)
         except OSError:

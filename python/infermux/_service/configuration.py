@@ -38,7 +38,7 @@ _VARIABLE = re.compile(r"\$\{(.+?)(?::-(.+?))?\}")
 
 
 def anchor_file() -> None:
-    """The file is named from the server's folder, which the worker is about to leave."""
+    """Makes `BENTOML_CONFIG` absolute, before the worker changes its working directory."""
     if os.environ.get(FILE):
         os.environ[FILE] = os.path.abspath(os.environ[FILE])
 
@@ -55,7 +55,7 @@ def config_of(service: Any) -> dict[str, Any]:
 
 
 def warnings(services: Sequence[Any]) -> Iterator[str]:
-    """For what reaches none of `services`, of which the last is the one that is served."""
+    """One for each setting that applies to none of `services`. The last of them is the one served."""
     entry, unused = services[-1], {}
     names = {service.name for service in services} | _DEFAULTS
     for keys, value in _given().items():

@@ -1,4 +1,4 @@
-"""The endpoint of an `InferenceAPI`, whose descriptors say what travels."""
+"""The endpoint of an `InferenceAPI`, whose descriptors decode requests and encode results."""
 
 from __future__ import annotations
 

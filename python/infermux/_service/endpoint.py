@@ -61,15 +61,15 @@ class Endpoint:
         return value
 
     def openapi_schemas(self) -> Sequence[Schema]:
-        """Of the input and the output."""
+        """The JSON Schemas of the input and the output."""
         raise NotImplementedError
 
     def descriptor_specs(self) -> Sequence[Schema]:
-        """Of the input and the output, for the classes of `bentoml.client`. Empty without descriptors."""
+        """The input's and output's descriptors, as `bentoml.client` reads them. Empty if it has none."""
         return ()
 
     def example_schema(self) -> Schema:
-        """What a body is made up from, in the dialect of `input_schema`."""
+        """The schema from which an example body is generated, in the dialect of `input_schema`."""
         return self.input_schema
 
     def error_body(self, status: int, error: BaseException) -> Any:

@@ -1,4 +1,4 @@
-"""Makes up a call that an API's types accept, for the console and the server's OpenAPI document.
+"""Generates an example call that an API's types accept, for the console and the server's OpenAPI document.
 
 Whatever the service says itself comes first: a field's examples or default, a descriptor's sample.
 """
@@ -34,7 +34,7 @@ def examples(endpoint: Endpoint) -> Schema:
     # Whatever a schema or a sample holds, the lack of an example must not fail the load.
     with contextlib.suppress(Exception):
         found["example"] = json.dumps(
-            made_up(endpoint.example_schema()), default=plain_value, allow_nan=False
+            example_of(endpoint.example_schema()), default=plain_value, allow_nan=False
         )
         if takes_tensors(endpoint):
             value = json.loads(found["example"])
@@ -44,19 +44,19 @@ def examples(endpoint: Endpoint) -> Schema:
     return found
 
 
-def made_up(schema: Schema) -> Any:
+def example_of(schema: Schema) -> Any:
     """Raises `ValueError` if there is no telling what `schema` would accept."""
     for given in (schema.get("examples"), [schema.get("default")], [schema.get("const")], schema.get("enum")):
         if isinstance(given, list) and given and given[0] is not None:
             return given[0]
     if "anyOf" in schema:
-        return made_up(schema["anyOf"][0])
+        return example_of(schema["anyOf"][0])
     kind = schema.get("type")
     if kind == "object":
-        return {name: made_up(schema["properties"][name]) for name in schema.get("required", ())}
+        return {name: example_of(schema["properties"][name]) for name in schema.get("required", ())}
     if kind == "array":
-        fixed = [made_up(each) for each in schema.get("prefixItems", ())]
-        return fixed or _repeated(made_up(schema.get("items", {})), [max(1, schema.get("minItems", 1))])
+        fixed = [example_of(each) for each in schema.get("prefixItems", ())]
+        return fixed or _repeated(example_of(schema.get("items", {})), [max(1, schema.get("minItems", 1))])
     if kind == "tensor":
         one = True if schema.get("dtype") == "bool" else 1
         return _repeated(one, [abs(length) for length in schema.get("shape") or (1, 4)])

@@ -42,6 +42,6 @@ class InnerCall(Call):
 
 
 def _backup(value: Any) -> Any:
-    """Joining copies arrays and frames, but a joined list holds the caller's own objects."""
+    """Copies a list of mutable objects, which the function could change. Joining copies the rest."""
     is_exposed = isinstance(value, (list, tuple)) and not _IMMUTABLE.issuperset(map(type, value))
     return copy.deepcopy(value) if is_exposed else value

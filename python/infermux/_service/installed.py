@@ -22,7 +22,7 @@ def prepare(arguments: dict[str, Any]) -> None:
     bentoml: Any = import_module("bentoml")
     for name in ("request", "response", "temp_dir"):
         setattr(bentoml.Context, name, vars(Context)[name])
-    # Its own let an integer wrap around, and make a 500 of a value that NumPy or pandas refuses.
+    # BentoML's validators let an integer wrap around, and make a 500 of a value that NumPy or pandas refuses.
     for schema in TensorSchema, DataframeSchema:
         getattr(import_module("bentoml.validators"), schema.__name__).validate = schema.validate
     if arguments:
@@ -87,7 +87,7 @@ def share_current_service(instance: object) -> None:
 
 
 def our_descriptor(theirs: Any) -> Any:
-    """Ours with the same options. A user's subclass stays as it is."""
+    """Our descriptor with the same options as BentoML's. A user's subclass stays as it is."""
     kind = type(theirs).__name__
     if not type(theirs).__module__.startswith("bentoml."):
         return theirs

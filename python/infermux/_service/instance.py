@@ -18,7 +18,7 @@ from .endpoint import Endpoint
 from .threads import Threads, directly, wait_for
 from .uploads import Uploads
 
-#: As many as Starlette runs at once.
+#: The size of Starlette's thread pool, in which BentoML runs such APIs.
 DESCRIPTOR_STYLE_THREADS = 40
 
 

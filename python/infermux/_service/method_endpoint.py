@@ -1,4 +1,4 @@
-"""The endpoint of a class-style method, whose type hints say what travels."""
+"""The endpoint of a class-style method, whose type hints define its request and response."""
 
 from __future__ import annotations
 

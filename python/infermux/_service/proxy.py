@@ -11,7 +11,7 @@ from .._optional import require
 from .._worker import Host
 from .answers import Message, Receive, Send, read_body, send_whole, text_headers
 
-#: They concern one connection, and not the message.
+#: Headers that concern one connection, and so are not forwarded.
 _HOP_BY_HOP = {
     *("connection", "expect", "keep-alive", "proxy-authenticate", "proxy-authorization"),
     *("te", "trailer", "transfer-encoding", "upgrade"),
@@ -31,7 +31,7 @@ class Proxy:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
-        # Resolved later, they would lead to another path than middleware was shown.
+        # The command would resolve dot segments to another path than the middleware saw.
         if not {".", ".."}.isdisjoint(scope["path"].split("/")):
             return await send_whole(
                 Response("A path may not hold . or ..", 400, media_type="text/plain"), send
@@ -56,7 +56,7 @@ class Proxy:
             await _pass_back(answer, send)
 
     def _target(self, scope: Message) -> Any:
-        """As the client spelt it, unless middleware has changed it. It never has a host of its own."""
+        """The path and query as the client sent them, unless middleware changed the path. Never a host."""
         path, prefix = scope["raw_path"].decode(), quote(scope["root_path"])
         if unquote(path) != scope["path"] or not path.startswith(prefix):
             path = quote(scope["path"])

@@ -13,7 +13,7 @@ def is_root(spec: Any) -> bool:
 
 
 def file_schema(schema: Schema) -> Schema | None:
-    """Of a file, or of each file in a list."""
+    """The schema of a file, or of each file in a list. `None` for anything else."""
     inner = schema.get("items") if schema.get("type") == "array" else schema
     return inner if isinstance(inner, dict) and inner.get("type") == "file" else None
 

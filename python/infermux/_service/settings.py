@@ -12,7 +12,7 @@ from .configuration import config_of
 from .instance import has_command, services_of
 
 DEFAULT_TIMEOUT = 60.0
-#: Those that are acted on, and those that only concern building or a cloud's autoscaler.
+#: Settings that draw no warning: they take effect, or concern only building or an autoscaler.
 _KNOWN = {
     "workers": None,
     "threads": None,

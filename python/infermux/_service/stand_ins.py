@@ -1,4 +1,4 @@
-"""The names of BentoML's that only an aliased service has a use for."""
+"""Replacements for BentoML names that are not part of infermux's own API."""
 
 from __future__ import annotations
 

@@ -38,13 +38,13 @@ all_limits: WeakSet[Threads] = WeakSet()
 class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
-        #: By thread, the request of each call in progress, in a tuple that is that call's alone.
+        #: By thread, the request of each call in progress. The tuple's identity tells calls apart.
         self.running: dict[int, tuple[Exchange | None]] = {}
         all_limits.add(self)
         self._permit = threading.Lock() if count == 1 else threading.Semaphore(count)
 
     def run(self, func: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
-        """Calls `func` on this thread, once it is its permit. A call from within a permit has one."""
+        """Calls `func` on this thread, once it has a permit. A nested call reuses its caller's."""
         permits, permit = _held.permits, self._permit
         if permit in permits:
             return func(*args, **kwargs)
@@ -81,7 +81,7 @@ class Threads:
 
 @contextmanager
 def permits_released() -> Iterator[None]:
-    """What this thread waits for may need the very permits that it holds."""
+    """Releases this thread's permits while it waits, since the call that it waits for may need them."""
     permits, _held.permits = _held.permits, []
     for permit in permits:
         permit.release()

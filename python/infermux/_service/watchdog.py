@@ -1,6 +1,6 @@
 """Has the worker replaced once hung calls hold all the threads of a service or a runner.
 
-The server sees only silence, and a worker that still answers probes or async APIs is not silent.
+The server's hang timeout misses this case while the worker still answers probes or async APIs.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from .._worker import Host, Restart
 from .threads import all_limits
 
 PERIOD_SECONDS = 0.5
-#: Lets the server act first on a worker that is wholly silent.
+#: Lets the server's own timeout act first on a worker that answers nothing at all.
 GRACE_SECONDS = 1
 
 

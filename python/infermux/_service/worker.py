@@ -109,7 +109,7 @@ class ServiceModel(Model):
         instance.start(run)
 
     def _run_command(self, worker: int, is_served: bool) -> None:
-        """Of the service that was started last. What is served gets every path that nothing else takes."""
+        """Starts the latest instance's command. If `is_served`, it gets every path that has no route."""
         from .command import Command
         from .proxy import Proxy
 

@@ -157,7 +157,7 @@ class Engine:
         if handle is None:
             raise self._failure()
         if profile.index:
-            # This one says that it failed by raising, where others give False.
+            # This call raises on failure, where TensorRT's others return False.
             try:
                 handle.set_optimization_profile_async(profile.index, stream)
             except RuntimeError:

@@ -16,7 +16,7 @@ from .profiles import Misfit, Profile
 
 Run = Callable[[dict[str, list[Array]], list[str]], dict[str, AnyArray]]
 
-#: Of an output's largest value. Batches of two sizes may get kernels that round differently in FP16.
+#: A fraction of an output's largest value. Kernels for two batch sizes may round differently in FP16.
 _TOLERANCE = 0.02
 
 

@@ -36,7 +36,7 @@ class Profile:
 
 
 def named(names: Sequence[str], profiles: Sequence[Profile]) -> list[Profile]:
-    """Those of an instance group's `profile`. As in Triton, none means the first."""
+    """The profiles that an instance group's `profile` names. As in Triton, none means the first."""
     for name in names:
         if not (name.isdecimal() and int(name) < len(profiles)):
             raise LoadError(

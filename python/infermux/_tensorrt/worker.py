@@ -57,7 +57,7 @@ class _TensorRtModel(JoiningModel):
         groups = [profiles.named(each["profile"], engine.profiles) for each in config["instance_group"]]
         most_rows = min(max(profile.most_rows for profile in each) for each in groups or [own])
         if source.auto_complete and most_rows > 1 and completion.may_add_batching(config, engine.ports):
-            # Rows that the configuration's `dims` leave out are its own word that the model batches.
+            # A configuration that gives `dims` has declared that the model batches, so no probe is run.
             is_declared = any(tensor["dims"] for tensor in config["input"] + config["output"])
             obstacle = "" if is_declared else probe.obstacle(runners[-1].run, engine.ports, own[0])
             if obstacle:

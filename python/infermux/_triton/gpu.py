@@ -14,7 +14,7 @@ from infermux._worker.host import exit_now
 
 
 class _Lease:
-    """A buffer is used again once no tensor holds this."""
+    """Held by each tensor in a buffer. The buffer is reused once this is dropped."""
 
 
 class GpuTensors:

@@ -29,7 +29,7 @@ class OutputChecker:
         self._settled = {state["output_name"] for state in states}
         self._seen: set[object] = set()
 
-    def look(self, outputs: list[tuple[str, AnyArray]]) -> None:
+    def check(self, outputs: list[tuple[str, AnyArray]]) -> None:
         for name, array in outputs:
             form = name, array.dtype, array.shape
             if form in self._seen or name in self._settled or not self._declared:

@@ -164,7 +164,7 @@ async def _first_response(call: Call, decoupled: bool) -> InferenceResponse | Re
 
 
 class ReceivedRequest(InferenceRequest):
-    """One from the server. All but its tensors is read only if the model asks."""
+    """A request from the server. Everything but its tensors is decoded on first use."""
 
     #: Whether the model has ever asked for an id, by which it could keep a sequence's state itself.
     ids_were_read = False

@@ -84,7 +84,7 @@ def from_answer(answer: Answer) -> InferenceResponse:
 def _outputs(response: InferenceResponse) -> list[tuple[str, Any]]:
     outputs = [(tensor._name, tensor._array) for tensor in response._tensors]
     if watch is not None:
-        watch.look(outputs)
+        watch.check(outputs)
     return outputs
 
 

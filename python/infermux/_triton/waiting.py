@@ -30,7 +30,7 @@ def wait(call: Call) -> None:
         call.report_held(batch[0].number if batch else 0)
     elif current_jobs.get() is batch:
         call.report_held(_first_held(batch))
-    # Nothing tells whether `execute` waits for this thread, so one that goes on is taken to.
+    # We cannot tell whether `execute` waits for this thread, so a long wait is assumed to block it.
     while not call.wait(_RECHECK_SECONDS):
         if not is_main:
             call.report_held(_first_held(batch))

@@ -218,7 +218,7 @@ class _PythonModel(Model):
 
     def _reschedule(self, request: ReceivedRequest, response: object) -> None:
         if response is not None:
-            # Triton's words, with its spelling.
+            # Triton's message, with its spelling, since clients may match on it.
             request._job.fail(
                 "Expected a None object in the execute function return list for reschduled request, "
                 f"not {type(response).__name__}"

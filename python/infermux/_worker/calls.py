@@ -107,9 +107,9 @@ class Call:
         await self._inbox.changed.wait_async(lambda: self._inbox.answers or self.has_ended)
 
     def report_held(self, first_job: int | None) -> None:
-        """Tells the server that the jobs from this number on wait for the next answer, or that none does.
+        """Tells the server that the jobs from this number on wait for the next answer. `None` if none does.
 
-        If that answer could then never come, the server fails one of the calls that are in its way.
+        If that answer could then never come, the server fails one of the calls in the deadlock.
         """
         if first_job != self._first_held:
             self._first_held = first_job

@@ -9,13 +9,13 @@ from .model import TensorSpec
 
 
 def datatype_in(tensor: dict[str, Any]) -> str:
-    """By KServe V2's name for it. Empty if the configuration leaves it out."""
+    """A tensor's datatype, by its KServe V2 name. Empty if the configuration leaves it out."""
     name: str = tensor["data_type"].removeprefix("TYPE_")
     return {"STRING": "BYTES", "INVALID": ""}.get(name, name)
 
 
 def input_names(config: dict[str, Any]) -> list[str]:
-    """With the controls and states that a sequence's scheduler adds."""
+    """The inputs' names, including the controls and states that the sequence scheduler adds."""
     sequences = config.get("sequence_batching", {})
     names = [tensor["name"] for tensor in config["input"] + sequences.get("control_input", [])]
     return names + [state["input_name"] for state in sequences.get("state", ())]

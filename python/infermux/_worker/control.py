@@ -18,7 +18,7 @@ from .model import Model
 
 
 class Listener:
-    """It runs none of the model's code itself, so nothing that the model does can deafen it."""
+    """Reads the control socket. It runs none of the model's code, so the model cannot block it."""
 
     def __init__(self, control: Channel, host: Host, writer: ResultWriter) -> None:
         self._control = control
@@ -37,7 +37,7 @@ class Listener:
                 for frame in received:
                     self._handle(frame)
         except BaseException as error:
-            self._host.log_exception("the worker lost touch with the server", error)
+            self._host.log_exception("the worker could not read its control socket", error)
         os._exit(1)
 
     def _handle(self, frame: frames.Frame) -> None:

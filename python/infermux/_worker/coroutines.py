@@ -1,7 +1,7 @@
 """Runs `async def` handlers without a task for each.
 
 A task costs more than all the rest of a small request, and many handlers never suspend. So one task
-starts handler after handler. When one does suspend, that task becomes its own, and a new one takes
+starts handler after handler. A handler that suspends keeps that task, and a new task starts
 the rest. A handler therefore sees one `current_task()` throughout, and always has its own context.
 """
 

@@ -140,7 +140,7 @@ def device(ordinal: int) -> Device:
 
 
 class Memory:
-    """A buffer on the current device, or pinned for it, that grows and then forgets its contents.
+    """A buffer on the current device, or pinned for it, that loses its contents when it grows.
 
     No stream may be using it at that time.
     """
@@ -155,7 +155,7 @@ class Memory:
         if size > self._size:
             self.release()
             try:
-                # Freeing makes the whole device wait, so there is room to grow where that can be had.
+                # Freeing makes the whole device wait, so the size is rounded up if memory allows.
                 self._allocate(1 << (size - 1).bit_length())
             except OutOfMemory:
                 self._allocate(size)

@@ -19,8 +19,8 @@ from .model import Signature
 
 Handler = Callable[[list[Job]], Any]
 
-#: Answers are written together, but none is kept past the end of a batch for longer than this.
-#: If the next batch is slow, the server asks for them.
+#: Answers are buffered, and flushed at the end of a batch once they are this old. If the next
+#: batch is slow, the server sends `FLUSH`.
 MAX_BUFFER_SECONDS = 0.001
 
 
@@ -109,7 +109,7 @@ class Dispatcher:
 
 def _still_wanted(jobs: list[Job]) -> list[Job]:
     for job in jobs:
-        # Without a step, the later rows of its batch would not be in their sequences' places.
+        # A cancelled step still runs: dropping it would shift later rows out of their sequences' slots.
         if job.is_cancelled() and not job.is_step:
             job.fail("the request was cancelled", Code.CANCELLED)
     return [job for job in jobs if not job.done]

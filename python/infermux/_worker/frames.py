@@ -4,7 +4,7 @@ A frame is a header and three sections: `meta` (JSON, often empty), `head` and `
 travel as a head that lays them out and a body that holds their data.
 
 There are two sockets. Jobs and their answers take one, which the main thread reads, so a request
-crosses no thread. All else takes the other, which has a thread of its own, so that it is heard
+crosses no thread. All else takes the other, which has a thread of its own, so that it is read
 while the model's code runs.
 """
 

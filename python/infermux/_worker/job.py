@@ -56,17 +56,17 @@ class Window:
 
 
 class ResultWriter:
-    """What the jobs of a worker share. A job that is answered once is registered nowhere."""
+    """Buffers a worker's answers, and tracks streams and cancellations. Other jobs need no entry here."""
 
     def __init__(self, channel: Channel, journal: Journal) -> None:
         self.journal = journal
         self.channel = channel
         self.pending = channel.pending
-        #: The thread that has promised to flush soon, and so need not write each answer at once.
+        #: The thread that flushes at the end of its loop, so that its answers may be buffered.
         self.buffering: int | None = None
-        #: Gets an answer from any other thread on its way.
+        #: Flushes, or schedules a flush, after an answer from any other thread.
         self.flush_soon: Callable[[], None] = channel.flush
-        #: An id stays until the server has seen the job end.
+        #: Ids of cancelled jobs. Each stays until the server has seen the job end.
         self.cancelled: set[int] = set()
         self.windows: dict[int, Window] = {}
         self.watchers: dict[int, list[Callable[[], object]]] = {}
@@ -77,7 +77,7 @@ class ResultWriter:
         self.journal.clear()
 
     def cancel(self, number: int) -> list[Callable[[], object]]:
-        """Marks a job, and returns the callbacks that are now due."""
+        """Marks a job as cancelled, and returns its `on_cancel` callbacks."""
         with self.lock:
             self.cancelled.add(number)
             watchers = self.watchers.pop(number, [])

@@ -48,7 +48,7 @@ def joined_shape(parts: Sequence[AnyArray]) -> tuple[int, ...]:
 class JoiningModel(Model):
     #: Whether the first dimension of each tensor counts rows.
     has_rows = False
-    #: The tensors that have none even so. The server joins only requests in which they are equal.
+    #: Tensors that are exempt from `has_rows`. The server joins only requests in which they are equal.
     rowless: Collection[str] = ()
     #: Set by a model whose tensors may be on its GPU.
     sharing: Sharing | None = None

@@ -1,4 +1,4 @@
-"""What the server reads if this process dies, so that a crash costs no request but those under way."""
+"""Progress that the server reads after a crash, so that only the requests that had begun fail."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Journal:
         self.clear()
 
     def keep(self, frame: bytes) -> bool:
-        """False if it is full."""
+        """Appends a copy of an answer. False if the file is full."""
         size = self.counts[1] + len(frame)
         if size > self._capacity:
             return False

@@ -1,4 +1,4 @@
-"""The life of a worker process: load, serve, close."""
+"""A worker process's entry point: load, serve, close."""
 
 from __future__ import annotations
 

@@ -121,12 +121,12 @@ class Description:
     signatures: Sequence[Signature]
     #: Leaves the inputs, outputs, batching and streaming of the one signature to the configuration.
     from_config: bool = False
-    #: Lets the server send batches beyond the concurrency while they prove quick. They must run
+    #: Lets the server send batches beyond the concurrency while they are quick. They must run
     #: one by one on the main thread, and nothing may depend on their waiting in the server.
     runs_ahead: bool = False
     #: How many workers to run, unless the configuration has instance groups.
     instances: int = 1
-    #: A worker that owes answers and gives none for this many seconds is killed and replaced.
+    #: A worker that has requests and answers none for this many seconds is killed and replaced.
     timeout: float | None = None
     #: Shown beside Python's version, such as `torch 2.9.0`.
     engine: str = ""
@@ -138,7 +138,7 @@ class Description:
     #: Whether inputs may come on its GPU, and whether outputs can stay there. See `sharing`.
     takes_device_tensors: bool = False
     gives_device_tensors: bool = False
-    #: Whether it copies every input to its GPU. If it takes them there, the server then sends large ones so.
+    #: Whether it copies every input to its GPU. With `takes_device_tensors`, the server uploads large ones.
     uploads_inputs: bool = False
     #: The configuration, if loading changed it.
     config: dict[str, Any] | None = field(default=None, repr=False)

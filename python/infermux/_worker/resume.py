@@ -1,4 +1,4 @@
-"""Goes on with a coroutine whose first step was taken by hand, to learn cheaply whether it suspends."""
+"""Resumes a coroutine that was started with `send`, which shows cheaply whether it suspends."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, Callable
 def resume(
     coroutine: Coroutine[Any, Any, Any], awaited: Any, context: Context | None = None
 ) -> Generator[Any, Any, Any]:
-    """Stands between a task and a coroutine that has already yielded `awaited`."""
+    """Relays between the awaiting task and a coroutine that has already yielded `awaited`."""
     while True:
         step: Callable[[Any], Any]
         try:

@@ -1,4 +1,4 @@
-"""Tensors that come and go on this worker's GPU. `crates/support/worker/src/sharing.rs` is the other end.
+"""Passes tensors to and from the server on the GPU. `crates/support/worker/src/sharing.rs` is the other end.
 
 They lie in blocks of the server's memory, which the worker opens by their CUDA IPC handles and
 keeps open until it is asked to close them. A block is the worker's only until its job is answered,
@@ -24,9 +24,9 @@ from .device_array import AnyArray, DeviceArray, on_host
 from .host import Host
 from .job import Job
 
-#: Less than this reaches the server by the socket sooner than a block can be borrowed.
+#: Smaller outputs take the socket, which is faster than asking the server for a block.
 MIN_SHARED_BYTES = 64 << 10
-#: What ONNX Runtime needs, to read a tensor where it lies.
+#: The alignment at which ONNX Runtime reads a tensor in place.
 _ALIGNMENT = 256
 
 _opened: dict[str, tuple[cuda.Device, int]] = {}
@@ -43,7 +43,7 @@ class Sharing:
         self._can_open = True
 
     def inputs(self, job: Job) -> dict[str, AnyArray]:
-        """All of a job's. Those on the GPU may only be read, and only until it is answered."""
+        """All of a job's inputs. Those on the GPU may only be read, and only until it is answered."""
         inputs: list[tuple[str, AnyArray]] = list(job.arrays().items())
         for each in job.meta.get("gpu", {}).get("inputs", ()):
             block = self._open(each["handle"])
@@ -101,7 +101,7 @@ class Sharing:
 def finish(
     job: Job, outputs: Iterable[tuple[str, AnyArray]], parameters: dict[str, Any] | None = None
 ) -> None:
-    """As `Job.finish_arrays`. What is on a GPU and was not handed over is copied to the host."""
+    """As `Job.finish_arrays`. What is on a GPU outside a shared block is copied to the host."""
     in_body, in_block = [], []
     for position, (name, array) in enumerate(outputs):
         if isinstance(array, DeviceArray) and isinstance(array.owner, _SharedBlock):

@@ -114,7 +114,7 @@ struct Image {
     samples: Vec<u8>,
     width: usize,
     height: usize,
-    /// EXIF's, by which a camera says how it was held.
+    /// The EXIF orientation tag.
     orientation: u32,
 }
 

@@ -29,7 +29,7 @@ pub struct Progress {
     pub p99: Duration,
 }
 
-/// What outlasts a phase.
+/// The state that all phases share.
 struct Sender {
     endpoint: Arc<Endpoint>,
     calls: Vec<Call>,
@@ -145,7 +145,7 @@ impl Phase {
         permits.acquire_many(self.plan.connections as u32).await.map(drop).context("the generator")
     }
 
-    /// Gives each time when it has come. A thread does it, since tokio's timer rounds up to a millisecond.
+    /// Sends each arrival time when it is due, from a thread, since tokio's timer rounds up to a millisecond.
     fn pace(&self, arrivals: Arrivals) -> Result<mpsc::Receiver<Duration>> {
         let (Plan { duration, max_requests, seed, .. }, start) = (self.plan.clone(), self.start);
         let (sender, receiver) = mpsc::channel(1024);

@@ -43,7 +43,7 @@ pub(super) struct Tally {
     pub counts: Counts,
     pub answers: Histogram<u64>,
     pub refusals: Histogram<u64>,
-    /// How long after they were due requests set off.
+    /// How long after their due time requests were sent.
     pub lag: Histogram<u64>,
     pub messages: BTreeMap<String, u64>,
     /// What ended in each stretch of `slice`, which doubles as the run goes on.

@@ -21,10 +21,10 @@ pub fn pinned_bytes() -> (usize, usize) {
     (PINNED.load(Relaxed), crate::options().pinned_bytes)
 }
 
-/// Kept for good. There are as many as copies have ever run at once.
+/// Never freed. Their number is the peak of concurrent copies.
 pub(crate) struct Copier {
     stream: CUstream,
-    /// Two halves, or null once the allowance is spent. The driver then stages copies itself.
+    /// Two halves, or null once the limit on pinned memory is reached. The driver then stages copies itself.
     pinned: *mut u8,
 }
 
@@ -171,7 +171,7 @@ impl Copies<'_> {
         }
         let (from, length) = (self.half(self.half).cast_const().cast(), std::mem::take(&mut self.filled));
         self.half += 1;
-        // SAFETY: `upload` filled these bytes, and its caller vouched for the destination.
+        // SAFETY: `upload` filled these bytes, and its caller guaranteed the destination.
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.destination, from, length, self.copier.stream) }, COPY)
     }
 

@@ -42,7 +42,7 @@ const FUNCTIONS: &[&str] = &[
     "cuStreamSynchronize",
 ];
 
-/// Having one shows that the driver is open and has all of [`FUNCTIONS`].
+/// A device. One exists only if the driver is open and has all of [`FUNCTIONS`].
 pub struct Gpu {
     id: usize,
     name: String,
@@ -66,7 +66,7 @@ pub struct Current(PhantomData<*const ()>);
 
 static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
 
-/// At least one, or else what is missing.
+/// The usable GPUs. If there are none, the error says what is missing.
 pub fn gpus() -> Result<&'static [Gpu]> {
     GPUS.get_or_init(discover).as_deref().map_err(Error::clone)
 }

@@ -1,6 +1,6 @@
 //! Device memory through which tensors pass to and from a worker process, which opens it by CUDA IPC.
 //!
-//! All of it is the server's, so a worker that dies takes no tensor with it. A block must not be
+//! All of it is the server's, so tensors outlive a worker that crashes. A block must not be
 //! freed while another process has it open: whoever hands out a [`Place`] holds its block till then.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::pool::{Block, IpcHandle, Pool};
 const GRANULE: usize = 2 << 20;
 /// Tensors that queue for a slow model must not take the memory that it needs to run.
 const MAX_LENT_BYTES: usize = 1 << 30;
-/// Spares that have lain for so long are freed, but for enough to serve two batches.
+/// Blocks unused for this long are freed, except enough for two batches.
 const IDLE: Duration = Duration::from_secs(10);
 const KEPT_SPARES: usize = 4;
 
@@ -27,7 +27,7 @@ pub struct Exchange {
     is_usable: AtomicBool,
 }
 
-/// Room for tensors. It is lent again once it and they have been dropped.
+/// Memory for tensors. It returns to the pool once it and they have been dropped.
 #[derive(Clone)]
 pub struct SharedBuffer(Arc<Memory>);
 
@@ -70,12 +70,12 @@ impl Exchange {
         buffer.inspect_err(|_| self.pool.trim(Duration::ZERO, 0))
     }
 
-    /// Gives up the blocks that a burst has left behind.
+    /// Frees the blocks that have been idle since a burst.
     pub fn trim(&self) {
         self.pool.trim(IDLE, KEPT_SPARES);
     }
 
-    /// `None` unless it is in some exchange's memory on this one's GPU.
+    /// `None` unless `tensor` is in the memory of an exchange on the same GPU.
     pub fn place<'a>(&self, tensor: &'a Tensor) -> Option<Place<'a>> {
         let (memory, offset) =
             Memory::of(tensor).filter(|(memory, _)| memory.gpu.id() == self.pool.gpu.id())?;

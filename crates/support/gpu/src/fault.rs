@@ -1,7 +1,7 @@
 //! Notices that CUDA has become unusable in this process, as it does once a kernel faults.
 //!
-//! Each runtime words such an error in its own way, and words passing ones much the same. So their
-//! text is not read: after any failure the driver is asked, and it repeats an error that sticks.
+//! Each runtime words such an error in its own way, and transient ones much the same. So their
+//! text is not read: after any failure the driver is asked, and it repeats a sticky error.
 
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ use infermux_model::{Error, Result};
 
 use crate::driver::{self, Gpu};
 
-/// Those after which `cuda.h` says that the context cannot be used again, and the two uncorrectable
+/// Errors after which `cuda.h` says that the context cannot be used again, and the two uncorrectable
 /// errors of the hardware. They are numbers, since some are newer than the bindings.
 const STICKY: [u32; 14] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810];
 
@@ -29,7 +29,7 @@ pub fn diagnose(error: Error) -> Error {
 
 impl Gpu {
     /// [`driver::check`], for a call within this GPU's context. A card that is broken before it has
-    /// one is only left unused, as a restart would not mend it.
+    /// one is only left unused, as a restart would not fix it.
     pub(crate) fn check(&self, result: CUresult, action: &str) -> Result<()> {
         if !STICKY.contains(&(result as u32)) {
             return driver::check(result, action);

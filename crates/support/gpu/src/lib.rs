@@ -1,4 +1,4 @@
-//! NVIDIA GPUs: finding them, placing a model's instances on them, and moving tensors to and fro.
+//! NVIDIA GPUs: finding them, placing a model's instances on them, and copying tensors to and from them.
 //!
 //! The driver is opened when something first asks for a GPU, and a device's context is made when
 //! something is first put on it. Every copy has ended when its call returns, so a tensor that can be

@@ -91,7 +91,7 @@ impl Placement {
         }
     }
 
-    /// `None` if that is left to the runtime, in which case none is on a GPU.
+    /// The instance count. `None` if the runtime chooses it, in which case none is on a GPU.
     pub fn instances(&self) -> Option<usize> {
         config::instance_count(&self.config)
     }
@@ -142,7 +142,7 @@ impl Placement {
     }
 }
 
-/// Never empty.
+/// The GPUs that `group` runs on: at least one.
 fn choose(group: &ModelInstanceGroup, usable: Result<Vec<usize>>) -> Result<Vec<i32>> {
     let usable = usable.map_err(|cause| cause.prefixed("no GPUs are available: "))?;
     let is_usable = |id: i32| usize::try_from(id).is_ok_and(|id| usable.contains(&id));
@@ -217,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cpu_model_does_not_wake_the_driver() {
+    fn a_cpu_model_does_not_open_the_driver() {
         let config = config::parse(b"instance_group { kind: KIND_CPU }", "test").unwrap();
         assert!(Placement::new(&config, Auto::Gpus(1), || unreachable!()).is_ok());
         assert!(Placement::new(&ModelConfig::default(), Auto::Cpu, || unreachable!()).is_ok());

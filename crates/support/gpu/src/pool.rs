@@ -34,13 +34,13 @@ pub struct Block {
     is_retired: AtomicBool,
 }
 
-/// A block for as long as it is its pool's.
+/// A block that belongs to a pool. Dropping it retires the block.
 struct PooledBlock {
     block: Arc<Block>,
     last_used: Instant,
 }
 
-/// Goes back among the spares when dropped.
+/// Returns its block to the pool when dropped.
 struct Lease(Option<PooledBlock>, Arc<Mutex<PoolState>>);
 
 impl Pool {
@@ -48,7 +48,7 @@ impl Pool {
         Self { gpu, state: Arc::default() }
     }
 
-    /// `length` bytes, not zero, that hold whatever they held last.
+    /// `length` bytes, not zero, uninitialised.
     pub fn lend(&self, length: usize, stages_reads: bool) -> Result<Memory> {
         let pooled = self.take(length)?;
         let (block, lease) = (Arc::clone(&pooled.block), Lease(Some(pooled), Arc::clone(&self.state)));
@@ -59,12 +59,12 @@ impl Pool {
         Ok(memory)
     }
 
-    /// The size of the blocks that are out.
+    /// The total size of the blocks in use.
     pub fn lent_bytes(&self) -> usize {
         self.state.lock().lent_bytes
     }
 
-    /// Lets go of the spares that have lain for `idle`, but for the `kept` that were used last.
+    /// Frees the spare blocks unused for `idle`, except the `kept` most recently used.
     pub fn trim(&self, idle: Duration, kept: usize) {
         let _freed_after_the_lock = {
             let spare = &mut self.state.lock().spare;
@@ -122,12 +122,12 @@ impl Block {
         Ok(())
     }
 
-    /// What another process opens it by, if it has been exported.
+    /// Its IPC handle, if it has been exported.
     pub(crate) fn handle(&self) -> Option<&IpcHandle> {
         self.handle.get()
     }
 
-    /// Whether no tensor is in it, or ever will be again.
+    /// Whether it has left its pool, and so will hold no more tensors.
     pub fn is_retired(&self) -> bool {
         self.is_retired.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! Reads a store's URL. One that passes holds no secret, so it can be printed anywhere.
+//! Reads a store's URL. One that parses holds no secret, so it can be printed anywhere.
 
 use std::fmt;
 
@@ -88,7 +88,7 @@ pub fn join(folder: &str, path: &str) -> String {
     if folder.is_empty() || path.is_empty() { format!("{folder}{path}") } else { format!("{folder}/{path}") }
 }
 
-/// Triton drops them from an S3 URL, so `s3://$BUCKET//$PATH` is found in scripts.
+/// Triton drops repeated slashes from an S3 URL, so `s3://$BUCKET//$PATH` is found in scripts.
 fn without_extra_slashes(rest: &str) -> String {
     let protocol = ["http://", "https://"].into_iter().find(|it| rest.starts_with(it)).unwrap_or_default();
     let parts: Vec<_> = rest[protocol.len()..].split('/').filter(|part| !part.is_empty()).collect();
@@ -134,7 +134,7 @@ fn s3(rest: &str) -> Option<(Place, &str)> {
     if protocol.is_none() && !is_host_and_port(first) {
         return Some((Place::S3 { endpoint: None, bucket: name(first)? }, after));
     }
-    // As in Triton, a host with no protocol is spoken to in plain HTTP.
+    // As in Triton, a host with no protocol means plain HTTP.
     let endpoint = format!("{}://{first}", protocol.unwrap_or("http"));
     url::Url::parse(&endpoint).ok().filter(|url| url.path() == "/" && url.fragment().is_none())?;
     let (bucket, key) = split(after);

@@ -29,7 +29,7 @@ const DRAFT: &str = "draft";
 /// The extension of an object that is kept decoded, and so has not its listed size.
 const DECODED: &str = "decoded";
 const SERVER: &str = "server-";
-/// A server that holds the folder's lock for longer is taken to be frozen.
+/// A server that holds the folder's lock for longer is assumed to be hung.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const ADVICE: &str = "free some space there, or give another --store-cache-dir";
 
@@ -96,7 +96,7 @@ impl Cache {
         let root = std::path::absolute(root)?;
         private_folder(&root)?;
         ["objects", "views"].into_iter().try_for_each(|name| fs::create_dir_all(root.join(name)))?;
-        // Only what crashed servers left goes: the objects that look unused are about to be loaded.
+        // Removes only what crashed servers left, since objects that look unused are about to be loaded.
         evict(&root, u64::MAX, 0)?;
         let _lock = lock_root(&root)?;
         let own = tempfile::Builder::new().prefix(SERVER).tempdir_in(root.join("views"))?;
@@ -158,8 +158,8 @@ impl Cache {
         self.root.join("objects").join(name)
     }
 
-    /// An object has further drafts for when the holder of one is frozen. That one cannot be taken
-    /// over, since its holder may wake and write on.
+    /// The path of an object's partial download. If its writer hangs, the next number is used: the
+    /// file cannot be taken over, since the writer may resume.
     fn draft(&self, name: &str, number: u32) -> PathBuf {
         let stem = if number == 0 { name.into() } else { name_of(&format!("{name}\n{number}")) };
         self.object(&stem).with_extension(DRAFT)
@@ -310,8 +310,8 @@ fn is_at(file: &File, path: &Path) -> bool {
     matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }
 
-/// Keeps one server from taking another's new folder, not yet locked, for a dead one's. `None` if a
-/// frozen server holds the lock.
+/// Locks the cache's root, so that a starting server's folder is not removed as abandoned before it
+/// is locked. `None` if a hung server holds the lock.
 fn lock_root(root: &Path) -> io::Result<Option<File>> {
     let (path, began) = (root.join("lock"), Instant::now());
     while began.elapsed() < LOCK_TIMEOUT {

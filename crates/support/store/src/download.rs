@@ -24,9 +24,9 @@ const REQUESTS_AT_ONCE: usize = 16;
 const PART_BYTES: u64 = 16 << 20;
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(100);
-/// An answer that brings less in twice its store's read timeout has stalled, though it is not silent.
+/// A response that delivers less in twice its store's read timeout counts as stalled.
 const LEAST_PROGRESS: u64 = 16 << 10;
-/// A try that brought this much is not counted, so that a poor link gets there in the end.
+/// A try that delivered this much is not counted as a retry, so that a poor link still finishes.
 const GOOD_PROGRESS: u64 = 1 << 20;
 /// How long a draft that someone else holds may stay unwritten before we download the object too.
 const STALLED_DRAFT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -77,7 +77,7 @@ impl Download {
         Ok(true)
     }
 
-    /// Returns the rest. Those that are placed count as in use, so making room cannot evict them.
+    /// Links the cached objects and returns the rest. Linked ones count as in use, so making room cannot evict them.
     fn place_cached(&self, files: Vec<(PathBuf, Item)>) -> std::io::Result<Vec<(PathBuf, Item)>> {
         let mut missing = Vec::new();
         for (destination, item) in files {

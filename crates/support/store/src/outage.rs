@@ -12,12 +12,12 @@ use crate::address::Place;
 use crate::threads;
 
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// For a store that has just been silent, so that a start does not wait again for each of its URLs.
+/// For a store that has just timed out, so that a start does not wait again for each of its URLs.
 const REPEAT_TIMEOUT: Duration = Duration::from_millis(200);
 const TIMEOUT_REMEMBERED: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// A refusal, or the news that something is not there, is an answer, and no cache may overrule it.
+/// False for a refusal or a missing object, for which the cache must not be used.
 pub fn is_outage(error: &Error) -> bool {
     error.code() == Code::Unavailable
 }
@@ -26,12 +26,12 @@ pub fn timed_out() -> Error {
     Error::new(Code::Unavailable, "the store does not answer")
 }
 
-/// Before the next try, after `failures` in a row.
+/// The delay before the next try, after `failures` in a row.
 pub fn pause(failures: u32) -> Duration {
     Duration::from_secs(2u64.saturating_pow(failures.saturating_sub(1))).min(LONGEST_PAUSE)
 }
 
-/// When each store was last found silent.
+/// When each store last timed out.
 #[derive(Default)]
 pub struct Timeouts(Mutex<HashMap<String, Instant>>);
 

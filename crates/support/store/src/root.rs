@@ -41,7 +41,7 @@ pub struct Root {
 struct LastPoll {
     ended: Option<Instant>,
     error: Option<Error>,
-    /// In a row.
+    /// Consecutive failures.
     failures: u32,
 }
 
@@ -60,7 +60,7 @@ impl Root {
         Self { url: url.into(), sources, cache, settle, polling, progress, last_poll, listed }
     }
 
-    /// An outage is none while the cache stands in for the store.
+    /// The last poll's error, unless it is an outage and the cache is serving instead.
     pub fn fault(&self) -> Option<Error> {
         let is_fallback = self.is_fallback();
         self.last_poll.lock().error.clone().filter(|error| !(is_fallback && is_outage(error)))
@@ -111,7 +111,7 @@ impl Root {
         }
     }
 
-    /// Waits for the store's answer, or with something to fall back on, only until it falls silent.
+    /// Waits for the store's answer, or only until a timeout if the cache can serve instead.
     async fn poll_first(self: Arc<Self>) {
         let mut poll = tokio::spawn(self.clone().poll(true));
         let ended = match Address::parse(&self.url) {

@@ -7,7 +7,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
-/// What is wrong with some PEM. The library's own words quote the faulty line, which may be a whole key.
+/// Why PEM text is invalid. The library's own message quotes the faulty line, which may be a whole key.
 pub type Fault = &'static str;
 
 const NO_CERTIFICATE: Fault = "it holds no PEM certificate";

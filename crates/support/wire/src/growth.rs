@@ -9,7 +9,7 @@ use prost_reflect::{Kind, MessageDescriptor};
 /// Any message may take this much, and a larger one [`RATIO`] times its own size.
 const BASE_LIMIT: usize = 128 << 20;
 const RATIO: usize = 4;
-/// No message this short can reach the allowance.
+/// No message this short can decode to [`BASE_LIMIT`].
 const MAX_UNCHECKED_SIZE: usize = 256 << 10;
 /// About what a string, a list or a map takes before its contents.
 const HANDLE: usize = 32;

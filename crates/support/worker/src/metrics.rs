@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 /// How long a scrape waits for a worker. An answer that comes later serves the next.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// The limit on series that only exited workers reported. A label such as a process id would add them for ever.
+/// The limit on series that only exited workers reported. With a process id as a label, they never end.
 const MAX_STALE_SERIES: usize = 10_000;
 
 /// Merges the pages of a model's instances.
@@ -29,7 +29,7 @@ pub fn merge<'a>(pages: impl Iterator<Item = &'a str>) -> String {
 pub struct Metrics {
     worker: AtomicU64,
     aggregate: Mutex<Aggregate>,
-    /// InFlightJob while a query is open, so that answers are kept in order and a hung worker gets only one.
+    /// Held while a query is open, so that answers are kept in order and a hung worker gets only one.
     asking: Arc<tokio::sync::Mutex<()>>,
 }
 

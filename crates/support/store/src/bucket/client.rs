@@ -18,7 +18,7 @@ type Build = Box<dyn Fn(&Access) -> Result<Store> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Access {
-    /// Until a request is refused.
+    /// Requests go without credentials until one is refused.
     pub is_unsigned: bool,
     /// Only S3 has one.
     pub region: Option<String>,
@@ -47,7 +47,7 @@ impl Client {
         Ok(Self { build: Box::new(build), named_region, current, has_answered: AtomicBool::new(false) })
     }
 
-    /// Makes `request`, and again wherever its failure shows a better way.
+    /// Makes `request`, and retries with credentials or in another region if the failure calls for it.
     pub async fn ask<T, F: Future<Output = Result<T>>>(&self, request: impl Fn(Store) -> F) -> Result<T> {
         let mut connection = self.current.lock().clone();
         let mut answer = self.ask_in_region(&mut connection, &request).await;
@@ -82,7 +82,7 @@ impl Client {
         request(connection.store.clone()).await
     }
 
-    /// Azure tells a stranger that a private container does not exist, or answers 409.
+    /// Azure tells an anonymous client that a private container does not exist, or answers 409.
     fn may_be_private(&self, code: Code) -> bool {
         match code {
             Code::NotFound => !self.has_answered.load(Ordering::Relaxed),

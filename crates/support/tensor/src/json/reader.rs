@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
         self.next_key_bytes()?.map(|key| self.utf8(key)).transpose()
     }
 
-    /// Spares the check for UTF-8, where keys are only compared.
+    /// Skips the UTF-8 check, for callers that only compare keys.
     #[inline]
     pub fn next_key_bytes(&mut self) -> Result<Option<Cow<'a, [u8]>>> {
         if !self.step(b'}', "`,` or `}`")? {
@@ -201,7 +201,7 @@ impl<'a> Reader<'a> {
         self.unexpected(|found| Problem::WrongKind { expected, found })
     }
 
-    /// Blames the syntax if the next value is malformed, and `problem` if it is merely unwanted.
+    /// A syntax error if the next value is malformed, and otherwise `problem`.
     #[cold]
     pub(super) fn unexpected(&self, problem: impl FnOnce(String) -> Problem) -> JsonError {
         let mut here = self.clone();

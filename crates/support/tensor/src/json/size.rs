@@ -3,14 +3,14 @@
 use super::{Floats, Style};
 use crate::{DataType, Tensor};
 
-/// Below this, strings are taken at their worst without being read.
+/// Smaller string tensors are assumed to need the worst-case escaping, without a scan.
 const MIN_SCANNED_BYTES: usize = 1 << 20;
 /// `{"b64":""},` and padding.
 const STRING_OVERHEAD: usize = 14;
 /// `\u0000`
 const ESCAPE: usize = 6;
 
-/// Of [`super::write_flat`].
+/// An upper bound on what [`super::write_flat`] writes.
 pub fn most_flat_bytes(tensor: &Tensor, style: Style) -> usize {
     // With its comma.
     let each = match tensor.datatype() {
@@ -27,7 +27,7 @@ pub fn most_flat_bytes(tensor: &Tensor, style: Style) -> usize {
     tensor.element_count().saturating_mul(each).saturating_add(2)
 }
 
-/// Of [`super::write_nested`]. A tensor with no elements may still have any number of lists.
+/// An upper bound on what [`super::write_nested`] writes. An empty tensor may still have many lists.
 pub fn most_nested_bytes(tensor: &Tensor, style: Style) -> usize {
     let (mut lists, mut total) = (1usize, most_flat_bytes(tensor, style));
     for &length in tensor.shape() {

@@ -61,7 +61,7 @@ impl<'a> Lexer<'a> {
         Ok((token, start))
     }
 
-    /// After `error`, reads what was plainly meant, if it is one of the usual slips.
+    /// After `error`, reads the intended token if the mistake is a common one.
     pub(super) fn recover(&mut self, error: &Error) -> Option<Recovery<'a>> {
         let line = self.rest.split(['\n', '\r']).next().filter(|_| error.position == self.position)?;
         let (slip, recovery) = match self.peek()? {

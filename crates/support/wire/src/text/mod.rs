@@ -109,7 +109,7 @@ impl Positions {
     }
 }
 
-/// All that could be made of a file.
+/// A file's readable part, with its errors.
 #[derive(Debug)]
 pub struct Reading<M> {
     /// Less the faulty fields. `None` if the last fault left the rest of the file unreadable.

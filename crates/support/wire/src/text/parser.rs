@@ -139,7 +139,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Letter case is forgiven, and so is the spelling that JSON uses.
+    /// Finds a field by name, ignoring letter case and accepting its JSON name.
     fn resolve(&self, of: &MessageDescriptor, name: &str) -> Result<FieldDescriptor> {
         let alike = || of.fields().find(|f| f.name().eq_ignore_ascii_case(name) || f.json_name() == name);
         of.get_field_by_name(name).or_else(alike).ok_or_else(|| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::credentials::Environment;
 
 pub struct Profiles {
-    /// In the order in which they count.
+    /// The files' contents, highest precedence first.
     files: [String; 2],
 }
 

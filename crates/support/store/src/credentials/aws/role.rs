@@ -21,12 +21,12 @@ pub struct Role {
     pub client: HttpClient,
     pub endpoint: String,
     pub region: String,
-    /// Of the request to STS, by its names for them.
+    /// The request's parameters, by STS's names.
     pub parameters: Vec<(&'static str, String)>,
     pub authorization: Authorization,
 }
 
-/// Of the right to assume a role.
+/// What authorises the request to assume a role.
 pub enum Authorization {
     Signature(AwsCredentialProvider),
     /// Read each time, since it is rotated.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
-/// Between renewals of credentials that still work.
+/// The least time between renewals of credentials that still work.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 pub const MAX_ANSWER_BYTES: usize = 1 << 20;
 
