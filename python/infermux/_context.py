@@ -99,8 +99,6 @@ class Exchange:
     used_temp_dir: str | None = None
     #: The folders of the batches that it has shared.
     shared_folders: tuple[object, ...] = ()
-    #: Whether it has a folder of either kind, so that its answer must be followed by `remove_temp_dir`.
-    has_folder = False
 
     def __init__(self, head: bytes, body: bytes, job: Any = None) -> None:
         self.head = head
@@ -144,8 +142,14 @@ class Exchange:
             import tempfile
 
             self.used_temp_dir = tempfile.mkdtemp(prefix="infermux-request-")
-            self.has_folder = True
         return self.used_temp_dir
+
+    def finish_if_plain(self, result: Any) -> bool:
+        """Answers the job if `result` is bare bytes, with no response settings or folder to deal with."""
+        if type(result) is not bytes or self.used_response or self.used_temp_dir or self.shared_folders:
+            return False
+        self.job.finish(b"", result)
+        return True
 
     def remove_temp_dir(self) -> None:
         self.shared_folders = ()
@@ -202,7 +206,6 @@ class SharedExchange(Exchange):
                 member._share_folder(claim)
             else:
                 member.shared_folders += (claim,)
-                member.has_folder = True
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("exchange")

@@ -8,7 +8,14 @@ from typing import Any
 
 from .exceptions import MissingDependencyException
 
-_DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml"}
+#: What to `pip install` for a module, where the two names differ.
+DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "yaml": "pyyaml",
+}
 
 
 def require(module: str, purpose: str) -> Any:
@@ -19,7 +26,7 @@ def require(module: str, purpose: str) -> Any:
         package = module.partition(".")[0]
         if error.name != package:
             raise
-        distribution = _DISTRIBUTIONS.get(package, package)
+        distribution = DISTRIBUTIONS.get(package, package)
         raise MissingDependencyException(
             f"{purpose} needs {distribution}; install it with `pip install {distribution}`"
         ) from None

@@ -10,11 +10,16 @@ from typing import Any
 from infermux._worker import LoadError
 
 
+def _indexes(names: Sequence[str]) -> dict[str, int]:
+    """The number in each name of the form `NAME__N`."""
+    return {name: int(match[1]) for name in names if (match := re.fullmatch(r".*__([0-9]+)", name))}
+
+
 def positions(names: Sequence[str], own_names: Sequence[str] = ()) -> dict[str, int]:
     """By the model's own names if all match, else by a `__INDEX` on every name, else in order."""
     if all(name in own_names for name in names):
         return {name: own_names.index(name) for name in names}
-    indexes = {name: int(match[1]) for name in names if (match := re.fullmatch(r".*__([0-9]+)", name))}
+    indexes = _indexes(names)
     return indexes if len(indexes) == len(names) else {name: index for index, name in enumerate(names)}
 
 
@@ -27,7 +32,7 @@ def path_name(keys: Sequence[Any], prefixes: Sequence[str]) -> str:
 
 def by_path(names: Sequence[str], paths: Sequence[str]) -> dict[str, int]:
     """For a compiled package, whose configuration may mix paths with numbered names."""
-    numbered = {name: int(match[1]) for name in names if (match := re.fullmatch(r".*__([0-9]+)", name))}
+    numbered = _indexes(names)
     places = {name: paths.index(name) if name in paths else numbered.get(name, -1) for name in names}
     if unknown := [name for name, place in places.items() if not 0 <= place < len(paths)]:
         raise LoadError(

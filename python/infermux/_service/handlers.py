@@ -32,9 +32,7 @@ def plain_handler(endpoint: Endpoint) -> Callable[[list[Job]], None]:
                 result = encode(run(func, args, {**kwargs, **constants} if constants else kwargs))
             except FAILURES as error:
                 result = failed(endpoint, exchange, error)
-            if type(result) is bytes and exchange.used_response is None and not exchange.has_folder:
-                job.finish(b"", result)
-            else:
+            if not exchange.finish_if_plain(result):
                 answer(job, endpoint, exchange, result)
             reset(token)
 
@@ -61,9 +59,7 @@ def async_handler(endpoint: Endpoint) -> Callable[[list[Job]], Awaitable[None]]:
         except BaseException:
             exchange.remove_temp_dir()
             raise
-        if type(result) is bytes and exchange.used_response is None and not exchange.has_folder:
-            job.finish(b"", result)
-        else:
+        if not exchange.finish_if_plain(result):
             await cancellable(answer_async(job, endpoint, exchange, result), job)
 
     return handle
@@ -114,9 +110,7 @@ class _RequestCall(Call):
         current_exchange.set(exchange)
         try:
             encoded = self._endpoint.encode(result)
-            if type(encoded) is bytes and exchange.used_response is None and not exchange.has_folder:
-                exchange.job.finish(b"", encoded)
-            else:
+            if not exchange.finish_if_plain(encoded):
                 answer(exchange.job, self._endpoint, exchange, encoded)
         except FAILURES as error:
             self.fail(error)

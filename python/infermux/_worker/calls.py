@@ -36,11 +36,6 @@ class Answer:
 
         return decode(self.head, self.body) if isinstance(self.body, bytearray) else {}
 
-    def checked(self) -> Answer:
-        if self.error is not None:
-            raise self.error
-        return self
-
 
 class Inbox:
     """The answers to one call that have come and not been taken."""
@@ -68,10 +63,10 @@ class Call:
 
     def result(self) -> Answer:
         """Waits for the first answer, and raises `ServerError` if it is an error."""
-        return next(self).checked()
-
-    async def result_async(self) -> Answer:
-        return (await self.__anext__()).checked()
+        answer = next(self)
+        if answer.error is not None:
+            raise answer.error
+        return answer
 
     def cancel(self) -> None:
         if not self.has_ended:

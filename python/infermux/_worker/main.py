@@ -13,6 +13,7 @@ from dataclasses import asdict
 from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
+from .._optional import DISTRIBUTIONS
 from . import frames
 from .control import Listener
 from .dispatch import Dispatcher
@@ -22,15 +23,6 @@ from .host import Host, exit_now
 from .job import ResultWriter
 from .journal import Journal
 from .model import Description, Model, Source
-
-#: Common packages whose module has another name.
-_PACKAGES = {
-    "PIL": "pillow",
-    "cv2": "opencv-python-headless",
-    "sklearn": "scikit-learn",
-    "skimage": "scikit-image",
-    "yaml": "pyyaml",
-}
 
 
 def main() -> NoReturn:
@@ -125,7 +117,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
     if isinstance(error, ModuleNotFoundError) and error.name:
         module = error.name.partition(".")[0]
         failure["hint"] = (
-            f"if it is a library, `pip install {_PACKAGES.get(module, module)}` in the model's Python "
+            f"if it is a library, `pip install {DISTRIBUTIONS.get(module, module)}` in the model's Python "
             "environment, or choose another with --python"
         )
     return failure

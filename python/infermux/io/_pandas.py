@@ -35,7 +35,36 @@ def _dtype_spec(dtype: Any) -> Any:
     return dtype if dtype is None or isinstance(dtype, bool) else getattr(dtype, "__name__", str(dtype))
 
 
-class PandasDataFrame(BuiltIn[Any]):
+class _Pandas(BuiltIn[Any]):
+    def __init__(
+        self,
+        orient: str = "records",
+        dtype: Any = None,
+        enforce_dtype: bool = False,
+        shape: tuple[int, ...] | None = None,
+        enforce_shape: bool = False,
+    ) -> None:
+        self._pandas = require("pandas", type(self).__name__)
+        self._orient = orient
+        self._dtype = dtype
+        self._enforce_dtype = enforce_dtype
+        self._shape = shape
+        self._enforce_shape = enforce_shape
+
+    def openapi_schema(self) -> Any:
+        return {"type": "array", "items": {}} if self._orient in ("records", "values") else {"type": "object"}
+
+    def _spec_args(self) -> dict[str, Any]:
+        return {
+            "orient": self._orient,
+            "dtype": _dtype_spec(self._dtype),
+            "shape": self._shape,
+            "enforce_dtype": self._enforce_dtype,
+            "enforce_shape": self._enforce_shape,
+        }
+
+
+class PandasDataFrame(_Pandas):
     """A table as JSON, CSV or Parquet, told apart by content type. Answers are in `default_format`."""
 
     def __init__(
@@ -49,20 +78,15 @@ class PandasDataFrame(BuiltIn[Any]):
         enforce_shape: bool = False,
         default_format: str = "json",
     ) -> None:
-        self._pandas = require("pandas", "PandasDataFrame")
+        super().__init__(orient, dtype, enforce_dtype, shape, enforce_shape)
         self._default_format = str(default_format).lower()
         if self._default_format not in _MIME_TYPES:
             raise InvalidArgument(f"default_format is {default_format!r}; it must be json, csv or parquet")
         if self._default_format == "parquet" and not (find_spec("pyarrow") or find_spec("fastparquet")):
             raise MissingDependencyException("Parquet needs pyarrow; install it with `pip install pyarrow`")
         self._mime_type = _MIME_TYPES[self._default_format]
-        self._orient = orient
         self._columns = columns
         self._apply_column_names = apply_column_names
-        self._dtype = dtype
-        self._enforce_dtype = enforce_dtype
-        self._shape = shape
-        self._enforce_shape = enforce_shape
 
     def input_type(self) -> Any:
         return self._pandas.DataFrame
@@ -74,19 +98,8 @@ class PandasDataFrame(BuiltIn[Any]):
         self._dtype = sample.dtypes.to_dict() if self._dtype is None else self._dtype
         return sample
 
-    def openapi_schema(self) -> Any:
-        return {"type": "array", "items": {}} if self._orient in ("records", "values") else {"type": "object"}
-
     def to_spec(self) -> dict[str, Any]:
-        args = {
-            "orient": self._orient,
-            "columns": self._columns,
-            "dtype": _dtype_spec(self._dtype),
-            "shape": self._shape,
-            "enforce_dtype": self._enforce_dtype,
-            "enforce_shape": self._enforce_shape,
-            "default_format": self._default_format,
-        }
+        args = {**self._spec_args(), "columns": self._columns, "default_format": self._default_format}
         return {"id": "bentoml.io.PandasDataFrame", "args": args}
 
     def decode(self, body: Body) -> Any:
@@ -139,23 +152,8 @@ class PandasDataFrame(BuiltIn[Any]):
         return text.encode()
 
 
-class PandasSeries(BuiltIn[Any]):
+class PandasSeries(_Pandas):
     """One column, as JSON."""
-
-    def __init__(
-        self,
-        orient: str = "records",
-        dtype: Any = None,
-        enforce_dtype: bool = False,
-        shape: tuple[int, ...] | None = None,
-        enforce_shape: bool = False,
-    ) -> None:
-        self._pandas = require("pandas", "PandasSeries")
-        self._orient = orient
-        self._dtype = dtype
-        self._enforce_dtype = enforce_dtype
-        self._shape = shape
-        self._enforce_shape = enforce_shape
 
     def input_type(self) -> Any:
         return self._pandas.Series
@@ -166,18 +164,8 @@ class PandasSeries(BuiltIn[Any]):
         self._shape = sample.shape if self._shape is None else self._shape
         return sample
 
-    def openapi_schema(self) -> Any:
-        return {"type": "array", "items": {}} if self._orient in ("records", "values") else {"type": "object"}
-
     def to_spec(self) -> dict[str, Any]:
-        args = {
-            "orient": self._orient,
-            "dtype": _dtype_spec(self._dtype),
-            "shape": self._shape,
-            "enforce_dtype": self._enforce_dtype,
-            "enforce_shape": self._enforce_shape,
-        }
-        return {"id": "bentoml.io.PandasSeries", "args": args}
+        return {"id": "bentoml.io.PandasSeries", "args": self._spec_args()}
 
     def decode(self, body: Body) -> Any:
         dtype = self._dtype if self._enforce_dtype and self._dtype is not None else True
