@@ -1,21 +1,15 @@
 //! NumPy's file of one array. Arrays of objects are pickles, and are never opened.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use infermux_tensor::{DataType, Tensor, element_count};
-use regex::Regex;
+use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
 
 use crate::error::{Context, fail, printable};
 use crate::{Result, number};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
-/// Compiled once, as an archive may hold thousands of arrays.
-static HEADER: LazyLock<std::result::Result<Regex, regex::Error>> = LazyLock::new(|| {
-    Regex::new(
-        r"'descr':\s*'([<>|=])(\w)(\d*)',\s*'fortran_order':\s*(True|False),\s*'shape':\s*\(([\d,\s]*)\)",
-    )
-});
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: usize = 10_000;
 const CODES: [(&str, DataType); 12] = [
     ("b1", DataType::Bool),
     ("u1", DataType::U8),
@@ -31,42 +25,47 @@ const CODES: [(&str, DataType); 12] = [
     ("f8", DataType::F64),
 ];
 
-pub fn read(file: Bytes) -> Result<Tensor> {
+/// The header, its element type, and where the data starts.
+fn read_header(file: &[u8]) -> Result<(NpyHeader, npyz::TypeStr, usize)> {
     let (start, length) = match file.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, ..]) => (10, u32::from_le_bytes([a, b, 0, 0]) as usize),
         Some(&[2 | 3, _, a, b, c, d, ..]) => (12, u32::from_le_bytes([a, b, c, d]) as usize),
         _ => fail!("it is not in NumPy's format, version 1 to 3"),
     };
-    let Some(header) = file.get(start..start + length).map(String::from_utf8_lossy) else {
-        fail!("it is cut short");
-    };
-    let Some(fields) = HEADER.as_ref().context("a pattern")?.captures(&header) else {
-        fail!(
-            "it is not a plain array: {}\nhint: save an array of numbers or strings",
-            printable(&header, 200)
-        );
-    };
-    let (_, [order, kind, width, fortran, shape]) = fields.extract();
-    let lengths = shape.split(',').map(str::trim).filter(|length| !length.is_empty());
-    let shape: Vec<usize> =
-        lengths.map(str::parse).collect::<std::result::Result<_, _>>().context("its shape")?;
+    let Some(text) = file.get(start..start + length) else { fail!("it is cut short") };
+    // `npyz` allocates whatever length the file claims, and recurses at each bracket without a limit.
+    // A plain array's header opens two: its own and its shape's.
+    if length <= MAX_HEADER_BYTES
+        && text.iter().filter(|byte| b"([{".contains(byte)).count() <= 2
+        && let Ok(header) = NpyHeader::from_reader(file)
+        && let DType::Plain(element) = header.dtype()
+    {
+        return Ok((header, element, start + length));
+    }
+    let text = printable(&String::from_utf8_lossy(text), 200);
+    fail!("it is not a plain array: {text}\nhint: save an array of numbers or strings")
+}
 
+pub fn read(file: Bytes) -> Result<Tensor> {
+    let (header, element, start) = read_header(&file)?;
+    let shape: Vec<usize> = header.shape().iter().map(|&length| length as usize).collect();
+    let (kind, width) = (element.type_char().to_str(), element.size_field());
     let datatype = CODES.iter().find(|(code, _)| *code == format!("{kind}{width}")).map(|it| it.1);
-    let (unit, units) = match (datatype.and_then(DataType::size), kind, width.parse::<u32>()) {
+    let (unit, units) = match (datatype.and_then(DataType::size), kind, u32::try_from(width)) {
         (Some(size), ..) => (size, 1),
         (_, "S", Ok(width @ 1..)) => (1, width as usize),
         (_, "U", Ok(width @ 1..)) => (4, width as usize),
         (_, "O", _) => fail!("it holds pickled objects\nhint: for text, save `array.astype(str)`"),
         _ => fail!("NumPy's type `{kind}{width}` has no match in KServe V2"),
     };
-    let (size, mut data) = (unit * units, file.slice(start + length..));
+    let (size, mut data) = (unit * units, file.slice(start..));
     if element_count(&shape)?.checked_mul(size) != Some(data.len()) {
         fail!("its {} bytes of data do not fit its shape, {shape:?}", data.len());
     }
-    if order == ">" {
+    if element.endianness() == Endianness::Big {
         data = data.chunks(unit).flat_map(|bytes| bytes.iter().rev().copied()).collect();
     }
-    if fortran == "True" {
+    if header.order() == Order::Fortran {
         data = row_major(&data, &shape, size).into();
     }
     Ok(match datatype {
@@ -104,11 +103,10 @@ pub fn write(tensor: &Tensor) -> Result<Vec<u8>> {
         // NumPy has no bfloat16, and FP32 holds each one exactly.
         None => return write(&number::convert(tensor.clone(), DataType::F32)?),
     };
-    let shape: String = tensor.shape().iter().map(|length| format!("{length},")).collect();
-    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");
-    let width = (header.len() + 11).next_multiple_of(64) - 11;
-    let header = format!("{header:width$}\n");
-    Ok([MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &data].concat())
+    let dtype = DType::Plain(format!("<{code}").parse::<npyz::TypeStr>().context("its type")?);
+    let shape: Vec<u64> = tensor.shape().iter().map(|&length| length as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(Vec::new());
+    Ok([&options.write_header_only().context("its header")?[..], &data].concat())
 }
 
 /// As NumPy's text if every element is UTF-8, and otherwise as its bytes.
@@ -147,5 +145,24 @@ mod tests {
                 assert!(read(file[..random.usize(..file.len())].to_vec().into()).is_err());
             }
         }
+    }
+
+    #[test]
+    fn a_hostile_header_is_refused_before_it_costs_memory_or_stack() {
+        let refusal = |shape: &str| {
+            let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}");
+            let file = [MAGIC, &[2, 0], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat();
+            read(file.into()).unwrap_err().to_string()
+        };
+        assert!(refusal(&"(".repeat(9000)).starts_with("it is not a plain array"));
+        assert!(
+            refusal(&format!("(0,){}", " ".repeat(MAX_HEADER_BYTES))).starts_with("it is not a plain array")
+        );
+        assert!(refusal("(1000000000,)").contains("do not fit its shape"));
+        // The product wraps around to the 0 bytes that the file has.
+        let overflow = element_count(&[1 << 32, 1 << 32]).unwrap_err();
+        assert_eq!(refusal("(4294967296, 4294967296)"), overflow.to_string());
+        let four_gibibytes = [MAGIC, &[2, 0], &[0xff; 4]].concat();
+        assert_eq!(read(four_gibibytes.into()).unwrap_err().to_string(), "it is cut short");
     }
 }
