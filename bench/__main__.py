@@ -40,6 +40,7 @@ def command_line() -> argparse.ArgumentParser:
     parser.add_argument("--repeats", type=int, default=5, help="runs for each server (default: 5)")
     parser.add_argument("--json", type=Path, default=RELEASE.parent / "bench.json", help="where results go")
     parser.add_argument("--binary", type=Path, default=os.environ.get("INFERMUX_BIN") or RELEASE / "infermux")
+    parser.add_argument("--baseline", type=Path, help="another build, which joins the `tiny-*` rows")
     return parser
 
 
@@ -53,6 +54,7 @@ def run_row(row: Row, options: argparse.Namespace, cpus: list[int]) -> list[dict
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         rig = Rig(
             binary=options.binary.resolve(),
+            baseline=options.baseline and options.baseline.resolve(),
             floor_binary=RELEASE / "examples/floor",
             folder=Path(folder),
             seconds=options.seconds,
@@ -88,8 +90,9 @@ def main() -> int:
         parser.error("two cores are needed: one for the server, and one for the load")
     if min(options.seconds, options.repeats) < 1:
         parser.error("--seconds and --repeats must be 1 or more")
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} is missing; run `cargo build --release`")
+    for binary in filter(None, (options.binary, options.baseline)):
+        if not binary.is_file():
+            parser.error(f"{binary} is missing; build it with `cargo build --release`")
     os.sched_setaffinity(0, cpus[-1:])
 
     results = [result for row in chosen for result in run_row(row, options, cpus)]

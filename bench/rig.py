@@ -23,6 +23,8 @@ class Rig:
     repeats: int
     server_cpus: Sequence[int]
     load_cpus: Sequence[int]
+    #: Another build of infermux, for the rows that compare with one.
+    baseline: Path | None = None
     servers: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def start(
@@ -44,6 +46,7 @@ class Rig:
         *arguments: str | Path,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        binary: Path | None = None,
     ) -> Server:
         """One of our commands, with this interpreter's packages at hand."""
         ports = Ports()
@@ -58,7 +61,7 @@ class Rig:
             "bentoml": [f"--host={HOST}", f"--port={ports.http}"],
         }[command]
         env = {"VIRTUAL_ENV": sys.prefix, **(env or {})}
-        return self.start([self.binary, command, *arguments, *listeners], ports, env=env, cwd=cwd)
+        return self.start([binary or self.binary, command, *arguments, *listeners], ports, env=env, cwd=cwd)
 
     def triton(self, repository: Path, *flags: str, env: Mapping[str, str] | None = None) -> Server:
         return self.servers.enter_context(triton.start(repository, *flags, cpus=self.server_cpus, env=env))

@@ -43,7 +43,9 @@ def copies(rig: Rig) -> list[Figure]:
             before = tensors_copied()
             run = load.run(1, rig.load_cpus, rig.folder)
             each = (tensors_copied() - before) / (run.requests + load.connections)
-            figures.append(Figure(f"Copies of a tensor, {form}, {engine}", "copies", each, at_most=target))
+            figures.append(
+                Figure(f"Tensor copies after body assembly, {form}, {engine}", "copies", each, at_most=target)
+            )
     return figures
 
 

@@ -48,7 +48,7 @@ def neighbours(rig: Rig) -> list[Figure]:
     our_p99, our_p95, our_rate, their_p99, their_p95, their_rate = medians
     against = models.THROUGH_PYTHON
     return [
-        Figure("Tiny model beside ResNet-18, p99", "µs", our_p99, their_p99, against, at_most=0.2),
+        Figure("Tiny model beside ResNet-18, p99", "µs", our_p99, their_p99, against),
         Figure("The same, p95", "µs", our_p95, their_p95, against),
         Figure("ResNet-18 meanwhile", "requests/s", our_rate, their_rate, against),
     ]

@@ -72,10 +72,9 @@ def heavy_model(rig: Rig) -> list[Figure]:
                 runs[name].append(run.requests / run.seconds)
     # Each has one core and keeps it busy, so its time for a request is its CPU time.
     rates = {name: Rate(each[1:], 1e6 / statistics.median(each[1:])) for name, each in runs.items()}
-    return [
-        Figure("One run of the model", "ms", 1e3 / rates["in-process"].per_second, at_least=5),
-        speedup("That model, served", rates, "in-process", 0.95),
-    ]
+    if (milliseconds := 1e3 / rates["in-process"].per_second) < 5:
+        raise BenchError(f"this row needs a model of 5 ms or more, and it took {milliseconds:.1f} ms")
+    return [speedup("A model of 5 ms or more, served", rates, "in-process", 0.95)]
 
 
 def json_image(rig: Rig) -> list[Figure]:
@@ -138,11 +137,10 @@ def version_swaps(rig: Rig) -> list[Figure]:
         while not swaps.done():
             requests += rig.measure(load, 5)[0].requests
         memory = swaps.result()
+    if not requests:
+        raise BenchError("no request was answered during the swaps")
     early, late = statistics.median(memory[10:20]), statistics.median(memory[-10:])
-    return [
-        Figure("Requests during 100 swaps, none failed", "requests", requests, at_least=1),
-        Figure("Resident memory after swap 100", "MB", late, early, "after the first ten", at_most=1.05),
-    ]
+    return [Figure("Resident memory after swap 100", "MB", late, early, "after the first ten", at_most=1.05)]
 
 
 ROWS = [

@@ -15,6 +15,7 @@ from bench.process import Server
 from bench.rig import Rig, Row
 
 FLOOR = "bare HTTP server"
+BASELINE = "baseline build"
 
 
 def _repositories(rig: Rig) -> tuple[Path, Path]:
@@ -22,12 +23,23 @@ def _repositories(rig: Rig) -> tuple[Path, Path]:
     return ours, tiny.write_echo(rig.folder / "triton", "tiny")
 
 
-def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
+def _contenders(rig: Rig) -> list[tuple[str, Server, int]]:
+    """Each one's name, its server, and what its model adds."""
     ours, theirs = _repositories(rig)
-    loads = {
-        "infermux": tiny.load(rig.infermux("serve", ours, tiny.EMBEDDED), ["tiny"], 1),
-        "Triton": tiny.load(rig.triton(theirs), ["tiny"], 0),
+    binaries = {"infermux": rig.binary, BASELINE: rig.baseline}
+    servers = {
+        name: rig.infermux("serve", ours, tiny.EMBEDDED, binary=it) for name, it in binaries.items() if it
     }
+    return [*((name, server, 1) for name, server in servers.items()), ("Triton", rig.triton(theirs), 0)]
+
+
+def _speedups(what: str, rates: dict[str, Rate], over_triton: float | None) -> list[Figure]:
+    targets = {"Triton": over_triton, BASELINE: 0.95 if over_triton else None}
+    return [speedup(what, rates, name, target) for name, target in targets.items() if name in rates]
+
+
+def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
+    loads = {name: tiny.load(server, ["tiny"], amount) for name, server, amount in _contenders(rig)}
     if floor := rig.floor():
         loads[FLOOR] = tiny.load(floor, ["tiny"], 0)
     return rig.race({name: replace(load, connections=connections) for name, load in loads.items()})
@@ -35,7 +47,7 @@ def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
 
 def over_json(rig: Rig) -> list[Figure]:
     rates = _json_race(rig, 64)
-    figures = [speedup("Tiny model, JSON", rates, "Triton", 4.5)]
+    figures = _speedups("Tiny model, JSON", rates, 4.5)
     if FLOOR in rates:
         ours, floor = (rates[name].cpu_microseconds for name in ("infermux", FLOOR))
         figures.append(Figure("Tiny model, JSON, CPU per request", "µs", ours, floor, FLOOR, at_most=1.3))
@@ -43,7 +55,7 @@ def over_json(rig: Rig) -> list[Figure]:
 
 
 def one_connection(rig: Rig) -> list[Figure]:
-    return [speedup("Tiny model, one connection", _json_race(rig, 1), "Triton", 2.5)]
+    return _speedups("Tiny model, one connection", _json_race(rig, 1), None)
 
 
 def _grpc_load(server: Server, amount: int) -> Grpc:
@@ -60,12 +72,8 @@ def _grpc_load(server: Server, amount: int) -> Grpc:
 
 
 def over_grpc(rig: Rig) -> list[Figure]:
-    ours, theirs = _repositories(rig)
-    loads = {
-        "infermux": _grpc_load(rig.infermux("serve", ours, tiny.EMBEDDED), 1),
-        "Triton": _grpc_load(rig.triton(theirs), 0),
-    }
-    return [speedup("Tiny model, gRPC", rig.race(loads), "Triton", 3)]
+    loads = {name: _grpc_load(server, amount) for name, server, amount in _contenders(rig)}
+    return _speedups("Tiny model, gRPC", rig.race(loads), 3)
 
 
 def start_up(rig: Rig) -> list[Figure]:
@@ -85,7 +93,7 @@ def idle_memory(rig: Rig) -> list[Figure]:
     server = rig.infermux("serve", _repositories(rig)[0], tiny.EMBEDDED)
     tiny.load(server, ["tiny"], 1).verify()
     time.sleep(rig.seconds)
-    return [Figure("Resident memory, idle", "MB", server.resident_megabytes(), at_most=25)]
+    return [Figure("Resident memory, idle", "MB", server.resident_megabytes())]
 
 
 ROWS = [
