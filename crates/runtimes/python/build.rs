@@ -3,15 +3,20 @@
 use std::error::Error;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::path::PathBuf;
+use std::{env, fs};
+
+use walkdir::{DirEntry, WalkDir};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = fs::canonicalize("../../../python")?;
     println!("cargo::rerun-if-changed=../../../python");
-    let mut files = Vec::new();
-    find_files(&root, &mut files)?;
-    files.sort();
+    let is_source = |entry: &DirEntry| {
+        entry.file_name() != "__pycache__" && !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = WalkDir::new(&root).sort_by_file_name().into_iter().filter_entry(is_source);
+    let mut files = entries.map(|entry| entry.map(DirEntry::into_path)).collect::<Result<Vec<_>, _>>()?;
+    files.retain(|path| path.is_file());
 
     let mut digest = DefaultHasher::new();
     let mut code = String::from("const FILES: &[(&str, &[u8])] = &[\n");
@@ -22,19 +27,4 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     writeln!(code, "];\nconst DIGEST: &str = \"{:016x}\";", digest.finish())?;
     Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("package.rs"), code)?)
-}
-
-fn find_files(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_name() == "__pycache__" || entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        }
-        if entry.path().is_dir() {
-            find_files(&entry.path(), found)?;
-        } else {
-            found.push(entry.path());
-        }
-    }
-    Ok(())
 }

@@ -1,14 +1,16 @@
 //! Generates Rust from every `.proto` file under `proto/`, with no `protoc`.
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::path::PathBuf;
+use std::{env, fs};
+
+use walkdir::{DirEntry, WalkDir};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let mut files = Vec::new();
-    find_protos(Path::new("proto"), &mut files)?;
-    files.sort();
+    let entries = WalkDir::new("proto").sort_by_file_name().into_iter();
+    let mut files = entries.map(|entry| entry.map(DirEntry::into_path)).collect::<Result<Vec<_>, _>>()?;
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "proto"));
 
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_imports(true).include_source_info(true).open_files(&files)?;
@@ -21,17 +23,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut config = prost_build::Config::new();
     config.bytes(["."]).btree_map(["."]).enable_type_names().include_file("packages.rs");
     config.compile_fds(with_comments)?;
-    Ok(())
-}
-
-fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() {
-            find_protos(&path, found)?;
-        } else if path.extension().is_some_and(|extension| extension == "proto") {
-            found.push(path);
-        }
-    }
     Ok(())
 }

@@ -26,7 +26,7 @@ use crate::socket::Socket;
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 16 << 10;
 /// Asked of the kernel for each socket, so that a large tensor crosses in few writes.
-const SOCKET_BUFFER: libc::c_int = 4 << 20;
+const SOCKET_BUFFER: usize = 4 << 20;
 
 pub struct Process {
     child: Child,
@@ -68,7 +68,10 @@ impl Process {
     fn spawn(mut command: Command, model: Name) -> io::Result<(Self, Socket, Socket)> {
         let (jobs, their_jobs) = UnixStream::pair()?;
         let (control, their_control) = UnixStream::pair()?;
-        [&jobs, &their_jobs, &control, &their_control].into_iter().for_each(enlarge_send_buffer);
+        for socket in [&jobs, &their_jobs, &control, &their_control] {
+            // A refusal costs only speed.
+            socket2::SockRef::from(socket).set_send_buffer_size(SOCKET_BUFFER).ok();
+        }
         let journal = Journal::new()?;
         let (printed, prints) = io::pipe()?;
         let inherited = [their_jobs.as_raw_fd(), their_control.as_raw_fd(), journal.descriptor()];
@@ -160,20 +163,6 @@ fn kill_on_close(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
 #[cfg(not(target_os = "linux"))]
 fn kill_on_close(_group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
     None
-}
-
-fn enlarge_send_buffer(socket: &UnixStream) {
-    let (size, length) = (SOCKET_BUFFER, size_of_val(&SOCKET_BUFFER) as libc::socklen_t);
-    // SAFETY: the socket is open, and the pointer and length describe `size`. A refusal costs only speed.
-    unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_SNDBUF,
-            (&raw const size).cast(),
-            length,
-        )
-    };
 }
 
 async fn log_lines(printed: pipe::Receiver, model: Name) -> String {
