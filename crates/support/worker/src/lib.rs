@@ -21,6 +21,8 @@ mod socket;
 mod staging;
 mod stream;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod wait_graph;
 mod worker;
 
