@@ -2,7 +2,7 @@
 
 use tract_onnx::tract_hir::internal::*;
 
-use super::scores::{Estimator, Scorer, Transform, best, dot};
+use super::scores::{Estimator, RowScorer, Transform, best, dot};
 use super::{Attributes, Operator};
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl Linear {
     }
 }
 
-impl Scorer for Linear {
+impl RowScorer for Linear {
     fn takes(&self, features: usize) -> bool {
         features == self.features
     }

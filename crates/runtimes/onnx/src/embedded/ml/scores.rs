@@ -4,14 +4,32 @@ use std::f32::consts::{PI, SQRT_2};
 
 use tract_onnx::tract_hir::internal::*;
 
-use super::{Attributes, Form, Operator, for_rows, select, tensor};
+use super::{Attributes, Form, Operator, select, tensor};
+
+pub trait Scorer: std::fmt::Debug + Send + Sync {
+    fn takes(&self, features: usize) -> bool;
+
+    /// Fills `scores`, which come as `width` zeros for each row, and gives the index of each row's class.
+    fn score_rows(&self, rows: &[f64], features: usize, scores: &mut [f32], width: usize) -> Vec<usize>;
+}
 
 /// A model that scores one row at a time.
-pub trait Scorer: std::fmt::Debug + Send + Sync {
+pub trait RowScorer: std::fmt::Debug + Send + Sync {
     fn takes(&self, features: usize) -> bool;
 
     /// Fills `scores`, which come as zeros, and gives the index of the row's class, if it has classes.
     fn score(&self, row: &[f64], scores: &mut [f32]) -> usize;
+}
+
+impl<S: RowScorer> Scorer for S {
+    fn takes(&self, features: usize) -> bool {
+        RowScorer::takes(self, features)
+    }
+
+    fn score_rows(&self, rows: &[f64], features: usize, scores: &mut [f32], width: usize) -> Vec<usize> {
+        let pairs = rows.chunks_exact(features).zip(scores.chunks_exact_mut(width));
+        pairs.map(|(row, scores)| self.score(row, scores)).collect()
+    }
 }
 
 /// A regressor, or with `labels` a classifier.
@@ -31,13 +49,15 @@ impl<S: Scorer> Operator for Estimator<S> {
     }
 
     fn run(&self, inputs: &[TValue]) -> TractResult<TVec<Tensor>> {
-        let (mut classes, mut scores) = (Vec::new(), Vec::new());
-        for_rows(&inputs[0], |row| {
-            let start = scores.len();
-            scores.resize(start + self.width, 0.0);
-            classes.push(self.scorer.score(row, &mut scores[start..]));
-            self.transform.apply(&mut scores[start..]);
-        })?;
+        let features = inputs[0].shape().last().copied().unwrap_or(1);
+        ensure!(features > 0, "the rows have no features");
+        ensure!(self.width > 0, "it computes no scores");
+        let rows = inputs[0].cast_to::<f64>()?;
+        let rows = rows.try_as_plain_ram()?;
+        let rows = rows.as_slice::<f64>()?;
+        let mut scores = vec![0.0; rows.len() / features * self.width];
+        let classes = self.scorer.score_rows(rows, features, &mut scores, self.width);
+        scores.chunks_exact_mut(self.width).for_each(|scores| self.transform.apply(scores));
         let labels = self.labels.iter().map(|labels| select(labels, &classes));
         labels.chain([tensor(&[classes.len(), self.width], scores)]).collect()
     }

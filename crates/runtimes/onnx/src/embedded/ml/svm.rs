@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tract_onnx::tract_hir::internal::*;
 
-use super::scores::{Estimator, Scorer, Transform, best, dot};
+use super::scores::{Estimator, RowScorer, Transform, best, dot};
 use super::{Attributes, Operator};
 
 #[derive(Debug, Clone, Copy)]
@@ -62,7 +62,7 @@ struct Regressor {
     gives_sign: bool,
 }
 
-impl Scorer for Regressor {
+impl RowScorer for Regressor {
     fn takes(&self, features: usize) -> bool {
         features == self.vectors.as_ref().map_or(self.coefficients.len(), |vectors| vectors.features)
     }
@@ -109,7 +109,7 @@ fn pairs(classes: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..classes).flat_map(move |first| (first + 1..classes).map(move |second| (first, second)))
 }
 
-impl Scorer for Classifier {
+impl RowScorer for Classifier {
     fn takes(&self, features: usize) -> bool {
         features == self.vectors.features
     }

@@ -98,7 +98,7 @@ fn a_tree_that_leads_back_to_its_root_is_refused() {
     let mut node = sound("TreeEnsembleRegressor");
     node.attribute.iter_mut().filter(|it| it.name == "nodes_truenodeids").for_each(|it| it.ints[0] = 0);
     let error = run(&node, trees::regressor, &tensor1(&[0f32, 0.0])).unwrap_err();
-    assert_eq!(error.to_string(), "a tree's branches lead in a circle");
+    assert_eq!(error.to_string(), "the branches of tree 0 lead in a circle");
 }
 
 #[test]

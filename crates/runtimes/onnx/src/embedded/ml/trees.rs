@@ -1,36 +1,22 @@
 //! `TreeEnsembleClassifier` and `TreeEnsembleRegressor`: trees, forests and boosted trees.
 
-use std::collections::HashSet;
-
+use infermux_forest::{BLOCK, Node, Split, Test};
 use tract_onnx::tract_hir::internal::*;
 
 use super::scores::{Estimator, Scorer, Transform, best};
 use super::{Attributes, Operator};
 
 const MOST_TARGETS: usize = 65_536;
-
-/// For which results of comparing a feature with the threshold a node takes its true branch.
-const BELOW: u8 = 1;
-const EQUAL: u8 = 2;
-const ABOVE: u8 = 4;
-const MISSING: u8 = 8;
-const LEAF: u8 = 0;
-
-#[derive(Debug, Clone, Copy)]
-struct Fork {
-    threshold: f64,
-    feature: u32,
-    /// The false branch and the true one. For a leaf, the start and end of its weights.
-    next: [u32; 2],
-    true_if: u8,
-}
+/// How many totals are kept at a time, where a block of rows has no more.
+const TOTALS: usize = 1 << 16;
 
 #[derive(Debug)]
 struct Forest {
-    nodes: Vec<Fork>,
-    roots: Vec<u32>,
+    trees: infermux_forest::Forest,
     /// Each is a target and its weight.
     weights: Vec<(usize, f64)>,
+    /// Where each leaf's weights start, and where the last one's end.
+    starts: Vec<u32>,
     /// Empty, or one for each target.
     bases: Vec<f64>,
     least_features: usize,
@@ -49,8 +35,15 @@ impl Forest {
         ensure!(lengths.iter().all(|&length| length == trees.len()), "its `nodes_` lists differ in length");
 
         // A file of at most 2 GiB has fewer than 2^32 nodes and weights.
-        let places: HashMap<_, u32> = trees.iter().copied().zip(ids.iter().copied()).zip(0..).collect();
-        ensure!(places.len() == trees.len(), "two nodes of one tree have the same id");
+        let (mut places, mut numbers, mut sizes) = (HashMap::new(), HashMap::new(), Vec::new());
+        for (index, (&tree, &id)) in trees.iter().zip(ids.iter()).enumerate() {
+            let number = *numbers.entry(tree).or_insert(sizes.len());
+            sizes.resize(numbers.len(), 0u32);
+            // Its index among all nodes, and among those of its tree.
+            let earlier = places.insert((tree, id), (index, sizes[number]));
+            ensure!(earlier.is_none(), "two nodes of one tree have the same id");
+            sizes[number] += 1;
+        }
         let place = |tree, id| {
             places.get(&(tree, id)).copied().with_context(|| format!("tree {tree} has no node {id}"))
         };
@@ -65,62 +58,61 @@ impl Forest {
             let target = usize::try_from(leaf_targets[index]).ok().filter(|&target| target < targets);
             let target = target
                 .with_context(|| format!("`{side}_ids` has {}, out of {targets}", leaf_targets[index]))?;
-            weights.push((place(leaf_trees[index], leaf_ids[index])?, (target, value)));
+            weights.push((place(leaf_trees[index], leaf_ids[index])?.0, (target, value)));
         }
         weights.sort_by_key(|&(leaf, _)| leaf);
 
-        let (mut nodes, mut roots, mut seen) = (Vec::with_capacity(trees.len()), Vec::new(), HashSet::new());
+        let (mut nodes, mut starts, mut least_features) = (vec![Vec::new(); sizes.len()], vec![0], 1);
         for (index, &tree) in trees.iter().enumerate() {
-            roots.extend(seen.insert(tree).then_some(index as u32));
-            let mut fork = Fork {
-                threshold: thresholds[index],
-                feature: 0,
-                next: [0; 2],
-                true_if: mode(&modes[index])?,
+            starts.push(weights.partition_point(|&(leaf, _)| leaf <= index) as u32);
+            let Some(test) = test(&modes[index], thresholds[index])? else {
+                nodes[numbers[&tree]].push(Node::Leaf(index as u32));
+                continue;
             };
-            if fork.true_if == LEAF {
-                fork.next =
-                    [index, index + 1].map(|end| weights.partition_point(|it| (it.0 as usize) < end) as u32);
-            } else {
-                fork.feature = features[index].try_into().context("`nodes_featureids` is out of range")?;
-                fork.next = [place(tree, branches[0][index])?, place(tree, branches[1][index])?];
-                fork.true_if |= if missing.get(index).is_some_and(|&flag| flag != 0) { MISSING } else { 0 };
-            }
-            nodes.push(fork);
+            let feature: u32 = features[index].try_into().context("`nodes_featureids` is out of range")?;
+            least_features = least_features.max(feature as usize + 1);
+            let (no, yes) = (place(tree, branches[0][index])?.1, place(tree, branches[1][index])?.1);
+            let missing_is_yes = missing.get(index).is_some_and(|&flag| flag != 0);
+            nodes[numbers[&tree]].push(Node::Split(match &modes[index][..] {
+                // NaN is unequal to anything.
+                b"BRANCH_NEQ" => Split { feature, test, yes: no, no: yes, missing_is_yes: false },
+                _ => Split { feature, test, yes, no, missing_is_yes },
+            }));
         }
-        ensure!(!has_cycle(&nodes), "a tree's branches lead in a circle");
+        ensure!(!nodes.is_empty(), "it has no tree");
         Ok(Self {
-            least_features: nodes
-                .iter()
-                .map(|node| node.feature as usize + 1)
-                .max()
-                .context("it has no tree")?,
+            trees: infermux_forest::Forest::new(&nodes, least_features)?,
             weights: weights.into_iter().map(|(_, weight)| weight).collect(),
             bases: attributes.doubles("base_values")?,
-            nodes,
-            roots,
+            starts,
+            least_features,
         })
     }
 
-    /// Folds the weights of the row's leaves by target. A target that no leaf names stays `None`.
-    fn fold(&self, row: &[f64], targets: usize, join: impl Fn(f64, f64) -> f64) -> TVec<Option<f64>> {
-        let mut totals: TVec<Option<f64>> = tvec![None; targets];
-        for &root in &self.roots {
-            let mut node = &self.nodes[root as usize];
-            while node.true_if != LEAF {
-                let (value, threshold) = (row[node.feature as usize], node.threshold);
-                let flag = |holds: bool, flag: u8| u8::from(holds) * flag;
-                let result = flag(value < threshold, BELOW)
-                    | flag(value == threshold, EQUAL)
-                    | flag(value > threshold, ABOVE)
-                    | flag(value.is_nan(), MISSING);
-                node = &self.nodes[node.next[usize::from(result & node.true_if != 0)] as usize];
-            }
-            for &(target, weight) in &self.weights[node.next[0] as usize..node.next[1] as usize] {
-                totals[target] = Some(totals[target].map_or(weight, |total| join(total, weight)));
-            }
+    /// Folds the weights of each row's leaves by target, and has `score` turn them into the row's scores
+    /// and class. A target that no leaf names stays `None`.
+    fn fold(
+        &self,
+        (rows, features): (&[f64], usize),
+        (scores, targets): (&mut [f32], usize),
+        join: impl Fn(f64, f64) -> f64,
+        score: impl Fn(&[Option<f64>], &mut [f32]) -> usize,
+    ) -> Vec<usize> {
+        let (count, mut classes) = ((TOTALS / targets).clamp(1, 8 * BLOCK), Vec::new());
+        for (rows, scores) in rows.chunks(count * features).zip(scores.chunks_mut(count * targets)) {
+            let mut totals = vec![None; scores.len()];
+            self.trees.for_each_leaf(rows, features, |row, leaf| {
+                for &(target, weight) in
+                    &self.weights[self.starts[leaf] as usize..self.starts[leaf + 1] as usize]
+                {
+                    let total = &mut totals[row * targets + target];
+                    *total = Some(total.map_or(weight, |total| join(total, weight)));
+                }
+            });
+            let pairs = totals.chunks(targets).zip(scores.chunks_mut(targets));
+            classes.extend(pairs.map(|(totals, scores)| score(totals, scores)));
         }
-        totals
+        classes
     }
 
     fn base(&self, target: usize) -> f64 {
@@ -128,35 +120,17 @@ impl Forest {
     }
 }
 
-fn mode(name: &[u8]) -> TractResult<u8> {
-    Ok(match name {
-        b"LEAF" => LEAF,
-        b"BRANCH_LEQ" => BELOW | EQUAL,
-        b"BRANCH_LT" => BELOW,
-        b"BRANCH_GTE" => ABOVE | EQUAL,
-        b"BRANCH_GT" => ABOVE,
-        b"BRANCH_EQ" => EQUAL,
-        b"BRANCH_NEQ" => BELOW | ABOVE | MISSING,
-        _ => bail!("`nodes_modes` has '{}', which ONNX does not define", String::from_utf8_lossy(name)),
-    })
-}
-
-/// Branches may meet again, as in LightGBM's splits on a set of categories. So nodes that nothing
-/// leads to are removed, until none or only circles remain.
-fn has_cycle(nodes: &[Fork]) -> bool {
-    let children = |node: &Fork| {
-        node.next.map(|next| next as usize).into_iter().take(2 * usize::from(node.true_if != LEAF))
-    };
-    let mut parents = vec![0u32; nodes.len()];
-    nodes.iter().flat_map(children).for_each(|child| parents[child] += 1);
-    let mut free: Vec<_> = (0..nodes.len()).filter(|&index| parents[index] == 0).collect();
-    while let Some(index) = free.pop() {
-        for child in children(&nodes[index]) {
-            parents[child] -= 1;
-            free.extend((parents[child] == 0).then_some(child));
-        }
-    }
-    parents.iter().any(|&count| count > 0)
+/// `None` for a leaf. Inequality is tested as equality, with its branches exchanged.
+fn test(mode: &[u8], threshold: f64) -> TractResult<Option<Test>> {
+    Ok(Some(match mode {
+        b"LEAF" => return Ok(None),
+        b"BRANCH_LEQ" => Test::AtMost(threshold),
+        b"BRANCH_LT" => Test::Below(threshold),
+        b"BRANCH_GTE" => Test::AtLeast(threshold),
+        b"BRANCH_GT" => Test::Above(threshold),
+        b"BRANCH_EQ" | b"BRANCH_NEQ" => Test::Equal(threshold),
+        _ => bail!("`nodes_modes` has '{}', which ONNX does not define", String::from_utf8_lossy(mode)),
+    }))
 }
 
 #[derive(Debug)]
@@ -171,11 +145,13 @@ impl Scorer for Regressor {
         features >= self.forest.least_features
     }
 
-    fn score(&self, row: &[f64], scores: &mut [f32]) -> usize {
-        for (target, total) in self.forest.fold(row, scores.len(), self.join).into_iter().enumerate() {
-            scores[target] = (total.unwrap_or(0.0) / self.divisor + self.forest.base(target)) as f32;
-        }
-        0
+    fn score_rows(&self, rows: &[f64], features: usize, scores: &mut [f32], width: usize) -> Vec<usize> {
+        self.forest.fold((rows, features), (scores, width), self.join, |totals, scores| {
+            for (target, total) in totals.iter().enumerate() {
+                scores[target] = (total.unwrap_or(0.0) / self.divisor + self.forest.base(target)) as f32;
+            }
+            0
+        })
     }
 }
 
@@ -188,7 +164,7 @@ pub fn regressor(attributes: &Attributes<'_>) -> TractResult<Arc<dyn Operator>> 
     let (join, divisor): (fn(f64, f64) -> f64, _) =
         match attributes.text("aggregate_function", "SUM").as_str() {
             "SUM" => (|a, b| a + b, 1.0),
-            "AVERAGE" => (|a, b| a + b, forest.roots.len() as f64),
+            "AVERAGE" => (|a, b| a + b, forest.trees.trees() as f64),
             "MIN" => (f64::min, 1.0),
             "MAX" => (f64::max, 1.0),
             other => bail!("`aggregate_function` is '{other}', which ONNX does not define"),
@@ -213,10 +189,20 @@ impl Scorer for Classifier {
         features >= self.0.least_features
     }
 
-    fn score(&self, row: &[f64], scores: &mut [f32]) -> usize {
-        let Self(forest, leaves) = self;
+    fn score_rows(&self, rows: &[f64], features: usize, scores: &mut [f32], width: usize) -> Vec<usize> {
         // Summed in FP64 and rounded once, so that a tied vote is a tie, as it is in scikit-learn.
-        let totals = forest.fold(row, scores.len(), |a, b| a + b);
+        self.0.fold(
+            (rows, features),
+            (scores, width),
+            |a, b| a + b,
+            |totals, scores| self.score(totals, scores),
+        )
+    }
+}
+
+impl Classifier {
+    fn score(&self, totals: &[Option<f64>], scores: &mut [f32]) -> usize {
+        let Self(forest, leaves) = self;
         for (class, total) in totals.iter().enumerate() {
             scores[class] = (total.unwrap_or(0.0) + forest.base(class)) as f32;
         }
