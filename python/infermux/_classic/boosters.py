@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from infermux._worker import LoadError
 from infermux._worker.arrays import Array
 
-from .predictor import Column, Predictor, classified, softmax
+from .declared import Declared
+from .lightgbm_categories import find_places
+from .predictor import Predictor, classified, softmax
+from .schema import Column, plain
+
+_XGBOOST_TYPES = {"int": "integer", "i": "boolean"}
 
 
 def _first_line(error: Exception) -> str:
@@ -20,6 +25,8 @@ def _first_line(error: Exception) -> str:
 
 
 class XGBoost(Predictor):
+    takes_codes = True
+
     @classmethod
     def read(cls, path: str) -> XGBoost:
         import xgboost
@@ -83,9 +90,12 @@ def xgboost_columns(booster: Any) -> list[Column]:
         # Version 3.1 and later keep the categories. Asking the library for them needs PyArrow.
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
         stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
-    if len(stored) != len(names):
-        return [Column(name) for name in names]
-    return [Column.coded(name, _xgboost_categories(each)) for name, each in zip(names, stored)]
+    kinds = [_XGBOOST_TYPES.get(kind, "number") for kind in booster.feature_types or [""] * len(names)]
+    lists = map(_xgboost_categories, stored) if len(stored) == len(names) else [[]] * len(names)
+    return [
+        Column.coded(name, categories) if categories else Column(name, kind)
+        for name, kind, categories in zip(names, kinds, lists)
+    ]
 
 
 def _xgboost_categories(stored: dict[str, Any]) -> list[Any]:
@@ -102,8 +112,10 @@ def _xgboost_categories(stored: dict[str, Any]) -> list[Any]:
 
 
 class LightGBM(Predictor):
+    takes_codes = True
+
     @classmethod
-    def read(cls, path: str) -> LightGBM:
+    def read(cls, path: str, declared: Declared) -> LightGBM:
         import lightgbm
 
         text = Path(path).read_text("utf-8-sig", errors="replace")
@@ -112,18 +124,18 @@ class LightGBM(Predictor):
             raise LoadError("the LightGBM model is cut short; hint: check that it was copied to its end")
         try:
             # Without the trees' sizes in bytes it does not mind that line ends were changed.
-            return cls(lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1)))
+            return cls(lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1)), declared)
         except (lightgbm.basic.LightGBMError, ValueError) as error:
             raise LoadError(
                 f"LightGBM {lightgbm.__version__} cannot read the file: {_first_line(error)}; "
                 "hint: if a later version wrote it, `pip install --upgrade lightgbm`"
             ) from None
 
-    def __init__(self, booster: Any) -> None:
+    def __init__(self, booster: Any, declared: Declared) -> None:
         import lightgbm
 
         self.engine = f"lightgbm {lightgbm.__version__}"
-        self.columns = lightgbm_columns(booster)
+        self.columns = declared_lightgbm_columns(booster, declared)
         self._booster = booster
         objective = re.search(r"^objective=(\w+)", booster.model_to_string(num_iteration=1), re.MULTILINE)
         if objective and objective[1] in ("binary", "multiclass", "multiclassova"):
@@ -142,20 +154,24 @@ class LightGBM(Predictor):
         return classified(scores) if self.classes else {"prediction": scores}
 
 
-def lightgbm_columns(booster: Any) -> list[Column]:
-    names = booster.feature_name()
-    if names == [f"Column_{index}" for index in range(len(names))]:
-        names = [""] * len(names)
+def declared_lightgbm_columns(booster: Any, declared: Declared) -> list[Column]:
+    return lightgbm_columns(booster, dict.fromkeys(declared.categorical(_lightgbm_names(booster)), True))
+
+
+def lightgbm_columns(booster: Any, known: Mapping[int, bool]) -> list[Column]:
+    """`known` says of some places whether they had pandas' `category` dtype."""
+    names = _lightgbm_names(booster)
     columns = [Column(name) for name in names]
-    if categories := booster.pandas_categorical:
-        # The lists are stored without their columns' names, in the order of those columns.
-        listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", booster.model_to_string(1), re.MULTILINE)
-        places = sorted(map(int, listed[1].split(","))) if listed else []
-        if len(places) != len(categories):
-            raise LoadError(
-                "the LightGBM model does not say which columns its pandas categories belong to; "
-                "hint: fit it with exactly its `category` columns as categorical features"
-            )
-        for place, known in zip(places, categories):
-            columns[place] = Column.coded(names[place], known)
+    if lists := booster.pandas_categorical:
+        text = booster.model_to_string(1)
+        listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
+        marked = [int(place) for place in listed[1].split(",")] if listed else []
+        ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0].split()
+        for place, categories in zip(find_places(lists, ranges, marked, known), lists):
+            columns[place] = Column.coded(names[place], [*map(plain, categories)], place not in marked)
     return columns
+
+
+def _lightgbm_names(booster: Any) -> list[str]:
+    names: list[str] = booster.feature_name()
+    return [""] * len(names) if names == [f"Column_{index}" for index in range(len(names))] else names

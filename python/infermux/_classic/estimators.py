@@ -12,14 +12,16 @@ from infermux._optional import is_instance
 from infermux._worker import LoadError
 from infermux._worker.arrays import Array
 
-from . import boosters, columns
-from .predictor import Column, Predictor
+from . import boosters, lineage
+from .declared import Declared
+from .predictor import Predictor
+from .schema import Column
 
 _DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 
 class Estimator(Predictor):
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Any, declared: Declared) -> None:
         self._estimator = estimator
         self._methods = _methods(estimator)
         _check_fitted(estimator)
@@ -28,39 +30,45 @@ class Estimator(Predictor):
         version = getattr(sys.modules.get(library), "__version__", "")
         self.engine = f"{_DISTRIBUTIONS.get(library, library)} {version}".strip()
         self.classes = list(estimator.classes_) if _has_one_target(estimator) else ()
-        self._frame: Any = None
+        self._names: list[str] = []
 
         last = estimator.steps[-1][1] if len(getattr(estimator, "steps", ())) == 1 else estimator
         if is_instance(last, "xgboost", "XGBModel"):
-            self.columns = boosters.xgboost_columns(last.get_booster())
+            self.columns, self.takes_codes = boosters.xgboost_columns(last.get_booster()), True
         elif is_instance(last, "lightgbm", "LGBMModel"):
-            self.columns = boosters.lightgbm_columns(last.booster_)
+            self.columns, self.takes_codes = boosters.declared_lightgbm_columns(last.booster_, declared), True
         else:
-            self._read_columns(estimator)
+            self._infer_columns(estimator, declared)
 
-    def _read_columns(self, estimator: Any) -> None:
-        names = list(getattr(estimator, "feature_names_in_", ()))
-        if not names and columns.reads_documents(estimator):
-            self.columns, self.takes_documents = [Column(is_text=True)], True
+    def _infer_columns(self, estimator: Any, declared: Declared) -> None:
+        first = lineage.first_step(estimator)
+        names = [str(name) for name in getattr(first, "feature_names_in_", ())]
+        count = len(names) or getattr(first, "n_features_in_", 0)
+        if not names and lineage.reads_documents(estimator) and len(declared.names) <= 1:
+            self.columns, self.takes_documents = [Column(type="text", missing="refused")], True
             return
-        count = getattr(estimator, "n_features_in_", 0)
-        self.columns = [Column(name) for name in names or [""] * count] or None
-        columns.learn_types(estimator, self.columns or ())
-        self.needs_names = bool(names) and columns.picks_columns(estimator)
-        # A frame takes longer to make than a small model takes to run, so a lone one gets none.
-        if names and (self.needs_names or any(map(_has_parts, vars(estimator).values()))):
-            import pandas
+        if not count:
+            count, names = len(declared.names), declared.names if any(declared.names) else []
+        columns = [Column(name) for name in names or [""] * count]
+        categorical = [columns[place] for place in declared.categorical([each.name for each in columns])]
+        self.custom_steps = lineage.infer(estimator, columns, categorical)
+        self.columns = columns or None
+        self.needs_names = bool(names) and lineage.picks_columns(estimator)
+        # A frame takes longer to make than a small model takes to run, so a library's lone one gets none.
+        has_parts = bool(self.custom_steps) or any(map(_has_parts, vars(estimator).values()))
+        self.takes_frame = bool(names) and (self.needs_names or has_parts)
+        self._names = names
 
-            self._frame = lambda data: pandas.DataFrame(data, columns=names, copy=False)
-
-    def gather(self, values: Sequence[Array]) -> Any:
-        if self._frame:
-            return {column.name: each for column, each in zip(self.columns or (), values)}
+    def gather(self, values: Sequence[Any]) -> Any:
+        if self.takes_frame:
+            return dict(zip(self._names, values))
         return values[0] if self.takes_documents else super().gather(values)
 
     def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
-        if self._frame:
-            rows = self._frame(rows)
+        if self.takes_frame:
+            import pandas
+
+            rows = pandas.DataFrame(rows, columns=None if isinstance(rows, dict) else self._names, copy=False)
         # A step may change its input in place, and the next call must not see that.
         copies = {name: rows.copy() if len(wanted) > 1 else rows for name in wanted}
         return {name: _array(getattr(self._estimator, self._methods[name])(copies[name])) for name in wanted}

@@ -14,6 +14,7 @@ from infermux._worker.configs import model_dims
 
 from .boosters import LightGBM, XGBoost
 from .predictor import Predictor, classified
+from .schema import Column
 
 _MODEL_TYPES = ("xgboost", "xgboost_json", "xgboost_ubj", "lightgbm")
 #: They tune FIL's own kernels, and change no answer.
@@ -56,10 +57,9 @@ class Fil(Predictor):
     outputs = ("output__0",)
 
     def __init__(self, booster: Predictor, source: Source) -> None:
-        self._booster, self.engine, self.columns = booster, booster.engine, booster.columns
+        self._booster, self.engine = booster, booster.engine
         # FIL takes the codes of categories.
-        for column in self.columns or ():
-            column.is_text, column.categories, column.codes = False, (), {}
+        self.columns = [Column(column.name) for column in booster.columns or ()]
         self._gives_probabilities = source.switch("predict_proba", False)
         is_classifier = source.switch("output_class", source.switch("is_classifier", False))
         self._gives_class = is_classifier and not self._gives_probabilities

@@ -2,53 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from infermux._worker.arrays import Array
 
-
-@dataclass
-class Column:
-    """One feature. Its name is empty if the model was fitted on an array."""
-
-    name: str = ""
-    is_text: bool = False
-    #: Those that the model knows, if it is categorical.
-    categories: Sequence[Any] = ()
-    #: If the model takes a category's place in `categories`, and not the category.
-    codes: Mapping[Any, int] = field(default_factory=dict)
-
-    @classmethod
-    def coded(cls, name: str, categories: Sequence[Any]) -> Column:
-        codes = {category: code for code, category in enumerate(categories)}
-        return cls(name, has_text(categories), categories, codes)
-
-    def read(self, values: Array) -> Array:
-        """A request's values as the model takes them."""
-        if values.dtype == object:
-            # Only a category can be missing; an empty document is a document.
-            blank = np.nan if len(self.categories) and "" not in self.categories else ""
-            values = np.array([text.decode() or blank for text in values.tolist()], object)
-        if self.codes:
-            return np.array([self.codes.get(value, np.nan) for value in values.tolist()], np.float64)
-        return values
-
-    def examples(self, count: int) -> Array:
-        """Made-up values, as a request would have them. They differ where the model allows."""
-        known = [each for each in self.categories if each is not None and each == each]
-        choices = known or (["a first text", "another one"] if self.is_text else range(1, count + 1))
-        values = [choices[row % len(choices)] for row in range(count)]
-        if self.is_text:
-            return np.array([str(value).encode() for value in values], object)
-        return np.array(values, np.float64)
+from .schema import Column
 
 
-def has_text(values: Collection[Any]) -> bool:
-    return any(isinstance(value, str) for value in values)
+class CustomStep(NamedTuple):
+    """A step of a pipeline that is not a library's own, with the model's columns that it receives."""
+
+    step: Any
+    columns: list[Column]
 
 
 class Predictor:
@@ -58,6 +26,12 @@ class Predictor:
     columns: list[Column] | None = None
     #: Whether a row is one text, and no list of features.
     takes_documents = False
+    #: Whether it is given a pandas frame, and not an array.
+    takes_frame = False
+    #: Whether it is a booster, which takes a category's place among the categories.
+    takes_codes = False
+    #: In the order in which they run.
+    custom_steps: Sequence[CustomStep] = ()
     #: Whether it picks its columns by name.
     needs_names = False
     #: Whether it was fitted on FP32 and takes nothing else, as k-means then does.
@@ -73,7 +47,7 @@ class Predictor:
         """At least the `wanted` outputs. `rows` is a matrix, or what `gather` gives."""
         raise NotImplementedError
 
-    def gather(self, values: Sequence[Array]) -> Any:
+    def gather(self, values: Sequence[Any]) -> Any:
         """Rows, from each column's values."""
         return np.column_stack(values)
 

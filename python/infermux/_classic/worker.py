@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from infermux._worker import Code, Description, Host, LoadError, Model, Signature, Source
+from infermux._worker import Code, Description, Host, Job, LoadError, Model, Signature, Source
 from infermux._worker.arrays import DTYPES, Array
 from infermux._worker.configs import datatype_in, declaration, model_dims
 from infermux._worker.errors import summary
@@ -16,13 +18,44 @@ from infermux._worker.joining import JoiningModel, Request, join
 
 from . import fil, interface
 from .files import open_predictor
+from .predictor import Predictor
+from .rows import RowReader
+from .schema import by_name
+from .trial import Trial
 
 #: A call costs about the same for one row as for hundreds, so batches may be large.
 _BATCH_ROWS = 1024
+_SHOWN_COLUMNS = 12
 
 
 def load(source: Source, host: Host) -> Model:
     return _ClassicModel(source, host)
+
+
+def _check_trial(trial: Trial, predictor: Predictor, source: Source) -> None:
+    """A model that is ready must be able to answer."""
+    if trial.error is None:
+        return
+    cause = summary(trial.error).strip().partition("\n")[0][:300]
+    if predictor.mismatch and not isinstance(trial.error, ValueError):
+        raise LoadError(f"the model cannot predict: {cause}; hint: {predictor.mismatch}")
+    # A golden request takes the row's place. Types from a signature or a configuration were not inferred.
+    if source.has_golden or source.table.get("signature") or source.config["input"]:
+        return
+    columns = by_name(predictor.columns)
+    doubtful = [name for name, column in columns.items() if not (column.has_known_reader or column.unread)]
+    shown = [f"{name}: {columns[name].type}" for name in doubtful or columns]
+    listed = ", ".join(shown[:_SHOWN_COLUMNS]) + (", ..." if len(shown) > _SHOWN_COLUMNS else "")
+    raise LoadError(
+        f"the model refused a row made from its schema ({listed}): {cause}; hint: if a type is wrong, "
+        f"correct it with {_setting(next(iter(doubtful or columns)), source)}; "
+        f"if the model refuses made-up values, add a [[models.{source.name}.golden]] request"
+    )
+
+
+def _setting(column: str, source: Source) -> str:
+    entry = f'{{ name = {json.dumps(column, ensure_ascii=False)}, type = "text" }}'
+    return f"a line like `schema = [{entry}]` under [models.{source.name}] in the settings file"
 
 
 class _ClassicModel(JoiningModel):
@@ -36,18 +69,22 @@ class _ClassicModel(JoiningModel):
             host.log("warn", "`instance_group.kind` is KIND_GPU, but tree and classic models run on the CPU")
         predictor = open_predictor(source)
         predictor = self._predictor = fil.Fil(predictor, source) if is_fil else predictor
-        self._columns = interface.by_name(predictor)
+        self._columns = by_name(predictor.columns)
+        self._is_configured = bool(config["input"] or config["output"])
 
-        trial = interface.Trial(predictor)
-        if trial.error and predictor.mismatch and not isinstance(trial.error, ValueError):
-            raise LoadError(
-                f"the model cannot predict: {summary(trial.error)[:300]}; hint: {predictor.mismatch}"
-            )
+        trial = Trial(predictor)
+        _check_trial(trial, predictor, source)
         if predictor.mismatch and source.instance == 0:
             host.log("warn", f"the model's answers may be wrong: {predictor.mismatch}")
+        if trial.ambiguous and source.instance == 0:
+            host.log(
+                "warn",
+                f"a custom step takes both numbers and texts in {', '.join(trial.ambiguous)}, which are "
+                f"served as numbers; hint: settle it with {_setting(trial.ambiguous[0], source)}",
+            )
 
-        self._forms, self._own = interface.forms(predictor), trial.outputs()
-        self._is_configured = bool(config["input"] or config["output"])
+        self._rows = RowReader(predictor)
+        self._inputs, self._own = interface.inputs(predictor), interface.outputs(predictor, trial.results)
         self.has_rows = config["max_batch_size"] > 0 or not (self._is_configured or trial.obstacle)
         if not (self.has_rows or self._is_configured) and source.instance == 0:
             host.log("warn", f"requests are not batched: {trial.obstacle}")
@@ -57,18 +94,20 @@ class _ClassicModel(JoiningModel):
             self._follow_config(source.auto_complete)
 
     def _follow_config(self, may_complete: bool) -> None:
-        config, default = self._config, next(iter(self._forms.values()))
+        config, default = self._config, next(iter(self._inputs.values()))
         for side, specs in ("input", default), ("output", self._own):
             if may_complete and not config[side]:
-                config[side] = [declaration(spec, self.has_rows) for spec in specs]
+                config[side] = [declaration(spec, self.has_rows) for spec in specs if not spec.optional]
         names = [tensor["name"] for tensor in config["input"]]
-        if len(names) > 1 and set(names) != set(self._columns):
+        required = {name for name, column in self._columns.items() if not column.unread}
+        if len(names) > 1 and not required <= set(names) <= set(self._columns):
             raise LoadError(
                 f"the configuration's inputs ({', '.join(names)}) are not the model's columns "
                 f"({', '.join(self._columns)}); hint: list them all, or one input that holds them all"
             )
         for tensor in config["input"]:
-            self._check_width(tensor, len(names))
+            if set(names) != required:
+                self._check_width(tensor, len(names))
         own = {spec.name: spec for spec in self._own}
         self._outputs = {}
         for tensor in config["output"]:
@@ -97,16 +136,32 @@ class _ClassicModel(JoiningModel):
     def describe(self) -> Description:
         rows = self._config["max_batch_size"] or (_BATCH_ROWS if self.has_rows else 0)
         signatures = [
-            Signature(name, self.execute, inputs, self._own, rows) for name, inputs in self._forms.items()
+            Signature(name, self.execute, inputs, self._own, rows) for name, inputs in self._inputs.items()
         ]
-        if self._is_configured:
-            return Description(signatures[:1], engine=self._predictor.engine, config=self._config)
-        return Description(signatures, engine=self._predictor.engine)
+        columns = [column.describe() for column in self._columns.values()]
+        return Description(
+            signatures[:1] if self._is_configured else signatures,
+            engine=self._predictor.engine,
+            config=self._config if self._is_configured else None,
+            schema={"columns": columns} if columns else None,
+        )
+
+    def execute(self, jobs: list[Job]) -> None:
+        groups: dict[tuple[str, ...], list[Job]] = {}
+        for job in jobs:
+            dtypes: tuple[str, ...] = ()
+            if self._rows.has_varying_dtypes:
+                # The run itself reports what is wrong with a request.
+                with suppress(ValueError):
+                    dtypes = self._rows.varying_dtypes(job.arrays())
+            groups.setdefault(dtypes, []).append(job)
+        for group in groups.values():
+            super().execute(group)
 
     def run(self, requests: Sequence[Request]) -> dict[str, Array]:
         asked = {name for job, _ in requests for name in job.meta.get("outputs") or self._outputs}
         wanted = {name: output for name, output in self._outputs.items() if name in asked}
-        rows = interface.rows_of(self._predictor, self._columns, join(requests))
+        rows = self._rows.read(join(requests))
         results = self._predictor.predict(rows, {own for own, _, _ in wanted.values()})
         outputs = {}
         for name, (own, datatype, row) in wanted.items():

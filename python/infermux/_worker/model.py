@@ -41,6 +41,12 @@ class Source:
     device_id: int = 0
     #: CUDA's numbers for all the GPUs that the server may use.
     gpus: Sequence[int] = ()
+    #: What the settings file and MLflow's signature declare of a table model's columns.
+    table: dict[str, Any] = field(default_factory=dict)
+    #: The types that a skops file may hold, besides those that skops trusts.
+    trusted_types: Sequence[str] = ()
+    #: Whether the server will test this version with a golden request.
+    has_golden: bool = False
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -132,6 +138,8 @@ class Description:
     engine: str = ""
     #: Any JSON. Front ends find it as the model's description.
     service: Any = None
+    #: Of a table model, as `infermux_tensor::schema::Schema` reads it.
+    schema: dict[str, Any] | None = None
     #: Why it was given a GPU and loaded on the CPU, such as `torch was built without CUDA`. The
     #: server then fails a `KIND_GPU` load, and moves all of a `KIND_AUTO` group to the CPU.
     gpu_obstacle: str = ""

@@ -10,6 +10,7 @@ mod executor;
 mod format;
 mod interface;
 mod layout;
+mod mlflow;
 mod options;
 mod redact;
 mod reply;
@@ -30,6 +31,7 @@ pub use executor::{BatchExecutor, Call, Executor, RequestExecutor, RunContext, S
 pub use format::{ConfigField, Format, Role, Unreadable};
 pub use interface::Interface;
 pub use layout::{BatchInput, BatchInputKind, Layout, Reshape, SequenceControls, SequenceFlag};
+pub use mlflow::MlflowPredictions;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, VersionPolicy};
 pub use redact::prepare_redaction;
 pub use reply::{Queue, Reply, Senders};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use infermux_tensor::Name;
+use infermux_tensor::schema::SchemaSettings;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ModelOptions {
@@ -12,6 +13,10 @@ pub struct ModelOptions {
     /// Batches are sized to answer within it, and requests that could not be are refused at once.
     pub latency_target: Option<Duration>,
     pub padding: Option<Padding>,
+    /// What is declared of a table model's columns.
+    pub table: SchemaSettings,
+    /// The types that a skops file may hold, besides those that skops trusts.
+    pub trusted_types: Vec<String>,
 }
 
 /// How requests of different lengths are made to share a batch.

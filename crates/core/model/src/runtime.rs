@@ -9,7 +9,10 @@ use std::time::Duration;
 use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
 
-use crate::{Error, Executor, Format, Interface, ModelCaller, ModelOptions, Result, Signature, Unreadable};
+use crate::{
+    Error, Executor, Format, Interface, MlflowPredictions, ModelCaller, ModelOptions, Result, Signature,
+    Unreadable,
+};
 
 /// Queues, threads and a session make even the smallest model cost this many bytes.
 const LEAST_BYTES: u64 = 1 << 20;
@@ -92,6 +95,8 @@ pub struct ModelSource {
     pub options: ModelOptions,
     /// How long one run of a batch executor may last; zero is for ever.
     pub run_limit: Duration,
+    /// Whether a golden request will test this version, so that it need not be tried on made-up input.
+    pub has_golden: bool,
     /// For models that call other models.
     pub caller: Arc<dyn ModelCaller>,
 }
@@ -123,12 +128,14 @@ pub struct Loaded {
     pub instances: usize,
     /// The configuration, if the model's code or its placement on GPUs changed it.
     pub config: Option<ModelConfig>,
+    /// Set if it came from a folder of MLflow's.
+    pub mlflow: Option<MlflowPredictions>,
 }
 
 impl Loaded {
     /// One instance, whose tensors are those of the configuration.
     pub fn new(engine: impl Into<String>, executor: Executor) -> Self {
         let (engine, signatures, interface) = (engine.into(), Vec::new(), Interface::Tensors);
-        Self { engine, executor, signatures, interface, instances: 1, config: None }
+        Self { engine, executor, signatures, interface, instances: 1, config: None, mlflow: None }
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use infermux_tensor::Name;
 
 use crate::scheduling::{Resources, RowRule, Schedule};
-use crate::{Format, Interface, Layout, SequenceControls, Signature};
+use crate::{Format, Interface, Layout, MlflowPredictions, SequenceControls, Signature};
 
 #[derive(Debug)]
 pub struct ModelSpec {
@@ -20,6 +20,8 @@ pub struct ModelSpec {
     /// As clients see them. There is at least one, and the first is the default.
     pub signatures: Vec<Signature>,
     pub interface: Interface,
+    /// Set if it came from a folder of MLflow's.
+    pub mlflow: Option<MlflowPredictions>,
     /// One for each signature.
     pub schedules: Vec<Schedule>,
     /// Why it batches as it does.

@@ -63,14 +63,14 @@ pub(crate) fn server(state: &State) -> ServerMetadataResponse {
     }
 }
 
-pub(crate) async fn model(
+/// `version` is as the request has it.
+pub(crate) fn model(
     state: &State,
-    name: &str,
+    model: &Model,
     version: &str,
     signature: &str,
 ) -> Result<ModelMetadataResponse> {
-    let model = find(state, name, version).await?;
-    let signature = &model.signatures()[find_signature(&model, signature)?];
+    let signature = &model.signatures()[find_signature(model, signature)?];
     let mut versions = vec![model.version()];
     if version.is_empty() {
         let ready = state.server.ready_models();

@@ -55,7 +55,21 @@ interface Serving {
   load_seconds: number;
   batching: string;
   signatures: Signature[];
+  schema: { columns: Column[] } | null;
   routes: { name: string; path: string }[];
+}
+
+/** Of a table model. What has its default is left out. */
+interface Column {
+  name?: string;
+  type: string;
+  categories?: (string | number | boolean)[];
+  ordered?: boolean;
+  optional?: boolean;
+  unread?: boolean;
+  missing?: "nan" | "none" | "na" | "refused";
+  missing_values?: string[];
+  source?: "model" | "mlflow" | "config" | "settings";
 }
 
 interface Signature {

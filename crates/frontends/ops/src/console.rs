@@ -33,7 +33,7 @@ static ASSETS: &[Asset] = assets! {
     "calls/snippets.js" "calls/tensor-form.js" "calls/tensor-text.js" "calls/tensor-view.js"
     "calls/triton-client.js" "calls/try-it.js"
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"
-    "models/signature.js" "models/traffic.js"
+    "models/columns.js" "models/signature.js" "models/traffic.js"
     "reference/operation.js" "reference/schema.js"
     "shared/dom.js" "shared/format.js" "shared/json.js" "shared/key.js" "shared/parts.js"
     "shared/server.js" "shared/shell.js" "shared/sidebar.js"

@@ -44,7 +44,7 @@ const FORMATS: &[Format] = &[
         config_fields: &[ConfigField::Profiles],
         ..file("tensorrt", "model.plan", &["plan", "engine"])
     },
-    file("sklearn", "model.joblib", &["joblib", "pkl", "pickle"]),
+    file("sklearn", "model.joblib", &["joblib", "pkl", "pickle", "skops"]),
     file("xgboost", "model.ubj", &["ubj", "json", "bst"]),
     file("lightgbm", "lightgbm.txt", &["txt", "bst"]),
     file("fil", "xgboost.model", &["ubj", "json", "bst", "txt"]),
@@ -69,6 +69,7 @@ const TRANSIENT_CAUSES: [&str; 6] = [
 fn kind_of(format: Format) -> &'static str {
     match format.backend {
         "service" => "infermux._service.worker",
+        "mlflow" => "infermux._mlflow.worker",
         "pytorch" => "infermux._pytorch.worker",
         "tensorrt" => "infermux._tensorrt.worker",
         "sklearn" | "xgboost" | "lightgbm" | "fil" => "infermux._classic.worker",
@@ -120,7 +121,7 @@ impl Runtime for Python {
     fn memory(&self, format: &Format, _path: &Path) -> MemoryEstimate {
         let mebibytes = match format.backend {
             "python" | "service" => 48,
-            "pytorch" | "tensorrt" => 256,
+            "mlflow" | "pytorch" | "tensorrt" => 256,
             _ => 96,
         };
         MemoryEstimate::PerInstance { base: mebibytes << 20, instances: self.options.workers.unwrap_or(1) }

@@ -66,13 +66,16 @@ pub fn load(source: &ModelSource, options: PythonOptions, interpreter: Interpret
         };
     }
     pool.finish_loading(&description);
+    let signatures = description.to_signatures()?;
+    let table = description.schema.map(Interface::Table);
     Ok(Loaded {
-        signatures: description.to_signatures()?,
+        signatures,
         engine: description.engine,
         instances: count,
         executor: Executor::Requests(Arc::new(pool)),
         config: Some(placement.config),
-        interface: description.service.map_or(Interface::Tensors, Interface::Service),
+        interface: description.service.map(Interface::Service).or(table).unwrap_or_default(),
+        mlflow: None,
     })
 }
 

@@ -86,6 +86,7 @@ impl TensorFlow {
             false => Box::new(model),
         };
         Ok(Loaded {
+            mlflow: None,
             engine: format!("tensorflow {}", api.version()),
             signatures,
             instances,

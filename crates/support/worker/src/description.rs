@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use infermux_model::service::ServiceInfo;
 use infermux_model::{Code, Error, Result, Signature, TensorSpec};
+use infermux_tensor::schema::Schema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -44,6 +45,8 @@ pub struct Description {
     pub engine: String,
     #[serde(deserialize_with = "shared")]
     pub service: Option<Arc<ServiceInfo>>,
+    #[serde(default, deserialize_with = "shared")]
+    pub schema: Option<Arc<Schema>>,
     pub config: Option<Value>,
     pub gpu_obstacle: String,
     pub takes_device_tensors: bool,
@@ -126,6 +129,8 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
         .map_err(|error| Error::internal(format!("the worker's message is wrong: {error}")))
 }
 
-fn shared<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<Arc<ServiceInfo>>, D::Error> {
-    Ok(Option::deserialize(json)?.map(Arc::new))
+fn shared<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    json: D,
+) -> Result<Option<Arc<T>>, D::Error> {
+    Ok(Option::<T>::deserialize(json)?.map(Arc::new))
 }

@@ -4,10 +4,11 @@ use infermux_engine::{Diagnosis, Model, Reason, Signature, TensorSpec, VersionSt
 use infermux_onnx::Engine;
 use infermux_wire::inference::ModelConfig;
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::inferred;
 use super::problems::Problem;
 use super::trial::Trial;
+use super::{columns, inferred};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Facts {
@@ -20,6 +21,10 @@ pub struct Facts {
     pub batching: Option<Reasoned>,
     pub instances: Option<usize>,
     pub signatures: Vec<SignatureFacts>,
+    /// Of a table model, as its metadata has it.
+    pub schema: Option<Value>,
+    #[serde(skip)]
+    pub columns: Vec<String>,
     pub routes: Vec<String>,
     pub inference: Option<Trial>,
     pub config_pbtxt: Option<String>,
@@ -73,6 +78,9 @@ impl Facts {
         self.instances = Some(model.instances());
         let described = |(index, it)| signature(it, if index == 0 { written } else { &blank });
         self.signatures = model.tensor_signatures().map(described).collect();
+        if let Some(schema) = model.interface().table() {
+            (self.schema, self.columns) = (Some(json!(**schema)), columns::lines(schema).collect());
+        }
         let names = model.signatures().iter().map(|signature| signature.name.to_string());
         self.routes = names
             .filter(|name| model.interface().service().is_some() && name.starts_with("POST /"))
@@ -95,6 +103,8 @@ fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> Reaso
         "the target is a Python object".into()
     } else if model.spec().is_ensemble() {
         "config.pbtxt has `ensemble_scheduling`".into()
+    } else if model.spec().mlflow.is_some() {
+        "its folder has MLmodel".into()
     } else if served.platform == "tensorflow_savedmodel" {
         "its files are a SavedModel".into()
     } else {
@@ -116,6 +126,7 @@ fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
         ("service", engine) if engine.starts_with("installed bentoml") => {
             "the service needs more of BentoML than the built-in stand-in has"
         }
+        ("mlflow", _) => "its flavour needs it",
         _ => "the backend has no other",
     };
     Reasoned { value: model.engine().into(), why: why.into() }

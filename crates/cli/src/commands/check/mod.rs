@@ -1,5 +1,6 @@
 //! `infermux check`: loads what a server would, opens no port, and reports.
 
+mod columns;
 mod deployment;
 mod differences;
 mod facts;

@@ -140,6 +140,7 @@ fn model_text(facts: &Facts) -> Option<String> {
         lines.push((label, fact.as_ref().map(|fact| format!("{} ({})", fact.value, fact.why))?));
     }
     lines.extend(facts.routes.iter().map(|route| ("route", route.clone())));
+    lines.extend(facts.columns.iter().map(|column| ("column", column.clone())));
     for signature in &facts.signatures {
         lines.extend((facts.signatures.len() > 1).then(|| ("signature", signature.name.clone())));
         lines.extend(signature.inputs.iter().map(|tensor| ("input", tensor_text(tensor))));

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use infermux_engine::{Model, Payload, Request, Result, Server, TensorSpec, VersionChoice};
 use infermux_tensor::NamedTensor;
+use infermux_tensor::json::{Builder, Dialect, Reader};
 use serde::Serialize;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -30,7 +31,7 @@ pub async fn run(server: &Server, model: &Model) -> Option<Trial> {
     let started = Instant::now();
     let answer = async {
         let required = signature.inputs.iter().filter(|input| !input.optional);
-        let inputs = required.map(TensorSpec::ones).collect::<Result<Vec<_>>>()?;
+        let inputs = required.map(|spec| made_up(model, spec)).collect::<Result<Vec<_>>>()?;
         trial.inputs = shapes(&inputs);
         first_answer(server, model, index, inputs).await
     };
@@ -39,6 +40,17 @@ pub async fn run(server: &Server, model: &Model) -> Option<Trial> {
         Err(error) => trial.error = Some(error.message().into()),
     }
     Some(Trial { milliseconds: started.elapsed().as_micros() as f64 / 1e3, ..trial })
+}
+
+fn made_up(model: &Model, spec: &TensorSpec) -> Result<NamedTensor> {
+    let of_schema = model.interface().table().and_then(|schema| {
+        let values = schema.example(&spec.name, spec.datatype);
+        let (text, mut builder) = (format!("[{}]", values.join(",")), Builder::new(spec.datatype));
+        builder.read_flat(&mut Reader::new(text.as_bytes(), Dialect::V2)).ok()?;
+        let shape = spec.example_shape()?;
+        builder.finish(&if shape.len() == 2 { vec![1, values.len()] } else { shape }).ok()
+    });
+    of_schema.map_or_else(|| spec.ones(), |tensor| Ok(NamedTensor::new(spec.name.clone(), tensor)))
 }
 
 /// A stream may have no end, so it is left after its first tensors.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use infermux_engine::{Batching, FixedBatching, ModelOptions, ModelSettings, Padding, VersionPolicy};
+use infermux_tensor::schema::{ColumnSettings, SchemaSettings};
 use serde::Deserialize;
 
 use super::golden::GoldenEntry;
@@ -26,6 +27,12 @@ pub struct Entry {
     #[serde(default)]
     golden: Vec<GoldenEntry>,
     stuck_run_secs: Option<f64>,
+    #[serde(default)]
+    schema: Vec<ColumnSettings>,
+    #[serde(default)]
+    optional_columns: Vec<String>,
+    #[serde(default)]
+    trusted_types: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +111,13 @@ impl Entry {
         if padding.as_ref().is_some_and(|padding| padding.inputs.is_empty()) {
             return Err("`padding.inputs` must name an input".into());
         }
+        let table = SchemaSettings {
+            schema: self.schema,
+            optional_columns: self.optional_columns,
+            signature: Vec::new(),
+        };
+        table.check().map_err(|error| error.to_string())?;
+        let trusted_types = self.trusted_types;
         let golden = self.golden.into_iter().enumerate().map(|(index, entry)| entry.golden(index, folder));
         Ok(ModelSettings {
             versions: self.versions.map(|versions| match versions {
@@ -113,7 +127,14 @@ impl Entry {
             }),
             // TOML's integers are 64-bit and signed, so these fit.
             labels: self.labels.into_iter().map(|(label, version)| (label.into(), version as i64)).collect(),
-            options: ModelOptions { batching, latency_target, padding, ..defaults.clone() },
+            options: ModelOptions {
+                batching,
+                latency_target,
+                padding,
+                table,
+                trusted_types,
+                ..defaults.clone()
+            },
             instances: self.instances.map(Into::into),
             memory: self.memory.as_deref().map(units::bytes).transpose()?,
             golden: golden.collect::<Result<_, _>>()?,

@@ -33,7 +33,7 @@ impl Model {
         for warning in config::validate(&source.config, &[source.format])? {
             tracing::warn!(model = %source.name, version = source.version, "{warning}");
         }
-        let Loaded { engine, executor, mut signatures, interface, instances, config } =
+        let Loaded { engine, executor, mut signatures, interface, instances, config, mlflow } =
             runtime.load(source)?;
         let (mut runner, instances) = (Runner::from(executor), instances.max(1));
         let declared = Declared::after_load(source, config)?;
@@ -51,6 +51,7 @@ impl Model {
         let Completed { config, signature, platform, layout, controls, resources, wants_cache, metric_tags } =
             declared.complete(source, &signatures[0], decisions)?;
         signatures[0] = signature;
+        let interface = interface.with_columns(&source.options.table, &signatures[0])?;
         let mut plans = vec![first];
         for (index, signature) in signatures.iter().enumerate().skip(1) {
             plans.push(planner.plan(index, signature)?);
@@ -86,6 +87,7 @@ impl Model {
             engine,
             signatures,
             interface,
+            mlflow,
             is_padded,
             layout,
             controls,

@@ -101,10 +101,10 @@ impl Model {
         &self.spec.signatures
     }
 
-    /// With their indexes, and less those of a service that only its own HTTP routes can call.
+    /// With their indexes, and less those that only a service's or MLflow's HTTP routes can call.
     pub fn tensor_signatures(&self) -> impl Iterator<Item = (usize, &Signature)> {
-        let is_service = self.interface().service().is_some();
-        self.spec.signatures.iter().enumerate().filter(move |(_, it)| !(is_service && it.outputs.is_empty()))
+        let has_routes = self.interface().service().is_some() || self.spec.mlflow.is_some();
+        self.spec.signatures.iter().enumerate().filter(move |(_, it)| !(has_routes && it.outputs.is_empty()))
     }
 
     pub fn interface(&self) -> &Interface {

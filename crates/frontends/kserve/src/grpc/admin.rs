@@ -24,7 +24,8 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
         "ServerMetadata" => send(&metadata::server(state)),
         "ModelMetadata" => {
             let ModelMetadataRequest { name, version } = read(message)?;
-            send(&metadata::model(state, &name, &version, "").await?)
+            let model = metadata::find(state, &name, &version).await?;
+            send(&metadata::model(state, &model, &version, "")?)
         }
         "ModelConfig" => {
             let ModelConfigRequest { name, version } = read(message)?;

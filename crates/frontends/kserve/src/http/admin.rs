@@ -55,16 +55,20 @@ pub(super) async fn answer(
                 head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
             let signature =
                 decode_path(query.find(|&(key, _)| key == SIGNATURE_NAME).map_or("", |(_, name)| name));
-            let model = metadata::model(state, &name, &version, &signature)
-                .await
-                .map_err(|error| path.unknown(error))?;
-            json!({
+            let found = path.find(state).await?;
+            let model =
+                metadata::model(state, &found, &version, &signature).map_err(|error| path.unknown(error))?;
+            let mut answer = json!({
                 "name": model.name,
                 "versions": model.versions,
                 "platform": model.platform,
                 "inputs": tensors(&model.inputs),
                 "outputs": tensors(&model.outputs),
-            })
+            });
+            if let Some(schema) = found.interface().table() {
+                answer["schema"] = json!(**schema);
+            }
+            answer
         }
         Admin::Config => config::to_json(path.find(state).await?.config()),
         Admin::Statistics => {

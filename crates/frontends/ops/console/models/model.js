@@ -8,6 +8,7 @@ import { button, card, code, folded, messageOf, pill, problem, row, table } from
 import { modelPath, poll, read, request } from "../shared/server.js";
 import { linkTo } from "../shared/shell.js";
 import { createBatching } from "./batching.js";
+import { columnsCard } from "./columns.js";
 import { ensembleGraph } from "./ensemble.js";
 import { signatureCard } from "./signature.js";
 import { createTraffic } from "./traffic.js";
@@ -130,6 +131,7 @@ export function createModelView(name, version, refresh) {
     const configuration = folded("Configuration in effect", async () =>
       code(print(parse(await (await config()).text()))),
     );
+    const columns = serving.schema && columnsCard(serving.schema.columns);
     const graph = div("");
     if (serving.platform === "ensemble") {
       config()
@@ -145,7 +147,7 @@ export function createModelView(name, version, refresh) {
       graph,
       div(
         "columns",
-        div("stack", tensors, batching.element, versionsCard, div("card", configuration)),
+        div("stack", columns, tensors, batching.element, versionsCard, div("card", configuration)),
         tryIt,
       ),
     );

@@ -71,9 +71,10 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
         };
         let input = |spec: &TensorSpec| {
             let port = output(spec);
-            let sample = match &service {
-                Some(service) => Sample::of_service(service, &signature.name, &spec.name),
-                None => Sample::made_up(&port.spec, signature, is_tensorflow),
+            let sample = match (&service, model.interface().table()) {
+                (Some(service), _) => Sample::of_service(service, &signature.name, &spec.name),
+                (None, Some(schema)) => Sample::of_table(schema, &port.spec),
+                (None, None) => Sample::made_up(&port.spec, signature, is_tensorflow),
             };
             Port { sample: sample.filter(|sample| sample.fits(max_elements)), ..port }
         };
@@ -136,6 +137,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
         "load_seconds": model.load_time().as_secs_f64(),
         "batching": model.batching_summary(),
         "signatures": entries(server, model).iter().map(signature).collect::<Value>(),
+        "schema": model.interface().table().map(|schema| &**schema),
         "routes": apis.map(|api| json!({ "name": api.name, "path": api.route })).collect::<Value>(),
     })
 }

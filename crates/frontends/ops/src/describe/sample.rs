@@ -3,6 +3,7 @@
 use infermux_engine::service::ServiceInfo;
 use infermux_engine::{Signature, TensorSpec};
 use infermux_tensor::DataType;
+use infermux_tensor::schema::Schema;
 use serde::Serialize;
 
 /// A grey PNG of 8 by 8 pixels. TensorFlow's JPEG decoder reads PNG too.
@@ -19,6 +20,14 @@ impl Sample {
     pub fn of_service(service: &ServiceInfo, api: &str, input: &str) -> Option<Self> {
         let example = service.apis.iter().find(|it| it.name == api)?.tensors.get(input)?;
         Some(Self { shape: example.shape.clone(), values: example.values.clone() })
+    }
+
+    pub fn of_table(schema: &Schema, spec: &TensorSpec) -> Option<Self> {
+        let (values, mut shape) = (schema.example(&spec.name, spec.datatype), spec.example_shape()?);
+        if let [_, width] = &mut shape[..] {
+            *width = values.len();
+        }
+        (!spec.optional).then_some(Self { shape, values })
     }
 
     pub fn made_up(spec: &TensorSpec, signature: &Signature, is_tensorflow: bool) -> Option<Self> {

@@ -35,6 +35,8 @@ pub struct Column {
     /// Further cells that count as missing, such as `-` or `-999`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub missing_values: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Source,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -76,6 +78,26 @@ pub enum Missing {
     Refused,
 }
 
+/// What gave a column's type.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// The fitted model.
+    #[default]
+    Model,
+    /// MLflow's signature.
+    Mlflow,
+    /// A datatype in `config.pbtxt`.
+    Config,
+    Settings,
+}
+
+impl ColumnType {
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Number | Self::Integer | Self::Boolean)
+    }
+}
+
 impl Column {
     pub fn new(name: impl Into<String>, kind: ColumnType) -> Self {
         Self {
@@ -87,6 +109,7 @@ impl Column {
             unread: false,
             missing: Missing::Nan,
             missing_values: Vec::new(),
+            source: Source::Model,
         }
     }
 

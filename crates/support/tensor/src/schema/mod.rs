@@ -6,13 +6,14 @@
 
 mod categories;
 mod column;
+mod example;
 mod settings;
 
 use categories::Codes;
-pub use column::{Category, Column, ColumnType, MISSING_INTEGER, MISSING_TEXT, Missing};
+pub use column::{Category, Column, ColumnType, MISSING_INTEGER, MISSING_TEXT, Missing, Source};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-pub use settings::SchemaSettings;
+pub use settings::{ColumnSettings, SchemaSettings};
 
 use crate::{Name, NamedTensor};
 
@@ -50,6 +51,13 @@ pub enum SchemaError {
         "`schema` lists {written} columns, but the model has {own} and no names: list them all, in order"
     )]
     Count { written: usize, own: usize },
+    #[error(
+        "`schema` does not fit the column '{name}': the model was fitted on categories such as {example}; \
+         write `type = \"category\"`, or leave the type out"
+    )]
+    Categorical { name: String, example: String },
+    #[error("`schema` does not fit the column '{0}': the model has other categories; leave `categories` out")]
+    OtherCategories(String),
 }
 
 impl TryFrom<Written> for Schema {
@@ -170,21 +178,5 @@ mod tests {
             schema.unknown_categories().map(|(name, count)| (name.as_str(), count)).collect();
         assert_eq!(counts, [("country", 1), ("floor", 2)]);
         assert_eq!((schema.code_of_text(0, b"DE"), schema.code_of_number(1, 7.0)), (Some(1), Some(1)));
-    }
-
-    #[test]
-    fn settings_change_named_columns_and_name_unnamed_ones() {
-        let settings = SchemaSettings {
-            schema: vec![Column { ordered: true, ..Column::new("floor", ColumnType::Category) }],
-            optional_columns: vec!["floor".into()],
-        };
-        let changed = fraud().with_settings(&settings).unwrap();
-        let floor = &changed.columns()[1];
-        assert!(floor.ordered && floor.optional && floor.categories.len() == 2);
-        assert_eq!(changed.with_settings(&settings).unwrap(), changed);
-
-        let unnamed = |count| Schema::new(vec![Column::new("", ColumnType::Number); count]).unwrap();
-        assert_eq!(unnamed(1).with_settings(&settings).unwrap().input_name(0), "floor");
-        assert_eq!(unnamed(2).with_settings(&settings), Err(SchemaError::Count { written: 1, own: 2 }));
     }
 }

@@ -1,0 +1,60 @@
+"""Finds the columns that a LightGBM model's pandas categories belong to.
+
+The model stores the lists in the order of their columns, but without names. An unordered category is
+marked as a categorical feature. An ordered one shows only as a feature whose range fits its codes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from infermux._worker import LoadError
+
+from .schema import has_text
+
+
+class _Match(NamedTuple):
+    """The best way to give places to the first few lists."""
+
+    #: How many places are known categories, are marked as categorical, and span exactly their texts' codes.
+    score: tuple[int, int, int]
+    places: tuple[int, ...]
+    is_tied: bool = False
+
+
+def find_places(
+    lists: Sequence[Sequence[Any]], ranges: Sequence[str], marked: Sequence[int], known: Mapping[int, bool]
+) -> Sequence[int]:
+    """`ranges` is the model's `feature_infos`. `known` says of some places whether they are categories."""
+    best: list[_Match | None] = [_Match((0, 0, 0), ()), *[None] * len(lists)]
+    for place, span in enumerate(ranges):
+        for count in reversed(range(len(lists) if known.get(place, True) else 0)):
+            before, categories = best[count], lists[count]
+            if before is None or not _holds_codes(span, len(categories)):
+                continue
+            # A wrong choice for texts has every request refused; one for numbers would go unnoticed.
+            is_exact = has_text(categories) and span == f"[0:{len(categories) - 1}]"
+            a, b, c = before.score
+            score = (a + (place in known), b + (place in marked), c + is_exact)
+            rival = best[count + 1]
+            if rival is None or score > rival.score:
+                best[count + 1] = _Match(score, (*before.places, place), before.is_tied)
+            elif score == rival.score:
+                best[count + 1] = rival._replace(is_tied=True)
+    found = best[-1]
+    if found is None or found.is_tied:
+        raise LoadError(
+            "the LightGBM model does not say which columns its pandas categories belong to; hint: name them "
+            'in the settings file, as in `schema = [{ name = "COLUMN", type = "category" }]`'
+        )
+    return found.places
+
+
+def _holds_codes(span: str, count: int) -> bool:
+    """`span` is `[least:greatest]`, a categorical feature's values, or `none` for a feature of no use."""
+    if span == "none":
+        return True
+    values = [float(value) for value in span.strip("[]").split(":")]
+    least = 0 if span.startswith("[") else -1
+    return all(value.is_integer() and least <= value < count for value in values)
