@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use infermux_engine::Runtime;
 use infermux_ensemble::Ensembles;
+use infermux_mlflow::Mlflow;
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;
@@ -58,9 +59,12 @@ impl Runtimes {
     /// Called before any thread starts, so a runtime may set environment variables. Where two match the same
     /// files equally well, the earlier gets them.
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
+        let onnx: Arc<dyn Runtime> = Arc::new(Onnx::new(self.onnx));
+        let python: Arc<dyn Runtime> = Arc::new(Python::new(self.python));
         vec![
-            Arc::new(Onnx::new(self.onnx)),
-            Arc::new(Python::new(self.python)),
+            Arc::new(Mlflow::new(vec![onnx.clone(), python.clone()], python.clone())),
+            onnx,
+            python,
             Arc::new(TensorFlow::new(self.tensorflow)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
