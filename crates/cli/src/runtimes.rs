@@ -9,6 +9,7 @@ use infermux_mlflow::Mlflow;
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;
+use infermux_trees::Trees;
 
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Runtimes")]
@@ -61,10 +62,12 @@ impl Runtimes {
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
         let onnx: Arc<dyn Runtime> = Arc::new(Onnx::new(self.onnx));
         let python: Arc<dyn Runtime> = Arc::new(Python::new(self.python));
+        let trees: Arc<dyn Runtime> = Arc::new(Trees::new(python.clone()));
         vec![
-            Arc::new(Mlflow::new(vec![onnx.clone(), python.clone()], python.clone())),
+            Arc::new(Mlflow::new(vec![onnx.clone(), trees.clone()], python.clone())),
             onnx,
             python,
+            trees,
             Arc::new(TensorFlow::new(self.tensorflow)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),

@@ -52,13 +52,19 @@ class XGBoost(Predictor):
 
         self.engine = f"xgboost {xgboost.__version__}"
         self.columns = xgboost_columns(booster)
-        self._booster = booster
+        self.booster = booster
         booster.set_param({"device": "cpu"})
         learner = json.loads(booster.save_config())["learner"]
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
-        # As its scikit-learn interface does, a model that stopped early is used up to its best round.
-        best = booster.attr("best_iteration")
-        self._rounds = (0, int(best) + 1 if best and not self._is_linear else 0)
+        self._library, self._rounds = self.engine, (0, 0)
+        if booster.attr("best_iteration") and not self._is_linear:
+            # As the call that the file's author would make; `files/xgboost/mod.rs` follows the same rule.
+            if booster.attr("scikit_learn") is None:
+                self.use_all_trees("Booster.predict")
+            else:
+                self._rounds = 0, booster.best_iteration + 1
+                used = f"{self._rounds[1]} of {booster.num_boosted_rounds()} rounds"
+                self.engine += f" ({used}, to the best iteration, as in the scikit-learn wrapper)"
         objective, sizes = learner["objective"]["name"], learner["learner_model_param"]
         self._gives_only_labels = objective == "multi:softmax"
         if objective.startswith("multi:"):
@@ -67,17 +73,20 @@ class XGBoost(Predictor):
             self.classes = range(2)
         self.outputs = ["label", "probabilities"] if self.classes else ["prediction"]
 
-    def use_all_trees(self) -> None:
+    def use_all_trees(self, caller: str) -> None:
         self._rounds = (0, 0)
+        if self.booster.attr("best_iteration") and not self._is_linear:
+            used = f"all {self.booster.num_boosted_rounds()} rounds"
+            self.engine = f"{self._library} ({used} and not the best iteration, as in {caller})"
 
     def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
         if self._is_linear:
             from xgboost import DMatrix
 
-            scores = self._booster.predict(DMatrix(rows), self._gives_only_labels, validate_features=False)
+            scores = self.booster.predict(DMatrix(rows), self._gives_only_labels, validate_features=False)
         else:
             kind = "margin" if self._gives_only_labels else "value"
-            scores = self._booster.inplace_predict(rows, self._rounds, kind, validate_features=False)
+            scores = self.booster.inplace_predict(rows, self._rounds, kind, validate_features=False)
         if self._gives_only_labels:
             scores = softmax(scores)
         return classified(scores) if self.classes else {"prediction": scores}
@@ -136,7 +145,7 @@ class LightGBM(Predictor):
 
         self.engine = f"lightgbm {lightgbm.__version__}"
         self.columns = declared_lightgbm_columns(booster, declared)
-        self._booster = booster
+        self.booster = booster
         objective = re.search(r"^objective=(\w+)", booster.model_to_string(num_iteration=1), re.MULTILINE)
         if objective and objective[1] in ("binary", "multiclass", "multiclassova"):
             self.classes = range(max(2, booster.num_model_per_iteration()))
@@ -149,7 +158,7 @@ class LightGBM(Predictor):
         self._uses_softmax = self.scores_each_class
 
     def predict(self, rows: Any, wanted: Collection[str]) -> dict[str, Array]:
-        scores = self._booster.predict(rows, raw_score=self._uses_softmax)
+        scores = self.booster.predict(rows, raw_score=self._uses_softmax)
         scores = softmax(scores) if self._uses_softmax else scores
         return classified(scores) if self.classes else {"prediction": scores}
 

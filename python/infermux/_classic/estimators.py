@@ -22,7 +22,7 @@ _DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 class Estimator(Predictor):
     def __init__(self, estimator: Any, declared: Declared) -> None:
-        self._estimator = estimator
+        self.estimator = estimator
         self._methods = _methods(estimator)
         _check_fitted(estimator)
         self.outputs = list(self._methods)
@@ -71,7 +71,7 @@ class Estimator(Predictor):
             rows = pandas.DataFrame(rows, columns=None if isinstance(rows, dict) else self._names, copy=False)
         # A step may change its input in place, and the next call must not see that.
         copies = {name: rows.copy() if len(wanted) > 1 else rows for name in wanted}
-        return {name: _array(getattr(self._estimator, self._methods[name])(copies[name])) for name in wanted}
+        return {name: _array(getattr(self.estimator, self._methods[name])(copies[name])) for name in wanted}
 
 
 def _check_fitted(estimator: Any) -> None:

@@ -1,4 +1,4 @@
-"""The one output of Triton's FIL backend, which its configuration's parameters choose."""
+"""The one output of Triton's FIL backend, for a model that `crates/runtimes/trees` leaves to its library."""
 
 from __future__ import annotations
 
@@ -57,6 +57,8 @@ class Fil(Predictor):
     outputs = ("output__0",)
 
     def __init__(self, booster: Predictor, source: Source) -> None:
+        if isinstance(booster, XGBoost):
+            booster.use_all_trees("FIL")
         self._booster, self.engine = booster, booster.engine
         # FIL takes the codes of categories.
         self.columns = [Column(column.name) for column in booster.columns or ()]
@@ -68,8 +70,6 @@ class Fil(Predictor):
             self._threshold = float(text)
         except ValueError:
             raise LoadError(f"the parameter threshold must be a number, not '{text}'") from None
-        if isinstance(booster, XGBoost):
-            booster.use_all_trees()
         if isinstance(booster, LightGBM) and self._gives_probabilities:
             booster.use_softmax()
         self._width = self._checked_width(source.config)

@@ -16,7 +16,7 @@ from infermux._worker.configs import datatype_in, declaration, model_dims
 from infermux._worker.errors import summary
 from infermux._worker.joining import JoiningModel, Request, join
 
-from . import fil, interface
+from . import export, fil, interface
 from .files import open_predictor
 from .predictor import Predictor
 from .rows import RowReader
@@ -92,6 +92,12 @@ class _ClassicModel(JoiningModel):
         self._outputs = {spec.name: (spec.name, spec.datatype, list[int]()) for spec in self._own}
         if self._is_configured:
             self._follow_config(source.auto_complete)
+        if source.export_path and source.first and source.instance == 0:
+            try:
+                export.write(predictor, source.export_path)
+            except Exception as error:
+                # It reads private attributes, which another version may lack. This worker still serves.
+                host.log("warn", f"its trees could not be exported, so its library runs it: {summary(error)}")
 
     def _follow_config(self, may_complete: bool) -> None:
         config, default = self._config, next(iter(self._inputs.values()))

@@ -47,6 +47,8 @@ class Source:
     trusted_types: Sequence[str] = ()
     #: Whether the server will test this version with a golden request.
     has_golden: bool = False
+    #: Where a model that the server could run itself may be written, for it to do so.
+    export_path: str | None = None
 
     @property
     def parameters(self) -> dict[str, str]:

@@ -97,6 +97,8 @@ pub struct ModelSource {
     pub run_limit: Duration,
     /// Whether a golden request will test this version, so that it need not be tried on made-up input.
     pub has_golden: bool,
+    /// Set by a runtime that passes the source on: where the other may write the model in a form that it reads.
+    pub export_path: Option<PathBuf>,
     /// For models that call other models.
     pub caller: Arc<dyn ModelCaller>,
 }

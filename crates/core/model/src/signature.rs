@@ -17,7 +17,7 @@ pub struct Signature {
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<TensorSpec>,
     /// Above 0, the first dimension of every tensor counts rows, and a batch holds this many. An
-    /// opaque request counts as one row. Native runtimes leave it at 0 for the core to settle.
+    /// opaque request counts as one row. A batch executor may leave it at 0, for the engine to probe.
     pub max_batch_size: usize,
     /// How many batches one worker instance takes at a time; 0 counts as 1.
     pub concurrency: usize,

@@ -1,5 +1,6 @@
 //! Runs models in supervised Python processes: Triton's `model.py`, services, and the files of
 //! PyTorch, TensorRT, scikit-learn, XGBoost and LightGBM.
+//! The last three are formats of `infermux_trees`, which passes on what it cannot run itself.
 //!
 //! `infermux_worker` supervises the processes. What runs inside them is in `python/infermux/_worker`.
 
@@ -14,9 +15,8 @@ use std::path::Path;
 
 use infermux_gpu::Auto;
 use infermux_model::{
-    ConfigField, Error, Format, Loaded, MemoryEstimate, ModelSource, Result, Role, Runtime, Unreadable,
+    ConfigField, Error, Format, Loaded, MemoryEstimate, ModelSource, Result, Role, Runtime,
 };
-use infermux_system::files::opens_with;
 pub use options::PythonOptions;
 
 /// A Python service. Its source's `path` is `module:Object`, imported from its `model_dir`.
@@ -44,16 +44,8 @@ const FORMATS: &[Format] = &[
         config_fields: &[ConfigField::Profiles],
         ..file("tensorrt", "model.plan", &["plan", "engine"])
     },
-    file("sklearn", "model.joblib", &["joblib", "pkl", "pickle", "skops"]),
-    file("xgboost", "model.ubj", &["ubj", "json", "bst"]),
-    file("lightgbm", "lightgbm.txt", &["txt", "bst"]),
-    file("fil", "xgboost.model", &["ubj", "json", "bst", "txt"]),
     SERVICE,
 ];
-
-/// Extensions that notes and settings have too, each with what a model of that kind says at its start.
-const AMBIGUOUS: [(&str, &str); 2] = [("json", "\"learner\""), ("txt", "num_class=")];
-const SNIFFED_BYTES: u64 = 256;
 
 /// How Python's exceptions word the causes that may pass, in lower case.
 const TRANSIENT_CAUSES: [&str; 6] = [
@@ -101,20 +93,6 @@ impl Python {
 impl Runtime for Python {
     fn formats(&self) -> &'static [Format] {
         FORMATS
-    }
-
-    fn detect(&self, _format: &Format, path: &Path) -> bool {
-        let extension = path.extension().unwrap_or_default();
-        let mark = AMBIGUOUS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
-        mark.is_none_or(|(_, mark)| opens_with(path, mark, SNIFFED_BYTES))
-    }
-
-    fn unreadable(&self) -> &'static [Unreadable] {
-        &[Unreadable {
-            suffix: ".tl",
-            kind: "a Treelite checkpoint",
-            remedy: "serve the joblib, XGBoost or LightGBM file that it was made from",
-        }]
     }
 
     /// The base is about what a worker holds, with its libraries, before it reads any weights.

@@ -49,6 +49,7 @@ impl PythonProgram {
                 "auto_complete": !source.options.no_auto_complete,
                 "table": source.options.table,
                 "trusted_types": source.options.trusted_types,
+                "export_path": source.export_path.as_ref().map(|path| absolute(path).to_string_lossy().into_owned()),
                 "has_golden": source.has_golden,
                 "cores": environment::cores(),
                 "worker_timeout": options.worker_timeout.map(|limit| limit.as_secs_f64()),

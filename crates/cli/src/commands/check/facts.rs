@@ -127,6 +127,10 @@ fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
             "the service needs more of BentoML than the built-in stand-in has"
         }
         ("mlflow", _) => "its flavour needs it",
+        (_, engine) if engine.starts_with("embedded") => "the server runs these trees itself, with no Python",
+        ("sklearn" | "xgboost" | "lightgbm" | "fil", _) => {
+            "the server does not run this form of model itself"
+        }
         _ => "the backend has no other",
     };
     Reasoned { value: model.engine().into(), why: why.into() }

@@ -69,7 +69,7 @@ impl Planner<'_> {
     /// For a signature of which the configuration says nothing.
     pub fn plan(&self, index: usize, real: &Signature) -> Result<Plan> {
         Ok(match (&self.source.options.batching, self.executor) {
-            (_, None) if real.max_batch_size > 0 => {
+            _ if real.max_batch_size > 0 => {
                 let max_rows = real.max_batch_size;
                 Plan::new(max_rows, BatchRules::up_to(max_rows), Reason::Declared { max_rows }).lenient()
             }
@@ -87,7 +87,7 @@ impl Planner<'_> {
     /// For the default signature, with the `max_batch_size` that its configuration should report.
     pub fn plan_default(&self, real: &Signature) -> Result<(Plan, usize)> {
         let (options, scheduler) = (&self.source.options, self.declared.scheduler());
-        let may_complete = self.executor.is_some() && !options.no_auto_complete;
+        let may_complete = self.executor.is_some() && real.max_batch_size == 0 && !options.no_auto_complete;
         let (is_open, is_sequence) = (!self.declared.decides_rows(), scheduler == Scheduler::Sequences);
         let (mut rows, mut verdict) = (self.declared.max_batch_size(), None);
         let mut keeps_rows = true;

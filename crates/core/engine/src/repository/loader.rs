@@ -316,6 +316,7 @@ impl Repository {
             config: listing.declared.for_runtime(name, &choice.format, filename, settings.instances),
             options,
             run_limit: settings.run_limit.unwrap_or(self.options.run_limit),
+            export_path: None,
             has_golden: settings.golden.iter().any(|golden| golden.versions.contains(&version)),
             caller: (self.make_caller)(self.clone(), callees.clone()),
         };

@@ -46,6 +46,10 @@ impl Codes {
         self.numbers.get(&bits(number)).copied()
     }
 
+    pub fn of_integer(&self, integer: i64) -> Option<u32> {
+        self.integers.get(&integer).copied()
+    }
+
     /// Looks at every `step`th element of `tensor`, from `first`. A missing value is not unknown.
     pub fn count_unknown(&self, tensor: &Tensor, first: usize, step: usize) {
         fn column<const N: usize>(data: &[u8], first: usize, step: usize) -> impl Iterator<Item = [u8; N]> {

@@ -126,6 +126,11 @@ impl Schema {
         self.codes[place].as_ref()?.of_number(number)
     }
 
+    /// Exact, where FP64 would round.
+    pub fn code_of_integer(&self, place: usize, integer: i64) -> Option<u32> {
+        self.codes[place].as_ref()?.of_integer(integer)
+    }
+
     /// Counts the values in a request that are none of their column's categories.
     pub fn count_unknown_categories(&self, inputs: &[NamedTensor]) {
         let width = self.columns.len();

@@ -43,6 +43,15 @@ impl SchemaSettings {
         self.signature.is_empty() && self.schema.is_empty() && self.optional_columns.is_empty()
     }
 
+    /// The places, among a model's own `columns`, of those that are declared to hold categories or texts.
+    pub fn declared_categories(&self, columns: &[Column]) -> Vec<usize> {
+        let entries =
+            [&self.signature, &self.schema].into_iter().flat_map(|all| all.iter().zip(places(columns, all)));
+        let is_category =
+            |it: &ColumnSettings| matches!(it.declared_kind(), Some(ColumnType::Category | ColumnType::Text));
+        entries.filter_map(|(entry, place)| place.filter(|_| is_category(entry))).collect()
+    }
+
     /// Finds what is wrong whatever the model.
     pub fn check(&self) -> Result<(), SchemaError> {
         if self.schema.is_empty() {
