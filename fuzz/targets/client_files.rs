@@ -28,8 +28,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         model.iter().map(|(name, datatype, shape)| Spec::new(name, datatype, shape).unwrap()).collect();
     let path = FOLDER.path().join(name);
     std::fs::write(&path, contents).unwrap();
-    let mut inputs =
-        Inputs { specs: &specs, csv: Default::default(), pixels: Default::default(), notes: Vec::new() };
+    let mut inputs = Inputs {
+        specs: &specs,
+        schema: None,
+        table: Default::default(),
+        lines_are_rows: false,
+        pixels: Default::default(),
+        notes: Vec::new(),
+    };
     let _ = inputs.read(&[path.display().to_string()]);
     std::fs::remove_file(path).unwrap();
 });

@@ -117,7 +117,7 @@ def test_a_csv_as_a_spreadsheet_saves_it_gives_the_clean_result(infer, tmp_path,
 @pytest.mark.parametrize(
     ("text", "message", "flag", "first"),
     [
-        ("1;2;3;4\n1,234;2;3;4", "line 2: `1,234` could be", "--decimal=point", [1, 2, 3, 4]),
+        ("1;2;3;4\n1,234;2;3;4", "line 2, column 1: `1,234` could be", "--decimal=point", [1, 2, 3, 4]),
         ("0,1,2,3\n5,6,7,8", "line 1 could be a header or data", "--csv-header=yes", [5, 6, 7, 8]),
         ("id,a,b,c,d\n9,1,2,3,4", "5 columns do not fit", "--columns=D,c,b,a", [4, 3, 2, 1]),
     ],

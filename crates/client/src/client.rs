@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Response;
 use infermux_tensor::NamedTensor;
+use infermux_tensor::schema::Schema;
 
 use crate::connection::{Call, Connection, Failure, Keep};
 use crate::protocol::{grpc, rest};
@@ -19,6 +20,7 @@ pub struct Client {
     pub(crate) timeout: Duration,
     connection: Connection,
     inputs: Vec<Spec>,
+    schema: Option<Arc<Schema>>,
 }
 
 impl Client {
@@ -29,6 +31,7 @@ impl Client {
             protocol: target.protocol.unwrap_or(Protocol::Json),
             connection: Connection::new(endpoint.clone()),
             inputs: Vec::new(),
+            schema: None,
             target,
             endpoint,
             timeout,
@@ -36,7 +39,9 @@ impl Client {
         client.inputs = if client.protocol == Protocol::Grpc {
             grpc::inputs(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
         } else {
-            rest::inputs(client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?.body())?
+            let metadata = client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?;
+            client.schema = rest::schema(metadata.body()).map(Arc::new);
+            rest::inputs(metadata.body())?
         };
         if client.target.protocol.is_none()
             && let Ok(answer) = client.call(rest::ask_extensions(&client.endpoint)?).await
@@ -51,18 +56,19 @@ impl Client {
         &self.inputs
     }
 
-    /// The names of the columns of a lone matrix, where the model has a signature that takes them one by one.
-    pub async fn column_names(&self) -> Option<Vec<String>> {
-        let [matrix] = &self.inputs[..] else { return None };
-        let [_, Some(width @ 2..)] = matrix.shape[..] else { return None };
-        // gRPC's metadata call cannot name a signature, but its port answers HTTP too.
+    /// The columns of a table model.
+    pub async fn schema(&self) -> Option<Arc<Schema>> {
+        if self.protocol != Protocol::Grpc {
+            return self.schema.clone();
+        }
+        // gRPC's metadata has no place for them, but its port answers HTTP too.
         let target = Target { protocol: Some(Protocol::Json), ..self.target.clone() };
         let endpoint = Arc::new(Endpoint::new(&target).ok()?);
-        let (call, mut connection) = (rest::ask_columns(&endpoint, &target).ok()?, Connection::new(endpoint));
+        let (call, mut connection) =
+            (rest::ask_metadata(&endpoint, &target).ok()?, Connection::new(endpoint));
         let answer =
             tokio::time::timeout(self.timeout, connection.call(call, Keep::Body)).await.ok()?.ok()?;
-        let columns = rest::inputs(answer.body()).ok().filter(|columns| columns.len() == width)?;
-        Some(columns.into_iter().map(|column| column.name).collect())
+        rest::schema(answer.body()).map(Arc::new)
     }
 
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {

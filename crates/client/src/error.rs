@@ -33,6 +33,12 @@ impl From<infermux_tensor::TensorError> for Error {
     }
 }
 
+impl From<infermux_table::TableError> for Error {
+    fn from(error: infermux_table::TableError) -> Self {
+        Self(error.to_string())
+    }
+}
+
 impl From<infermux_tensor::json::JsonError> for Error {
     fn from(error: infermux_tensor::json::JsonError) -> Self {
         Self(error.to_string())

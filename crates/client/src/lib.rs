@@ -5,7 +5,6 @@ mod connection;
 mod error;
 pub mod files;
 pub mod load;
-mod number;
 mod protocol;
 mod target;
 

@@ -13,7 +13,7 @@ pub struct Flags {
     #[command(flatten)]
     model: ModelFlags,
 
-    /// A .npy, .npz, JSON, CSV, PNG or JPEG file, - for standard input, or JSON itself
+    /// A .npy, .npz, JSON, CSV, Parquet, PNG or JPEG file, - for standard input, or JSON itself
     #[arg(value_name = "[NAME=]INPUT", allow_negative_numbers = true)]
     inputs: Vec<String>,
 
@@ -38,7 +38,7 @@ impl Flags {
                 let message = format!("no input was given; the model takes {}", Spec::list(client.inputs()));
                 return Err(Error::invalid(message).with_hint("see the examples in `infermux infer --help`"));
             }
-            match self.files.read(&client, &self.inputs).await?.as_slice() {
+            match self.files.read(&client, &self.inputs, true).await?.as_slice() {
                 [inputs] => client.infer(inputs).await.map_err(error),
                 many => {
                     Err(Error::invalid(format!("the file holds {} requests, and one is sent", many.len())))

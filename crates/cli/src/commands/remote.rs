@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use infermux_client::files::{CsvOptions, DecimalMark, Inputs, Pixels};
+use infermux_client::files::{Inputs, Pixels};
 use infermux_client::{Client, Protocol, Target};
 use infermux_engine::{Error, Result};
+use infermux_table::{DecimalMark, ReadOptions, Source};
 use infermux_tensor::NamedTensor;
 use serde_json::Value;
 
@@ -76,7 +77,19 @@ impl ModelFlags {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Input files")]
 pub struct FileFlags {
-    /// The CSV columns that make up the input, by their headings [default: all]
+    #[command(flatten)]
+    table: TableFlags,
+
+    /// Pixels as floats: 0 to 1, -1 to 1, 0 to 255, or by ImageNet's means and deviations
+    #[arg(long, default_value = "unit", value_parser = one_of(&[
+        ("unit", Pixels::Unit), ("signed", Pixels::Signed), ("raw", Pixels::Raw), ("imagenet", Pixels::Imagenet),
+    ]))]
+    pixels: Pixels,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct TableFlags {
+    /// The table's headings for the model's columns, in the model's order [default: the model's names, or all columns]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Vec<String>,
 
@@ -91,21 +104,39 @@ pub struct FileFlags {
     /// A CSV's decimal mark, where the file does not show it
     #[arg(long, value_parser = one_of(&[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
     decimal: Option<DecimalMark>,
+}
 
-    /// Pixels as floats: 0 to 1, -1 to 1, 0 to 255, or by ImageNet's means and deviations
-    #[arg(long, default_value = "unit", value_parser = one_of(&[
-        ("unit", Pixels::Unit), ("signed", Pixels::Signed), ("raw", Pixels::Raw), ("imagenet", Pixels::Imagenet),
-    ]))]
-    pixels: Pixels,
+impl TableFlags {
+    pub fn options(self) -> ReadOptions {
+        let Self { columns, csv_header: has_header, delimiter, decimal } = self;
+        ReadOptions {
+            source: Source::File,
+            has_header,
+            delimiter,
+            decimal,
+            columns,
+            max_bytes: 2 << 30,
+            keep: Vec::new(),
+        }
+    }
 }
 
 impl FileFlags {
-    /// The inputs of each request that `arguments` hold.
-    pub async fn read(self, client: &Client, arguments: &[String]) -> Result<Vec<Vec<NamedTensor>>> {
-        let Self { columns, csv_header, delimiter, decimal, pixels } = self;
-        let fitted_columns = client.column_names().await.unwrap_or_default();
-        let csv = CsvOptions { has_header: csv_header, delimiter, decimal, columns, fitted_columns };
-        let mut inputs = Inputs { specs: client.inputs(), csv, pixels, notes: Vec::new() };
+    /// The inputs of each request that `arguments` hold. Each JSON line is a request, unless `lines_are_rows`.
+    pub async fn read(
+        self,
+        client: &Client,
+        arguments: &[String],
+        lines_are_rows: bool,
+    ) -> Result<Vec<Vec<NamedTensor>>> {
+        let mut inputs = Inputs {
+            specs: client.inputs(),
+            schema: client.schema().await,
+            table: self.table.options(),
+            lines_are_rows,
+            pixels: self.pixels,
+            notes: Vec::new(),
+        };
         let requests = inputs.read(arguments).map_err(error)?;
         inputs.notes.dedup();
         inputs.notes.iter().take(10).for_each(|text| note(text));

@@ -1,6 +1,7 @@
 //! A PNG or JPEG as the pixels that a model's input has room for.
 
 use infermux_tensor::Tensor;
+use infermux_tensor::cast::{self, Number};
 use resize::px::Gray;
 use zune_jpeg::JpegDecoder;
 use zune_png::PngDecoder;
@@ -8,7 +9,6 @@ use zune_png::zune_core::bytestream::ZCursor;
 use zune_png::zune_core::options::DecoderOptions;
 
 use crate::error::{Context, fail};
-use crate::number::{self, Number};
 use crate::{Result, Spec};
 
 const PNG: &[u8] = b"\x89PNG";
@@ -57,7 +57,7 @@ pub fn read(file: &[u8], spec: &Spec, pixels: Pixels, notes: &mut Vec<String>) -
         .map(|channel| image.resized((channels == 3).then_some(channel), width, height))
         .collect::<Result<_>>()?;
 
-    let is_float = number::is_float(spec.datatype);
+    let is_float = cast::is_float(spec.datatype);
     let pixels = if is_float { pixels } else { Pixels::Raw };
     let (colour, scale) = (if channels == 3 { "RGB" } else { "grey" }, pixels.describe());
     notes.push(format!("images are sent as {width}x{height} {colour}, {scale}; see `--pixels`"));
@@ -68,7 +68,7 @@ pub fn read(file: &[u8], spec: &Spec, pixels: Pixels, notes: &mut Vec<String>) -
         let value = pixels.scale(planes[channel][place].value(), channel);
         Number::Float(if is_float { value } else { value.round() }.into())
     };
-    number::tensor(spec.datatype, &shape, (0..area * channels).map(element))
+    Ok(cast::tensor(spec.datatype, &shape, (0..area * channels).map(element))?)
 }
 
 struct Layout {

@@ -3,32 +3,35 @@
 //! The model's metadata says what a file must become, so nobody has to spell out a datatype or
 //! the batch dimension. Whatever is assumed on the way is told in a note.
 
-mod csv;
-mod decimals;
 mod image;
 mod json;
 mod npy;
 mod npz;
 mod output;
-mod table;
+mod rows;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
-use infermux_tensor::{DataType, NamedTensor, Tensor, rows};
+use infermux_table::{Format as TableFormat, ReadOptions};
+use infermux_tensor::schema::Schema;
+use infermux_tensor::{DataType, NamedTensor, Tensor, cast};
 
-pub use self::csv::CsvOptions;
-pub use self::decimals::DecimalMark;
 pub use self::image::Pixels;
 pub use self::output::{Format, summary};
 use crate::error::{Context, fail};
-use crate::{MAX_BYTES, Result, Spec, number};
+use crate::{MAX_BYTES, Result, Spec};
 
 pub struct Inputs<'a> {
     /// What the model takes.
     pub specs: &'a [Spec],
-    pub csv: CsvOptions,
+    /// Of a table model.
+    pub schema: Option<Arc<Schema>>,
+    pub table: ReadOptions,
+    /// Whether JSON lines are the rows of one request, and not a request each.
+    pub lines_are_rows: bool,
     pub pixels: Pixels,
     pub notes: Vec<String>,
 }
@@ -60,9 +63,14 @@ impl Inputs<'_> {
 
     fn read_lines(&mut self, path: &str) -> Result<Vec<Vec<NamedTensor>>> {
         let bytes = contents(path)?;
+        let text = text(&bytes)?;
+        let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+        if self.lines_are_rows && lines.clone().nth(1).is_some() {
+            return Ok(vec![self.read_table(text.to_string().into(), TableFormat::JsonLines, self.specs)?]);
+        }
         let mut requests = Vec::new();
-        for (index, line) in text(&bytes)?.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
-            let inputs = json::read(line, self.specs, &mut self.notes).and_then(|it| self.fit(it));
+        for (index, line) in lines {
+            let inputs = self.read_json(line, self.specs).and_then(|it| self.fit(it));
             requests.push(inputs.context(format_args!("line {}", index + 1))?);
         }
         Ok(requests)
@@ -70,7 +78,7 @@ impl Inputs<'_> {
 
     fn read_source(&mut self, source: &str, specs: &[Spec]) -> Result<Vec<NamedTensor>> {
         if is_inline(source) {
-            return json::read(source, specs, &mut self.notes);
+            return self.read_json(source, specs);
         }
         if source.contains(',') && matches!(Path::new(source).try_exists(), Ok(false)) {
             fail!("there is no such file\nhint: to give the values themselves, write JSON, as in '[1, 2]'");
@@ -78,15 +86,21 @@ impl Inputs<'_> {
         let bytes = contents(source)?;
         let named = |tensor| Ok(vec![NamedTensor::new(only(specs)?.name.as_str(), tensor)]);
         match extension(Path::new(source)).as_str() {
-            "json" => json::read(&text(&bytes)?, specs, &mut self.notes),
-            "csv" | "tsv" => csv::read(&text(&bytes)?, specs, &self.csv, &mut self.notes),
+            "json" => self.read_json(&text(&bytes)?, specs),
+            "csv" | "tsv" => self.read_table(bytes, TableFormat::Csv, specs),
+            "parquet" | "pq" => self.read_table(bytes, TableFormat::Parquet, specs),
             _ if bytes.starts_with(npy::MAGIC) => named(npy::read(bytes.into())?),
             "npz" => match npz::read(&bytes)?.as_slice() {
                 [array] if specs.len() == 1 => named(array.tensor.clone()),
                 arrays => Ok(arrays.to_vec()),
             },
             "npy" => fail!("it is not in NumPy's format"),
-            "" if is_json(&bytes) => json::read(&text(&bytes)?, specs, &mut self.notes),
+            "" if is_json(&bytes) => self.read_json(&text(&bytes)?, specs),
+            "" if source == "-" && self.schema.as_ref().is_some_and(|it| it.columns().len() > 1) => {
+                let format =
+                    if TableFormat::is_parquet(&bytes) { TableFormat::Parquet } else { TableFormat::Csv };
+                self.read_table(bytes, format, specs)
+            }
             _ => match only(specs)? {
                 spec if spec.datatype == DataType::Bytes => {
                     named(Tensor::from_strings(&vec![1; spec.shape.len()], [bytes])?)
@@ -94,7 +108,9 @@ impl Inputs<'_> {
                 spec if image::is_image(&bytes) => {
                     named(image::read(&bytes, spec, self.pixels, &mut self.notes)?)
                 }
-                _ => fail!("its format is not known\nhint: give .npy, .npz, .json, .csv, .tsv, PNG or JPEG"),
+                _ => fail!(
+                    "its format is not known\nhint: give .npy, .npz, .json, .csv, .tsv, .parquet, PNG or JPEG"
+                ),
             },
         }
     }
@@ -106,7 +122,7 @@ impl Inputs<'_> {
         }
         let fit = |NamedTensor { name, tensor }| {
             let spec = Spec::find(self.specs, &name)?;
-            let mut tensor = number::convert(tensor, spec.datatype).context(format_args!("input {spec}"))?;
+            let mut tensor = cast::convert(tensor, spec.datatype).context(format_args!("input {spec}"))?;
             let given = tensor.shape().to_vec();
             let candidates = [given.clone(), [&[1], &given[..]].concat(), [&given[..], &[1]].concat()];
             let lone = (tensor.element_count() == 1).then(|| vec![1; spec.shape.len()]);
@@ -138,7 +154,8 @@ fn stack(parts: &[NamedTensor]) -> Result<Vec<NamedTensor>> {
         if inputs.iter().all(|input| input.name != *name) {
             let alike: Vec<_> =
                 parts.iter().filter(|part| part.name == *name).map(|part| &part.tensor).collect();
-            let joined = if alike.len() == 1 { Ok(tensor.clone()) } else { rows::join(&alike) };
+            let joined =
+                if alike.len() == 1 { Ok(tensor.clone()) } else { infermux_tensor::rows::join(&alike) };
             inputs.push(NamedTensor::new(
                 name.clone(),
                 joined.context(format_args!("the files for `{name}`"))?,

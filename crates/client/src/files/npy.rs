@@ -4,8 +4,8 @@ use bytes::Bytes;
 use infermux_tensor::{DataType, Tensor, element_count};
 use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
 
+use crate::Result;
 use crate::error::{Context, fail, printable};
-use crate::{Result, number};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -101,7 +101,7 @@ pub fn write(tensor: &Tensor) -> Result<Vec<u8>> {
         Some((code, _)) => (code.to_string(), tensor.data().clone()),
         None if tensor.datatype() == DataType::Bytes => padded_strings(tensor)?,
         // NumPy has no bfloat16, and FP32 holds each one exactly.
-        None => return write(&number::convert(tensor.clone(), DataType::F32)?),
+        None => return write(&infermux_tensor::cast::convert(tensor.clone(), DataType::F32)?),
     };
     let dtype = DType::Plain(format!("<{code}").parse::<npyz::TypeStr>().context("its type")?);
     let shape: Vec<u64> = tensor.shape().iter().map(|&length| length as u64).collect();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use infermux_tensor::json::{self, ByteStrings, Elements, Floats, Style};
-use infermux_tensor::{DataType, NamedTensor, Tensor};
+use infermux_tensor::{NamedTensor, Tensor};
 
 use super::{extension, npy, npz};
 use crate::Result;
@@ -70,41 +70,12 @@ fn next_json(elements: &mut Elements<'_>) -> Result<String> {
 }
 
 fn to_csv(outputs: &[NamedTensor]) -> Result<Vec<u8>> {
-    let rows = outputs.first().map_or(0, |output| rows_and_columns(&output.tensor).0);
-    let (mut header, mut columns) = (Vec::new(), Vec::new());
-    for NamedTensor { name, tensor } in outputs.iter().filter(|output| output.tensor.element_count() > 0) {
-        let (own_rows, width) = rows_and_columns(tensor);
-        if own_rows != rows {
-            fail!("the outputs differ in their number of rows\nhint: save as .npz or .json");
-        }
-        let heading =
-            |index| text_cell(&if width == 1 { name.to_string() } else { format!("{name}[{index}]") });
-        header.extend((0..width).map(heading));
-        columns.extend([(Elements::new(tensor, STYLE), width, tensor.datatype() == DataType::Bytes)]);
-    }
-    let mut out = header.join(",") + "\n";
-    for _ in 0..if columns.is_empty() { 0 } else { rows } {
-        let mut cells = Vec::new();
-        for (elements, width, is_text) in &mut columns {
-            for _ in 0..*width {
-                let json = next_json(elements)?;
-                cells.push(if *is_text {
-                    text_cell(&serde_json::from_str(&json).unwrap_or(json))
-                } else {
-                    json
-                });
-            }
-        }
-        out += &(cells.join(",") + "\n");
+    let mut out = Vec::new();
+    if let Err(error) = infermux_table::write_csv(&mut out, outputs.iter().map(Into::into)) {
+        fail!("{}\nhint: save as .npz or .json", error.message());
     }
     // Without the mark, Excel reads anything beyond ASCII in the system's old code page.
-    Ok(if out.is_ascii() { out } else { format!("\u{feff}{out}") }.into())
-}
-
-/// A spreadsheet would run text that starts like a formula, unless an apostrophe comes first.
-fn text_cell(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    Ok(if out.is_ascii() { out } else { ["\u{feff}".as_bytes(), &out].concat() })
 }
 
 /// Each output's type and shape, and its first rows and columns.

@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
+use infermux_tensor::cast::{self, Number};
 use infermux_tensor::{DataType, NamedTensor, Tensor, element_count};
 
 use crate::error::{Context, fail};
-use crate::number::{self, Number};
 use crate::{Error, MAX_BYTES, Result, Spec};
 
 /// Once the samples hold this much, no more are made.
@@ -111,12 +111,12 @@ impl Random {
             return Ok(Tensor::from_strings(&shape, (0..count).map(text))?);
         }
         [span.0, span.1].into_iter().try_for_each(|end| end.push(datatype, &mut Vec::new()))?;
-        if number::is_float(datatype) {
+        if cast::is_float(datatype) {
             let (low, high) = (span.0.as_float(), span.1.as_float());
             let draw = |_| Number::Float(low + (high - low) * random.f64());
-            return number::tensor(datatype, &shape, (0..count).map(draw));
+            return Ok(cast::tensor(datatype, &shape, (0..count).map(draw))?);
         }
         let (low, high) = span.integers()?;
-        number::tensor(datatype, &shape, (0..count).map(|_| Number::Integer(random.i128(low..=high))))
+        Ok(cast::tensor(datatype, &shape, (0..count).map(|_| Number::Integer(random.i128(low..=high))))?)
     }
 }

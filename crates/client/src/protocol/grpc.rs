@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TE};
 use http::{Request, Response};
 use http_body_util::Full;
+use infermux_tensor::cast::{self, Number};
 use infermux_tensor::{DataType, NamedTensor, Tensor};
 use infermux_wire::inference::infer_parameter::ParameterChoice;
 use infermux_wire::inference::model_infer_request::InferInputTensor;
@@ -17,7 +18,6 @@ use serde_json::Value;
 use super::datatype;
 use crate::connection::Call;
 use crate::error::{Context, fail};
-use crate::number::{self, Number};
 use crate::target::Endpoint;
 use crate::{Result, Spec, Target};
 
@@ -109,5 +109,5 @@ fn from_contents(datatype: DataType, shape: &[usize], contents: InferTensorConte
         .chain(contents.uint_contents.into_iter().map(i128::from))
         .chain(contents.uint64_contents.into_iter().map(i128::from));
     let floats = contents.fp32_contents.into_iter().map(f64::from).chain(contents.fp64_contents);
-    number::tensor(datatype, shape, integers.map(Number::Integer).chain(floats.map(Number::Float)))
+    Ok(cast::tensor(datatype, shape, integers.map(Number::Integer).chain(floats.map(Number::Float)))?)
 }

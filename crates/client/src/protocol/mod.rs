@@ -45,6 +45,11 @@ impl Spec {
         Ok(Self { name: name.to_owned(), datatype: self::datatype(datatype)?, shape })
     }
 
+    /// With -1 for a free dimension.
+    pub(crate) fn dims(&self) -> Vec<i64> {
+        self.shape.iter().map(|length| length.map_or(-1, |it| it as i64)).collect()
+    }
+
     pub(crate) fn accepts(&self, shape: &[usize]) -> bool {
         let agrees = |(wanted, &length): (&Option<usize>, &usize)| wanted.is_none_or(|it| it == length);
         self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(agrees)
@@ -67,8 +72,7 @@ impl Spec {
 
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shape: Vec<_> = self.shape.iter().map(|length| length.map_or(-1, |it| it as i64)).collect();
-        write!(f, "`{}` {} {shape:?}", printable(&self.name, 100), self.datatype)
+        write!(f, "`{}` {} {:?}", printable(&self.name, 100), self.datatype, self.dims())
     }
 }
 

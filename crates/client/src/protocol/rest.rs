@@ -4,7 +4,8 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{Method, Request, Response};
 use http_body_util::Full;
-use infermux_tensor::json::{self, Builder, Dialect, Reader, Style};
+use infermux_tensor::json::{self, Builder, ByteStrings, Dialect, Reader, Style};
+use infermux_tensor::schema::Schema;
 use infermux_tensor::{NamedTensor, Tensor};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -45,9 +46,13 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, Method::GET, &model_path(target), Vec::new())
 }
 
-/// A server that has no such signature refuses, or answers with the default one.
-pub fn ask_columns(endpoint: &Endpoint, target: &Target) -> Result<Call> {
-    call(endpoint, Method::GET, &format!("{}?signature_name=columns", model_path(target)), Vec::new())
+/// Other servers, and models that take no table, have none.
+pub fn schema(metadata: &[u8]) -> Option<Schema> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        schema: Schema,
+    }
+    serde_json::from_slice(metadata).ok().map(|Metadata { schema }| schema)
 }
 
 pub fn inputs(body: &[u8]) -> Result<Vec<Spec>> {
@@ -81,8 +86,12 @@ pub fn ask_inference(
             body.extend(format!(r#""parameters":{{"binary_data_size":{}}}"#, tensor.data().len()).bytes());
         } else {
             body.extend(br#""data":"#);
-            json::write_flat(&mut body, tensor, Style::default())
-                .context(format_args!("`{name}` needs `--protocol binary` or `grpc`"))?;
+            json::write_flat(
+                &mut body,
+                tensor,
+                Style { strings: ByteStrings::TextOrMissing, ..Style::default() },
+            )
+            .context(format_args!("`{name}` needs `--protocol binary` or `grpc`"))?;
         }
         body.push(b'}');
     }

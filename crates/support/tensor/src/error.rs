@@ -22,6 +22,10 @@ pub enum TensorError {
     Rows { expected: usize, shape: Vec<usize> },
     #[error("tensors cannot be joined unless they agree in datatype and in every dimension but the first")]
     NotJoinable,
+    #[error("{value} is not a value of type {datatype}")]
+    NotOfType { value: String, datatype: DataType },
+    #[error("it holds {given}, and the model takes {datatype}")]
+    Uncastable { given: DataType, datatype: DataType },
     #[error("it cannot be had from the GPU: {0}")]
     Device(String),
 }

@@ -6,6 +6,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("tensor buffers are little-endian, and are handed to runtimes as they are");
 
+pub mod cast;
 mod datatype;
 mod device;
 mod error;

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::number::Literal;
 use super::{Dialect, JsonError, Problem, Reader};
+use crate::schema::{MISSING_INTEGER, MISSING_TEXT};
 use crate::tensor::Buffer;
 use crate::{DataType, Element, MAX_RANK, Shape, Tensor, TensorError, strings};
 
@@ -33,6 +34,20 @@ impl Builder {
     /// Appends a bare value, or those of a list that is nested in any way.
     pub fn read_flat(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         self.read(reader, None)
+    }
+
+    /// As [`Self::read_flat`], for a table's cells: `null` is a missing value, `true` and `false` are 1 and 0,
+    /// and a number may be in quotes.
+    pub fn read_cells(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        let mut walk = Walk { reader, out: &mut self.data, nesting: None };
+        self.count += match self.datatype {
+            DataType::F32 => walk.value(float_cell::<f32>),
+            DataType::F64 => walk.value(float_cell::<f64>),
+            DataType::I64 => walk.value(integer_cell),
+            DataType::Bytes => walk.value(text_cell),
+            _ => return self.read_flat(reader),
+        }?;
+        Ok(())
     }
 
     /// Appends a bare value or evenly nested lists, and gives the shape that the nesting shows.
@@ -233,6 +248,41 @@ fn float<T: Float>(reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<()> {
     };
     out.extend_from_slice(bytemuck::bytes_of(&value));
     Ok(())
+}
+
+#[inline(always)]
+fn float_cell<T: Float>(reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<()> {
+    let value = match reader.token() {
+        Some(b'n') if reader.null() => f64::NAN,
+        Some(b't' | b'f') => reader.bool()?.into(),
+        Some(b'"') => quoted_number(reader, T::DATATYPE)?,
+        _ => return float::<T>(reader, out),
+    };
+    out.extend_from_slice(bytemuck::bytes_of(&T::narrow(value)));
+    Ok(())
+}
+
+fn integer_cell(reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<()> {
+    let value = match reader.token() {
+        Some(b'n') if reader.null() => MISSING_INTEGER,
+        Some(b't' | b'f') => reader.bool()?.into(),
+        Some(b'"') => quoted_number(reader, DataType::I64)?,
+        _ => return integer::<i64>(reader, out),
+    };
+    out.extend_from_slice(&value.to_le_bytes());
+    Ok(())
+}
+
+fn quoted_number<T: std::str::FromStr>(reader: &mut Reader<'_>, datatype: DataType) -> Result<T> {
+    let start = reader.clone();
+    reader.string()?.trim().parse().map_err(|_| wrong_element(&start, datatype))
+}
+
+fn text_cell(reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<()> {
+    match reader.null() {
+        true => strings::push(out, MISSING_TEXT).map_err(|error| reader.error(Problem::Tensor(error))),
+        false => string(reader, out),
+    }
 }
 
 fn string(reader: &mut Reader<'_>, out: &mut Vec<u8>) -> Result<()> {

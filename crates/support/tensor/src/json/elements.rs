@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use half::{bf16, f16};
 
 use super::{Unwritable, printf};
+use crate::schema::MISSING_TEXT;
 use crate::strings::Strings;
 use crate::{DataType, Tensor};
 
@@ -35,6 +36,8 @@ pub enum ByteStrings {
     /// Bytes that are not UTF-8 are written as `{"b64": …}`.
     TextOrBase64,
     Base64,
+    /// As `Text`, but a table's missing text is `null`.
+    TextOrMissing,
 }
 
 /// All of `tensor` as one flat list.
@@ -128,8 +131,9 @@ impl<'a> Elements<'a> {
         let mut strings = Strings(self.rest);
         for element in strings.by_ref().take(count) {
             match (str::from_utf8(element), self.style.strings) {
-                (Ok(text), ByteStrings::Text | ByteStrings::TextOrBase64) => write_string(out, text),
-                (Err(_), ByteStrings::Text) => return Err(Unwritable::NotUtf8),
+                (Ok(text), style) if style != ByteStrings::Base64 => write_string(out, text),
+                (_, ByteStrings::TextOrMissing) if element == MISSING_TEXT => out.extend_from_slice(b"null"),
+                (_, ByteStrings::Text | ByteStrings::TextOrMissing) => return Err(Unwritable::NotUtf8),
                 _ => {
                     out.extend_from_slice(br#"{"b64":""#);
                     out.extend_from_slice(BASE64_STANDARD.encode(element).as_bytes());

@@ -46,14 +46,17 @@ pub enum Problem {
 impl JsonError {
     #[cold]
     pub(super) fn new(problem: Problem, text: &[u8], offset: usize) -> Self {
-        let before = &text[..offset.min(text.len())];
-        let line = memchr::memchr_iter(b'\n', before).count() + 1;
-        let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |end| end + 1) + 1;
+        let (line, column) = position(text, offset);
         Self(Box::new(Located { problem, line, column }))
     }
 
     pub fn problem(&self) -> &Problem {
         &self.0.problem
+    }
+
+    /// The line and the column, from 1.
+    pub fn position(&self) -> (usize, usize) {
+        (self.0.line, self.0.column)
     }
 
     /// Whether the text is not JSON at all, rather than JSON of the wrong form.
@@ -68,6 +71,12 @@ pub enum Unwritable {
     NotUtf8,
     #[error("{0} has no JSON form")]
     Unsupported(DataType),
+}
+
+pub(super) fn position(text: &[u8], offset: usize) -> (usize, usize) {
+    let before = &text[..offset.min(text.len())];
+    let line = memchr::memchr_iter(b'\n', before).count() + 1;
+    (line, before.len() - memchr::memrchr(b'\n', before).map_or(0, |end| end + 1) + 1)
 }
 
 /// The token that `rest` starts with, for a message.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::error::excerpt;
+use super::error::{excerpt, position};
 use super::number::{Literal, Number};
 use super::{JsonError, Problem};
 use crate::DataType;
@@ -193,6 +193,14 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn rest(&self) -> &'a [u8] {
         &self.text[self.at..]
+    }
+
+    /// The line and the column of the next value, from 1.
+    #[cold]
+    pub fn position(&self) -> (usize, usize) {
+        let mut here = self.clone();
+        here.token();
+        position(self.text, here.at)
     }
 
     /// The error for a next value that is not what `expected` describes.

@@ -7,11 +7,13 @@
 mod categories;
 mod column;
 mod example;
+mod missing;
 mod settings;
 
 use categories::Codes;
 pub use column::{Category, Column, ColumnType, MISSING_INTEGER, MISSING_TEXT, Missing, Source};
 use foldhash::HashMap;
+pub use missing::missing_element;
 use serde::{Deserialize, Serialize};
 pub use settings::{ColumnSettings, SchemaSettings};
 
@@ -115,6 +117,11 @@ impl Schema {
 
     pub fn place_of(&self, input_name: &[u8]) -> Option<usize> {
         self.places.get(input_name).copied()
+    }
+
+    /// Whether a model's only input, of these dimensions, holds all the columns.
+    pub fn is_matrix(&self, dims: Option<&[i64]>) -> bool {
+        self.columns.len() == 1 || dims.is_none_or(|dims| dims.iter().skip(1).any(|&dim| dim != 1))
     }
 
     /// The place of `text` among a column's categories; `None` if it is missing or unknown.

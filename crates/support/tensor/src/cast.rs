@@ -4,13 +4,13 @@ use std::fmt;
 
 use bytemuck::pod_read_unaligned as read;
 use half::{bf16, f16};
-use infermux_tensor::{DataType, Tensor};
 
-use crate::Result;
-use crate::error::fail;
+use crate::{DataType, Tensor, TensorError};
+
+type Result<T> = std::result::Result<T, TensorError>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Number {
+pub enum Number {
     Integer(i128),
     Float(f64),
 }
@@ -73,31 +73,27 @@ impl Number {
             DataType::Bytes | DataType::Complex64 | DataType::Complex128 => false,
         };
         if !fits {
-            fail!("{self} is not a value of type {datatype}");
+            return Err(TensorError::NotOfType { value: self.to_string(), datatype });
         }
         Ok(())
     }
 }
 
-pub(crate) fn is_float(datatype: DataType) -> bool {
+pub fn is_float(datatype: DataType) -> bool {
     matches!(datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64)
 }
 
-pub(crate) fn tensor(
-    datatype: DataType,
-    shape: &[usize],
-    numbers: impl Iterator<Item = Number>,
-) -> Result<Tensor> {
+pub fn tensor(datatype: DataType, shape: &[usize], numbers: impl Iterator<Item = Number>) -> Result<Tensor> {
     let mut data = Vec::new();
     for number in numbers {
         number.push(datatype, &mut data)?;
     }
-    Ok(Tensor::new(datatype, shape, data)?)
+    Tensor::new(datatype, shape, data)
 }
 
-pub(crate) fn convert(source: Tensor, datatype: DataType) -> Result<Tensor> {
+/// `None` for texts and complex numbers.
+pub fn numbers(source: &Tensor) -> Option<impl Iterator<Item = Number>> {
     let element: fn(&[u8]) -> Number = match source.datatype() {
-        same if same == datatype => return Ok(source),
         DataType::Bool | DataType::U8 => |bytes| Number::Integer(read::<u8>(bytes).into()),
         DataType::U16 => |bytes| Number::Integer(read::<u16>(bytes).into()),
         DataType::U32 => |bytes| Number::Integer(read::<u32>(bytes).into()),
@@ -110,8 +106,18 @@ pub(crate) fn convert(source: Tensor, datatype: DataType) -> Result<Tensor> {
         DataType::Bf16 => |bytes| Number::Float(read::<bf16>(bytes).into()),
         DataType::F32 => |bytes| Number::Float(read::<f32>(bytes).into()),
         DataType::F64 => |bytes| Number::Float(read(bytes)),
-        other => fail!("it holds {other}, and the model takes {datatype}"),
+        DataType::Bytes | DataType::Complex64 | DataType::Complex128 => return None,
     };
-    let elements = source.data().chunks_exact(source.datatype().size().unwrap_or(1));
-    tensor(datatype, source.shape(), elements.map(element))
+    Some(source.data().chunks_exact(source.datatype().size()?).map(element))
+}
+
+pub fn convert(source: Tensor, datatype: DataType) -> Result<Tensor> {
+    match source.datatype() {
+        same if same == datatype => Ok(source),
+        given => tensor(
+            datatype,
+            source.shape(),
+            numbers(&source).ok_or(TensorError::Uncastable { given, datatype })?,
+        ),
+    }
 }
