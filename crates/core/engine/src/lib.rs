@@ -7,6 +7,7 @@
 //! `model`, which uses `plan`, `contract` and `schedule`.
 
 mod cache;
+mod columns;
 mod contract;
 mod golden;
 mod handle;

@@ -110,6 +110,23 @@ impl ModelSpec {
         }
     }
 
+    /// The signature that a request with these inputs is for, if it names none. A service's APIs do different
+    /// things, so one of them is never chosen by its inputs.
+    pub fn signature_for<'a>(&self, inputs: impl Iterator<Item = &'a str> + Clone) -> usize {
+        let unknown =
+            |index: &usize| inputs.clone().filter(|it| self.signatures[*index].input(it).is_none()).count();
+        if self.signatures.len() == 1 || self.interface.service().is_some() || unknown(&0) == 0 {
+            return 0;
+        }
+        let all = 0..self.signatures.len();
+        if self.interface.table().is_some() {
+            // They give the same answers, and the nearest gives the most useful error.
+            return all.min_by_key(unknown).unwrap_or(0);
+        }
+        let mut fitting = all.filter(|index| unknown(index) == 0);
+        fitting.next().filter(|_| fitting.next().is_none()).unwrap_or(0)
+    }
+
     pub fn is_ensemble(&self) -> bool {
         matches!(self.calls, Calls::Members { .. })
     }

@@ -90,8 +90,6 @@ interface TensorSpec {
   has_rows: boolean;
   optional: boolean;
   labels: string[];
-  /** The names of a matrix's columns, where the model was fitted on named ones. */
-  columns?: string[];
   /** `values` are JSON texts, and repeat to fill the shape. */
   example: { shape: number[]; values: string[] } | null;
 }
@@ -113,6 +111,12 @@ interface Tensor {
   shape: number[];
   values: string[];
   files?: { name: string; bytes: Uint8Array<ArrayBuffer> }[];
+}
+
+/** A table as the user gave it, with its content type. */
+interface Table {
+  body: string | File;
+  type: string;
 }
 
 /** One HTTP request. `path` is percent-encoded. */

@@ -53,6 +53,10 @@ impl Target {
         Err(error.with_hint(format!("set signature_name to one of {names}")))
     }
 
+    pub fn at(model: &ModelHandle, index: usize) -> Self {
+        Self { model: model.clone(), index }
+    }
+
     pub fn signature(&self) -> &Signature {
         &self.model.signatures()[self.index]
     }

@@ -11,6 +11,7 @@ pub mod limits;
 mod offload;
 mod read;
 mod respond;
+pub mod rows;
 mod upgrade;
 
 pub use body::Body;

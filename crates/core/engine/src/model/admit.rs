@@ -8,6 +8,7 @@ use infermux_model::scheduling::Scheduling;
 use infermux_model::{Calls, Code, Error, ModelSpan, Outcome, Owner, Reply, Request, Result, Trace};
 
 use super::{Callees, Job, Model, Pending};
+use crate::columns;
 use crate::statistics::ApiKind;
 
 impl Model {
@@ -77,7 +78,14 @@ impl Model {
         if !self.spec.gives_device_tensors {
             request.device_outputs = Default::default();
         }
+        let schema = self.spec.interface.table();
+        if let Some(schema) = schema {
+            columns::complete(schema, signature, &mut request.payload)?;
+        }
         let mut measure = entry.contract.check(&self.spec.name, signature, &request)?;
+        if let Some(schema) = schema.filter(|_| !(request.is_uncounted || self.is_warming_up())) {
+            schema.count_unknown_categories(request.payload.tensors());
+        }
         if let Some(controls) = &self.controls {
             if request.owner == Owner::Several && request.sequence.is_some() {
                 return Err(ownerless_step(&self.spec.name));

@@ -8,22 +8,26 @@ use bytes::Bytes;
 use infermux_engine::{Error, Result, Signature};
 use infermux_tensor::json::{Builder, Dialect, JsonError, Kind, Number, Reader};
 use infermux_tensor::{DataType, MAX_RANK, Name, Shape, Tensor, element_count};
-use infermux_web::to_utf8;
 
 use super::fields::{at, each_field, each_item, missing, parameter, skip, string};
 use crate::inference::{Inference, Input, about, datatype, dimension, fit_shape};
 use crate::parameters::{Side, TensorParameters};
 
 /// `tail` holds the binary tensors. `likely` only helps to guess datatypes; the core checks them.
-pub(super) fn request(likely: &Signature, json: Bytes, mut tail: Bytes) -> Result<Inference> {
-    let json = to_utf8(json);
-    let reader = &mut Reader::new(&json, Dialect::V2);
+/// A table model's values `are_cells`, which may be missing.
+pub(super) fn request(
+    likely: &Signature,
+    are_cells: bool,
+    json: &[u8],
+    mut tail: Bytes,
+) -> Result<Inference> {
+    let reader = &mut Reader::new(json, Dialect::V2);
     let mut inference = Inference::default();
     let mut has_inputs = false;
     each_field(reader, "the request", |key, reader| match key {
         b"inputs" => {
             has_inputs = true;
-            each_item(reader, "inputs", |reader| input(reader, likely, &mut tail, &mut inference))
+            each_item(reader, "inputs", |reader| input(reader, likely, are_cells, &mut tail, &mut inference))
         }
         b"outputs" => each_item(reader, "outputs", |reader| output(reader, &mut inference)),
         b"id" => string(reader, "id").map(|id| inference.request.id = Name::new(id)),
@@ -86,6 +90,7 @@ pub(super) fn raw(model: &str, signature: &Signature, body: Bytes) -> Result<Inf
 /// An input's fields, as far as they have been read.
 #[derive(Default)]
 struct Fields<'a> {
+    are_cells: bool,
     name: Option<Cow<'a, str>>,
     datatype: Option<DataType>,
     shape: Option<Shape>,
@@ -103,12 +108,13 @@ enum Source {
 fn input(
     reader: &mut Reader<'_>,
     likely: &Signature,
+    are_cells: bool,
     tail: &mut Bytes,
     inference: &mut Inference,
 ) -> Result<()> {
     let start = reader.clone();
     let blame = |error| blame_tensor("input", start.clone(), error);
-    let mut fields = Fields::default();
+    let mut fields = Fields { are_cells, ..Fields::default() };
     each_field(reader, "inputs", |key, reader| fields.read(key, reader, likely, inference.tensors.len()))
         .map_err(blame)?;
     match fields.finish(tail).map_err(blame)? {
@@ -160,7 +166,7 @@ impl<'a> Fields<'a> {
         }
         let mut builder = Builder::new(datatype);
         builder.reserve(self.shape.as_ref().and_then(|shape| element_count(shape).ok()).unwrap_or(0), reader);
-        builder.read_flat(reader)?;
+        if self.are_cells { builder.read_cells(reader) } else { builder.read_flat(reader) }?;
         Ok(builder)
     }
 
@@ -263,7 +269,12 @@ mod tests {
 
     fn decode(fields: &[&str], likely: DataType) -> Result<Inference> {
         let likely = Signature { inputs: vec![TensorSpec::new("x", likely, None)], ..Signature::default() };
-        request(&likely, format!(r#"{{"inputs":[{{{}}}]}}"#, fields.join(",")).into(), Bytes::new())
+        request(
+            &likely,
+            false,
+            format!(r#"{{"inputs":[{{{}}}]}}"#, fields.join(",")).as_bytes(),
+            Bytes::new(),
+        )
     }
 
     proptest! {

@@ -13,6 +13,7 @@ use crate::inference::{Outputs, about};
 const COPIED_BYTES: usize = 4096;
 
 pub(super) struct Encoded {
+    /// Or CSV, if that was asked for.
     pub json: Vec<u8>,
     /// The tensors that follow the JSON, if any output is binary.
     pub binary: Option<Vec<Bytes>>,
@@ -59,6 +60,13 @@ pub(super) fn answer(outputs: &Outputs, response: Response, style: Style) -> Res
     close(out, b']');
     out.push(b'}');
     Ok(Encoded { json, binary })
+}
+
+pub(super) fn csv(outputs: &Outputs, response: Response) -> Result<Encoded> {
+    let mut tensors = outputs.deliver(response.payload)?;
+    tensors.retain(|output| outputs.place(&output.name).is_none());
+    let text = infermux_web::rows::csv(&outputs.model.signatures()[outputs.signature], &tensors)?;
+    Ok(Encoded { json: text, binary: None })
 }
 
 /// For the JSON of those of `tensors` that are `written`, which can be several times their size.

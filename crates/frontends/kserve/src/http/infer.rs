@@ -1,19 +1,21 @@
 //! `POST …/infer`
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::Incoming;
-use infermux_engine::{Error, RequestCount, Result, Stage};
+use infermux_engine::{Error, Model, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Body, Response, offload, respond};
+use infermux_web::{Body, Response, offload, respond, rows, to_utf8};
 
 use super::decode;
 use super::encode::{self, Encoded};
 use super::route::ModelPath;
 use crate::State;
-use crate::inference::{Origin, Running};
+use crate::inference::{Inference, Origin, Outputs, Running};
 use crate::trace::Transport;
 
 /// How many bytes of the body are JSON, before the binary tensors.
@@ -29,8 +31,12 @@ pub(super) async fn answer(
     let running = submit(state, path, headers, body).await?;
     count.reached(&running.outputs.model);
     let style = encode::style(&state.options);
-    let (Encoded { json, binary }, _trace) =
-        running.answer(true, move |outputs, response| encode::answer(outputs, response, style)).await?;
+    let is_csv = rows::wants_csv(headers);
+    let encode = move |outputs: &Outputs, response| match is_csv {
+        true => encode::csv(outputs, response),
+        false => encode::answer(outputs, response, style),
+    };
+    let (Encoded { json, binary }, _trace) = running.answer(true, encode).await?;
 
     let json_length = binary.is_some().then(|| HeaderValue::from(json.len()));
     let encoding = Encoding::accepted(headers);
@@ -40,6 +46,7 @@ pub(super) async fn answer(
         (binary, Some(encoding)) => Box::pin(encoding.compress(encode::join(json, binary))).await?.into(),
     };
     let mut response = match json_length {
+        None if is_csv => respond(StatusCode::OK, rows::CSV, body),
         None => infermux_web::json(StatusCode::OK, body),
         Some(length) => {
             let mut response =
@@ -60,19 +67,28 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
     let mut body = super::body::read(&state.options, headers, body).await?;
     let model = path.resolve(state).await?;
 
-    let decoding = Instant::now();
+    let (decoding, limit) = (Instant::now(), protocol.max_request_bytes);
     let (mut inference, model) = match json_length(headers, body.len())? {
         Some(0) => (decode::raw(model.name(), &model.signatures()[0], body)?, model),
+        None if let Some(format) = rows::format_of_body(headers, &body) => {
+            (Box::pin(rows::read_body(Arc::clone(&model), body, format, headers, limit)).await?.into(), model)
+        }
         length => {
             let tail = body.split_off(length.unwrap_or(body.len()));
-            offload(body.len(), move || Ok((decode::request(&model.signatures()[0], body, tail)?, model)))
-                .await?
+            offload(body.len(), move || Ok((decode_json(&model, body, tail, limit)?, model))).await?
         }
     };
     model.record(Stage::Decode, decoding);
     inference.identify();
     let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
     inference.submit(state, model, origin).await
+}
+
+/// A V2 request, or failing that a table.
+fn decode_json(model: &Model, json: Bytes, tail: Bytes, limit: usize) -> Result<Inference> {
+    let (json, is_table) = (to_utf8(json), model.interface().table().is_some());
+    decode::request(&model.signatures()[0], is_table, &json, tail)
+        .or_else(|refused| rows::read_instead(model, &json, &["inputs"], refused, limit).map(Inference::from))
 }
 
 fn json_length(headers: &HeaderMap, body_length: usize) -> Result<Option<usize>> {

@@ -11,7 +11,7 @@ use infermux_engine::{
     Code, Error, Model, ModelHandle, Parameter, Payload, Reply, Request, Response, Result, Signature,
 };
 use infermux_tensor::{Name, NamedTensor};
-use infermux_web::offload;
+use infermux_web::{offload, rows};
 pub(crate) use inputs::{Input, datatype, dimension, fit_shape};
 pub(crate) use outputs::{Delivery, Outputs};
 use smallvec::SmallVec;
@@ -31,6 +31,12 @@ pub(crate) struct Inference {
     shared_inputs: Vec<inputs::SharedInput>,
     /// Only for the outputs that ask for more than the default.
     deliveries: Vec<Delivery>,
+}
+
+impl From<rows::Inputs> for Inference {
+    fn from(rows::Inputs { signature, tensors }: rows::Inputs) -> Self {
+        Self { request: Request { signature, ..Request::default() }, tensors, ..Self::default() }
+    }
 }
 
 /// What is known of a request from outside its body.
@@ -155,7 +161,11 @@ pub(crate) fn about(side: &str, name: &str, error: Error) -> Error {
 
 /// A model whose only entry point has no name gets `signature_name` like any other parameter.
 fn take_signature(model: &Model, request: &mut Request) -> Result<usize> {
-    let Some(at) = request.parameters.iter().position(|(key, _)| key == SIGNATURE_NAME) else { return Ok(0) };
+    let Some(at) = request.parameters.iter().position(|(key, _)| key == SIGNATURE_NAME) else {
+        // A table has already been read for one.
+        let names = request.payload.tensors().iter().map(|input| input.name.as_str());
+        return Ok(if request.signature > 0 { request.signature } else { model.spec().signature_for(names) });
+    };
     if !has_named_signatures(model) {
         return Ok(0);
     }

@@ -1,4 +1,4 @@
-// Spells the same tensors as a request of KServe V2 or of TensorFlow Serving's API.
+// Spells the same tensors, or the same table, as a request of KServe V2 or of TensorFlow Serving's API.
 
 import { fromValue, nest, object, print, quoted } from "../shared/json.js";
 import { modelPath } from "../shared/server.js";
@@ -17,9 +17,16 @@ const parametersOf = ({ name, is_default, sequence }) => ({
   ...sequence,
 });
 
-/** @type {(target: Target, tensors: Tensor[]) => Call} */
+/** @type {(path: string, signature: Signature, table: Table) => Call} */
+function tableCall(path, { name, is_default }, { body, type }) {
+  const headers = { "Content-Type": is_default ? type : `${type}; signature_name=${name}` };
+  return { method: "POST", path, headers, body };
+}
+
+/** @type {(target: Target, tensors: Tensor[] | Table) => Call} */
 export function kserveCall(target, tensors) {
   const path = modelPath(target.model) + versionPath(target);
+  if (!Array.isArray(tensors)) return tableCall(`${path}/infer`, target.signature, tensors);
   const parameters = parametersOf(target.signature);
   const optional = Object.keys(parameters).length ? fromValue(parameters) : undefined;
   if (target.signature.streams) {
@@ -55,8 +62,10 @@ export function kserveCall(target, tensors) {
   return { ...call, headers, body: new Blob([json, ...binary]) };
 }
 
-/** @type {(target: Target, tensors: Tensor[]) => Call} */
+/** @type {(target: Target, tensors: Tensor[] | Table) => Call} */
 export function tensorFlowCall(target, tensors) {
+  const path = `/v1/models/${encodeURIComponent(target.model)}${versionPath(target)}:predict`;
+  if (!Array.isArray(tensors)) return tableCall(path, target.signature, tensors);
   const { name, is_default, inputs, outputs } = target.signature;
   const wholes = tensors.map(({ files, values, shape }) =>
     nest(files?.map(({ bytes }) => base64(bytes)) ?? values, shape),
@@ -77,7 +86,7 @@ export function tensorFlowCall(target, tensors) {
     : { inputs: named(wholes) };
   return {
     method: "POST",
-    path: `/v1/models/${encodeURIComponent(target.model)}${versionPath(target)}:predict`,
+    path,
     headers: JSON_BODY,
     body: print(object({ signature_name: is_default ? undefined : quoted(name), ...data })),
   };

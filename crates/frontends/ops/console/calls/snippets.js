@@ -28,9 +28,10 @@ export function pythonLiteral(literal) {
  * The name of the file from which snippets read the body, if they do.
  * @param {Call} call
  */
-export function bodyFile({ body }) {
+export function bodyFile({ body, headers }) {
   if (body instanceof Blob) return body instanceof File ? body.name : "request.bin";
-  return typeof body === "string" && body.length > MAX_INLINE ? "request.json" : undefined;
+  if (typeof body !== "string" || body.length <= MAX_INLINE) return undefined;
+  return headers["Content-Type"]?.startsWith("text/csv") ? "rows.csv" : "request.json";
 }
 
 /** @param {Call} call */

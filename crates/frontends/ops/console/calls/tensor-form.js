@@ -5,6 +5,7 @@ import { div, fill, h, setText, span } from "../shared/dom.js";
 import { counted, spelled } from "../shared/format.js";
 import { button, field, messageOf, select } from "../shared/parts.js";
 import { SCALINGS, draw, imageLayout, pixels } from "./image.js";
+import { isTableFile, isTableText, tableField, tableSettings } from "./table-form.js";
 import { exampleText, fit, readTensor } from "./tensor-text.js";
 
 const MAX_FILE_BYTES = 16 << 20;
@@ -13,24 +14,33 @@ const MAX_FILE_BYTES = 16 << 20;
 
 /**
  * @param {Signature} signature
- * @returns {Form<Tensor[]>}
+ * @returns {Form<Tensor[] | Table>}
  */
-export function tensorForm({ inputs }) {
-  const fields = inputs.map(tensorField);
-  return {
-    element: div(
-      "stack close",
-      fields.map((it) => it.element),
-    ),
-    read: async () => (await Promise.all(fields.map((it) => it.read()))).flatMap((tensor) => tensor ?? []),
-  };
+export function tensorForm({ inputs, streams, sequence }) {
+  const isColumn = (/** @type {TensorSpec} */ it) => it.optional || it.shape?.slice(1).every((dim) => Math.abs(dim) === 1);
+  const takesTables = !streams && !sequence;
+  const table = takesTables && inputs.length > 1 && inputs.every(isColumn) ? tableField() : undefined;
+  const fields = inputs.map((spec) => tensorField(spec, takesTables && inputs.length === 1));
+  const settings = tableSettings();
+
+  async function read() {
+    const whole = await table?.read();
+    const parts = whole ? [whole] : await Promise.all(fields.map((it) => it.read()));
+    const [first] = parts;
+    if (typeof first === "string" || first instanceof File) return settings.describe(first);
+    settings.element.hidden = true;
+    return /** @type {(Tensor | undefined)[]} */ (parts).flatMap((tensor) => tensor ?? []);
+  }
+  const boxes = fields.map((it) => it.element);
+  return { element: div("stack close", table ? [table.element, settings.element, boxes] : [boxes, settings.element]), read };
 }
 
 /**
  * @param {TensorSpec} spec
- * @returns {Form<Tensor | undefined>}
+ * @param {boolean} takesTables Whether a table may be given for it. That is handed on as text or as a file.
+ * @returns {Form<Tensor | string | File | undefined>}
  */
-function tensorField(spec) {
+function tensorField(spec, takesTables) {
   const { name, datatype } = spec;
   const layout = imageLayout(spec);
   const initial = exampleText(spec);
@@ -100,11 +110,22 @@ function tensorField(spec) {
     return readTensor(await file.text(), spec);
   }
 
+  /** @param {File[]} files */
+  async function isTable(files) {
+    if (files.length === 1 && isTableFile(files[0])) return true;
+    if (datatype === "BYTES" || (files.length && !/\.(txt|json)$/i.test(files[0].name))) return false;
+    return isTableText(files.length ? await files[0].slice(0, MAX_FILE_BYTES).text() : text.value);
+  }
+
   async function read() {
     const files = [...(picker.files ?? [])];
     text.ariaInvalid = null;
     if (spec.optional && !files.length && !text.value) return void setText(note, "Left out");
     try {
+      if (takesTables && (await isTable(files))) {
+        setText(note, "Sent as a table, which the server reads");
+        return files[0] ?? text.value;
+      }
       const { note: remark, ...tensor } = files.length
         ? await readFiles(files)
         : readTensor(text.value, spec);

@@ -24,7 +24,7 @@ export function exampleText({ example, datatype, shape }) {
 }
 
 /**
- * @param {string} text Lists in lists, or a table of numbers, or a string on each line.
+ * @param {string} text Lists in lists, or numbers with spaces between them, or a string on each line.
  * @param {TensorSpec} spec
  * @returns {Values & {note: string}}
  */
@@ -79,55 +79,11 @@ function readStrings(text) {
 }
 
 /** @type {(text: string, spec: TensorSpec) => Values} */
-function readNumbers(text, { datatype, columns }) {
+function readNumbers(text, { datatype }) {
   if (!text) throw new Error("It needs a value.");
-  const { shape, values } = flatten(text.startsWith("[") ? parse(text) : readTable(text, columns));
+  const lines = () => text.split(/\s*[\r\n]\s*/).map((line) => line.split(/,? +/));
+  const { shape, values } = flatten(text.startsWith("[") ? parse(text) : text.includes("\n") ? lines() : lines()[0]);
   return { shape, values: values.map((value) => literal(value, datatype)) };
-}
-
-/**
- * As a spreadsheet copies or saves it: with a heading or none, and perhaps with decimal commas.
- * @param {string} text
- * @param {string[] | undefined} columns What the model calls them, which a heading must match.
- * @returns {Json}
- */
-function readTable(text, columns) {
-  const withCommas =
-    /;/.test(text) || !/\t/.test(text) ? [] : text.split(/\s+/).filter((it) => /\d,/.test(it));
-  if (withCommas.length && withCommas.every((cell) => /^-?[1-9]\d{0,2},\d{3}$/.test(cell))) {
-    throw new Error(
-      `The comma in ${withCommas[0]} may mark thousands or decimals. Remove it, or write a point.`,
-    );
-  }
-  const cells = (/** @type {string} */ line) =>
-    /[;\t]/.test(line)
-      ? line.replaceAll(",", ".").split(/ *[;\t] */)
-      : line.replace(/,$/, "").split(columns && line.includes(",") ? / *, */ : / *, *| +/);
-  const lines = text
-    .split(/[\r\n]+/)
-    .map((line) => line.trim())
-    .filter(Boolean)
-    .map(cells);
-  const isWord = (/** @type {string} */ cell) =>
-    Number.isNaN(Number(cell)) && !/^(true|false|nan)$/i.test(cell);
-  const heading = lines.length > 1 && lines[0].every(isWord) ? lines.shift() : undefined;
-  const places = heading && columns?.map((name) => place(heading, name));
-  if (places && lines.some((line) => line.length !== heading.length)) {
-    throw new Error("Each row must have as many cells as the heading.");
-  }
-  const rows = places ? lines.map((line) => places.map((at) => line[at])) : lines;
-  return rows.length === 1 ? rows[0] : rows;
-}
-
-/** @type {(heading: string[], name: string) => number} */
-function place(heading, name) {
-  const plain = heading.map((cell) => cell.replace(/^"(.*)"$/, "$1"));
-  const [cells, wanted] = plain.includes(name)
-    ? [plain, name]
-    : [plain.map((cell) => cell.toLowerCase()), name.toLowerCase()];
-  const at = cells.indexOf(wanted);
-  if (at >= 0 && at === cells.lastIndexOf(wanted)) return at;
-  throw new Error(`The model was fitted on ${quoted(name)}, so one column must have that heading.`);
 }
 
 /** @type {(json: Json) => Values} */

@@ -106,15 +106,6 @@ fn sequence_id(server: &Server, model: &Model, depth: usize) -> Option<Value> {
 
 /// What the console needs to make its forms.
 pub fn details(server: &Server, model: &Model) -> Value {
-    let by_column = model.signatures().iter().find(|signature| signature.name == "columns");
-    let columns: Vec<&str> = by_column.iter().flat_map(|it| &it.inputs).map(|spec| &*spec.name).collect();
-    let input = |input: &Port| {
-        let mut described = port(input);
-        if input.spec.dims.as_deref() == Some(&[-1, columns.len() as i64]) {
-            described["columns"] = json!(columns);
-        }
-        described
-    };
     let signature = |entry: &Entry<'_>| {
         json!({
             "name": &*entry.signature.name,
@@ -122,7 +113,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
             "max_rows": model.row_limit().filter(|_| entry.is_default),
             "streams": entry.signature.streams,
             "sequence": entry.sequence,
-            "inputs": entry.inputs.iter().map(input).collect::<Value>(),
+            "inputs": entry.inputs.iter().map(port).collect::<Value>(),
             "outputs": entry.outputs.iter().map(port).collect::<Value>(),
         })
     };

@@ -83,6 +83,12 @@ pub fn write(
     family("infermux_model_ready", "gauge", "Whether the version can answer now", &|family, row| {
         family.sample(&row.labels, u8::from(row.model.is_ready()));
     });
+    let help = "Values that were none of their column's categories";
+    family("infermux_unknown_category_total", "counter", help, &|family, row| {
+        for (column, count) in row.model.interface().table().iter().flat_map(|it| it.unknown_categories()) {
+            family.sample(format_args!("{},{}", row.labels, label("column", column)), count);
+        }
+    });
     let seconds = LATENCY_BOUNDS_US.map(|micros| micros as f64 / 1e6);
     family(
         "infermux_request_duration_seconds",

@@ -27,7 +27,12 @@ impl Api {
         length: usize,
         deadline: Option<Instant>,
     ) -> Result<Vec<u8>> {
-        check_inputs(&target, &inputs)?;
+        // The core fills in and casts a table model's columns, and then checks them.
+        let target = if target.model.interface().table().is_some() {
+            Target::at(&target.model, target.model.spec().signature_for(inputs.keys().map(String::as_str)))
+        } else {
+            check_inputs(&target, &inputs).map(|()| target)?
+        };
         let filter = check_filter(&target, &filter)?;
         // A varint of one byte may stand for eight.
         let limit = length.saturating_mul(8).saturating_add(MAX_GROWTH);

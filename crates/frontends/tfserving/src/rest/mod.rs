@@ -7,6 +7,7 @@ mod predict;
 mod route;
 mod syntax;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -14,12 +15,14 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN,
 };
 use http::request::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Request, Response, offload, read_encoded_body, to_utf8};
+use infermux_web::{Request, Response, offload, read_encoded_body, rows, to_utf8};
 
+use self::instances::Form;
+use self::predict::Call;
 pub use self::route::after_prefix;
 use self::route::{Action, Route};
 use crate::metrics::Endpoint;
@@ -47,9 +50,9 @@ impl Api {
                 // A client that is still sending may never see an early refusal.
                 let body = self.read(&head, body).await;
                 match self.answer(&head, body, &mut count).await {
-                    Ok(json) => {
+                    Ok(response) => {
                         count.finish(StatusCode::OK.as_u16());
-                        infermux_web::json(StatusCode::OK, json)
+                        response
                     }
                     Err(error) => {
                         count_failure(count, head.uri.path(), &error);
@@ -81,16 +84,17 @@ impl Api {
         head: &Parts,
         body: Result<Bytes>,
         count: &mut RequestCount<'_>,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Response> {
         let route = Route::parse(&head.method, head.uri.path()).inspect_err(|error| {
             self.metrics.iter().for_each(|metrics| metrics.refused(error));
         })?;
         let started = Instant::now();
         let deadline = self.options.rest_timeout.and_then(|timeout| started.checked_add(timeout));
+        let is_csv = matches!(route.action, Action::Predict) && rows::wants_csv(&head.headers);
         let (result, api) = match (route.action, body) {
             (_, Err(error)) => (Err(error), ""),
             (Action::Predict, Ok(body)) => {
-                (self.rest_predict(&route, body, deadline, count).await, "predict")
+                (self.rest_predict(&route, &head.headers, body, is_csv, deadline, count).await, "predict")
             }
             (Action::Classify, Ok(body)) => {
                 (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "classify")
@@ -115,7 +119,10 @@ impl Api {
                 started,
             );
         }
-        result
+        result.map(|body| match is_csv {
+            true => infermux_web::respond(StatusCode::OK, rows::CSV, body),
+            false => infermux_web::json(StatusCode::OK, body),
+        })
     }
 
     fn rest_status(&self, Route { model, version, .. }: &Route<'_>) -> Result<Vec<u8>> {
@@ -127,14 +134,24 @@ impl Api {
     async fn rest_predict(
         &self,
         route: &Route<'_>,
+        headers: &HeaderMap,
         body: Bytes,
+        is_csv: bool,
         deadline: Option<Instant>,
         count: &mut RequestCount<'_>,
     ) -> Result<Vec<u8>> {
         // A malformed body is reported before a missing model.
         let model = self.model(&route.model, &route.version).await.inspect(|model| count.reached(model));
-        let decoding = Instant::now();
-        let call = offload(body.len(), move || predict::read(&body, model)).await?;
+        let (decoding, limit) = (Instant::now(), self.options.max_request_bytes);
+        let call = match rows::format_of_body(headers, &body) {
+            None => offload(body.len(), move || predict::read(&body, model, limit)).await?,
+            Some(format) => {
+                let model = model?;
+                let table =
+                    Box::pin(rows::read_body(Arc::clone(&model), body, format, headers, limit)).await?;
+                Call::of_table(&model, Form::Rows, table)
+            }
+        };
         call.target.model.record(Stage::Decode, decoding);
         let result = self.run(&call.target, Method::RestPredict, call.inputs, Vec::new(), deadline).await;
         let outputs = result.map_err(|error| {
@@ -143,7 +160,12 @@ impl Api {
         })?;
         let size = answer::most_bytes(&outputs);
         let encoding = Instant::now();
-        let answer = offload(size, move || answer::predictions(&outputs, call.form, size)).await;
+        let csv_for = is_csv.then(|| call.target.clone());
+        let answer = offload(size, move || match csv_for {
+            Some(target) => rows::csv(target.signature(), &outputs),
+            None => answer::predictions(&outputs, call.form, size),
+        });
+        let answer = answer.await;
         call.target.model.record(Stage::Encode, encoding);
         answer
     }

@@ -3,6 +3,7 @@
 use infermux_engine::{Error, ModelHandle, Result};
 use infermux_tensor::json::Reader;
 use infermux_tensor::{DataType, NamedTensor};
+use infermux_web::rows;
 
 use super::instances::{self, Form};
 use super::syntax::{self, malformed};
@@ -16,12 +17,34 @@ pub struct Call {
     pub plain_strings: bool,
 }
 
+impl Call {
+    pub fn of_table(
+        model: &ModelHandle,
+        form: Form,
+        rows::Inputs { signature, tensors }: rows::Inputs,
+    ) -> Self {
+        Self { target: Target::at(model, signature), form, inputs: tensors, plain_strings: false }
+    }
+}
+
+/// Failing TensorFlow Serving's own forms, the body may be a table. `limit` is that on a body's size.
+pub fn read(body: &[u8], model: Result<ModelHandle>, limit: usize) -> Result<Call> {
+    read_call(body, &model, limit).or_else(|refused| {
+        let Ok(model) = &model else { return Err(refused) };
+        let table = rows::read_instead(model, body, &["instances", "inputs"], refused, limit)?;
+        Ok(Call::of_table(model, Form::Rows, table))
+    })
+}
+
 /// The tensors' text is most of the body, and is read once: where it stands, for the signature
 /// named so far. Only if another is named after it is it read again.
-pub fn read(body: &[u8], model: Result<ModelHandle>) -> Result<Call> {
+fn read_call(body: &[u8], model: &Result<ModelHandle>, limit: usize) -> Result<Call> {
     let convert = |reader: &mut Reader<'_>, form, signature: Option<&str>| {
         let model = model.as_ref().map_err(Error::clone)?;
         let target = Target::find(model, signature.unwrap_or_default(), Method::RestPredict)?;
+        if model.interface().table().is_some() {
+            return Ok(Call::of_table(model, form, rows::read_json(model, reader, limit)?));
+        }
         let inputs = instances::read(reader, form, target.signature())?;
         let has_strings = inputs.iter().any(|input| input.tensor.datatype() == DataType::Bytes);
         let plain_strings = has_strings && memchr::memmem::find(body, b"\"b64\"").is_none();
@@ -59,7 +82,11 @@ pub fn read(body: &[u8], model: Result<ModelHandle>) -> Result<Call> {
         }
     }
     let Some((.., call)) = data else {
-        Target::find(&model?, signature.as_deref().unwrap_or_default(), Method::RestPredict)?;
+        Target::find(
+            model.as_ref().map_err(Error::clone)?,
+            signature.as_deref().unwrap_or_default(),
+            Method::RestPredict,
+        )?;
         return Err(Error::invalid("Missing 'inputs' or 'instances' key")
             .with_hint(r#"send rows as {"instances": [ROW, …]}; 'examples' go to :classify or :regress"#));
     };
