@@ -30,6 +30,7 @@ fn main() {
         Command::Bentoml(command) => command.launch().and_then(Launch::run),
         Command::Check(flags) => flags.run(&given),
         Command::Infer(flags) => flags.run(),
+        Command::Score(flags) => flags.run(),
         Command::Bench(flags) => flags.run(),
         Command::Completions { shell } => print(command_line::completions(shell)),
         Command::Reference => print(command_line::reference()),

@@ -35,6 +35,13 @@ Examples:
   infermux infer resnet cat.jpg dog.png --pixels imagenet
   infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";
 
+pub const SCORE: &str = "\
+Examples:
+  infermux score fraud.ubj payments.csv --output scores.csv --keep id
+  infermux score models/ payments.parquet --model fraud --output scores.parquet
+
+The exit status is 0 if every row was scored, 3 if some were rejected, and 1 if nothing was written.";
+
 pub const BENCH: &str = "\
 Examples:
   infermux bench resnet --connections 32

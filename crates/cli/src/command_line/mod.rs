@@ -12,7 +12,7 @@ use clap_complete::Shell;
 use infermux_engine::Error;
 
 pub use self::reference::reference;
-use crate::commands::{bench, bentoml, check, infer, serve, tensorflow_model_server, tritonserver};
+use crate::commands::{bench, bentoml, check, infer, score, serve, tensorflow_model_server, tritonserver};
 
 /// The commands that a link to this binary can be named after.
 pub const DROP_INS: [&str; 3] = ["tritonserver", "tensorflow_model_server", "bentoml"];
@@ -36,6 +36,9 @@ pub enum Command {
     /// Send files to a model, and print or save its answer
     #[command(after_help = examples::INFER)]
     Infer(Box<infer::Flags>),
+    /// Run a model over a file of rows, with no server
+    #[command(after_help = examples::SCORE)]
+    Score(Box<score::Flags>),
     /// Put a model under load, and measure its throughput and latency
     #[command(after_help = examples::BENCH)]
     Bench(Box<bench::Flags>),

@@ -7,6 +7,7 @@ pub mod infer;
 mod lifecycle;
 mod protection;
 mod remote;
+pub mod score;
 pub mod serve;
 mod settings;
 mod shared;

@@ -177,6 +177,10 @@ struct RunningFlags {
 }
 
 impl ModelFlags {
+    pub fn of(target: PathBuf, config: Option<PathBuf>) -> Self {
+        Self { targets: vec![target], config, no_auto_batching: false, latency_target: None }
+    }
+
     pub fn server_options(&self) -> Result<ServerOptions> {
         let batching = if self.no_auto_batching { Batching::Off } else { Batching::Automatic };
         let model_options =
