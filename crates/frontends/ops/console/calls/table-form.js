@@ -10,8 +10,16 @@ const CONTENT_TYPES = new Map([
   ["ndjson", "application/jsonl"],
   ["parquet", "application/vnd.apache.parquet"],
 ]);
-const HEADERS = { "Header: detect": "", "Has a header": "; header=present", "Has no header": "; header=absent" };
-const DECIMALS = { "Decimals: detect": "", "Decimal point": "; decimal=point", "Decimal comma": "; decimal=comma" };
+const HEADERS = {
+  "Header: detect": "",
+  "Has a header": "; header=present",
+  "Has no header": "; header=absent",
+};
+const DECIMALS = {
+  "Decimals: detect": "",
+  "Decimal point": "; decimal=point",
+  "Decimal comma": "; decimal=comma",
+};
 
 /** @param {File} file */
 const typeOfFile = (file) => CONTENT_TYPES.get(file.name.split(".").pop()?.toLowerCase() ?? "");
@@ -29,22 +37,29 @@ export const isTableFile = (file) => Boolean(typeOfFile(file));
 export function isTableText(text) {
   if (/^\s*[[{]/.test(text)) return /[{"]|null/.test(text);
   const [first, ...rest] = text.trim().split(/[\r\n]+/);
-  const hasHeading = rest.length > 0 && Number.isNaN(Number(first.split(" ")[0])) && !/^(true|false|nan)\b/i.test(first);
+  const hasHeading =
+    rest.length > 0 && Number.isNaN(Number(first.split(" ")[0])) && !/^(true|false|nan)\b/i.test(first);
   return /[;\t|"]|,(?! )/.test(text) || (rest.length > 0 && text.includes(",")) || hasHeading;
 }
 
 /** Menus for what the server cannot always tell from a CSV file. They show once one is about to be sent. */
 export function tableSettings() {
-  const [header, decimal] = [select("Header", Object.keys(HEADERS)), select("Decimal mark", Object.keys(DECIMALS))];
+  const [header, decimal] = [
+    select("Header", Object.keys(HEADERS)),
+    select("Decimal mark", Object.keys(DECIMALS)),
+  ];
   const element = div("actions", header, decimal);
   element.hidden = true;
 
   /** @type {(body: string | File) => Promise<Table>} */
   async function describe(body) {
     const type =
-      typeof body === "string" ? typeOfText(body) : (typeOfFile(body) ?? typeOfText(await body.slice(0, 256).text()));
+      typeof body === "string"
+        ? typeOfText(body)
+        : (typeOfFile(body) ?? typeOfText(await body.slice(0, 256).text()));
     element.hidden = type !== "text/csv";
-    const stated = Object.values(HEADERS)[header.selectedIndex] + Object.values(DECIMALS)[decimal.selectedIndex];
+    const stated =
+      Object.values(HEADERS)[header.selectedIndex] + Object.values(DECIMALS)[decimal.selectedIndex];
     return { body, type: element.hidden ? type : type + stated };
   }
   return { element, describe };
@@ -63,7 +78,10 @@ export function tableField() {
     picker.value = "";
     picker.dispatchEvent(new Event("change", { bubbles: true }));
   };
-  const [pick, remove] = [button("Table file…", () => picker.click(), "small"), button("Remove", clear, "small")];
+  const [pick, remove] = [
+    button("Table file…", () => picker.click(), "small"),
+    button("Remove", clear, "small"),
+  ];
   remove.hidden = true;
   picker.addEventListener("change", () => {
     const file = picker.files?.[0];
@@ -71,7 +89,13 @@ export function tableField() {
     [text.hidden, remove.hidden] = [Boolean(file), !file];
   });
   return {
-    element: field("Table", "CSV, JSON or Parquet", text, div("foot", name, div("actions", remove, pick)), picker),
+    element: field(
+      "Table",
+      "CSV, JSON or Parquet",
+      text,
+      div("foot", name, div("actions", remove, pick)),
+      picker,
+    ),
     read: async () => picker.files?.[0] ?? (text.value.trim() ? text.value : undefined),
   };
 }

@@ -17,7 +17,8 @@ const MAX_FILE_BYTES = 16 << 20;
  * @returns {Form<Tensor[] | Table>}
  */
 export function tensorForm({ inputs, streams, sequence }) {
-  const isColumn = (/** @type {TensorSpec} */ it) => it.optional || it.shape?.slice(1).every((dim) => Math.abs(dim) === 1);
+  const isColumn = (/** @type {TensorSpec} */ it) =>
+    it.optional || it.shape?.slice(1).every((dim) => Math.abs(dim) === 1);
   const takesTables = !streams && !sequence;
   const table = takesTables && inputs.length > 1 && inputs.every(isColumn) ? tableField() : undefined;
   const fields = inputs.map((spec) => tensorField(spec, takesTables && inputs.length === 1));
@@ -32,7 +33,8 @@ export function tensorForm({ inputs, streams, sequence }) {
     return /** @type {(Tensor | undefined)[]} */ (parts).flatMap((tensor) => tensor ?? []);
   }
   const boxes = fields.map((it) => it.element);
-  return { element: div("stack close", table ? [table.element, settings.element, boxes] : [boxes, settings.element]), read };
+  const controls = table ? [table.element, settings.element, ...boxes] : [...boxes, settings.element];
+  return { element: div("stack close", controls), read };
 }
 
 /**

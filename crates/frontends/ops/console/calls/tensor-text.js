@@ -82,7 +82,9 @@ function readStrings(text) {
 function readNumbers(text, { datatype }) {
   if (!text) throw new Error("It needs a value.");
   const lines = () => text.split(/\s*[\r\n]\s*/).map((line) => line.split(/,? +/));
-  const { shape, values } = flatten(text.startsWith("[") ? parse(text) : text.includes("\n") ? lines() : lines()[0]);
+  const { shape, values } = flatten(
+    text.startsWith("[") ? parse(text) : text.includes("\n") ? lines() : lines()[0],
+  );
   return { shape, values: values.map((value) => literal(value, datatype)) };
 }
 
