@@ -15,7 +15,9 @@ from console.browser import region, send
 def test_the_columns_are_listed_and_their_example_is_answered(start, visit, tmp_path):
     cities = pd.Series(["<b>Oslo</b>", "Lima", None], dtype=object)
     frame = pd.DataFrame({"amount": [1.0, -9, 3], "city": cities, "id": list("abc")})
-    steps = make_column_transformer((SimpleImputer(missing_values=-9), ["amount"]), (OneHotEncoder(), ["city"]))
+    steps = make_column_transformer(
+        (SimpleImputer(missing_values=-9), ["amount"]), (OneHotEncoder(), ["city"])
+    )
     joblib.dump(make_pipeline(steps, Ridge()).fit(frame, [1, 2, 3]), tmp_path / "fee.joblib")
     (tmp_path / "settings.toml").write_text('[models.fee]\nschema = [{ name = "amount", type = "integer" }]')
     server = start("serve", tmp_path / "fee.joblib", "--config", tmp_path / "settings.toml")

@@ -94,6 +94,7 @@ fn what_could_be_read_in_two_ways_is_refused_with_its_place() {
         (&named, Format::Csv, "a,b,c\n1,2,\"x\n3,4,y", "line 2, column 3: a quote opens and never closes"),
         (&named, Format::Csv, "a,b\n1,9007199254740993", "FP64 holds exactly"),
         (&named, Format::Csv, "a,b\n", "no rows"),
+        (&matrix(&["a"]), Format::Csv, "a\n1\n\n2", "line 3 could be an empty row"),
         (&unnamed, Format::Csv, "0,1\n5,6", "line 1 could be a header or data"),
         (&unnamed, Format::Json, r#"[{"a":1,"b":2}]"#, "the model has no column names"),
         (

@@ -4,6 +4,8 @@ mod records;
 mod sample;
 
 use self::records::{Field, Record, Records};
+use infermux_tensor::schema::Missing;
+
 pub(crate) use self::records::{count_lines, whole_lines};
 use crate::batch::{BadRows, Batch};
 use crate::cell::{Cell, utf8};
@@ -131,10 +133,12 @@ impl Table {
     /// move every later answer to another row. So where the model takes missing values, such a row is refused.
     fn skip_empty_rows(&self, mut records: Records<'_>, end: usize, batch: &mut Batch<'_>) -> Result<()> {
         let mut fields = Vec::new();
+        let columns = self.binding.plan.schema.columns();
+        let takes_missing = columns.iter().any(|column| column.missing != Missing::Refused);
         while records.at < end
             && let Some(Record { line, text }) = records.next(&mut fields)?
         {
-            if fields.len() >= self.width.max(2) && !self.binding.plan.is_strict {
+            if fields.len() >= self.width && takes_missing {
                 let error =
                     TableError::new(format!("line {line} could be an empty row or a row of missing values"));
                 batch.reject(
