@@ -148,6 +148,10 @@ impl BatchExecutor for Model {
         self.entries.get(signature).is_some_and(|entry| !entry.traits.stateful)
     }
 
+    fn couples_rows_by(&self) -> Option<&str> {
+        self.entries.iter().find_map(|entry| entry.traits.coupling)
+    }
+
     fn is_fatal(&self, error: &Error) -> bool {
         MISSING_VARIABLE.iter().chain(&CANNOT_RUN).any(|text| error.message().contains(text))
     }

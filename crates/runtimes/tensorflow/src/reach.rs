@@ -32,6 +32,14 @@ const READ_FILES: &str = "MatchingFiles ReadFile";
 const RESTORED: &str = "MutableDenseHashTable MutableDenseHashTableV2 MutableHashTable MutableHashTableOfTensors \
     MutableHashTableOfTensorsV2 MutableHashTableV2 VarHandleOp Variable VariableV2";
 
+const REDUCTIONS: &str = "All Any Max Mean Min Prod Sum";
+/// What these give does not depend on a request's values.
+const BLIND: &str = "Const Rank ReadVariableOp Shape ShapeN Size VariableV2";
+/// Inside a loop, a whole tensor is seldom a whole batch.
+const CALLS: &str = "If PartitionedCall StatefulPartitionedCall StatelessIf";
+
+type Nodes<'a> = HashMap<&'a str, &'a NodeDef>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Traits {
     pub fixed_cost: bool,
@@ -39,6 +47,8 @@ pub struct Traits {
     pub stateful: bool,
     pub loops: bool,
     pub reads_files: bool,
+    /// An op through which the rows of a batch can affect each other, though made-up rows may not show it.
+    pub coupling: Option<&'static str>,
 }
 
 impl Traits {
@@ -50,7 +60,7 @@ impl Traits {
 }
 
 pub struct Graph<'a> {
-    nodes: HashMap<&'a str, &'a NodeDef>,
+    nodes: Nodes<'a>,
     functions: HashMap<&'a str, &'a FunctionDef>,
     stateful_ops: HashSet<&'a str>,
 }
@@ -75,7 +85,32 @@ impl<'a> Graph<'a> {
             stateful: ops.iter().any(|op| self.stateful_ops.contains(op)),
             loops: ops.iter().any(|op| listed(LOOPS, op)),
             reads_files: ops.iter().any(|op| listed(READ_FILES, op)),
+            coupling: self.whole_reduction(&self.nodes, fetches.to_vec(), &mut HashSet::new()),
         }
+    }
+
+    /// One of all of a tensor that a request chooses, such as `tf.reduce_max(x)`, that leads to `results`.
+    fn whole_reduction(
+        &self,
+        nodes: &Nodes<'a>,
+        results: Vec<&str>,
+        called: &mut HashSet<&'a str>,
+    ) -> Option<&'static str> {
+        sources(nodes, results).0.into_iter().find_map(|node| {
+            if let (Some(op), [data, axes, ..]) =
+                (REDUCTIONS.split(' ').find(|&op| op == node.op), &node.input[..])
+            {
+                // TensorFlow gives this name to axes that the model's author listed.
+                let has_axes = node_name(axes).contains("reduction_indices");
+                return (!has_axes && sources(nodes, vec![data]).1).then_some(op);
+            }
+            let is_call = listed(CALLS, &node.op) || self.functions.contains_key(&node.op[..]);
+            callees(node).filter(|_| is_call).find_map(|name| {
+                let function = self.functions.get(name).filter(|_| called.insert(name))?;
+                let nodes = function.node_def.iter().map(|node| (&node.name[..], node)).collect();
+                self.whole_reduction(&nodes, function.ret.values().map(String::as_str).collect(), called)
+            })
+        })
     }
 
     pub fn op_of(&self, node: &str) -> Option<&'a str> {
@@ -123,6 +158,25 @@ pub fn node_name(tensor: &str) -> &str {
     tensor.trim_start_matches('^').split(':').next().unwrap_or_default()
 }
 
+/// The nodes whose values lead to `tensors`, and whether an input's do.
+fn sources<'a: 'b, 'b>(nodes: &Nodes<'a>, mut tensors: Vec<&'b str>) -> (Vec<&'a NodeDef>, bool) {
+    let (mut found, mut seen, mut reads_input) = (Vec::new(), HashSet::new(), false);
+    while let Some(tensor) = tensors.pop() {
+        match nodes.get(node_name(tensor)).filter(|node| !node.op.starts_with("Placeholder")) {
+            _ if tensor.starts_with('^') => {}
+            None => reads_input = true,
+            Some(&node) if !listed(BLIND, &node.op) && seen.insert(&node.name) => {
+                // Counting takes the largest value only to choose a width, which Keras then fixes.
+                let followed = if node.op.ends_with("Bincount") { 1 } else { usize::MAX };
+                tensors.extend(node.input.iter().take(followed).map(String::as_str));
+                found.push(node);
+            }
+            Some(_) => {}
+        }
+    }
+    (found, reads_input)
+}
+
 /// The names that may be functions which `node` calls.
 fn callees(node: &NodeDef) -> impl Iterator<Item = &str> {
     let functions = node.attr.values().flat_map(|attribute| match &attribute.value {
@@ -167,7 +221,7 @@ mod tests {
     fn what_leads_only_to_a_fed_tensor_does_not_count() {
         assert_eq!(
             traits(&["x:0"], &["y:0"]),
-            Traits { fixed_cost: true, stateful: false, loops: false, reads_files: false }
+            Traits { fixed_cost: true, stateful: false, loops: false, reads_files: false, coupling: None }
         );
         assert!(!traits(&["text:0"], &["y:0"]).fixed_cost);
     }
@@ -181,7 +235,7 @@ mod tests {
     fn functions_are_followed_even_in_a_circle() {
         assert_eq!(
             traits(&[], &["call:0"]),
-            Traits { fixed_cost: false, stateful: false, loops: true, reads_files: false }
+            Traits { fixed_cost: false, stateful: false, loops: true, reads_files: false, coupling: None }
         );
     }
 }

@@ -46,6 +46,10 @@ impl BatchExecutor for Replicas {
         self.sessions[0].1.is_stateless(signature)
     }
 
+    fn couples_rows_by(&self) -> Option<&str> {
+        self.sessions[0].1.couples_rows_by()
+    }
+
     fn is_fatal(&self, error: &Error) -> bool {
         self.sessions[0].1.is_fatal(error)
     }
