@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use http::StatusCode;
-use infermux_engine::access::{Key, KeyName, Operation, Pass, Refusal, Scope};
+use infermux_engine::access::{Key, KeyEntry, KeyName, Operation, Refusal, Scope};
 use infermux_engine::{Code, Error};
 use infermux_telemetry::{Observed, Telemetry};
 use infermux_tensor::Name;
@@ -139,7 +139,7 @@ impl Router {
     fn admit<'a, F: FrontEnd>(
         &'a self,
         mut claimed: Claimed<'a, F>,
-        pass: Option<Arc<Pass<KeyViews>>>,
+        pass: Option<Arc<KeyEntry<KeyViews>>>,
         Arrival { offer, client, .. }: Arrival,
     ) -> Answer<'a> {
         let Claimed { front_end, route, request, .. } = &mut claimed;
@@ -161,7 +161,7 @@ impl Router {
                 hidden.extend(screen.await);
             }
             if !hidden.is_empty() {
-                pass = Some(Arc::new(Pass { key: Key::refused_by(hidden), view: OnceLock::new() }));
+                pass = Some(Arc::new(KeyEntry { key: Key::refused_by(hidden), view: OnceLock::new() }));
             }
             let Claimed { front_end, index, route, request } = claimed;
             match pass.as_deref().map_or(Some(front_end), |pass| self.view(pass, index)) {
@@ -171,7 +171,11 @@ impl Router {
         })
     }
 
-    fn view<'a, F: FrontEnd>(&self, Pass { key, view }: &'a Pass<KeyViews>, index: usize) -> Option<&'a F> {
+    fn view<'a, F: FrontEnd>(
+        &self,
+        KeyEntry { key, view }: &'a KeyEntry<KeyViews>,
+        index: usize,
+    ) -> Option<&'a F> {
         let views = view.get_or_init(|| KeyViews(self.front_ends.iter().map(|it| it.seen_by(key)).collect()));
         views.0.get(index)?.downcast_ref()
     }

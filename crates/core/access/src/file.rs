@@ -10,19 +10,19 @@ use infermux_tensor::Name;
 use toml::{Table, Value};
 
 use super::Scope;
-use super::key::{Digest, Terms, digest};
+use super::key::{Digest, Permissions, digest};
 
 const FIELDS: [&str; 7] = ["secret", "sha256", "scopes", "models", "regions", "rate", "burst"];
 const SECRET_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e7;
 const MAX_BURST: i64 = 10_000_000;
 
-pub struct KeyFile(pub(super) BTreeMap<Digest, (Name, Terms)>);
+pub struct KeyFile(pub(super) BTreeMap<Digest, (Name, Permissions)>);
 
 impl KeyFile {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
-        if is_garbled {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed {
             return Err(Error::invalid("it is not UTF-8 text"));
         }
         let file: Table = text.parse().map_err(|error: toml::de::Error| {
@@ -38,9 +38,9 @@ impl KeyFile {
             })?;
         let mut keys = BTreeMap::new();
         for (name, entry) in entries {
-            let (digest, terms) =
+            let (digest, permissions) =
                 key(entry).map_err(|error| error.prefixed(format_args!("key {name:?}: ")))?;
-            if let Some((other, _)) = keys.insert(digest, (Name::new(name), terms)) {
+            if let Some((other, _)) = keys.insert(digest, (Name::new(name), permissions)) {
                 return Err(Error::invalid(format!("keys {other:?} and {name:?} have the same secret")));
             }
         }
@@ -50,8 +50,8 @@ impl KeyFile {
     /// Sharing with a key that is absent is no error, since that would keep a key from being revoked.
     pub fn warnings(&self) -> Vec<String> {
         let is_absent = |owner: &&Name| self.0.values().all(|(name, _)| name != *owner);
-        let warnings = self.0.values().flat_map(|(name, terms)| {
-            terms.regions.keys().filter(is_absent).map(move |owner| {
+        let warnings = self.0.values().flat_map(|(name, permissions)| {
+            permissions.regions.keys().filter(is_absent).map(move |owner| {
                 format!(
                     "the API key {name:?} is given the `regions` of {owner:?}, which is no key in the file"
                 )
@@ -61,7 +61,7 @@ impl KeyFile {
     }
 }
 
-fn key(entry: &Value) -> Result<(Digest, Terms)> {
+fn key(entry: &Value) -> Result<(Digest, Permissions)> {
     let entry =
         entry.as_table().ok_or_else(|| Error::invalid("it must be a table, begun with [keys.NAME]"))?;
     if let Some(field) = entry.keys().find(|field| !FIELDS.contains(&field.as_str())) {
@@ -71,13 +71,13 @@ fn key(entry: &Value) -> Result<(Digest, Terms)> {
             .with_hint(format!("the fields are {}", FIELDS.join(", "))));
     }
     let models = entry.get("models").map(models).transpose()?;
-    let terms = Terms {
+    let permissions = Permissions {
         scopes: scopes(entry.get("scopes"))?,
         models: models.filter(|models| !models.iter().any(|pattern| pattern == "*")),
         rate: rate(entry.get("rate"), entry.get("burst"))?,
         regions: entry.get("regions").map(regions).transpose()?.unwrap_or_default(),
     };
-    Ok((secret(entry)?, terms))
+    Ok((secret(entry)?, permissions))
 }
 
 fn secret(entry: &Table) -> Result<Digest> {

@@ -22,7 +22,7 @@ pub(super) fn digest(secret: &[u8]) -> Digest {
 
 /// What the key file says of one key.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Terms {
+pub(super) struct Permissions {
     pub scopes: Vec<Scope>,
     /// Names, each of which may end in `*`. `None` is every model.
     pub models: Option<Vec<String>>,
@@ -32,15 +32,15 @@ pub(super) struct Terms {
 }
 
 struct Grant {
-    terms: Terms,
+    permissions: Permissions,
     limiter: Option<DefaultDirectRateLimiter>,
 }
 
 /// Cheap to clone. It follows the key file, so a stream that holds one is bound by later edits.
 #[derive(Clone)]
-pub struct Key(Arc<Holder>);
+pub struct Key(Arc<KeyState>);
 
-struct Holder {
+struct KeyState {
     name: Name,
     /// Empty once the key has left the file.
     grant: ArcSwapOption<Grant>,
@@ -54,12 +54,12 @@ pub struct KeyName(pub Name);
 
 /// A key, with a place for a `V` that is made for it once and not for each request. A view of the
 /// server holds its key, so the key cannot hold the view.
-pub struct Pass<V> {
+pub struct KeyEntry<V> {
     pub key: Key,
     pub view: OnceLock<V>,
 }
 
-pub struct Keys<V>(ArcSwap<foldhash::HashMap<Digest, Arc<Pass<V>>>>);
+pub struct Keys<V>(ArcSwap<foldhash::HashMap<Digest, Arc<KeyEntry<V>>>>);
 
 impl<V> Default for Keys<V> {
     fn default() -> Self {
@@ -71,29 +71,32 @@ impl<V> Keys<V> {
     /// A key whose terms are unchanged keeps what it has used of its rate.
     pub fn replace(&self, file: KeyFile) {
         let old = self.0.load_full();
-        let passes = file.0.into_iter().map(|(digest, (name, terms))| {
-            let pass =
-                old.get(&digest).filter(|pass| pass.key.0.name == name).cloned().unwrap_or_else(|| {
-                    let key =
-                        Key(Arc::new(Holder { name, grant: ArcSwapOption::empty(), refused_by: Vec::new() }));
-                    Arc::new(Pass { key, view: OnceLock::new() })
+        let entries = file.0.into_iter().map(|(digest, (name, permissions))| {
+            let entry =
+                old.get(&digest).filter(|entry| entry.key.0.name == name).cloned().unwrap_or_else(|| {
+                    let key = Key(Arc::new(KeyState {
+                        name,
+                        grant: ArcSwapOption::empty(),
+                        refused_by: Vec::new(),
+                    }));
+                    Arc::new(KeyEntry { key, view: OnceLock::new() })
                 });
-            if pass.key.0.grant.load().as_ref().is_none_or(|grant| grant.terms != terms) {
-                let limiter = terms.rate.map(RateLimiter::direct);
-                pass.key.0.grant.store(Some(Arc::new(Grant { terms, limiter })));
+            if entry.key.0.grant.load().as_ref().is_none_or(|grant| grant.permissions != permissions) {
+                let limiter = permissions.rate.map(RateLimiter::direct);
+                entry.key.0.grant.store(Some(Arc::new(Grant { permissions, limiter })));
             }
-            (digest, pass)
+            (digest, entry)
         });
-        let new = Arc::new(passes.collect::<foldhash::HashMap<_, _>>());
+        let new = Arc::new(entries.collect::<foldhash::HashMap<_, _>>());
         self.0.store(new.clone());
-        for (digest, pass) in old.iter() {
-            if !new.get(digest).is_some_and(|new| Arc::ptr_eq(new, pass)) {
-                pass.key.0.grant.store(None);
+        for (digest, entry) in old.iter() {
+            if !new.get(digest).is_some_and(|new| Arc::ptr_eq(new, entry)) {
+                entry.key.0.grant.store(None);
             }
         }
     }
 
-    pub fn find(&self, secret: &[u8]) -> Option<Arc<Pass<V>>> {
+    pub fn find(&self, secret: &[u8]) -> Option<Arc<KeyEntry<V>>> {
         self.0.load().get(&digest(secret)).cloned()
     }
 }
@@ -101,9 +104,10 @@ impl<V> Keys<V> {
 impl Key {
     /// For one request to a server without keys: it may read about every model but these `services`.
     pub fn refused_by(services: Vec<Name>) -> Self {
-        let terms = Terms { scopes: vec![Scope::Read], models: None, rate: None, regions: BTreeMap::new() };
-        let grant = ArcSwapOption::from_pointee(Grant { terms, limiter: None });
-        Self(Arc::new(Holder { name: Name::default(), grant, refused_by: services }))
+        let permissions =
+            Permissions { scopes: vec![Scope::Read], models: None, rate: None, regions: BTreeMap::new() };
+        let grant = ArcSwapOption::from_pointee(Grant { permissions, limiter: None });
+        Self(Arc::new(KeyState { name: Name::default(), grant, refused_by: services }))
     }
 
     pub fn name(&self) -> &Name {
@@ -113,13 +117,13 @@ impl Key {
     /// Lets one request in, and counts it against the key's rate.
     pub fn admit(&self, operation: Operation) -> Result<(), Refusal> {
         let grant = self.0.grant.load();
-        let Some(Grant { terms, limiter }) = grant.as_deref() else {
+        let Some(Grant { permissions, limiter }) = grant.as_deref() else {
             let message = format!("the API key '{}' has been revoked", self.name());
             return Err(Error::new(Code::Unauthenticated, message).into());
         };
         let needed = operation.scope();
         let is_enough = |&scope: &Scope| scope == needed || scope == Scope::Admin;
-        if !matches!(needed, Scope::Open | Scope::Any) && !terms.scopes.iter().any(is_enough) {
+        if !matches!(needed, Scope::Open | Scope::Any) && !permissions.scopes.iter().any(is_enough) {
             return Err(self.denied(format_args!("lacks the scope '{}'", needed.name())).into());
         }
         if operation.is_server_wide() {
@@ -138,13 +142,13 @@ impl Key {
     }
 
     pub fn is_admin(&self) -> bool {
-        self.0.grant.load().as_ref().is_some_and(|grant| grant.terms.scopes.contains(&Scope::Admin))
+        self.0.grant.load().as_ref().is_some_and(|grant| grant.permissions.scopes.contains(&Scope::Admin))
     }
 
     /// Whether there are models that it may not use.
     pub fn is_limited(&self) -> bool {
         !self.0.refused_by.is_empty()
-            || self.0.grant.load().as_ref().is_none_or(|grant| grant.terms.models.is_some())
+            || self.0.grant.load().as_ref().is_none_or(|grant| grant.permissions.models.is_some())
     }
 
     fn is_refused_by(&self, model: &str) -> bool {
@@ -156,13 +160,13 @@ impl Key {
         !self.is_refused_by(model)
             && grant
                 .as_ref()
-                .is_some_and(|grant| grant.terms.models.as_ref().is_none_or(|all| matches(all, model)))
+                .is_some_and(|grant| grant.permissions.models.as_ref().is_none_or(|all| matches(all, model)))
     }
 
     /// Whether the key file shares with it the region that the key named `owner` registered as `region`.
     pub fn shares_region(&self, owner: &str, region: &str) -> bool {
         let grant = self.0.grant.load();
-        let patterns = grant.as_ref().and_then(|grant| grant.terms.regions.get(owner));
+        let patterns = grant.as_ref().and_then(|grant| grant.permissions.regions.get(owner));
         patterns.is_some_and(|patterns| matches(patterns, region))
     }
 
@@ -206,13 +210,13 @@ mod tests {
 
     const SECRET: &str = "0123456789abcdef";
 
-    fn file(terms: &str) -> KeyFile {
-        KeyFile::parse(format!("[keys.a]\nsecret = '{SECRET}'\n{terms}").as_bytes()).unwrap()
+    fn file(permissions: &str) -> KeyFile {
+        KeyFile::parse(format!("[keys.a]\nsecret = '{SECRET}'\n{permissions}").as_bytes()).unwrap()
     }
 
-    fn key(terms: &str) -> (Keys<Key>, Key) {
+    fn key(permissions: &str) -> (Keys<Key>, Key) {
         let keys = Keys::default();
-        keys.replace(file(terms));
+        keys.replace(file(permissions));
         let key = keys.find(SECRET.as_bytes()).unwrap().key.clone();
         (keys, key)
     }
@@ -257,10 +261,10 @@ mod tests {
 
     #[test]
     fn a_reload_refills_no_rate_and_reaches_keys_that_are_held() {
-        let terms = "scopes = ['infer']\nrate = 0.001\nburst = 1";
-        let (keys, key) = key(terms);
+        let permissions = "scopes = ['infer']\nrate = 0.001\nburst = 1";
+        let (keys, key) = key(permissions);
         assert_eq!(code(&key, Operation::Infer), None);
-        keys.replace(file(terms));
+        keys.replace(file(permissions));
         assert!(key.admit(Operation::Infer).unwrap_err().retry_after.unwrap().as_secs() > 900);
         keys.replace(file("scopes = ['read']"));
         assert_eq!(code(&key, Operation::Infer), Some(Code::PermissionDenied));

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use file::KeyFile;
 use infermux_model::Error;
-pub use key::{Key, KeyName, Keys, Pass};
+pub use key::{Key, KeyEntry, KeyName, Keys};
 pub use operation::{Operation, Scope};
 pub use restrictions::Restrictions;
 

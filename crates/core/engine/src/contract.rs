@@ -77,14 +77,15 @@ impl Contract {
             }
             let Some((&first, row)) = tensor.shape().split_first().filter(|_| self.rows != RowRule::None)
             else {
-                alone |= self
-                    .misfit(|| format!("input '{}' of model '{model}' has no batch dimension", spec.name))?;
+                alone |= self.cannot_join(|| {
+                    format!("input '{}' of model '{model}' has no batch dimension", spec.name)
+                })?;
                 tensor.shape().hash(&mut hasher);
                 continue;
             };
             let expected = *rows.get_or_insert(first);
             if first != expected {
-                alone |= self.misfit(|| {
+                alone |= self.cannot_join(|| {
                     let name = &spec.name;
                     format!("input '{name}' batch size does not match other inputs for '{model}': it has {first} rows, and they have {expected}")
                 })?;
@@ -111,7 +112,7 @@ impl Contract {
     }
 
     /// For a request that cannot be joined with others: whether it runs alone, or the error.
-    fn misfit(&self, message: impl FnOnce() -> String) -> Result<bool> {
+    fn cannot_join(&self, message: impl FnOnce() -> String) -> Result<bool> {
         match self.rows {
             RowRule::None => Ok(false),
             RowRule::Lenient => Ok(true),

@@ -194,7 +194,7 @@ impl Server {
     /// False only while a native run will not stop, or once a restart has been demanded. Draining does not
     /// count: a restart then would cut off the requests being finished.
     pub fn is_live(&self) -> bool {
-        infermux_system::watchdog::is_content(Instant::now())
+        infermux_system::watchdog::is_healthy(Instant::now())
     }
 
     pub fn is_ready(&self) -> bool {

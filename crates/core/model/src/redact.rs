@@ -55,7 +55,7 @@ fn redact(text: &str, secrets: &[String]) -> String {
             text = text.replace(secret, "***");
         }
     }
-    if text.contains('/') { without_places(&text) } else { text }
+    if text.contains('/') { without_locations(&text) } else { text }
 }
 
 /// Keeps what comes before the first heading, and the last line, which names the error.
@@ -68,7 +68,7 @@ fn without_traceback(text: &str) -> String {
         .to_owned()
 }
 
-fn without_places(mut rest: &str) -> String {
+fn without_locations(mut rest: &str) -> String {
     let ends_word = |c: char| c.is_whitespace() || "'\"`()[]{}<>=,;|".contains(c);
     let mut out = String::with_capacity(rest.len());
     while let Some(first) = rest.chars().next() {

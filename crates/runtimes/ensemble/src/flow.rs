@@ -17,20 +17,20 @@ use smallvec::{SmallVec, smallvec};
 use tokio::sync::mpsc;
 
 use super::graph::{Graph, Input, Step};
-use super::lines::Place;
+use super::order::Turn;
 
 type Values = Vec<Option<Tensor>>;
 type Flags = SmallVec<[bool; 32]>;
 
-/// A step of a sequence has a `place` in that sequence's line.
-pub(super) async fn run(graph: &Graph, mut job: Job, mut place: Option<Place>) {
-    if let Some(place) = &mut place {
+/// A step of a sequence has a `turn` in that sequence's line.
+pub(super) async fn run(graph: &Graph, mut job: Job, mut turn: Option<Turn>) {
+    if let Some(turn) = &mut turn {
         let has_left =
-            matches!(select(pin!(place.turn()), pin!(job.responder.cancelled())).await, Either::Right(_));
+            matches!(select(pin!(turn.wait()), pin!(job.responder.cancelled())).await, Either::Right(_));
         if has_left {
             drop(job);
-            place.turn().await;
-            return graph.caller.end_sequence(&place.key);
+            turn.wait().await;
+            return graph.caller.end_sequence(&turn.key);
         }
     }
     let Job { mut request, mut responder } = job;
@@ -56,10 +56,10 @@ pub(super) async fn run(graph: &Graph, mut job: Job, mut place: Option<Place>) {
         (result, flow.stateful_calls.load(Relaxed) > 0)
     };
     // A sequence outlives a failed step only if no member took it, and its client is told.
-    if let (Err(error), Some(place)) = (&result, &place)
+    if let (Err(error), Some(turn)) = (&result, &turn)
         && (is_start || was_taken || responder.is_cancelled() || error.ends_sequence())
     {
-        graph.caller.end_sequence(&place.key);
+        graph.caller.end_sequence(&turn.key);
     }
     responder.finish(result.map_err(|error| error.prefixed(format_args!("in ensemble '{}', ", graph.name))));
 }
@@ -114,7 +114,7 @@ impl<'a> Flow<'a> {
     async fn run(&self, mut values: Values) -> Result<Response> {
         let streams = self.run_steps(None, &mut values).await?;
         if !streams.is_empty() {
-            return self.follow(streams, &values, true).await.map(Option::unwrap_or_default);
+            return self.forward_streams(streams, &values, true).await.map(Option::unwrap_or_default);
         }
         if self.parts.is_none() {
             for &tensor in self.wanted.iter().filter(|&&tensor| values[tensor].is_none()) {
@@ -128,8 +128,8 @@ impl<'a> Flow<'a> {
     #[cold]
     fn check_omission(&self, output: usize, values: &Values) -> Result<()> {
         let Graph { name, steps, tensors, .. } = self.graph;
-        let makers = steps.iter().filter(|step| step.outputs.iter().any(|&(_, tensor)| tensor == output));
-        for step in makers {
+        let producers = steps.iter().filter(|step| step.outputs.iter().any(|&(_, tensor)| tensor == output));
+        for step in producers {
             let is_lacking = |input: &&Input| !input.is_optional && values[input.tensor].is_none();
             if let Some(input) = step.inputs.iter().find(is_lacking) {
                 return Err(Error::invalid(format!(
@@ -152,7 +152,7 @@ impl<'a> Flow<'a> {
         let (mut running, mut streams) = (FuturesUnordered::new(), Vec::new());
         loop {
             for (index, step) in steps.iter().enumerate() {
-                if unstarted[index] && step.feeders.iter().all(|&feeder| !unfinished[feeder]) {
+                if unstarted[index] && step.producers.iter().all(|&producer| !unfinished[producer]) {
                     unstarted[index] = false;
                     match self.request(step, values) {
                         Some(request) => running.push(async move { (index, self.call(step, request).await) }),
@@ -217,24 +217,24 @@ impl<'a> Flow<'a> {
     /// If nothing can come after these streams (`ends_request`), their last answer may be returned
     /// and not sent. It then ends the request, and a client that waits for the final flag on an
     /// answer with data gets it, as from Triton.
-    fn follow<'f>(
+    fn forward_streams<'f>(
         &'f self,
         streams: Vec<(usize, Reply)>,
         values: &'f Values,
         ends_request: bool,
     ) -> BoxFuture<'f, Result<Option<Response>>> {
         let ends_request = ends_request && streams.len() == 1;
-        let followed = streams.into_iter().map(move |(index, mut reply)| async move {
+        let forwarded = streams.into_iter().map(move |(index, mut reply)| async move {
             let mut next = next_with_data(&mut reply).await;
             while let Some(response) = next.transpose()? {
                 let mut values = values.clone();
                 store(&self.graph.steps[index], response, &mut values);
                 let inner = self.run_steps(Some(index), &mut values).await?;
-                let at_hand = tokio::task::unconstrained(next_with_data(&mut reply)).now_or_never();
-                let is_last = ends_request && matches!(at_hand, Some(None));
+                let already_sent = tokio::task::unconstrained(next_with_data(&mut reply)).now_or_never();
+                let is_last = ends_request && matches!(already_sent, Some(None));
                 let answer = match inner.is_empty() {
                     true => Some(self.outputs(&values)),
-                    false => self.follow(inner, &values, is_last).await?,
+                    false => self.forward_streams(inner, &values, is_last).await?,
                 };
                 if is_last {
                     return Ok(answer);
@@ -242,14 +242,14 @@ impl<'a> Flow<'a> {
                 if let Some((parts, answer)) = self.parts.as_ref().zip(answer) {
                     parts.send(Ok(answer)).await.map_err(|_| Error::cancelled())?;
                 }
-                next = match at_hand {
+                next = match already_sent {
                     Some(next) => next,
                     None => next_with_data(&mut reply).await,
                 };
             }
             Ok(None)
         });
-        Box::pin(async { try_join_all(followed).await.map(|mut answers| answers.pop().flatten()) })
+        Box::pin(async { try_join_all(forwarded).await.map(|mut answers| answers.pop().flatten()) })
     }
 
     fn outputs(&self, values: &Values) -> Response {

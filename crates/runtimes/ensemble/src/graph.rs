@@ -35,7 +35,7 @@ pub(super) struct Step {
     pub inputs: Vec<Input>,
     pub outputs: Vec<(Name, usize)>,
     /// The steps that make its inputs.
-    pub feeders: Vec<usize>,
+    pub producers: Vec<usize>,
     pub streams: bool,
     /// Whether its model keeps the state of sequences, or may pass them on to one that does.
     pub is_stateful: bool,
@@ -218,7 +218,7 @@ impl Builder<'_> {
             version: version_of(config),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            feeders: Vec::new(),
+            producers: Vec::new(),
             streams: signature.streams,
             is_stateful: member.may_keep_sequences(),
             takes_device_tensors: member.takes_device_tensors,
@@ -229,10 +229,13 @@ impl Builder<'_> {
             let Some(name) = config.input_map.get(spec.name.as_str()) else { continue };
             let (tensor, rows) = self.consume(name, &origin("input", spec))?;
             step.inputs.push(Input { name: spec.name.clone(), tensor, is_optional: spec.optional, rows });
-            let Some(feeder) = self.origins[tensor].step else { continue };
-            step.feeders.push(feeder);
-            let scope =
-                if self.graph.steps[feeder].streams { Some(feeder) } else { self.graph.steps[feeder].scope };
+            let Some(producer) = self.origins[tensor].step else { continue };
+            step.producers.push(producer);
+            let scope = if self.graph.steps[producer].streams {
+                Some(producer)
+            } else {
+                self.graph.steps[producer].scope
+            };
             if self.graph.is_within(scope, step.scope) {
                 step.scope = scope;
             } else if !self.graph.is_within(step.scope, scope) {

@@ -5,7 +5,7 @@
 
 mod flow;
 mod graph;
-mod lines;
+mod order;
 mod rows;
 
 use std::path::Path;
@@ -20,7 +20,7 @@ use infermux_wire::inference::ModelTransactionPolicy;
 use tokio::runtime::Handle;
 
 use self::graph::Graph;
-use self::lines::Lines;
+use self::order::SequenceOrder;
 
 /// Members must be ready when an ensemble loads.
 pub struct Ensembles;
@@ -41,7 +41,7 @@ impl Runtime for Ensembles {
             config.model_transaction_policy = Some(ModelTransactionPolicy { decoupled: true });
         }
         let signature = Signature { outputs: graph.labelled_outputs.clone(), ..Signature::default() };
-        let ensemble = Ensemble { graph, lines: Arc::default(), runtime: Handle::current() };
+        let ensemble = Ensemble { graph, order: Arc::default(), runtime: Handle::current() };
         Ok(Loaded {
             // Its backlog bounds it; what waits, waits in the members' queues.
             signatures: vec![Signature { concurrency: usize::MAX, ..signature }],
@@ -53,7 +53,7 @@ impl Runtime for Ensembles {
 
 struct Ensemble {
     graph: Arc<Graph>,
-    lines: Arc<Lines>,
+    order: Arc<SequenceOrder>,
     runtime: Handle,
 }
 
@@ -64,8 +64,8 @@ impl RequestExecutor for Ensemble {
         for job in jobs {
             let graph = Arc::clone(&self.graph);
             let key = job.request.sequence_key().filter(|_| graph.has_sequences);
-            let place = key.map(|key| self.lines.join(key));
-            let mut work = Box::pin(async move { flow::run(&graph, job, place).await });
+            let turn = key.map(|key| self.order.join(key));
+            let mut work = Box::pin(async move { flow::run(&graph, job, turn).await });
             // Steps that are cheap enough to run inline finish here, with no task at all.
             if work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
                 self.runtime.spawn(work);

@@ -12,8 +12,8 @@ pub(super) enum RowChange {
 }
 
 impl RowChange {
-    pub fn between(maker_batches: bool, reader_batches: bool, reader_rank: Option<usize>) -> Self {
-        match (maker_batches, reader_batches, reader_rank) {
+    pub fn between(producer_batches: bool, reader_batches: bool, reader_rank: Option<usize>) -> Self {
+        match (producer_batches, reader_batches, reader_rank) {
             (false, true, Some(rank)) => Self::Add { rank },
             (true, false, Some(rank)) => Self::Remove { rank },
             _ => Self::Keep,

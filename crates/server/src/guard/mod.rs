@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, AUTHORIZATION, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use infermux_engine::access::{Key, Keys, Pass, Refusal, Restrictions, Scope};
+use infermux_engine::access::{Key, KeyEntry, Keys, Refusal, Restrictions, Scope};
 use infermux_engine::{Code, Error};
 use infermux_web::cors::{Cors, CorsSettings};
 use infermux_web::{Access, Client, Request, Response, grpc};
@@ -65,7 +65,7 @@ impl Guard {
     }
 
     /// The key that a request shows. Its header is taken out, so that no model sees the secret.
-    pub(crate) fn identify(&self, headers: &mut HeaderMap) -> Option<Arc<Pass<KeyViews>>> {
+    pub(crate) fn identify(&self, headers: &mut HeaderMap) -> Option<Arc<KeyEntry<KeyViews>>> {
         let keys = self.keys.as_ref()?;
         let mut found = None;
         for name in [API_KEY, AUTHORIZATION] {

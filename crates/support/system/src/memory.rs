@@ -70,7 +70,7 @@ const HIERARCHIES: [Hierarchy; 2] = [
 pub fn room(own_limit: Option<u64>) -> Option<Room> {
     let root = Path::new("/");
     let own = own_limit.and_then(|limit| {
-        let used = held_by_family(root, std::process::id())?;
+        let used = held_by_process_tree(root, std::process::id())?;
         Some(Room { free: limit.saturating_sub(used), limit, source: "--memory-limit" })
     });
     own.into_iter().chain(in_cgroups(root)).min_by_key(|room| room.free)
@@ -79,7 +79,7 @@ pub fn room(own_limit: Option<u64>) -> Option<Room> {
 /// As [`room`], and never more than the machine has available.
 fn room_for_runs(own_limit: Option<u64>) -> Room {
     let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let machine = figure(&meminfo, "MemAvailable:").zip(figure(&meminfo, "MemTotal:"));
+    let machine = number_after(&meminfo, "MemAvailable:").zip(number_after(&meminfo, "MemTotal:"));
     let machine =
         machine.map(|(free, all)| Room { free: free << 10, limit: all << 10, source: "the machine" });
     room(own_limit).into_iter().chain(machine).min_by_key(|room| room.free).unwrap_or(Room::UNLIMITED)
@@ -92,7 +92,7 @@ pub fn container_memory() -> Option<u64> {
 
 /// A size from a file under `/proc`, such as `MemTotal:` from `meminfo`.
 pub fn proc_bytes(file: &str, key: &str) -> Option<u64> {
-    figure(&fs::read_to_string(Path::new("/proc").join(file)).ok()?, key)?.checked_mul(1024)
+    number_after(&fs::read_to_string(Path::new("/proc").join(file)).ok()?, key)?.checked_mul(1024)
 }
 
 fn in_cgroups(root: &Path) -> Option<Room> {
@@ -114,35 +114,36 @@ impl Hierarchy {
         let read = |file| fs::read_to_string(group.join(file)).ok();
         let number = |file| read(file)?.trim().parse::<u64>().ok();
         let (limit, usage, details) = (number(self.limit)?, number(self.usage)?, read("memory.stat")?);
-        let cached = self.cache.iter().filter_map(|key| figure(&details, key)).sum();
+        let cached = self.cache.iter().filter_map(|key| number_after(&details, key)).sum();
         Some(Room { free: limit.saturating_sub(usage.saturating_sub(cached)), limit, source: "the cgroup" })
     }
 }
 
 /// What a process and its descendants hold that no file backs.
-fn held_by_family(root: &Path, eldest: u32) -> Option<u64> {
+fn held_by_process_tree(root: &Path, top: u32) -> Option<u64> {
     let mut children = BTreeMap::<u64, Vec<(u64, u64)>>::new();
-    let mut family = Vec::new();
+    let mut tree = Vec::new();
     for entry in fs::read_dir(root.join("proc")).ok()?.flatten() {
         let Some(id) = entry.file_name().to_str().and_then(|name| name.parse::<u64>().ok()) else { continue };
         let status = fs::read_to_string(entry.path().join("status")).unwrap_or_default();
-        let kibibytes: u64 = ["RssAnon:", "RssShmem:"].iter().filter_map(|key| figure(&status, key)).sum();
-        match figure(&status, "PPid:") {
-            _ if id == u64::from(eldest) => family.push((id, kibibytes)),
+        let kibibytes: u64 =
+            ["RssAnon:", "RssShmem:"].iter().filter_map(|key| number_after(&status, key)).sum();
+        match number_after(&status, "PPid:") {
+            _ if id == u64::from(top) => tree.push((id, kibibytes)),
             Some(parent) => children.entry(parent).or_default().push((id, kibibytes)),
             None => {}
         }
     }
     let mut total = 0;
-    while let Some((id, kibibytes)) = family.pop() {
+    while let Some((id, kibibytes)) = tree.pop() {
         total += kibibytes << 10;
-        family.extend(children.remove(&id).unwrap_or_default());
+        tree.extend(children.remove(&id).unwrap_or_default());
     }
     Some(total)
 }
 
 /// The number on the line that starts with `key`.
-fn figure(text: &str, key: &str) -> Option<u64> {
+fn number_after(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }
 
@@ -196,6 +197,6 @@ mod tests {
             ("proc/9/status", "PPid:\t8\nRssAnon:\t 8 kB\n"),
             ("proc/10/status", "PPid:\t1\nRssAnon:\t 16 kB\n"),
         ]);
-        assert_eq!(held_by_family(root.path(), 7), Some(15 << 10));
+        assert_eq!(held_by_process_tree(root.path(), 7), Some(15 << 10));
     }
 }

@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 
 use self::growth::Growth;
 pub use self::guard::{GPU_START_LIMIT, call_guarded, call_while_loading, time_limit};
-pub use self::signal::{Cause, Signal, Terms};
+pub use self::signal::{Cause, RunPolicy, Signal};
 
 const TICK: Duration = Duration::from_millis(20);
-const LINGER: Duration = Duration::from_secs(5);
+const IDLE_EXIT: Duration = Duration::from_secs(5);
 /// A run has as long again as its limit to stop, within these bounds.
 const LEAST_GRACE: Duration = Duration::from_secs(1);
 const MOST_GRACE: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ pub fn fail_liveness(cause: impl Display) {
     }
 }
 
-pub fn is_content(now: Instant) -> bool {
+pub fn is_healthy(now: Instant) -> bool {
     !NEEDS_RESTART.load(Relaxed) && !WATCHDOG.lock().runs.iter().flatten().any(|run| run.is_stuck(now))
 }
 
@@ -54,7 +54,7 @@ struct Run {
     model: Name,
     version: i64,
     started: Instant,
-    terms: Terms,
+    policy: RunPolicy,
     signal: Arc<Signal>,
     is_reported: bool,
 }
@@ -65,7 +65,7 @@ impl Run {
             now.saturating_duration_since(self.started)
                 > limit.saturating_add(limit.clamp(LEAST_GRACE, MOST_GRACE))
         };
-        self.terms.fails_liveness && self.terms.limit.is_some_and(is_past)
+        self.policy.fails_liveness && self.policy.limit.is_some_and(is_past)
     }
 }
 
@@ -78,7 +78,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn new(model: &Name, version: i64, started: Instant, terms: Terms) -> Self {
+    pub fn new(model: &Name, version: i64, started: Instant, policy: RunPolicy) -> Self {
         let (model, signal) = (model.clone(), Arc::<Signal>::default());
         let mut watchdog = WATCHDOG.lock();
         watchdog.serial += 1;
@@ -88,7 +88,7 @@ impl Watched {
             watchdog.runs.len() - 1
         });
         watchdog.runs[place] =
-            Some(Run { serial, model, version, started, terms, signal: signal.clone(), is_reported: false });
+            Some(Run { serial, model, version, started, policy, signal: signal.clone(), is_reported: false });
         if !watchdog.has_thread {
             let spawned = std::thread::Builder::new().name("watchdog".into()).spawn(watch);
             watchdog.has_thread = spawned
@@ -96,7 +96,7 @@ impl Watched {
                 .is_ok();
         }
         let deadline =
-            terms.limit.and_then(|limit| started.checked_add(limit.saturating_add(LEAST_GRACE / 2)));
+            policy.limit.and_then(|limit| started.checked_add(limit.saturating_add(LEAST_GRACE / 2)));
         Self { signal, deadline, place }
     }
 }
@@ -115,7 +115,7 @@ fn watch() {
         let (mut watchdog, now) = (WATCHDOG.lock(), Instant::now());
         if watchdog.serial != last_seen.0 || watchdog.runs.iter().any(Option::is_some) {
             last_seen = (watchdog.serial, now);
-        } else if now - last_seen.1 > LINGER {
+        } else if now - last_seen.1 > IDLE_EXIT {
             watchdog.has_thread = false;
             return;
         }
@@ -133,10 +133,10 @@ fn watch() {
             tracing::error!(%model, version, "a run is stuck and will not stop, so liveness fails until it ends");
         }
         for run in &lasting {
-            let cause = run.terms.reason_to_stop(now - run.started, run.signal.departed());
+            let cause = run.policy.reason_to_stop(now - run.started, run.signal.callers_left());
             cause.into_iter().for_each(|cause| stop(run, cause));
         }
-        lasting.retain(|run| !run.terms.has_fixed_cost);
+        lasting.retain(|run| !run.policy.has_fixed_cost);
         check_growth(&lasting, &mut growth);
     }
 }
@@ -179,7 +179,7 @@ mod tests {
             model: "m".into(),
             version: 1,
             started,
-            terms: Terms { limit: Some(limit), fails_liveness, ..Terms::default() },
+            policy: RunPolicy { limit: Some(limit), fails_liveness, ..RunPolicy::default() },
             signal: Arc::default(),
             is_reported: false,
         };

@@ -17,7 +17,7 @@ pub use self::values::Values;
 use crate::model::Model;
 
 /// A first run may compile kernels, and a generating model may take minutes.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A request, and the answer that a version must give to it.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +34,7 @@ pub struct Golden {
 }
 
 /// Fails at the first wrong answer. It blocks.
-pub(crate) fn pass(model: &Arc<Model>, all: &[Golden]) -> Result<()> {
+pub(crate) fn verify(model: &Arc<Model>, all: &[Golden]) -> Result<()> {
     for golden in all.iter().filter(|golden| golden.versions.contains(&model.version())) {
         golden.run(model).map_err(|cause| {
             let message = format!("golden request '{}' failed: {}", golden.name, cause.message());
@@ -94,7 +94,7 @@ impl Golden {
             payload: Payload::Tensors(self.inputs.iter().map(input).collect::<Result<_>>()?),
             outputs: self.outputs.iter().map(|output| output.name.clone()).collect(),
             sequence: model.sequence_of_one(),
-            deadline: Some(Instant::now() + PATIENCE),
+            deadline: Some(Instant::now() + TIMEOUT),
             ..Request::default()
         })
     }

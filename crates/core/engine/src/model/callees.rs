@@ -93,7 +93,7 @@ impl Callees {
     }
 
     /// The models, however deep, that would keep the state of this sequence.
-    pub(crate) fn keepers(&self, serving: &Serving, key: &SequenceKey) -> Vec<Arc<Model>> {
+    pub(crate) fn state_holders(&self, serving: &Serving, key: &SequenceKey) -> Vec<Arc<Model>> {
         let (mut calls, mut reached) = (Vec::from_iter(self.stepped.lock().iter().cloned()), Vec::new());
         while let Some((name, version)) = calls.pop() {
             let model = match (self.find)(&name, &version) {

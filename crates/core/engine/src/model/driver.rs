@@ -20,8 +20,8 @@ use super::slot::Slot;
 use super::timer::Alarm;
 use super::{Job, Model, run};
 use crate::schedule::{
-    Arrival, Batcher, CostCurve, Gathering, Grant, InlineGate, Instances, Measure, Refusal, Sequencer, Step,
-    Sweeps, Ticket, Turns,
+    Arrival, Batcher, Coalescing, CostCurve, Grant, InlineGate, Instances, Measure, Refusal, ReorderBuffer,
+    Sequencer, Step, Sweeps, Ticket,
 };
 
 /// How many cheap batches one thread runs in a row before it goes back to its own work.
@@ -32,14 +32,14 @@ type Answer = (oneshot::Sender<Result<Response>>, Result<Response>);
 pub(super) struct Scheduler {
     signature: usize,
     state: Mutex<State>,
-    turns: Option<Mutex<Turns<Answer>>>,
+    reorder: Option<Mutex<ReorderBuffer<Answer>>>,
 }
 
 struct State {
     policy: Policy,
     /// `None` unless the model's cost is fixed by its shapes.
     gate: Option<InlineGate>,
-    gathering: Gathering,
+    coalescing: Coalescing,
     /// A thread is taking steps, and will see any change before it stops.
     stepping: bool,
     alarm: Option<Alarm>,
@@ -50,10 +50,10 @@ struct State {
 
 enum Policy {
     Batcher(Box<Batcher<Job>>),
-    Sequencer(Box<Sequencer<Job, Live>>),
+    Sequencer(Box<Sequencer<Job, SequenceState>>),
 }
 
-struct Live {
+struct SequenceState {
     state: Vec<NamedTensor>,
     _pin: Pin,
 }
@@ -67,12 +67,12 @@ impl Scheduler {
         first_runs: &[(Measure, Duration)],
         fixed_cost: bool,
     ) -> Self {
-        let (policy, turns) = match scheduling {
+        let (policy, reorder) = match scheduling {
             Scheduling::Batches(rules) => {
-                let turns = rules.preserve_ordering.then(|| Mutex::new(Turns::new()));
+                let reorder = rules.preserve_ordering.then(|| Mutex::new(ReorderBuffer::new()));
                 let mut batcher = Box::new(Batcher::new(rules, instances));
                 first_runs.iter().for_each(|(batch, took)| batcher.observe(batch, *took));
-                (Policy::Batcher(batcher), turns)
+                (Policy::Batcher(batcher), reorder)
             }
             Scheduling::Sequences(rules) => {
                 (Policy::Sequencer(Box::new(Sequencer::new(rules, instances))), None)
@@ -81,13 +81,13 @@ impl Scheduler {
         let state = State {
             policy,
             gate: fixed_cost.then(InlineGate::default),
-            gathering: Gathering::default(),
+            coalescing: Coalescing::default(),
             stepping: false,
             alarm: None,
             sweeps: Sweeps::default(),
             withdrawn: Vec::new(),
         };
-        Self { signature, state: Mutex::new(state), turns }
+        Self { signature, state: Mutex::new(state), reorder }
     }
 
     pub fn waiting(&self) -> usize {
@@ -97,7 +97,7 @@ impl Scheduler {
     pub fn continues(&self, key: &SequenceKey) -> bool {
         match &mut self.state.lock().policy {
             Policy::Batcher(_) => false,
-            Policy::Sequencer(sequencer) => sequencer.kept(key).is_some(),
+            Policy::Sequencer(sequencer) => sequencer.data(key).is_some(),
         }
     }
 
@@ -111,19 +111,19 @@ impl Scheduler {
     /// True if the job entered the queue.
     pub fn submit(&self, model: &Arc<Model>, mut job: Job, measure: Measure, now: Instant) -> bool {
         let mut state = self.state.lock();
-        if let (Some(turns), Some(pending)) = (&self.turns, &mut job.responder.pending) {
-            pending.turn = Some(turns.lock().issue());
+        if let (Some(reorder), Some(pending)) = (&self.reorder, &mut job.responder.pending) {
+            pending.turn = Some(reorder.lock().issue());
         }
         let (stepping, arrival) = (state.stepping, state.arrive(&measure));
         if arrival == Arrival::Opens {
-            self.close_gathering_later(model);
+            self.close_coalescing_later(model);
         }
         match &mut state.policy {
             Policy::Batcher(batcher) => {
                 // A batch that another thread is starting must not be overtaken.
                 if !stepping
-                    && arrival == Arrival::GoAhead
-                    && let Some(grant) = batcher.pass_straight(now, &measure, model.readiness())
+                    && arrival == Arrival::Proceed
+                    && let Some(grant) = batcher.bypass_queue(now, &measure, model.readiness())
                 {
                     let cheap = state.is_cheap(&grant);
                     drop(state);
@@ -144,12 +144,14 @@ impl Scheduler {
                     refuse(model, job, Refusal::SequenceNotStarted);
                     return false;
                 };
-                let live =
-                    || Live { state: Vec::new(), _pin: model.serving.sequences.pin(model, &key, &step) };
+                let live = || SequenceState {
+                    state: Vec::new(),
+                    _pin: model.serving.sequences.pin(model, &key, &step),
+                };
                 sequencer.push(&key, &step, ticket(job, measure, now), live);
             }
         }
-        if arrival == Arrival::GoAhead {
+        if arrival == Arrival::Proceed {
             self.take_steps(model, state, false);
         }
         true
@@ -163,13 +165,13 @@ impl Scheduler {
         self.take_steps(model, state, false);
     }
 
-    fn close_gathering_later(&self, model: &Arc<Model>) {
+    fn close_coalescing_later(&self, model: &Arc<Model>) {
         let (owned, signature) = (Arc::clone(model), self.signature);
         model.serving.runtime.spawn(async move {
             tokio::task::yield_now().await;
             let scheduler = &owned.entries[signature].scheduler;
             let mut state = scheduler.state.lock();
-            state.gathering.close();
+            state.coalescing.close();
             scheduler.take_steps(&owned, state, false);
         });
     }
@@ -183,7 +185,7 @@ impl Scheduler {
     ) -> Option<(Slot, Vec<Job>)> {
         let mut state = self.state.lock();
         if let Some(took) = took {
-            state.gathering.observe(took);
+            state.coalescing.observe(took);
             state.gate.iter_mut().for_each(|gate| gate.observe(&grant.measure, took));
         }
         match &mut state.policy {
@@ -209,7 +211,7 @@ impl Scheduler {
     ) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         if let (Policy::Sequencer(sequencer), Some(controls)) = (&mut state.policy, &model.controls)
-            && let Some(live) = sequencer.kept(key)
+            && let Some(live) = sequencer.data(key)
         {
             let outputs = last.as_ref().map_or(&[][..], |response| response.payload.tensors());
             let shape = controls.carry_state(&mut live.state, outputs);
@@ -217,7 +219,7 @@ impl Scheduler {
                 .as_ref()
                 .is_err_and(|error| caller_left || error.ends_sequence() || sequencer.is_starting(key))
             {
-                sequencer.cut_short(now, key);
+                sequencer.abort(now, key);
             }
             sequencer.end_step(now, key, shape);
         }
@@ -225,10 +227,10 @@ impl Scheduler {
     }
 
     /// A step of a sequence was lost on its way here, so the state that later steps need will never exist.
-    pub fn cut_short(&self, model: &Arc<Model>, key: &SequenceKey) {
+    pub fn abort(&self, model: &Arc<Model>, key: &SequenceKey) {
         let mut state = self.state.lock();
         if let Policy::Sequencer(sequencer) = &mut state.policy {
-            sequencer.cut_short(Instant::now(), key);
+            sequencer.abort(Instant::now(), key);
         }
         self.take_steps(model, state, false);
     }
@@ -255,7 +257,7 @@ impl Scheduler {
         }
     }
 
-    pub fn ring(&self, model: &Arc<Model>, moment: Instant) {
+    pub fn on_timer(&self, model: &Arc<Model>, moment: Instant) {
         let mut state = self.state.lock();
         state.alarm.take_if(|alarm| alarm.0 == moment);
         self.take_steps(model, state, false);
@@ -264,10 +266,10 @@ impl Scheduler {
     /// Sends a request's last response, in its turn if it has one. Errors do not wait.
     pub fn deliver(&self, turn: Option<u64>, to: oneshot::Sender<Result<Response>>, last: Result<Response>) {
         let send = |(to, last): Answer| drop(to.send(last));
-        let (Some(turn), Some(turns)) = (turn, &self.turns) else { return send((to, last)) };
+        let (Some(turn), Some(reorder)) = (turn, &self.reorder) else { return send((to, last)) };
         let mut answer = Some((to, last));
         answer.take_if(|(_, last)| last.is_err()).into_iter().for_each(send);
-        turns.lock().end(turn, answer).for_each(send);
+        reorder.lock().end(turn, answer).for_each(send);
     }
 
     /// With `take_next`, the first batch is returned and not started.
@@ -352,11 +354,11 @@ impl State {
     }
 
     fn arrive(&mut self, request: &Measure) -> Arrival {
-        self.gathering.arrive(|| match &self.policy {
+        self.coalescing.arrive(|| match &self.policy {
             Policy::Batcher(batcher) => {
-                batcher.may_gather(request, self.gate.as_ref().is_some_and(|gate| gate.allows(request)))
+                batcher.may_coalesce(request, self.gate.as_ref().is_some_and(|gate| gate.allows(request)))
             }
-            Policy::Sequencer(sequencer) => sequencer.may_gather(),
+            Policy::Sequencer(sequencer) => sequencer.may_coalesce(),
         })
     }
 
@@ -397,7 +399,7 @@ impl Policy {
                     let key = job.request.sequence_key();
                     if let (Some(key), Some(step)) = (&key, &mut job.request.sequence)
                         && let Some(id) = sequencer.model_id(key).cloned()
-                        && let Some(live) = sequencer.kept(key)
+                        && let Some(live) = sequencer.data(key)
                     {
                         step.id = id;
                         controls.prepare(&mut job.request, &mut live.state);
@@ -425,7 +427,7 @@ fn ticket(job: Job, measure: Measure, arrived: Instant) -> Ticket<Job> {
     let request = &job.request;
     let (priority, queue_timeout, deadline) = (request.priority, request.queue_timeout, request.deadline);
     Ticket {
-        inner: !request.callers.is_empty(),
+        is_nested: !request.callers.is_empty(),
         item: job,
         measure,
         arrived,

@@ -209,7 +209,7 @@ impl Model {
 
     /// Ends a sequence that has lost a step.
     pub(crate) fn end_sequence(self: &Arc<Self>, key: &SequenceKey) {
-        self.entries[0].scheduler.cut_short(self, key);
+        self.entries[0].scheduler.abort(self, key);
     }
 
     /// The version that should take `request`: this one, unless the request continues a sequence

@@ -168,16 +168,16 @@ impl Pending {
         let left = self.senders.last.is_closed().then_some(Code::Cancelled);
         let failure = self.failed_part.get().copied().or(left).or_else(|| failure_in(last));
         // The member that failed has counted the reason and the execution.
-        let is_a_members =
+        let is_members_failure =
             failure.is_some_and(|code| code != Code::Cancelled) && self.model.spec.is_ensemble();
         match (failure, timing) {
-            (Some(_), _) if is_a_members => recorder.fail(Code::Unknown, false, finished - self.queued),
+            (Some(_), _) if is_members_failure => recorder.fail(Code::Unknown, false, finished - self.queued),
             (Some(code), _) => recorder.fail(code, timing.is_some(), finished - self.queued),
             (None, Some(timing)) => recorder.success(self.measure.rows, timing),
             (None, None) => {}
         }
         if let (Some(rows), Some(timing)) = (self.run.and_then(|run| run.batch_rows), timing)
-            && !is_a_members
+            && !is_members_failure
         {
             recorder.batch(rows, timing);
         }

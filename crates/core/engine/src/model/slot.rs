@@ -40,10 +40,10 @@ impl Slot {
 
     /// Frees the instance, and gives the calling pool thread a batch to go on with, if one is due.
     pub fn exchange(mut self) -> Option<(Slot, Vec<Job>)> {
-        self.hand_back(true)
+        self.release(true)
     }
 
-    fn hand_back(&mut self, take_next: bool) -> Option<(Slot, Vec<Job>)> {
+    fn release(&mut self, take_next: bool) -> Option<(Slot, Vec<Job>)> {
         let grant = self.grant.take()?;
         let took = self.started.map(|started| started.elapsed());
         let next =
@@ -58,6 +58,6 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.hand_back(false);
+        self.release(false);
     }
 }

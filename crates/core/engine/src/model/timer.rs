@@ -91,7 +91,7 @@ impl Shared {
             let (model, signature) = alarm.remove();
             MutexGuard::unlocked(&mut state, || {
                 if let Some(model) = model.upgrade() {
-                    model.entries[signature].scheduler.ring(&model, moment);
+                    model.entries[signature].scheduler.on_timer(&model, moment);
                 }
             });
         }

@@ -12,7 +12,7 @@ use infermux_model::{
 };
 use infermux_triton_config::{Declared, Scheduler};
 
-use self::probe::{Question, Verdict, probe};
+use self::probe::{ProbeKind, Verdict, probe};
 use crate::padding::{Axes, Padder};
 use crate::schedule::Measure;
 
@@ -77,7 +77,7 @@ impl Planner<'_> {
             (Batching::Fixed(fixed), _) => self.try_once(index, real).map(|()| Plan::fixed(fixed))?,
             (Batching::Automatic, _) => {
                 let rows = if self.is_on_gpu() { AUTOMATIC_GPU_ROWS } else { AUTOMATIC_ROWS };
-                let runs = self.judge(index, real)?.into_runs();
+                let runs = self.probe_rows(index, real)?.into_runs();
                 runs.map_or_else(|why| Plan::off(0, why), |runs| self.learned(rows, runs).lenient())
             }
             _ => self.try_once(index, real).map(|()| Plan::off(0, "not enabled"))?,
@@ -97,7 +97,7 @@ impl Planner<'_> {
             && has_free_first_dimension(real)
         {
             if default_max_batch_size > 0 && !is_sequence {
-                keeps_rows = self.keeps_rows(real, verdict.insert(self.judge(0, real)?))?;
+                keeps_rows = self.keeps_rows(real, verdict.insert(self.probe_rows(0, real)?))?;
             }
             if keeps_rows {
                 rows = default_max_batch_size.min(i32::MAX as usize);
@@ -123,7 +123,7 @@ impl Planner<'_> {
                 match self.executor {
                     _ if verdict.is_some() => {}
                     Some(executor) if rows > 0 && executor.wants_to_regroup_rows() => {
-                        drop(self.judge(0, real)?)
+                        drop(self.probe_rows(0, real)?)
                     }
                     _ => self.try_once(0, real)?,
                 }
@@ -139,7 +139,7 @@ impl Planner<'_> {
             }
             Scheduler::Unset if !keeps_rows => self.by_verdict(0, Verdict::OtherRows),
             Scheduler::Unset if may_batch => {
-                self.by_verdict(rows, verdict.map_or_else(|| self.judge(0, real), Ok)?)
+                self.by_verdict(rows, verdict.map_or_else(|| self.probe_rows(0, real), Ok)?)
             }
             Scheduler::Unset => {
                 if verdict.is_none() {
@@ -166,7 +166,7 @@ impl Planner<'_> {
                 if plan.rules.size.max_rows < 2 {
                     "the model does not batch".into()
                 } else if let Err(why) =
-                    probe(self.source, executor, 0, real, Question::Batches(padder.clone()))?.into_runs()
+                    probe(self.source, executor, 0, real, ProbeKind::Batches(padder.clone()))?.into_runs()
                 {
                     why
                 } else {
@@ -204,7 +204,7 @@ impl Planner<'_> {
         let needs_trial = !self.declared.has_warmup() && !real.outputs.is_empty();
         self.stateless(index)
             .filter(|_| needs_trial)
-            .map_or(Ok(()), |executor| probe(self.source, executor, index, real, Question::Runs).map(drop))
+            .map_or(Ok(()), |executor| probe(self.source, executor, index, real, ProbeKind::Runs).map(drop))
     }
 
     /// Whether the outputs' first dimension counts the input's rows, as a detector's boxes do not.
@@ -212,7 +212,7 @@ impl Planner<'_> {
         let (Some(executor), Verdict::Unproven(_)) = (self.stateless(0), verdict) else {
             return Ok(*verdict != Verdict::OtherRows);
         };
-        Ok(match probe(self.source, executor, 0, real, Question::KeepsRows)? {
+        Ok(match probe(self.source, executor, 0, real, ProbeKind::KeepsRows)? {
             Verdict::Independent(_) => true,
             Verdict::OtherRows => false,
             // If it would not run, only its operators can tell.
@@ -220,14 +220,14 @@ impl Planner<'_> {
         })
     }
 
-    fn judge(&self, index: usize, real: &Signature) -> Result<Verdict> {
+    fn probe_rows(&self, index: usize, real: &Signature) -> Result<Verdict> {
         if let Some(operator) = self.executor.and_then(|executor| executor.couples_rows_by()) {
             self.try_once(index, real)?;
             return Ok(Verdict::Unproven(format!("its rows can affect each other through '{operator}'")));
         }
         match self.stateless(index) {
             Some(executor) if has_free_first_dimension(real) && !real.outputs.is_empty() => {
-                let verdict = probe(self.source, executor, index, real, Question::Batches(Padder::None))?;
+                let verdict = probe(self.source, executor, index, real, ProbeKind::Batches(Padder::None))?;
                 if matches!(verdict, Verdict::Independent(_)) && !self.declared.is_ragged() {
                     executor.may_regroup_rows();
                 }

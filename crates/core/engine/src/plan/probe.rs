@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use infermux_model::samples::{floats, generate, is_float};
 use infermux_model::{BatchExecutor, Call, Code, Error, ModelSource, Result, Signature, TensorSpec};
-use infermux_system::watchdog::{GPU_START_LIMIT, Terms, Watched, call_guarded};
+use infermux_system::watchdog::{GPU_START_LIMIT, RunPolicy, Watched, call_guarded};
 use infermux_tensor::{Name, NamedTensor, Tensor, element_count, rows};
 
 use crate::padding::Padder;
@@ -26,11 +26,11 @@ const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
 
 /// Models refuse values and lengths that they cannot use, so several are tried: the length of free
 /// dimensions, and the range of integers. Masks and segment ids take only 0 and 1.
-const RECIPES: [Recipe; 3] = [Recipe(8, 1..10), Recipe(8, 0..2), Recipe(64, 0..2)];
+const PATTERNS: [InputPattern; 3] = [InputPattern(8, 1..10), InputPattern(8, 0..2), InputPattern(64, 0..2)];
 /// A GPU's kernels may check no index, and a fault in one ends CUDA for the whole process.
-const GPU_RECIPES: [Recipe; 2] = [Recipe(8, 0..2), Recipe(64, 0..2)];
+const GPU_PATTERNS: [InputPattern; 2] = [InputPattern(8, 0..2), InputPattern(64, 0..2)];
 
-struct Recipe(usize, std::ops::Range<i32>);
+struct InputPattern(usize, std::ops::Range<i32>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -53,7 +53,7 @@ impl Verdict {
     }
 }
 
-pub(super) enum Question {
+pub(super) enum ProbeKind {
     Runs,
     /// Whether each output has as many rows as the input, whatever they hold. A no is [`Verdict::OtherRows`].
     KeepsRows,
@@ -67,23 +67,21 @@ pub(super) fn probe(
     model: &Arc<dyn BatchExecutor>,
     index: usize,
     signature: &Signature,
-    question: Question,
+    kind: ProbeKind,
 ) -> Result<Verdict> {
     let limit = if model.gpu_instances() > 0 { GPU_START_LIMIT } else { TIME_LIMIT };
-    let terms = Terms { limit: Some(limit), ..Terms::default() };
-    let watched = Watched::new(&source.name, source.version, Instant::now(), terms);
+    let policy = RunPolicy { limit: Some(limit), ..RunPolicy::default() };
+    let watched = Watched::new(&source.name, source.version, Instant::now(), policy);
     let (model, signature) = (Arc::clone(model), signature.clone());
-    let trial = Trial { model, index, signature, watched, runs: RefCell::default() };
+    let probe = Probe { model, index, signature, watched, runs: RefCell::default() };
     let (sender, receiver) = mpsc::channel();
     // A run that will not stop is left to finish on its thread.
-    crate::threads::spawn(tokio::runtime::Handle::current(), move || {
-        drop(sender.send(trial.judge(&question)))
-    });
+    crate::threads::spawn(tokio::runtime::Handle::current(), move || drop(sender.send(probe.verdict(&kind))));
     let late = |_| Ok(Verdict::Unproven(format!("the probe took over {limit:?}")));
     receiver.recv_timeout(limit).unwrap_or_else(late)
 }
 
-struct Trial {
+struct Probe {
     model: Arc<dyn BatchExecutor>,
     index: usize,
     signature: Signature,
@@ -91,20 +89,20 @@ struct Trial {
     runs: RefCell<Vec<(Measure, Duration)>>,
 }
 
-impl Trial {
-    fn judge(self, question: &Question) -> Result<Verdict> {
+impl Probe {
+    fn verdict(self, kind: &ProbeKind) -> Result<Verdict> {
         let mut refusal = String::new();
-        for recipe in if self.is_on_gpu() { &GPU_RECIPES[..] } else { &RECIPES } {
-            let attempt = match question {
-                Question::Batches(padder) => self.compare(recipe, padder),
-                Question::KeepsRows => self.count_rows(recipe),
-                Question::Runs => self
-                    .row(recipe, 0, &Padder::None)
+        for pattern in if self.is_on_gpu() { &GPU_PATTERNS[..] } else { &PATTERNS } {
+            let attempt = match kind {
+                ProbeKind::Batches(padder) => self.compare(pattern, padder),
+                ProbeKind::KeepsRows => self.count_rows(pattern),
+                ProbeKind::Runs => self
+                    .row(pattern, 0, &Padder::None)
                     .and_then(|row| self.run(row))
                     .map(|_| Verdict::Independent(Vec::new())),
             };
             match attempt {
-                Ok(verdict) => return self.try_other_gpus(recipe).map(|()| verdict),
+                Ok(verdict) => return self.try_other_gpus(pattern).map(|()| verdict),
                 Err(error) if self.is_fatal(&error) => {
                     return Err(error.prefixed("the model cannot run: "));
                 }
@@ -126,14 +124,14 @@ impl Trial {
     }
 
     /// Each GPU instance starts its own kernels, which no client should wait for.
-    fn try_other_gpus(&self, recipe: &Recipe) -> Result<()> {
-        let run = |instance| self.run_on(instance, self.row(recipe, 0, &Padder::None)?);
+    fn try_other_gpus(&self, pattern: &InputPattern) -> Result<()> {
+        let run = |instance| self.run_on(instance, self.row(pattern, 0, &Padder::None)?);
         let mut errors = (1..self.model.gpu_instances()).filter_map(|instance| run(instance).err());
         errors.find(|error| self.is_fatal(error)).map_or(Ok(()), Err)
     }
 
-    fn count_rows(&self, recipe: &Recipe) -> Result<Verdict> {
-        let inputs = (0..SCALES.len()).map(|row| self.row(recipe, row, &Padder::None));
+    fn count_rows(&self, pattern: &InputPattern) -> Result<Verdict> {
+        let inputs = (0..SCALES.len()).map(|row| self.row(pattern, row, &Padder::None));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let differs = |outputs: Vec<NamedTensor>, count: usize| {
             outputs.iter().any(|output| output.tensor.shape().first() != Some(&count))
@@ -148,9 +146,9 @@ impl Trial {
         Ok(Verdict::Independent(Vec::new()))
     }
 
-    fn compare(&self, recipe: &Recipe, padder: &Padder) -> Result<Verdict> {
+    fn compare(&self, pattern: &InputPattern, padder: &Padder) -> Result<Verdict> {
         let inputs =
-            (0..SCALES.len()).map(|row| self.row(recipe, row, padder)).collect::<Result<Vec<_>>>()?;
+            (0..SCALES.len()).map(|row| self.row(pattern, row, padder)).collect::<Result<Vec<_>>>()?;
         let alone = inputs.iter().map(|row| self.run(row.clone())).collect::<Result<Vec<_>>>()?;
         let unproven = |reason: &str| Ok(Verdict::Unproven(reason.into()));
         let Some(together) = join(&inputs, padder).and_then(|joined| self.run(joined).ok()) else {
@@ -185,7 +183,7 @@ impl Trial {
 
     fn row(
         &self,
-        Recipe(free_length, integers): &Recipe,
+        InputPattern(free_length, integers): &InputPattern,
         row: usize,
         padder: &Padder,
     ) -> Result<Vec<NamedTensor>> {

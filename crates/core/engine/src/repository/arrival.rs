@@ -9,26 +9,26 @@ use infermux_system::storage;
 
 use super::{Loading, Repository, Target};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// The first scan may be the only one, so it must not meet a copy that is half done.
 const QUIET: Duration = Duration::from_secs(1);
 
 impl Repository {
-    /// Returns once every target has files, or `patience` is over. What is absent then is the
+    /// Returns once every target has files, or `timeout` is over. What is absent then is the
     /// first scan's to report.
-    pub async fn wait_for_targets(self: &Arc<Self>, patience: Duration) {
-        let give_up = Instant::now() + patience;
+    pub async fn wait_for_targets(self: &Arc<Self>, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         let mut was_late = false;
-        while Instant::now() < give_up {
-            let look = self.blocking(move |repository| {
+        while Instant::now() < deadline {
+            let check = self.blocking(move |repository| {
                 let late = repository.target_paths().find(|path| !repository.has_arrived(path, was_late));
                 Ok(late.map(Path::to_owned))
             });
-            let Ok(Some(late)) = look.await else { return };
+            let Ok(Some(late)) = check.await else { return };
             if !std::mem::replace(&mut was_late, true) {
-                tracing::info!(path = %late.display(), seconds = patience.as_secs_f64(), "waiting for models");
+                tracing::info!(path = %late.display(), seconds = timeout.as_secs_f64(), "waiting for models");
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(RECHECK_INTERVAL).await;
         }
     }
 

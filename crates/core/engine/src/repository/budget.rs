@@ -10,17 +10,17 @@ use infermux_system::files::Fingerprint;
 use infermux_system::memory::Processes;
 use infermux_tensor::Name;
 
-use super::loader::Job;
-use super::state::{Live, State, Tracked, Want};
+use super::loader::LoadJob;
+use super::state::{LiveVersion, ModelState, State, Want};
 use super::{Loading, Repository};
 
 /// How long a load waits for models that are in use to make room.
-const PATIENCE: Duration = Duration::from_secs(30);
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(30);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 /// Measuring slows down to take at most this share of a core.
 const MEASURING_DUTY: u32 = 50;
 
-fn no_room(bytes: u64, why: &str, budget: u64) -> Error {
+fn over_budget(bytes: u64, why: &str, budget: u64) -> Error {
     Error::new(Code::ResourceExhausted, format!("it needs {bytes} bytes, {why} of {budget}"))
         .with_hint("raise --memory-budget")
 }
@@ -29,7 +29,7 @@ fn ensure_within(budget: u64, bytes: u64) -> Result<()> {
     if bytes <= budget {
         Ok(())
     } else {
-        Err(no_room(bytes, "which is more than the whole memory budget", budget))
+        Err(over_budget(bytes, "which is more than the whole memory budget", budget))
     }
 }
 
@@ -41,7 +41,7 @@ impl Repository {
     /// Makes room for a version that is about to load, and returns what it was charged.
     pub(super) fn reserve(
         self: &Arc<Self>,
-        job: &Job,
+        job: &LoadJob,
         estimate: MemoryEstimate,
         files: Fingerprint,
     ) -> Result<u64> {
@@ -58,11 +58,11 @@ impl Repository {
                 (None, likely) => (likely, likely),
             };
         ensure_within(budget, least)?;
-        self.make_room(&job.name, likely.min(budget), budget)
+        self.evict_to_fit(&job.name, likely.min(budget), budget)
     }
 
-    fn make_room(self: &Arc<Self>, name: &Name, bytes: u64, budget: u64) -> Result<u64> {
-        let give_up = Instant::now() + PATIENCE;
+    fn evict_to_fit(self: &Arc<Self>, name: &Name, bytes: u64, budget: u64) -> Result<u64> {
+        let deadline = Instant::now() + EVICTION_TIMEOUT;
         let mut state = self.state.lock();
         loop {
             // The version that this one replaces must serve until then, so a swap may overshoot.
@@ -71,12 +71,17 @@ impl Repository {
                 state.used_bytes += bytes;
                 return Ok(bytes);
             }
-            if Instant::now() >= give_up {
-                return Err(no_room(bytes, "and models in use hold the rest of the memory budget", budget)
-                    .transient());
+            if Instant::now() >= deadline {
+                return Err(over_budget(
+                    bytes,
+                    "and models in use hold the rest of the memory budget",
+                    budget,
+                )
+                .transient());
             }
             // Room that is about to come free is waited for, unless a long request holds it.
-            let waited = state.unloading == 0 || self.changed.wait_for(&mut state, PATIENCE / 30).timed_out();
+            let waited =
+                state.unloading == 0 || self.changed.wait_for(&mut state, EVICTION_TIMEOUT / 30).timed_out();
             if !waited {
                 continue;
             }
@@ -89,7 +94,7 @@ impl Repository {
                 state.waiting_loads += 1;
                 self.start_loaders(&mut state);
                 // The end of a sequence is not announced.
-                self.changed.wait_for(&mut state, PATIENCE / 300);
+                self.changed.wait_for(&mut state, EVICTION_TIMEOUT / 300);
                 state.waiting_loads -= 1;
             }
         }
@@ -97,7 +102,7 @@ impl Repository {
 
     /// Charges a version that has loaded for what its workers hold, in place of the estimate. Fails if
     /// that is more than the whole budget.
-    pub(super) fn charge(self: &Arc<Self>, job: &Job, live: &mut Live) -> Result<()> {
+    pub(super) fn charge(self: &Arc<Self>, job: &LoadJob, live: &mut LiveVersion) -> Result<()> {
         let workers = live.model.process_ids();
         let Some(budget) = self.budget().filter(|_| !workers.is_empty()) else { return Ok(()) };
         let Some(measured) = Processes::read().held_by(&workers) else { return Ok(()) };
@@ -133,7 +138,8 @@ impl Repository {
     fn measure_once(&self) {
         let mut versions = Vec::new();
         for (name, model) in &self.state.lock().models {
-            let described = |live: &Live| (name.clone(), live.model.version(), live.model.process_ids());
+            let described =
+                |live: &LiveVersion| (name.clone(), live.model.version(), live.model.process_ids());
             versions.extend(model.live().map(described).filter(|(.., workers)| !workers.is_empty()));
         }
         if versions.is_empty() {
@@ -168,7 +174,7 @@ impl Repository {
     }
 }
 
-impl Tracked {
+impl ModelState {
     fn last_use(&self) -> Option<Instant> {
         self.live().map(|live| live.model.last_used().map_or(live.since, |at| at.max(live.since))).max()
     }
@@ -177,7 +183,10 @@ impl Tracked {
 impl State {
     /// What the versions that serve count for, without those that are coming or going.
     fn held_bytes(&self) -> u64 {
-        self.models.values().flat_map(Tracked::live).fold(0, |total, live| total.saturating_add(live.bytes))
+        self.models
+            .values()
+            .flat_map(ModelState::live)
+            .fold(0, |total, live| total.saturating_add(live.bytes))
     }
 
     fn most_recently_used(&self) -> Option<Name> {
@@ -186,7 +195,7 @@ impl State {
     }
 
     fn least_recently_used(&self, except: &Name) -> Option<Name> {
-        let is_resident = |model: &Tracked| {
+        let is_resident = |model: &ModelState| {
             model.is_loading() || model.versions.values().any(|v| v.live.is_some() || v.unloading > 0)
         };
         (self.models.iter())

@@ -9,8 +9,8 @@ use infermux_tensor::Name;
 
 use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
-use super::scan::Sighting;
-use super::state::{Requester, State, Tracked, Want};
+use super::scan::ScanResult;
+use super::state::{ModelState, Requester, State, Want};
 use super::waiter::Waiter;
 use super::{Loading, ModelListEntry, ModelSettings, Repository, VersionState, VersionStatus, overrides};
 
@@ -43,7 +43,7 @@ impl Repository {
     }
 
     pub async fn reload(self: &Arc<Self>, name: Name, overrides: Overrides) -> Result<()> {
-        self.load_for(Requester::Editor, name, overrides).await
+        self.load_for(Requester::CodeReload, name, overrides).await
     }
 
     async fn load_for(
@@ -103,13 +103,13 @@ impl Repository {
             .and_then(|listing| listing.problem(name, &self.formats).map_or(Ok(listing), Err))
             .inspect_err(|error| tracing::error!(model = %name, %error, "cannot load"))?;
 
-        let mut sightings = self.look_with_members(listing.members().map(Name::from).collect(), &origins);
+        let mut results = self.scan_with_members(listing.members().map(Name::from).collect(), &origins);
         let listing = Ok(Arc::new(Listing { upload, ..listing }));
-        sightings.push(Sighting { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
+        results.push(ScanResult { name: name.clone(), origin, listing, problem: None, changed: Vec::new() });
         Ok(self.update(|state| {
-            for sighting in sightings {
-                state.edit(&sighting.name).outdate();
-                state.record(sighting);
+            for scanned in results {
+                state.edit(&scanned.name).outdate();
+                state.record(scanned);
             }
             state.edit(name).requester = Some(requester);
             state.want(name);
@@ -181,14 +181,14 @@ impl Repository {
             repository.update(|state| {
                 let listed = |name: &Name| catalog.specs.iter().any(|spec| spec.name == *name);
                 let known = state.models.iter().filter(|(name, _)| !listed(name));
-                let sightings: Vec<_> = known
+                let results: Vec<_> = known
                     .filter_map(|(name, model)| {
                         let origin = Origin { settings: catalog.settings_for(name), ..model.origin.clone()? };
                         let (listing, problem) = (Ok(model.listing.clone()?), model.problem.clone());
-                        Some(Sighting { name: name.clone(), origin, listing, problem, changed: Vec::new() })
+                        Some(ScanResult { name: name.clone(), origin, listing, problem, changed: Vec::new() })
                     })
                     .collect();
-                sightings.into_iter().for_each(|sighting| state.record(sighting));
+                results.into_iter().for_each(|scanned| state.record(scanned));
             });
             Ok(())
         })
@@ -200,11 +200,11 @@ impl Repository {
         let state = self.state.lock();
         if let Some(name) = name {
             let tracked = state.models.get_key_value(name).map(|(name, model)| model.statuses(name));
-            return tracked.or_else(|| state.departed.get(name).cloned()).unwrap_or_default();
+            return tracked.or_else(|| state.removed.get(name).cloned()).unwrap_or_default();
         }
         let mut rows: Vec<_> = state.models.iter().flat_map(|(name, model)| model.statuses(name)).collect();
         if self.options.follows_triton() {
-            rows.extend(state.departed.values().flatten().cloned());
+            rows.extend(state.removed.values().flatten().cloned());
             rows.sort_by(|a, b| a.name.cmp(&b.name));
         }
         rows
@@ -264,7 +264,7 @@ impl State {
 
     /// How a requested load ended, once it has.
     fn outcome(&self, name: &Name) -> Option<Result<()>> {
-        let absent = Tracked::default();
+        let absent = ModelState::default();
         let model = self.models.get(name).unwrap_or(&absent);
         let is_fresh = model.live().any(|live| !live.is_stale) && model.failure().is_none();
         (!model.is_loading()).then(|| if is_fresh { Ok(()) } else { Err(model.why_unserved()) })
@@ -280,7 +280,7 @@ impl State {
 
     /// Whether a listed model serves, with its labels, once that is known.
     fn availability(&self, name: &Name, labels: &[(Name, i64)]) -> Option<Result<()>> {
-        let absent = Tracked::default();
+        let absent = ModelState::default();
         let model = self.models.get(name).unwrap_or(&absent);
         let is_ready = |number: i64| model.live().any(|live| live.model.version() == number);
         let error = match labels.iter().find(|(_, number)| !is_ready(*number)) {

@@ -10,7 +10,7 @@
 use infermux_model::VersionPolicy;
 use infermux_tensor::Name;
 
-use super::policy::Standing;
+use super::policy::VersionFacts;
 
 pub(super) const STABLE: &str = "stable";
 
@@ -35,7 +35,7 @@ pub(super) struct Choice {
 impl Rules<'_> {
     /// `versions` is sorted, highest first. `previous` answered until now, and does so until its
     /// successor is ready. `None` means that no rule applies, so the highest ready version answers.
-    pub fn choose(&self, versions: &[Standing], previous: Option<i64>) -> Option<Choice> {
+    pub fn choose(&self, versions: &[VersionFacts], previous: Option<i64>) -> Option<Choice> {
         let on_disk = || versions.iter().filter(|version| version.on_disk);
         // A rollback to a version that is not there must not move traffic by the later rules.
         let is_pin_absent = !self.pinned.is_empty() && !on_disk().any(|it| self.pinned.contains(&it.number));
@@ -84,22 +84,22 @@ mod tests {
 
     use super::*;
 
-    fn found(number: i64) -> Standing {
-        Standing { number, on_disk: true, ..Standing::default() }
+    fn found(number: i64) -> VersionFacts {
+        VersionFacts { number, on_disk: true, ..VersionFacts::default() }
     }
 
-    fn ready(number: i64) -> Standing {
-        Standing { serving: true, ..found(number) }
+    fn ready(number: i64) -> VersionFacts {
+        VersionFacts { serving: true, ..found(number) }
     }
 
-    fn broken(number: i64) -> Standing {
-        Standing { failed: true, ..found(number) }
+    fn broken(number: i64) -> VersionFacts {
+        VersionFacts { failed: true, ..found(number) }
     }
 
     fn choose(
         pinned: &[i64],
         labels: &[(&str, i64)],
-        versions: &[Standing],
+        versions: &[VersionFacts],
         previous: Option<i64>,
     ) -> Option<(Option<i64>, Vec<i64>)> {
         let labels: Vec<_> = labels.iter().map(|&(label, number)| (label.into(), number)).collect();
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn the_previous_version_answers_until_its_successor_is_ready() {
-        let deleted = Standing { on_disk: false, ..ready(7) };
+        let deleted = VersionFacts { on_disk: false, ..ready(7) };
         let chosen = choose(&[], &[("canary", 8)], &[ready(8), deleted, found(6)], Some(7));
         assert_eq!(chosen, Some((Some(7), vec![6])));
         assert_eq!(choose(&[6], &[], &[ready(8), broken(6)], Some(8)), Some((Some(8), vec![6])));
@@ -153,7 +153,7 @@ mod tests {
         ) {
             let versions: Vec<_> = (traits.iter().enumerate().rev())
                 .map(|(number, &[on_disk, serving, failed])| {
-                    Standing { number: number as i64, on_disk, serving, failed, ..Standing::default() }
+                    VersionFacts { number: number as i64, on_disk, serving, failed, ..VersionFacts::default() }
                 })
                 .collect();
             let chosen = choose(&[], &[("stable", stable), ("canary", canary)], &versions, Some(previous));

@@ -52,7 +52,7 @@ impl Repository {
         declared: Declared,
         review: &mut Review,
     ) {
-        let (is_astray, declared) = (!stays_inside(declared.filename()), Arc::new(declared));
+        let (leaves_folder, declared) = (!stays_inside(declared.filename()), Arc::new(declared));
         let Ok(listing) =
             Listing::read(name, &origin.location, ConfigSource::Given(&declared), &self.formats)
         else {
@@ -60,7 +60,7 @@ impl Repository {
         };
         let problem = listing.problem(name, &self.formats);
         review.findings.extend(problem.map(|error| Finding { position: None, error }));
-        let Some(&version) = listing.versions.keys().next_back().filter(|_| !is_astray) else { return };
+        let Some(&version) = listing.versions.keys().next_back().filter(|_| !leaves_folder) else { return };
         let Ok(copy) = listing.fetch(version, Duration::ZERO) else { return };
         let local = copy.as_ref().unwrap_or(&listing);
         let Some(folder) = local.versions.get(&version) else { return };

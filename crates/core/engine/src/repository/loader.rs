@@ -15,8 +15,8 @@ use super::catalog::Location;
 use super::format::Choice;
 use super::listing::Listing;
 use super::outcome::Outcome;
-use super::settle::{LOOK_AGAIN, Observation};
-use super::state::{Live, Requester, State, Tracked, Want};
+use super::settle::{Observation, RECHECK_INTERVAL};
+use super::state::{LiveVersion, ModelState, Requester, State, Want};
 use super::{ModelSettings, Repository, retry};
 use crate::golden;
 use crate::model::{Callees, Model};
@@ -26,11 +26,11 @@ const MAX_WAITING_THREADS: usize = 256;
 /// Graph optimisers recurse deeply.
 pub(super) const STACK_BYTES: usize = 16 << 20;
 /// How many times the files may change under a load before that is reported.
-const MAX_SPOILED_TRIES: u32 = 3;
+const MAX_CHANGED_TRIES: u32 = 3;
 
 /// One try at loading a version.
 #[derive(Clone)]
-pub(super) struct Job {
+pub(super) struct LoadJob {
     pub name: Name,
     pub number: i64,
     pub epoch: u64,
@@ -55,11 +55,11 @@ pub(super) struct Job {
 pub(super) struct Progress {
     pub observation: Option<Observation>,
     /// Tries under which the files changed.
-    spoiled: u32,
+    changed_tries: u32,
     retries: u32,
 }
 
-impl Job {
+impl LoadJob {
     fn fail(&mut self, error: Error, files: Fingerprint) -> Outcome {
         if !(self.is_first && self.progress.retries < retry::RETRIES_AT_START && retry::may_pass(&error)) {
             return Outcome::Failed(error, files);
@@ -70,9 +70,9 @@ impl Job {
         Outcome::Paused(pause)
     }
 
-    fn spoil(&mut self) -> Outcome {
-        self.progress.spoiled += 1;
-        if self.progress.spoiled < MAX_SPOILED_TRIES {
+    fn retry_changed(&mut self) -> Outcome {
+        self.progress.changed_tries += 1;
+        if self.progress.changed_tries < MAX_CHANGED_TRIES {
             Outcome::Paused(Duration::ZERO)
         } else {
             Outcome::Changing
@@ -81,10 +81,10 @@ impl Job {
 
     /// For files that had settled, and changed under the load. A script that writes beside itself
     /// whenever it starts would otherwise never be whole.
-    fn wrote_its_own_files(&self, live: &Live, after: Fingerprint) -> bool {
+    fn wrote_its_own_files(&self, live: &LiveVersion, after: Fingerprint) -> bool {
         live.model.spec().format.is_script()
             && !storage::is_url(self.listing.location.path())
-            && (self.progress.spoiled > 0 || (self.is_awaited && after.code == live.fingerprint.code))
+            && (self.progress.changed_tries > 0 || (self.is_awaited && after.code == live.fingerprint.code))
     }
 }
 
@@ -92,7 +92,7 @@ impl State {
     /// The first queued load whose members are not loading. In a cycle of ensembles every one
     /// waits for another, so one is let through, to fail.
     fn next_runnable(&self) -> Option<usize> {
-        let is_loading = |name: &str| self.models.get(name).is_some_and(Tracked::is_loading);
+        let is_loading = |name: &str| self.models.get(name).is_some_and(ModelState::is_loading);
         let waits = |name: &Name| self.models.get(name).is_some_and(|model| model.members().any(is_loading));
         let is_stuck = self.running_loads == 0 && !self.queue.is_empty();
         self.queue.iter().position(|(name, _)| !waits(name)).or(is_stuck.then_some(0))
@@ -123,7 +123,7 @@ impl Repository {
         }
     }
 
-    fn take_job(&self, state: &mut State) -> Option<Job> {
+    fn take_job(&self, state: &mut State) -> Option<LoadJob> {
         let is_ready = self.is_ready.load(Ordering::Relaxed);
         loop {
             let (name, number) = state.queue.remove(state.next_runnable()?)?;
@@ -135,7 +135,7 @@ impl Repository {
             {
                 state.running_loads += 1;
                 let has_older = listing.versions.range(..number).next().is_some();
-                return Some(Job {
+                return Some(LoadJob {
                     name,
                     number,
                     epoch: model.epoch,
@@ -145,7 +145,7 @@ impl Repository {
                     measured: version.measured,
                     is_awaited: self.options.poll.is_none() || !is_ready || model.waiters > 0,
                     is_first: !state.has_settled,
-                    is_edit: model.requester == Some(Requester::Editor) && version.live.is_some(),
+                    is_edit: model.requester == Some(Requester::CodeReload) && version.live.is_some(),
                     expects_code: self.formats.is_script(listing.declared.backend())
                         || model.live().any(|live| live.model.spec().format.is_script()),
                     has_fallback: self.options.fall_back && has_older && !(is_ready && model.is_serving()),
@@ -169,14 +169,14 @@ impl Repository {
             let _loading = infermux_system::memory::ModelChange::load();
             let outcome = self.load_whole(&mut job);
             has_worked |= !matches!(outcome, Outcome::Paused(_))
-                || tries != (job.progress.spoiled, job.progress.retries);
+                || tries != (job.progress.changed_tries, job.progress.retries);
             self.update(|state| self.finish(state, job, outcome));
             self.evict_excess(&mut self.state.lock());
         }
         let is_last = {
             let mut state = self.state.lock();
-            state.has_garbage |= has_worked;
-            state.loader_threads == 0 && std::mem::take(&mut state.has_garbage)
+            state.needs_trim |= has_worked;
+            state.loader_threads == 0 && std::mem::take(&mut state.needs_trim)
         };
         if is_last {
             infermux_system::memory::start_afresh();
@@ -184,7 +184,7 @@ impl Repository {
     }
 
     /// Loads a version, and accepts it only if its files have settled and were the same before and after.
-    fn load_whole(self: &Arc<Self>, job: &mut Job) -> Outcome {
+    fn load_complete_files(self: &Arc<Self>, job: &mut LoadJob) -> Outcome {
         let files = job.listing.fingerprint(job.number).map_err(|error| {
             Error::new(
                 Code::NotFound,
@@ -201,12 +201,13 @@ impl Repository {
         let unsettled_for = self.time_to_settle(job, before);
         let is_settled = unsettled_for.is_zero();
         if !is_settled && !may_load_early {
-            return match job.is_out_of_patience() {
+            return match job.has_timed_out() {
                 true => Outcome::Changing,
-                false => Outcome::Paused(unsettled_for.min(LOOK_AGAIN)),
+                false => Outcome::Paused(unsettled_for.min(RECHECK_INTERVAL)),
             };
         }
-        if job.progress.spoiled > 0 || (job.progress.observation.is_some() && !(is_settled && may_load_early))
+        if job.progress.changed_tries > 0
+            || (job.progress.observation.is_some() && !(is_settled && may_load_early))
         {
             match self.relist(job) {
                 Ok(false) => {}
@@ -215,41 +216,41 @@ impl Repository {
             }
         }
 
-        let promise = match self.promise_room(&job.name, &job.settings, before.bytes) {
-            Ok(promise) => promise,
-            Err(no_room) => return Outcome::Refused(no_room, before),
+        let reservation = match self.reserve_for_swap(&job.name, &job.settings, before.bytes) {
+            Ok(reservation) => reservation,
+            Err(shortage) => return Outcome::Refused(shortage, before),
         };
         let loaded = match job.listing.fetch(job.number, self.quiet_period(job, before)) {
             Ok(None) => self.load_once(job, before),
             Ok(Some(copy)) => {
-                let local = Job { listing: Arc::new(copy), ..job.clone() };
+                let local = LoadJob { listing: Arc::new(copy), ..job.clone() };
                 self.load_once(&local, before).map_err(|e| job.listing.translate(&local.listing, &e))
             }
-            Err(error) if error.code() == Code::Aborted => return job.spoil(),
+            Err(error) if error.code() == Code::Aborted => return job.retry_changed(),
             Err(error) => return Outcome::Unfetched(error, before),
         };
-        drop(promise);
+        drop(reservation);
         let after = job.listing.fingerprint(job.number).unwrap_or_default();
         match loaded {
             Err(error) if after == before => {
                 job.fail(retry::check_descriptors().err().unwrap_or(error), before)
             }
-            Err(_) => job.spoil(),
+            Err(_) => job.retry_changed(),
             Ok(live) if after == before && (is_settled || self.stays_unchanged(job, before)) => {
                 Outcome::Loaded(live)
             }
             Ok(live) if is_settled && job.wrote_its_own_files(&live, after) => {
-                Outcome::Loaded(Live { fingerprint: after, ..live })
+                Outcome::Loaded(LiveVersion { fingerprint: after, ..live })
             }
             Ok(live) => {
                 self.abandon(live);
-                job.spoil()
+                job.retry_changed()
             }
         }
     }
 
-    fn load_once(self: &Arc<Self>, job: &Job, fingerprint: Fingerprint) -> Result<Live> {
-        let Job { name, number, listing, settings, .. } = job;
+    fn load_once(self: &Arc<Self>, job: &LoadJob, fingerprint: Fingerprint) -> Result<LiveVersion> {
+        let LoadJob { name, number, listing, settings, .. } = job;
         let version_path = listing.versions.get(number).map_or(listing.location.path(), |path| path);
         let choice = self.formats.choose(
             &Declared::clone(&listing.declared).named(name),
@@ -267,11 +268,18 @@ impl Repository {
                 });
         let classify =
             |error: Error| if choice.runtime.is_transient(&error) { error.transient() } else { error };
-        let admitted = loaded.and_then(|model| self.admit(model, settings)).map_err(classify);
+        let admitted = loaded.and_then(|model| self.open_to_traffic(model, settings)).map_err(classify);
         let model = admitted.inspect_err(|_| self.update(|state| state.used_bytes -= bytes))?;
         let listing = listing.clone();
-        let mut live =
-            Live { model, listing, fingerprint, is_stale: false, memory, bytes, since: Instant::now() };
+        let mut live = LiveVersion {
+            model,
+            listing,
+            fingerprint,
+            is_stale: false,
+            memory,
+            bytes,
+            since: Instant::now(),
+        };
         match self.charge(job, &mut live) {
             Ok(()) => Ok(live),
             Err(error) => {
@@ -324,14 +332,14 @@ impl Repository {
         Ok((source, callees))
     }
 
-    fn abandon(self: &Arc<Self>, live: Live) {
+    fn abandon(self: &Arc<Self>, live: LiveVersion) {
         self.discard(live.model);
         self.update(|state| state.used_bytes -= live.bytes);
     }
 
     /// Clears a version for traffic. Until then a run that hangs fails the version, not the server.
-    fn admit(self: &Arc<Self>, model: Arc<Model>, settings: &ModelSettings) -> Result<Arc<Model>> {
-        if let Err(error) = golden::pass(&model, &settings.golden) {
+    fn open_to_traffic(self: &Arc<Self>, model: Arc<Model>, settings: &ModelSettings) -> Result<Arc<Model>> {
+        if let Err(error) = golden::verify(&model, &settings.golden) {
             self.discard(model);
             return Err(error);
         }

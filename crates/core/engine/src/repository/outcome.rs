@@ -7,16 +7,16 @@ use infermux_model::{Code, Error};
 use infermux_system::files::Fingerprint;
 
 use super::Repository;
-use super::loader::{Job, Progress};
+use super::loader::{LoadJob, Progress};
 use super::retry::{self, Failure};
-use super::settle::LOOK_AGAIN;
-use super::state::{Blocked, Live, Requester, State};
-use super::swap::NoRoom;
+use super::settle::RECHECK_INTERVAL;
+use super::state::{Blocked, LiveVersion, Requester, State};
+use super::swap::InsufficientMemory;
 
 pub(super) enum Outcome {
-    Loaded(Live),
+    Loaded(LiveVersion),
     Failed(Error, Fingerprint),
-    Refused(NoRoom, Fingerprint),
+    Refused(InsufficientMemory, Fingerprint),
     /// Its files could not be brought from their store.
     Unfetched(Error, Fingerprint),
     /// The files keep changing, so neither success nor failure would mean anything.
@@ -26,8 +26,8 @@ pub(super) enum Outcome {
 }
 
 impl Repository {
-    pub(super) fn finish(self: &Arc<Self>, state: &mut State, job: Job, outcome: Outcome) {
-        let Job { name, number, epoch, .. } = job.clone();
+    pub(super) fn finish(self: &Arc<Self>, state: &mut State, job: LoadJob, outcome: Outcome) {
+        let LoadJob { name, number, epoch, .. } = job.clone();
         if let Outcome::Paused(pause) = outcome {
             self.tokio.spawn(self.clone().resume(job, pause));
             return;
@@ -55,16 +55,16 @@ impl Repository {
             Outcome::Loaded(live) => {
                 let (engine, ms) = (live.model.engine(), live.model.load_time().as_millis() as u64);
                 tracing::info!(model = %name, version = number, engine, ms, "loaded");
-                version.live = Some(Live { is_stale: is_outdated, ..live });
+                version.live = Some(LiveVersion { is_stale: is_outdated, ..live });
                 (version.error, version.blocked, version.failures) = (None, None, 0);
                 return;
             }
             _ if is_outdated => return,
             Outcome::Changing | Outcome::Paused(_) => {
                 let error = Error::new(Code::Unavailable, "its files are still being written");
-                (error, Fingerprint::default(), !is_final, unless_final(LOOK_AGAIN * 2))
+                (error, Fingerprint::default(), !is_final, unless_final(RECHECK_INTERVAL * 2))
             }
-            Outcome::Refused(NoRoom { error, needed }, fingerprint) => {
+            Outcome::Refused(InsufficientMemory { error, needed }, fingerprint) => {
                 tracing::error!(model = %name, version = number, %error, "refused a swap");
                 version.lacked_bytes = Some(needed);
                 (error, fingerprint, false, None)
@@ -98,7 +98,7 @@ impl Repository {
     }
 
     /// Until then it counts as running, so that whatever waits for the load goes on waiting.
-    async fn resume(self: Arc<Self>, job: Job, pause: Duration) {
+    async fn resume(self: Arc<Self>, job: LoadJob, pause: Duration) {
         tokio::time::sleep(pause).await;
         self.update(|state| {
             state.running_loads -= 1;

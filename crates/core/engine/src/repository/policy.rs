@@ -7,7 +7,7 @@
 
 use infermux_model::VersionPolicy;
 
-fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a Standing>) -> Vec<i64> {
+fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a VersionFacts>) -> Vec<i64> {
     let chosen = available.enumerate().filter(|(rank, version)| {
         version.pinned
             || match policy {
@@ -21,7 +21,7 @@ fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a Standing
 
 /// Where one version stands.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Standing {
+pub(super) struct VersionFacts {
     pub number: i64,
     pub on_disk: bool,
     pub serving: bool,
@@ -41,19 +41,19 @@ pub(super) struct Plan {
     pub load: Vec<i64>,
     pub retire: Vec<i64>,
     /// Failed versions that would not be loaded even if they were mended.
-    pub moot: Vec<i64>,
+    pub superseded: Vec<i64>,
 }
 
 /// `versions` is sorted, highest first. With `fall_back`, older versions replace broken ones.
-pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> Plan {
+pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[VersionFacts]) -> Plan {
     let on_disk = || versions.iter().filter(|version| version.on_disk);
     let first_choice = pick(policy, on_disk());
-    let is_usable = |version: &Standing| version.serving || !(fall_back && version.failed);
+    let is_usable = |version: &VersionFacts| version.serving || !(fall_back && version.failed);
     let usable = pick(policy, on_disk().filter(|version| is_usable(version)));
-    let is_moot = |number: &i64| {
+    let is_superseded = |number: &i64| {
         !pick(policy, on_disk().filter(|v| is_usable(v) || v.number == *number)).contains(number)
     };
-    let (wanted, unwanted): (Vec<&Standing>, Vec<_>) =
+    let (wanted, unwanted): (Vec<&VersionFacts>, Vec<_>) =
         versions.iter().partition(|version| usable.contains(&version.number));
 
     let load = wanted.iter().filter(|v| (!v.serving || v.stale) && !v.loading && !v.failed);
@@ -63,17 +63,22 @@ pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[Standing
     // is an order to stop serving it, which waits only for as long as nothing else can answer.
     let mut outgoing: Vec<_> = unwanted.into_iter().filter(|version| version.serving).collect();
     outgoing.sort_by_key(|version| !version.labelled);
-    let mut vacancies = first_choice.len().max(1).saturating_sub(ready);
+    let mut missing = first_choice.len().max(1).saturating_sub(ready);
     outgoing.retain(|version| {
-        let stands_in = vacancies > 0 && (version.on_disk || (ready == 0 && !first_choice.is_empty()));
-        vacancies -= usize::from(stands_in);
-        !stands_in
+        let keeps_serving = missing > 0 && (version.on_disk || (ready == 0 && !first_choice.is_empty()));
+        missing -= usize::from(keeps_serving);
+        !keeps_serving
     });
 
     Plan {
         load: load.map(|version| version.number).collect(),
         retire: outgoing.iter().map(|version| version.number).collect(),
-        moot: versions.iter().filter(|v| v.failed).map(|version| version.number).filter(is_moot).collect(),
+        superseded: versions
+            .iter()
+            .filter(|v| v.failed)
+            .map(|version| version.number)
+            .filter(is_superseded)
+            .collect(),
     }
 }
 
@@ -86,23 +91,23 @@ mod tests {
 
     const LATEST: VersionPolicy = VersionPolicy::Latest(1);
 
-    fn found(number: i64) -> Standing {
-        Standing { number, on_disk: true, ..Standing::default() }
+    fn found(number: i64) -> VersionFacts {
+        VersionFacts { number, on_disk: true, ..VersionFacts::default() }
     }
 
-    fn serving(number: i64) -> Standing {
-        Standing { serving: true, ..found(number) }
+    fn serving(number: i64) -> VersionFacts {
+        VersionFacts { serving: true, ..found(number) }
     }
 
-    fn broken(number: i64) -> Standing {
-        Standing { failed: true, ..found(number) }
+    fn broken(number: i64) -> VersionFacts {
+        VersionFacts { failed: true, ..found(number) }
     }
 
-    fn deleted(number: i64) -> Standing {
-        Standing { on_disk: false, ..serving(number) }
+    fn deleted(number: i64) -> VersionFacts {
+        VersionFacts { on_disk: false, ..serving(number) }
     }
 
-    fn steps(policy: &VersionPolicy, fall_back: bool, versions: &[Standing]) -> (Vec<i64>, Vec<i64>) {
+    fn steps(policy: &VersionPolicy, fall_back: bool, versions: &[VersionFacts]) -> (Vec<i64>, Vec<i64>) {
         let plan = plan(policy, fall_back, versions);
         (plan.load, plan.retire)
     }
@@ -130,7 +135,7 @@ mod tests {
 
     #[test]
     fn the_version_that_a_label_still_uses_is_the_last_to_leave() {
-        let versions = [serving(4), found(3), serving(2), Standing { labelled: true, ..serving(1) }];
+        let versions = [serving(4), found(3), serving(2), VersionFacts { labelled: true, ..serving(1) }];
         assert_eq!(steps(&VersionPolicy::Specific(vec![3, 4]), false, &versions), (vec![3], vec![2]));
     }
 
@@ -152,8 +157,8 @@ mod tests {
             traits in prop::collection::vec(any::<[bool; 4]>(), 6),
         ) {
             let mut versions: Vec<_> = (traits.iter().enumerate().rev())
-                .map(|(number, &[on_disk, serving, stale, _])| Standing {
-                    number: number as i64, on_disk, serving, stale: stale && serving, ..Standing::default()
+                .map(|(number, &[on_disk, serving, stale, _])| VersionFacts {
+                    number: number as i64, on_disk, serving, stale: stale && serving, ..VersionFacts::default()
                 })
                 .collect();
             let is_good = |number: i64| traits[number as usize][3];
@@ -161,8 +166,8 @@ mod tests {
             let must_answer = !first_choice.is_empty() && versions.iter().any(|version| version.serving);
 
             for round in 0.. {
-                let Plan { load, retire, moot } = plan(&policy, fall_back, &versions);
-                versions.iter_mut().for_each(|version| version.failed &= !moot.contains(&version.number));
+                let Plan { load, retire, superseded } = plan(&policy, fall_back, &versions);
+                versions.iter_mut().for_each(|version| version.failed &= !superseded.contains(&version.number));
                 if load.is_empty() && retire.is_empty() {
                     break;
                 }

@@ -70,9 +70,10 @@ impl Repository {
         self.update(|state| {
             let Some(version) = state.edit(&name).versions.get_mut(&number) else { return };
             let is_latest = version.failures == failures;
-            let lifted = version.blocked.take_if(|blocked| is_latest && blocked.fingerprint == fingerprint);
+            let unblocked =
+                version.blocked.take_if(|blocked| is_latest && blocked.fingerprint == fingerprint);
             // On demand, the next request loads it. A load for nobody could evict a model in use.
-            if lifted.is_some() && self.budget().is_some() && state.is_unused(&name) {
+            if unblocked.is_some() && self.budget().is_some() && state.is_unused(&name) {
                 state.edit(&name).want = Want::No;
             }
         });

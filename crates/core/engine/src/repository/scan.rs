@@ -10,14 +10,14 @@ use infermux_tensor::Name;
 
 use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
-use super::state::{State, Tracked, Want};
+use super::state::{ModelState, State, Want};
 use super::{Loading, Repository};
 
 /// Polls slow down to take at most this share of a core, but to no less than half their rate.
 const POLL_DUTY: u32 = 50;
 
 /// What one look at a model found.
-pub(super) struct Sighting {
+pub(super) struct ScanResult {
     pub name: Name,
     pub origin: Origin,
     pub listing: Result<Arc<Listing>>,
@@ -26,7 +26,7 @@ pub(super) struct Sighting {
     pub changed: Vec<(i64, Fingerprint)>,
 }
 
-impl Tracked {
+impl ModelState {
     /// The fingerprints of the versions that were last loaded or tried.
     fn fingerprints(&self) -> impl Iterator<Item = (i64, Fingerprint)> {
         self.versions.iter().filter(|(_, version)| !version.loading).filter_map(|(&number, version)| {
@@ -75,9 +75,9 @@ impl Repository {
                     }
                     tracing::error!("{message}");
                 }
-                let sightings = self.look_with_members(names.clone(), &origins);
+                let results = self.scan_with_members(names.clone(), &origins);
                 self.update(|state| {
-                    sightings.into_iter().for_each(|sighting| state.record(sighting));
+                    results.into_iter().for_each(|scanned| state.record(scanned));
                     names.iter().for_each(|name| state.want(name));
                 });
             }
@@ -116,20 +116,20 @@ impl Repository {
             .filter(|(name, model)| model.origin.is_some() && in_scope(name) && !origins.contains_key(*name))
             .map(|(name, _)| name.clone())
             .collect();
-        let sightings: Vec<_> = (origins.into_iter())
+        let results: Vec<_> = (origins.into_iter())
             .filter(|(name, _)| in_scope(name))
-            .map(|(name, origin)| self.look(name, origin))
-            .filter(|sighting| self.state.lock().is_news(sighting))
+            .map(|(name, origin)| self.scan_model(name, origin))
+            .filter(|scanned| self.state.lock().is_change(scanned))
             .collect();
-        if gone.is_empty() && sightings.is_empty() {
+        if gone.is_empty() && results.is_empty() {
             return;
         }
         self.update(|state| {
-            gone.iter().for_each(|name| state.edit(name).depart());
-            for sighting in sightings {
-                let name = sighting.name.clone();
-                let is_duplicate = matches!(sighting.origin.location, Location::Ambiguous(..));
-                state.record(sighting);
+            gone.iter().for_each(|name| state.edit(name).mark_removed());
+            for scanned in results {
+                let name = scanned.name.clone();
+                let is_duplicate = matches!(scanned.origin.location, Location::Ambiguous(..));
+                state.record(scanned);
                 if is_duplicate && self.options.follows_triton() {
                     state.edit(&name).listing = None;
                 }
@@ -143,24 +143,24 @@ impl Repository {
     }
 
     /// Looks at `names`, and at the members of those that are ensembles, unless they serve already.
-    pub(super) fn look_with_members(
+    pub(super) fn scan_with_members(
         &self,
         mut names: Vec<Name>,
         origins: &BTreeMap<Name, Origin>,
-    ) -> Vec<Sighting> {
-        let (mut sightings, mut seen) = (Vec::new(), BTreeSet::new());
+    ) -> Vec<ScanResult> {
+        let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
         while let Some(name) = names.pop() {
-            let is_serving = self.state.lock().models.get(&name).is_some_and(Tracked::is_serving);
+            let is_serving = self.state.lock().models.get(&name).is_some_and(ModelState::is_serving);
             if let Some(origin) = origins.get(&name).filter(|_| !is_serving && seen.insert(name.clone())) {
-                let sighting = self.look(name, origin.clone());
-                names.extend(sighting.listing.iter().flat_map(|listing| listing.members()).map(Name::from));
-                sightings.push(sighting);
+                let scanned = self.scan_model(name, origin.clone());
+                names.extend(scanned.listing.iter().flat_map(|listing| listing.members()).map(Name::from));
+                results.push(scanned);
             }
         }
-        sightings
+        results
     }
 
-    fn look(&self, name: Name, origin: Origin) -> Sighting {
+    fn scan_model(&self, name: Name, origin: Origin) -> ScanResult {
         let (previous, mut changed) = match self.state.lock().models.get(&name) {
             Some(model) => (model.listing.clone(), model.fingerprints().collect()),
             None => (None, Vec::new()),
@@ -172,24 +172,24 @@ impl Repository {
         changed.retain(|(number, known)| {
             listing.as_ref().is_ok_and(|listing| listing.fingerprint(*number).is_ok_and(|now| now != *known))
         });
-        Sighting { name, origin, listing, problem, changed }
+        ScanResult { name, origin, listing, problem, changed }
     }
 }
 
 impl State {
-    fn is_news(&self, sighting: &Sighting) -> bool {
-        let Some(model) = self.models.get(&sighting.name) else { return true };
+    fn is_change(&self, scanned: &ScanResult) -> bool {
+        let Some(model) = self.models.get(&scanned.name) else { return true };
         let is_same = |new: &Arc<Listing>| {
             model.listing.as_ref().is_some_and(|old| old.stamp == new.stamp && old.versions == new.versions)
         };
-        !sighting.changed.is_empty()
-            || model.origin.as_ref() != Some(&sighting.origin)
-            || model.problem != sighting.problem
-            || !sighting.listing.iter().all(is_same)
+        !scanned.changed.is_empty()
+            || model.origin.as_ref() != Some(&scanned.origin)
+            || model.problem != scanned.problem
+            || !scanned.listing.iter().all(is_same)
     }
 
-    pub(super) fn record(&mut self, sighting: Sighting) {
-        let Sighting { name, origin, listing, problem, changed } = sighting;
+    pub(super) fn record(&mut self, scanned: ScanResult) {
+        let ScanResult { name, origin, listing, problem, changed } = scanned;
         let model = self.edit(&name);
         if let Some(error) = problem.as_ref().filter(|_| problem != model.problem) {
             tracing::error!(model = %name, %error, "cannot load");
@@ -201,7 +201,7 @@ impl State {
             (&old.options, old.instances, old.run_limit) != (&new.options, new.instances, new.run_limit)
         });
         if old.is_some_and(|old| old.golden != new.golden || old.memory != new.memory) {
-            model.forgive();
+            model.clear_failures();
         }
         model.origin = Some(origin);
         // A listing that failed says nothing about the versions, so those that serve carry on.

@@ -17,14 +17,14 @@ use super::Repository;
 use super::activity::Activity;
 use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing};
-use super::loader::Job;
-use super::scan::Sighting;
+use super::loader::LoadJob;
+use super::scan::ScanResult;
 
 /// How long any version that a poll found must have been left alone.
 const SHORTEST_QUIET: Duration = Duration::from_millis(250);
-pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(250);
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long files may go on changing before those who wait for the load are told.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What has been seen of a version's files since its load was queued.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ pub(super) struct Observation {
     has_changed: bool,
 }
 
-impl Job {
+impl LoadJob {
     fn holds_code(&self, files: Fingerprint) -> bool {
         // The code may be the part that has yet to come.
         files.code != 0 || self.expects_code
@@ -55,21 +55,21 @@ impl Job {
     }
 
     /// Whether files that still change should be reported, so that nothing waits for them any longer.
-    pub(super) fn is_out_of_patience(&self) -> bool {
-        let patience = if self.has_fallback { Duration::ZERO } else { PATIENCE };
-        self.progress.observation.is_some_and(|seen| seen.has_changed && seen.began.elapsed() >= patience)
+    pub(super) fn has_timed_out(&self) -> bool {
+        let timeout = if self.has_fallback { Duration::ZERO } else { SETTLE_TIMEOUT };
+        self.progress.observation.is_some_and(|seen| seen.has_changed && seen.began.elapsed() >= timeout)
     }
 }
 
 impl Repository {
     /// How long the version must have been left alone, unless it arrived whole.
-    pub(super) fn quiet_period(&self, job: &Job, files: Fingerprint) -> Duration {
+    pub(super) fn quiet_period(&self, job: &LoadJob, files: Fingerprint) -> Duration {
         let least = if job.is_awaited { Duration::ZERO } else { SHORTEST_QUIET };
         if job.holds_code(files) && !job.is_edit { least.max(self.options.settle) } else { least }
     }
 
     /// Looks at the files, and says how much longer they must be left alone.
-    pub(super) fn time_to_settle(&self, job: &mut Job, files: Fingerprint) -> Duration {
+    pub(super) fn time_to_settle(&self, job: &mut LoadJob, files: Fingerprint) -> Duration {
         let quiet = self.quiet_period(job, files);
         let Some(path) = job.local_path().filter(|_| !quiet.is_zero()) else { return Duration::ZERO };
         let mut activity = Activity::of(path);
@@ -84,8 +84,8 @@ impl Repository {
         };
         let left = quiet.saturating_sub(activity.age().max(now - seen.unchanged_since));
         let is_settled = left.is_zero() || activity.arrived_whole(path, &self.renames);
-        let is_first_look = job.progress.observation.replace(seen).is_none();
-        if is_first_look && !is_settled && left > SHORTEST_QUIET {
+        let is_first_check = job.progress.observation.replace(seen).is_none();
+        if is_first_check && !is_settled && left > SHORTEST_QUIET {
             tracing::info!(
                 model = %job.name,
                 version = job.number,
@@ -97,7 +97,7 @@ impl Repository {
     }
 
     /// For a version that loaded ahead of its time: blocks until it has settled, or has changed.
-    pub(super) fn stays_unchanged(&self, job: &mut Job, files: Fingerprint) -> bool {
+    pub(super) fn stays_unchanged(&self, job: &mut LoadJob, files: Fingerprint) -> bool {
         loop {
             let left = self.time_to_settle(job, files);
             if job.progress.observation.is_some_and(|seen| seen.has_changed) || self.state.lock().is_stopping
@@ -107,12 +107,12 @@ impl Repository {
             if left.is_zero() {
                 return true;
             }
-            std::thread::sleep(left.min(LOOK_AGAIN));
+            std::thread::sleep(left.min(RECHECK_INTERVAL));
         }
     }
 
     /// Records a configuration that has come or changed since the job's listing, and says whether one has.
-    pub(super) fn relist(self: &Arc<Self>, job: &Job) -> Result<bool> {
+    pub(super) fn relist(self: &Arc<Self>, job: &LoadJob) -> Result<bool> {
         let old = &job.listing;
         if old.overridden.is_some() || !matches!(old.location, Location::Versions { .. }) {
             return Ok(false);
@@ -129,7 +129,7 @@ impl Repository {
                 && Arc::ptr_eq(listing, old)
             {
                 let (name, listing) = (job.name.clone(), Ok(Arc::new(new)));
-                state.record(Sighting { name, origin, listing, problem: None, changed: Vec::new() });
+                state.record(ScanResult { name, origin, listing, problem: None, changed: Vec::new() });
             }
         });
         Ok(true)

@@ -16,7 +16,7 @@ use super::catalog::Origin;
 use super::default_version::{Choice, Rules};
 use super::listing::Listing;
 use super::loader::Progress;
-use super::policy::{Plan, Standing, plan};
+use super::policy::{Plan, VersionFacts, plan};
 use super::table::Entry;
 use super::{ServerOptions, VersionStatus, warnings};
 use crate::model::Model;
@@ -26,10 +26,10 @@ const REMEMBERED_VERSIONS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub(super) models: BTreeMap<Name, Tracked>,
+    pub(super) models: BTreeMap<Name, ModelState>,
     pub(super) ensembles: BTreeSet<Name>,
     /// The last statuses of models that have been forgotten, oldest first.
-    pub(super) departed: LinkedHashMap<Name, Vec<VersionStatus>>,
+    pub(super) removed: LinkedHashMap<Name, Vec<VersionStatus>>,
     pub(super) edited: BTreeSet<Name>,
     /// The warning for each name that has settings and no model.
     pub(super) unmatched_settings: BTreeMap<Name, Vec<Error>>,
@@ -39,16 +39,16 @@ pub(crate) struct State {
     /// A loader thread could not be started, and another try is due.
     pub(super) lacks_threads: bool,
     /// Loads have freed memory that the allocators still keep.
-    pub(super) has_garbage: bool,
+    pub(super) needs_trim: bool,
     /// Loader threads that wait for room under the memory budget, and so do not count as busy.
     pub(super) waiting_loads: usize,
     /// Out of the table, and not yet handed to a teardown.
-    pub(super) retired: Vec<Live>,
+    pub(super) retired: Vec<LiveVersion>,
     pub(super) unloading: usize,
     /// What versions that are loading, live or unloading count against the memory budget.
     pub(super) used_bytes: u64,
     /// What the swaps under way are expected to need.
-    pub(super) promised_bytes: u64,
+    pub(super) reserved_bytes: u64,
     pub(super) is_scanned: bool,
     /// The first loads have ended.
     pub(super) has_settled: bool,
@@ -69,11 +69,11 @@ pub(super) enum Want {
 pub(crate) enum Requester {
     Client,
     /// `--reload`, for someone who is editing the code.
-    Editor,
+    CodeReload,
 }
 
 #[derive(Default)]
-pub(super) struct Tracked {
+pub(super) struct ModelState {
     /// `None` once it has left its repository or the model list.
     pub origin: Option<Origin>,
     /// The last listing that worked.
@@ -98,7 +98,7 @@ pub(super) struct Tracked {
 
 #[derive(Default)]
 pub(super) struct Version {
-    pub live: Option<Live>,
+    pub live: Option<LiveVersion>,
     pub loading: bool,
     /// Of the load under way.
     pub progress: Progress,
@@ -113,7 +113,7 @@ pub(super) struct Version {
     pub lacked_bytes: Option<u64>,
 }
 
-pub(super) struct Live {
+pub(super) struct LiveVersion {
     pub model: Arc<Model>,
     pub listing: Arc<Listing>,
     pub fingerprint: Fingerprint,
@@ -138,8 +138,8 @@ impl Version {
     }
 }
 
-impl Tracked {
-    pub fn live(&self) -> impl DoubleEndedIterator<Item = &Live> {
+impl ModelState {
+    pub fn live(&self) -> impl DoubleEndedIterator<Item = &LiveVersion> {
         self.versions.values().filter_map(|version| version.live.as_ref())
     }
 
@@ -161,7 +161,7 @@ impl Tracked {
     }
 
     /// Tries the failed versions again, and leaves alone those that serve.
-    pub fn forgive(&mut self) {
+    pub fn clear_failures(&mut self) {
         self.epoch += 1;
         self.versions.values_mut().for_each(|version| (version.blocked, version.failures) = (None, 0));
     }
@@ -177,15 +177,15 @@ impl Tracked {
             .collect();
     }
 
-    fn standings(&self, options: &ServerOptions) -> Vec<Standing> {
+    fn facts(&self, options: &ServerOptions) -> Vec<VersionFacts> {
         let listing = self.listing.as_ref().filter(|_| self.want != Want::No && self.origin.is_some());
         let on_disk = listing.iter().flat_map(|listing| listing.versions.keys());
         let numbers: BTreeSet<i64> = on_disk.chain(self.versions.keys()).copied().collect();
         let configured = self.origin.as_ref().map_or(&[][..], |origin| &origin.settings.labels);
-        let standing = |number| {
+        let facts_of = |number| {
             let version = self.versions.get(&number);
             let live = version.and_then(|version| version.live.as_ref());
-            Standing {
+            VersionFacts {
                 number,
                 on_disk: listing.is_some_and(|listing| listing.versions.contains_key(&number)),
                 serving: live.is_some(),
@@ -197,29 +197,29 @@ impl Tracked {
                 labelled: self.labels.iter().any(|(_, target)| *target == number),
             }
         };
-        numbers.into_iter().rev().map(standing).collect()
+        numbers.into_iter().rev().map(facts_of).collect()
     }
 
     /// Plans the loads and unloads, and settles which version answers by default once they have begun.
     fn plan(&mut self, options: &ServerOptions) -> Plan {
-        let (policy, mut standings) = (self.policy(), self.standings(options));
+        let (policy, mut facts) = (self.policy(), self.facts(options));
         let choice = self.origin.as_ref().filter(|_| options.load_labelled).and_then(|origin| {
             let pinned = match &origin.settings.versions {
                 Some(VersionPolicy::Specific(numbers)) => &numbers[..],
                 _ => &[],
             };
             Rules { pinned, labels: &origin.settings.labels, current_labels: &self.labels, policy: &policy }
-                .choose(&standings, self.default_version)
+                .choose(&facts, self.default_version)
         });
         let wanted = choice.as_ref().map_or(&[][..], |choice| &choice.wanted);
-        standings.iter_mut().for_each(|version| version.pinned |= wanted.contains(&version.number));
-        let mut plan = plan(&policy, options.fall_back, &standings);
+        facts.iter_mut().for_each(|version| version.pinned |= wanted.contains(&version.number));
+        let mut plan = plan(&policy, options.fall_back, &facts);
         self.default_version = match choice {
             Some(Choice { serving, .. }) => {
                 plan.retire.retain(|number| Some(*number) != serving);
                 serving
             }
-            None => (standings.iter().filter(|version| version.serving).map(|version| version.number))
+            None => (facts.iter().filter(|version| version.serving).map(|version| version.number))
                 .find(|number| !plan.retire.contains(number)),
         };
         plan
@@ -245,7 +245,7 @@ impl Tracked {
 }
 
 impl State {
-    pub(super) fn edit(&mut self, name: &Name) -> &mut Tracked {
+    pub(super) fn edit(&mut self, name: &Name) -> &mut ModelState {
         self.edited.insert(name.clone());
         self.models.entry(name.clone()).or_default()
     }
@@ -255,7 +255,7 @@ impl State {
     }
 
     /// The ensembles that call `member` directly.
-    pub(super) fn callers(&self, member: &str) -> impl Iterator<Item = (&Name, &Tracked)> {
+    pub(super) fn callers(&self, member: &str) -> impl Iterator<Item = (&Name, &ModelState)> {
         let ensembles = self.ensembles.iter().filter_map(|name| self.models.get_key_value(name));
         ensembles.filter(move |(_, ensemble)| ensemble.members().any(|called| called == member))
     }
@@ -264,7 +264,7 @@ impl State {
     pub(super) fn all_members(&self, name: &Name) -> BTreeSet<Name> {
         let (mut found, mut unvisited) = (BTreeSet::new(), vec![name.clone()]);
         while let Some(next) = unvisited.pop() {
-            let members = self.models.get(&next).into_iter().flat_map(Tracked::members);
+            let members = self.models.get(&next).into_iter().flat_map(ModelState::members);
             let known = members.filter(|member| self.models.contains_key(*member)).map(Name::from);
             unvisited.extend(known.filter(|member| member != name && found.insert(member.clone())));
         }
@@ -325,12 +325,12 @@ impl State {
         let plan = model.plan(options);
         let has_moved = previous_default.zip(model.default_version).is_some_and(|(old, new)| old != new);
         let warnings = model.review_settings(name, options);
-        warnings::announce(name, &mut model.warnings, warnings);
+        warnings::log_new(name, &mut model.warnings, warnings);
         for &number in &plan.load {
             model.versions.entry(number).or_default().loading = true;
             self.queue.push_back((name.clone(), number));
         }
-        for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.moot.contains(number)) {
+        for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.superseded.contains(number)) {
             (version.blocked, version.failures) = (None, 0);
         }
         // A poll may meet a version that is half deleted. It served to the end, so it did not fail.
@@ -344,19 +344,19 @@ impl State {
             excess -= usize::from(is_forgotten);
             !is_forgotten
         });
-        self.forget_if_departed(name, options);
+        self.forget_if_removed(name, options);
 
         plan.retire.iter().for_each(|&number| self.retire(name, number));
         if has_moved {
             self.outdate_callers(name);
         }
         if !plan.retire.is_empty() && self.models.get(name).is_some_and(|model| !model.is_serving()) {
-            self.strand_callers(name);
+            self.suspend_callers(name);
         }
     }
 
     /// Takes out of service the ensembles that need `member`, until it returns.
-    fn strand_callers(&mut self, member: &Name) {
+    fn suspend_callers(&mut self, member: &Name) {
         let serving =
             self.callers(member).filter(|(_, caller)| caller.is_serving() && caller.want != Want::No);
         for caller in serving.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -369,7 +369,7 @@ impl State {
                 numbers.push(*number);
             }
             numbers.into_iter().for_each(|number| self.retire(&caller, number));
-            self.strand_callers(&caller);
+            self.suspend_callers(&caller);
         }
     }
 }

@@ -5,7 +5,7 @@ use infermux_tensor::Name;
 
 use super::ServerOptions;
 use super::listing::Listing;
-use super::state::{State, Tracked, Want};
+use super::state::{ModelState, State, Want};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VersionState {
@@ -48,7 +48,7 @@ impl VersionStatus {
     pub const DUPLICATE: &str = "model appears in two or more repositories";
 }
 
-impl Tracked {
+impl ModelState {
     /// Whether Triton would pass over its folder as no model, for want of a configuration that it can use.
     pub(super) fn is_skipped(&self, options: &ServerOptions) -> bool {
         let is_unusable = |listing: &Listing| {

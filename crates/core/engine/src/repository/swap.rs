@@ -14,8 +14,8 @@ use infermux_tensor::Name;
 use super::{ModelSettings, Repository};
 
 /// How long a swap waits for other swaps and unloads to leave it room.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(10);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Memory promised to a load under way, which measurements may not show yet.
 pub(super) struct MemoryReservation<'a> {
@@ -25,23 +25,23 @@ pub(super) struct MemoryReservation<'a> {
 
 impl Drop for MemoryReservation<'_> {
     fn drop(&mut self) {
-        self.repository.state.lock().promised_bytes -= self.bytes;
+        self.repository.state.lock().reserved_bytes -= self.bytes;
     }
 }
 
-pub(super) struct NoRoom {
+pub(super) struct InsufficientMemory {
     pub error: Error,
     pub needed: u64,
 }
 
 impl Repository {
     /// `None` for a load that replaces nothing, or has no limit to keep to.
-    pub(super) fn promise_room(
+    pub(super) fn reserve_for_swap(
         &self,
         name: &Name,
         settings: &ModelSettings,
         file_bytes: u64,
-    ) -> Result<Option<MemoryReservation<'_>>, NoRoom> {
+    ) -> Result<Option<MemoryReservation<'_>>, InsufficientMemory> {
         let needed = {
             let state = self.state.lock();
             let outgoing = state.models.get(name).and_then(|model| model.live().next_back());
@@ -54,16 +54,16 @@ impl Repository {
                 None => return Ok(None),
             }
         };
-        let give_up = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MEMORY_TIMEOUT;
         loop {
             let Some(room) = memory::room(self.options.memory_limit) else { return Ok(None) };
             let mut state = self.state.lock();
-            let free = room.free.saturating_sub(state.promised_bytes);
+            let free = room.free.saturating_sub(state.reserved_bytes);
             if needed <= free {
-                state.promised_bytes += needed;
+                state.reserved_bytes += needed;
                 return Ok(Some(MemoryReservation { repository: self, bytes: needed }));
             }
-            if (state.promised_bytes == 0 && state.unloading == 0) || Instant::now() >= give_up {
+            if (state.reserved_bytes == 0 && state.unloading == 0) || Instant::now() >= deadline {
                 let message = format!(
                     "it needs about {} MiB beside the version that serves, and {} MiB are free of the {} MiB \
                      that {} allows",
@@ -74,12 +74,12 @@ impl Repository {
                 );
                 let hint =
                     "raise the limit, restart the server, or give the true need as `memory` in --config";
-                return Err(NoRoom {
+                return Err(InsufficientMemory {
                     error: Error::new(Code::ResourceExhausted, message).with_hint(hint),
                     needed,
                 });
             }
-            self.changed.wait_for(&mut state, LOOK_AGAIN);
+            self.changed.wait_for(&mut state, RECHECK_INTERVAL);
         }
     }
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 use infermux_system::memory;
 
 use super::Repository;
-use super::state::Live;
+use super::state::LiveVersion;
 use crate::model::Model;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-const DISCARD_PATIENCE: Duration = Duration::from_secs(10);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Repository {
-    pub(super) async fn tear_down(self: Arc<Self>, live: Live) {
-        let Live { model, listing, bytes, .. } = live;
+    pub(super) async fn tear_down(self: Arc<Self>, live: LiveVersion) {
+        let LiveVersion { model, listing, bytes, .. } = live;
         let (name, number) = (model.name().clone(), model.version());
         self.unload_when_unused(model, listing).await;
         self.update(|state| {
@@ -29,7 +29,7 @@ impl Repository {
         let repository = self.clone();
         let unload = self.tokio.spawn(async move { repository.unload_when_unused(model, ()).await });
         // One that is stuck in a run leaves when that ends.
-        self.tokio.block_on(tokio::time::timeout(DISCARD_PATIENCE, unload)).ok();
+        self.tokio.block_on(tokio::time::timeout(DISCARD_TIMEOUT, unload)).ok();
     }
 
     /// `files` is whatever must last for as long as the model does.

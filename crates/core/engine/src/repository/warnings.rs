@@ -8,7 +8,7 @@ use infermux_triton_config::Scheduler;
 
 use super::catalog::Catalog;
 use super::default_version::STABLE;
-use super::state::{Live, Tracked};
+use super::state::{LiveVersion, ModelState};
 use super::table::nearest;
 use super::{ModelSettings, Repository, ServerOptions};
 
@@ -16,7 +16,7 @@ use super::{ModelSettings, Repository, ServerOptions};
 const MAX_LISTED: usize = 10;
 
 /// Logs those of `now` that are not `known`, which they then replace.
-pub(super) fn announce(name: &Name, known: &mut Vec<Error>, now: Vec<Error>) {
+pub(super) fn log_new(name: &Name, known: &mut Vec<Error>, now: Vec<Error>) {
     for warning in now.iter().filter(|warning| !known.contains(warning)) {
         tracing::warn!(model = %name, "{warning}");
     }
@@ -37,7 +37,7 @@ impl Repository {
         }
         let mut known = std::mem::replace(&mut self.state.lock().unmatched_settings, unmatched.clone());
         for (name, now) in unmatched {
-            announce(&name, known.entry(name.clone()).or_default(), now);
+            log_new(&name, known.entry(name.clone()).or_default(), now);
         }
     }
 
@@ -51,7 +51,7 @@ impl Repository {
     }
 }
 
-impl Tracked {
+impl ModelState {
     pub(super) fn review_settings(&self, name: &Name, options: &ServerOptions) -> Vec<Error> {
         let (Some(origin), Some(listing)) = (&self.origin, &self.listing) else { return Vec::new() };
         let settings = &origin.settings;
@@ -102,7 +102,7 @@ fn misspelt_stable(labels: &[(Name, i64)]) -> Option<Error> {
 }
 
 /// The settings that this kind of model, or its own configuration, leaves no room for.
-fn unused_by(live: &Live, settings: &ModelSettings, options: &ServerOptions) -> Vec<Error> {
+fn unused_by(live: &LiveVersion, settings: &ModelSettings, options: &ServerOptions) -> Vec<Error> {
     let (declared, spec, is_native) =
         (&live.listing.declared, live.model.spec(), live.model.has_batch_executor());
     let (scheduler, has_scheduler) = (declared.scheduler(), declared.scheduler() != Scheduler::Unset);

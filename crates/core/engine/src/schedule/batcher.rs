@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::costs::{CostCurve, Costs};
 use super::instances::Instances;
-use super::lanes::{Lanes, Place, Waiting};
+use super::queues::{Position, ShapeQueues, Waiting};
 use super::{BatchRules, Grant, Measure, Refusal, Step, Ticket, after, size};
 
 #[derive(Debug)]
 pub(crate) struct Batcher<T> {
     rules: BatchRules,
     instances: Instances,
-    lanes: Lanes<T>,
+    queues: ShapeQueues<T>,
     costs: Costs,
     /// The expected time of the batches that are running.
     running: Duration,
@@ -35,9 +35,9 @@ struct Joining {
 
 impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
-        let (lanes, costs) = (Lanes::new(), Costs::default());
+        let (queues, costs) = (ShapeQueues::new(), Costs::default());
         let running = Duration::ZERO;
-        Self { rules, instances, lanes, costs, running, busy_until: None, serial: 0, latest_shape: (0, 0) }
+        Self { rules, instances, queues, costs, running, busy_until: None, serial: 0, latest_shape: (0, 0) }
     }
 
     /// Starts from a cost that was measured while the model loaded.
@@ -46,7 +46,7 @@ impl<T> Batcher<T> {
     }
 
     pub fn waiting(&self) -> usize {
-        self.lanes.totals.requests
+        self.queues.totals.requests
     }
 
     pub fn cost_curves(&self) -> Vec<CostCurve> {
@@ -54,7 +54,7 @@ impl<T> Batcher<T> {
     }
 
     /// Grants an instance to a request that would leave the queue as soon as it had entered.
-    pub fn pass_straight(
+    pub fn bypass_queue(
         &mut self,
         now: Instant,
         request: &Measure,
@@ -70,7 +70,7 @@ impl<T> Batcher<T> {
     /// Whether to let others like `request` in before it starts: to share its batch or, if it runs
     /// inline on the only instance, to run straight after it while the caches are warm. A limit or
     /// a delay rules that out, since it says what happens to each request that waits.
-    pub fn may_gather(&self, request: &Measure, runs_inline: bool) -> bool {
+    pub fn may_coalesce(&self, request: &Measure, runs_inline: bool) -> bool {
         self.waiting() == 0
             && self.rules.waiting_is_free()
             && (self.row_limit(request) > request.rows || (runs_inline && self.instances.capacity() == 1))
@@ -78,13 +78,13 @@ impl<T> Batcher<T> {
 
     /// Says why `ticket` cannot be queued, if it cannot.
     pub fn refusal(&self, ticket: &Ticket<T>) -> Option<Refusal> {
-        let (priorities, totals) = (&self.rules.priorities, &self.lanes.totals);
+        let (priorities, totals) = (&self.rules.priorities, &self.queues.totals);
         let level = priorities.level(ticket.priority);
-        if ticket.inner {
+        if ticket.is_nested {
             return None;
         }
         if let Some(limit) = priorities.policy(level).max_size
-            && self.lanes.count_at(priorities.rank(level)) >= limit
+            && self.queues.count_at(priorities.rank(level)) >= limit
         {
             return Some(Refusal::QueueFull(limit));
         }
@@ -112,7 +112,7 @@ impl<T> Batcher<T> {
 
     fn cost_of_joining(&self, request: &Measure) -> Joining {
         let per_batch = (self.row_limit(request) / request.rows.max(1)).max(1);
-        let alike = self.lanes.count_of(request.shape);
+        let alike = self.queues.count_of(request.shape);
         let cost = |requests| self.costs.predict(request, requests * request.rows);
         let (before, after) = (cost(alike % per_batch), cost(alike % per_batch + 1));
         // Behind a full batch there is time, and evidently the load, for its own to fill too.
@@ -138,8 +138,8 @@ impl<T> Batcher<T> {
         if ticket.measure.shape != self.latest_shape.0 {
             self.latest_shape = (ticket.measure.shape, self.serial);
         }
-        self.lanes.insert(Box::new(Waiting {
-            place: Place { rank: priorities.rank(level), delayed: false, serial: self.serial },
+        self.queues.insert(Box::new(Waiting {
+            place: Position { rank: priorities.rank(level), delayed: false, serial: self.serial },
             expires: timeout.into_iter().chain(ticket.deadline).min(),
             cost: self.cost_of_joining(&ticket.measure).added,
             ticket,
@@ -154,15 +154,15 @@ impl<T> Batcher<T> {
             return Step::Refuse(item, refusal);
         }
         let Some(instance) = self.instances.choose(is_ready) else {
-            return Step::wait([self.lanes.next_expiry()]);
+            return Step::wait([self.queues.next_expiry()]);
         };
         let (shape, count) = match self.choose_batch(now) {
             Ok(batch) => batch,
-            Err(due) => return Step::wait([due, self.lanes.next_expiry()]),
+            Err(due) => return Step::wait([due, self.queues.next_expiry()]),
         };
         let mut batch = Measure { shape, rows: 0, bytes: 0 };
         let mut items = Vec::with_capacity(count);
-        self.lanes.pop_front(shape, count, |ticket| {
+        self.queues.pop_front(shape, count, |ticket| {
             batch.rows += ticket.measure.rows;
             batch.bytes += ticket.measure.bytes;
             items.push(ticket.item);
@@ -171,7 +171,7 @@ impl<T> Batcher<T> {
     }
 
     pub fn withdraw(&mut self, has_left: impl Fn(&T) -> bool) -> Vec<T> {
-        self.lanes.extract(has_left)
+        self.queues.extract(has_left)
     }
 
     /// `took` is `None` if the batch did not run as granted, and so says nothing about cost.
@@ -192,7 +192,7 @@ impl<T> Batcher<T> {
     }
 
     fn expire(&mut self, now: Instant) -> Option<(T, Refusal)> {
-        while let Some(mut waiting) = self.lanes.pop_expired(now) {
+        while let Some(mut waiting) = self.queues.pop_expired(now) {
             let priorities = &self.rules.priorities;
             if waiting.ticket.deadline.is_some_and(|deadline| deadline <= now) {
                 return Some((waiting.ticket.item, Refusal::DeadlinePassed));
@@ -201,7 +201,7 @@ impl<T> Batcher<T> {
                 return Some((waiting.ticket.item, Refusal::QueueTimeout));
             }
             (waiting.place.delayed, waiting.expires) = (true, waiting.ticket.deadline);
-            self.lanes.insert(waiting);
+            self.queues.insert(waiting);
         }
         None
     }
@@ -209,10 +209,11 @@ impl<T> Batcher<T> {
     /// The lane to run and how many of its requests, or else when one will be due.
     fn choose_batch(&self, now: Instant) -> Result<(u64, usize), Option<Instant>> {
         let mut earliest = None;
-        for (shape, lane) in self.lanes.in_order() {
-            let Some((place, first)) = lane.first_key_value() else { continue };
+        for (shape, same_shape) in self.queues.in_order() {
+            let Some((place, first)) = same_shape.first_key_value() else { continue };
             let may_wait = !self.rules.other_shape_ends_delay || place.serial >= self.latest_shape.1;
-            let queue = lane.values().map(|waiting| (waiting.ticket.measure.rows, waiting.ticket.arrived));
+            let queue =
+                same_shape.values().map(|waiting| (waiting.ticket.measure.rows, waiting.ticket.arrived));
             match size::cut(&self.rules.size, now, self.row_limit_by(now, &first.ticket), may_wait, queue) {
                 Ok(count) => return Ok((shape, count)),
                 Err(due) => earliest = Some(earliest.map_or(due, |other| due.min(other))),

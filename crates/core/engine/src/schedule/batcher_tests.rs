@@ -120,15 +120,15 @@ fn a_full_queue_refuses_all_but_inner_steps() {
     let config = with_policy(ModelQueuePolicy { max_queue_size: 1, ..Default::default() });
     let batcher = batcher(config, [ticket(1, 1, 0)]);
     assert_eq!(batcher.refusal(&ticket(2, 1, 0)), Some(Refusal::QueueFull(1)));
-    assert_eq!(batcher.refusal(&Ticket { inner: true, ..ticket(2, 1, 0) }), None);
+    assert_eq!(batcher.refusal(&Ticket { is_nested: true, ..ticket(2, 1, 0) }), None);
 }
 
 #[test]
 fn requests_are_not_gathered_into_a_queue_that_could_refuse_them() {
     let request = ticket(1, 1, 0).measure;
-    assert!(batcher(Default::default(), []).may_gather(&request, false));
+    assert!(batcher(Default::default(), []).may_coalesce(&request, false));
     let bounded = with_policy(ModelQueuePolicy { max_queue_size: 1, ..Default::default() });
-    assert!(!batcher(bounded, []).may_gather(&request, true));
+    assert!(!batcher(bounded, []).may_coalesce(&request, true));
 }
 
 #[test]
@@ -155,8 +155,8 @@ fn the_delay_action_puts_a_late_request_behind_the_others() {
 fn work_avoids_an_instance_that_is_not_ready() {
     let mut batcher: Batcher<u32> = Batcher::new(BatchRules::default(), Instances::new(2, 1));
     let request = ticket(1, 1, 0).measure;
-    assert_eq!(batcher.pass_straight(at(0), &request, |instance| instance == 1).unwrap().instance, 1);
-    assert!(batcher.pass_straight(at(0), &request, |instance| instance == 1).is_none());
+    assert_eq!(batcher.bypass_queue(at(0), &request, |instance| instance == 1).unwrap().instance, 1);
+    assert!(batcher.bypass_queue(at(0), &request, |instance| instance == 1).is_none());
 }
 
 proptest! {

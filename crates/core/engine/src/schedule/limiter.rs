@@ -23,11 +23,11 @@ pub(crate) struct Claim {
 
 type Start = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct Limiter(Mutex<Ledger<Start>>);
+pub(crate) struct Limiter(Mutex<Pools<Start>>);
 
 impl Limiter {
     pub fn new(fixed: Vec<(String, u32)>) -> Self {
-        Self(Mutex::new(Ledger::new(fixed)))
+        Self(Mutex::new(Pools::new(fixed)))
     }
 
     pub fn register(&self, needs: &Resources) -> Result<Arc<Claim>> {
@@ -53,7 +53,7 @@ struct Pool {
     fixed: bool,
 }
 
-struct Ledger<T> {
+struct Pools<T> {
     pools: BTreeMap<String, Pool>,
     /// By virtual time, then by arrival.
     waiting: BTreeMap<(u64, u64), (Arc<Claim>, T)>,
@@ -61,7 +61,7 @@ struct Ledger<T> {
     serial: u64,
 }
 
-impl<T> Ledger<T> {
+impl<T> Pools<T> {
     fn new(fixed: Vec<(String, u32)>) -> Self {
         let pools = fixed.into_iter().map(|(name, size)| (name, Pool { size, used: 0, fixed: true }));
         Self { pools: pools.collect(), waiting: BTreeMap::new(), clock: 0, serial: 0 }
@@ -131,28 +131,28 @@ mod tests {
 
     #[test]
     fn priority_two_gets_half_the_turns() {
-        let mut ledger = Ledger::new(Vec::new());
-        let claims = [1, 2].map(|priority| ledger.register(&config(1, priority)).unwrap());
-        let mut running = ledger.acquire(&claims[0], 0);
-        assert!(ledger.acquire(&claims[1], 1).is_empty());
+        let mut pools = Pools::new(Vec::new());
+        let claims = [1, 2].map(|priority| pools.register(&config(1, priority)).unwrap());
+        let mut running = pools.acquire(&claims[0], 0);
+        assert!(pools.acquire(&claims[1], 1).is_empty());
         let mut turns = [0, 0];
         for _ in 0..300 {
             let [which] = running[..] else { panic!("{running:?} hold a resource of which there is one") };
             turns[which] += 1;
-            assert!(ledger.acquire(&claims[which], which).is_empty());
-            running = ledger.release(&claims[which]);
+            assert!(pools.acquire(&claims[which], which).is_empty());
+            running = pools.release(&claims[which]);
         }
         assert_eq!(turns, [200, 100]);
     }
 
     #[test]
     fn small_claims_do_not_starve_a_large_one() {
-        let mut ledger = Ledger::new(vec![("R".into(), 2)]);
-        let [small, large] = [1, 2].map(|count| ledger.register(&config(count, 1)).unwrap());
-        assert_eq!(ledger.acquire(&small, "small"), ["small"]);
-        assert!(ledger.acquire(&large, "large").is_empty());
-        assert!(ledger.acquire(&small, "small").is_empty());
-        assert_eq!(ledger.release(&small), ["large"]);
-        assert!(ledger.register(&config(3, 1)).unwrap_err().message().contains("needs 3 of resource 'R'"));
+        let mut pools = Pools::new(vec![("R".into(), 2)]);
+        let [small, large] = [1, 2].map(|count| pools.register(&config(count, 1)).unwrap());
+        assert_eq!(pools.acquire(&small, "small"), ["small"]);
+        assert!(pools.acquire(&large, "large").is_empty());
+        assert!(pools.acquire(&small, "small").is_empty());
+        assert_eq!(pools.release(&small), ["large"]);
+        assert!(pools.register(&config(3, 1)).unwrap_err().message().contains("needs 3 of resource 'R'"));
     }
 }

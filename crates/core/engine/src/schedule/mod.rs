@@ -5,13 +5,13 @@
 
 mod backlog;
 mod batcher;
+mod coalescing;
 mod costs;
-mod gathering;
 mod inline;
 mod instances;
-mod lanes;
 mod limiter;
 mod ordering;
+mod queues;
 mod refusal;
 mod sequencer;
 #[cfg(test)]
@@ -25,12 +25,12 @@ use infermux_model::scheduling::{BatchRules, SequenceRules};
 
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::batcher::Batcher;
+pub(crate) use self::coalescing::{Arrival, Coalescing};
 pub use self::costs::{CostCurve, CostPoint};
-pub(crate) use self::gathering::{Arrival, Gathering};
 pub(crate) use self::inline::InlineGate;
 pub(crate) use self::instances::Instances;
 pub(crate) use self::limiter::{Claim, Limiter};
-pub(crate) use self::ordering::Turns;
+pub(crate) use self::ordering::ReorderBuffer;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::sequencer::Sequencer;
 pub(crate) use self::sweeps::Sweeps;
@@ -64,13 +64,13 @@ pub(crate) struct Ticket<T> {
     pub queue_timeout: Option<Duration>,
     pub deadline: Option<Instant>,
     /// It is part of a request that was admitted elsewhere, so it is not refused.
-    pub inner: bool,
+    pub is_nested: bool,
 }
 
 #[cfg(test)]
 impl<T> Ticket<T> {
     fn plain(item: T, measure: Measure, arrived: Instant) -> Self {
-        Self { item, measure, arrived, priority: 0, queue_timeout: None, deadline: None, inner: false }
+        Self { item, measure, arrived, priority: 0, queue_timeout: None, deadline: None, is_nested: false }
     }
 }
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
-pub(crate) struct Turns<T> {
+pub(crate) struct ReorderBuffer<T> {
     issued: u64,
     next: u64,
     held: BTreeMap<u64, Option<T>>,
 }
 
-impl<T> Turns<T> {
+impl<T> ReorderBuffer<T> {
     pub fn new() -> Self {
         Self { issued: 0, next: 0, held: BTreeMap::new() }
     }
@@ -33,10 +33,10 @@ mod tests {
 
     #[test]
     fn answers_leave_in_the_order_of_their_turns() {
-        let mut turns = Turns::new();
-        let [first, failed, third] = [(); 3].map(|()| turns.issue());
-        assert_eq!(turns.end(third, Some("third")).count(), 0);
-        assert_eq!(turns.end(failed, None).count(), 0);
-        assert_eq!(turns.end(first, Some("first")).collect::<Vec<_>>(), ["first", "third"]);
+        let mut reorder = ReorderBuffer::new();
+        let [first, failed, third] = [(); 3].map(|()| reorder.issue());
+        assert_eq!(reorder.end(third, Some("third")).count(), 0);
+        assert_eq!(reorder.end(failed, None).count(), 0);
+        assert_eq!(reorder.end(first, Some("first")).collect::<Vec<_>>(), ["first", "third"]);
     }
 }

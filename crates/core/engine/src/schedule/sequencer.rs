@@ -24,7 +24,7 @@ pub(crate) struct Sequencer<T, S> {
     sequences: HashMap<SequenceKey, Sequence<T, S>>,
     /// The ids by which the model knows them.
     model_ids: HashSet<SequenceId>,
-    hosts: Vec<Host>,
+    by_instance: Vec<InstanceState>,
     /// Oldest first, each with the moment when its first step gives up.
     backlog: LinkedHashMap<SequenceKey, Option<(Instant, u64)>>,
     backlog_timeouts: BTreeMap<(Instant, u64), SequenceKey>,
@@ -48,7 +48,7 @@ struct Sequence<T, S> {
     ended: bool,
     /// Stands for the shapes of its state, which must agree within a batch as its inputs' do.
     state_shape: u64,
-    kept: S,
+    data: S,
 }
 
 #[derive(Debug)]
@@ -60,7 +60,7 @@ struct Queued<T> {
 
 /// The sequences on one instance.
 #[derive(Debug, Default)]
-struct Host {
+struct InstanceState {
     used: usize,
     /// Rows that were used and are free again. The lowest is reused first, for fewer fillers.
     vacated: BTreeSet<usize>,
@@ -82,7 +82,7 @@ impl<T, S> Sequencer<T, S> {
     pub fn new(rules: SequenceRules, instances: Instances) -> Self {
         Self {
             rules,
-            hosts: (0..instances.count()).map(|_| Host::default()).collect(),
+            by_instance: (0..instances.count()).map(|_| InstanceState::default()).collect(),
             instances,
             sequences: HashMap::default(),
             model_ids: HashSet::default(),
@@ -99,12 +99,12 @@ impl<T, S> Sequencer<T, S> {
         self.waiting
     }
 
-    pub fn may_gather(&self) -> bool {
+    pub fn may_coalesce(&self) -> bool {
         self.rules.size.max_rows > 1
     }
 
-    pub fn kept(&mut self, key: &SequenceKey) -> Option<&mut S> {
-        self.sequences.get_mut(key).map(|sequence| &mut sequence.kept)
+    pub fn data(&mut self, key: &SequenceKey) -> Option<&mut S> {
+        self.sequences.get_mut(key).map(|sequence| &mut sequence.data)
     }
 
     /// The id to tell the model.
@@ -145,9 +145,9 @@ impl<T, S> Sequencer<T, S> {
         if let Some(sequence) = self.sequences.get_mut(key) {
             sequence.ended = step.end;
             sequence.steps.push_back(queued);
-            return self.settle(now, key);
+            return self.classify(now, key);
         }
-        let (steps, kept) = ([queued].into(), keep());
+        let (steps, data) = ([queued].into(), keep());
         let sequence = Sequence {
             model_id: self.claim_id(&key.id),
             place: None,
@@ -156,12 +156,12 @@ impl<T, S> Sequencer<T, S> {
             is_starting: false,
             ended: step.end,
             state_shape: 0,
-            kept,
+            data,
         };
         self.sequences.insert(key.clone(), sequence);
-        let gives_up = timeout.map(|timeout| (after(now, timeout), self.serial));
-        self.backlog_timeouts.extend(gives_up.map(|moment| (moment, key.clone())));
-        self.backlog.insert(key.clone(), gives_up);
+        let expiry = timeout.map(|timeout| (after(now, timeout), self.serial));
+        self.backlog_timeouts.extend(expiry.map(|moment| (moment, key.clone())));
+        self.backlog.insert(key.clone(), expiry);
         self.place_backlog(now);
     }
 
@@ -174,13 +174,13 @@ impl<T, S> Sequencer<T, S> {
                 self.waiting -= 1;
                 self.refused.push_back((queued.ticket.item, Refusal::SequenceTimeout));
             }
-            self.vacate(now, &key);
+            self.remove_sequence(now, &key);
         }
         if let Some((item, refusal)) = self.refused.pop_front() {
             return Step::Refuse(item, refusal);
         }
         let mut earliest = None;
-        for instance in (0..self.hosts.len()).filter(|&instance| self.instances.has_room(instance)) {
+        for instance in (0..self.by_instance.len()).filter(|&instance| self.instances.has_room(instance)) {
             match self.choose_batch(now, instance) {
                 Ok((shape, serials)) => return self.take(instance, shape, &serials),
                 Err(due) => earliest = earliest.into_iter().chain(due).min(),
@@ -198,7 +198,7 @@ impl<T, S> Sequencer<T, S> {
     pub fn end_step(&mut self, now: Instant, key: &SequenceKey, state_shape: u64) {
         if let Some(sequence) = self.sequences.get_mut(key) {
             (sequence.running, sequence.state_shape) = (false, state_shape);
-            self.settle(now, key);
+            self.classify(now, key);
         }
     }
 
@@ -207,7 +207,7 @@ impl<T, S> Sequencer<T, S> {
     }
 
     /// Ends `key` where it stands. Its queued steps are refused, up to one that starts it again.
-    pub fn cut_short(&mut self, now: Instant, key: &SequenceKey) {
+    pub fn abort(&mut self, now: Instant, key: &SequenceKey) {
         self.refuse_steps(now, key, true, |_| false);
     }
 
@@ -230,7 +230,7 @@ impl<T, S> Sequencer<T, S> {
     ) {
         let Some(sequence) = self.sequences.get_mut(key) else { return };
         if let (Some((instance, _)), Some(next)) = (sequence.place, sequence.steps.front()) {
-            self.hosts[instance].ready.remove(&next.serial);
+            self.by_instance[instance].ready.remove(&next.serial);
         }
         for queued in std::mem::take(&mut sequence.steps) {
             let left = has_left(&queued.ticket.item);
@@ -245,9 +245,9 @@ impl<T, S> Sequencer<T, S> {
         }
         sequence.ended |= has_gap;
         if sequence.place.is_none() && sequence.steps.is_empty() {
-            self.vacate(now, key);
+            self.remove_sequence(now, key);
         }
-        self.settle(now, key);
+        self.classify(now, key);
     }
 
     /// Puts the running step of `key` back, to run again before any other of its steps.
@@ -260,19 +260,19 @@ impl<T, S> Sequencer<T, S> {
         let now = ticket.arrived;
         sequence.steps.push_front(Queued { ticket, serial: self.serial, start });
         sequence.running = false;
-        self.settle(now, key);
+        self.classify(now, key);
     }
 
     /// Files a placed sequence that is not running as ready, idle or over.
-    fn settle(&mut self, now: Instant, key: &SequenceKey) {
+    fn classify(&mut self, now: Instant, key: &SequenceKey) {
         let Some(sequence) = self.sequences.get(key).filter(|sequence| !sequence.running) else { return };
         let Some((instance, _)) = sequence.place else { return };
         match sequence.steps.front() {
             Some(next) => {
                 self.idle.remove(key);
-                self.hosts[instance].ready.insert(next.serial, key.clone());
+                self.by_instance[instance].ready.insert(next.serial, key.clone());
             }
-            None if sequence.ended => self.vacate(now, key),
+            None if sequence.ended => self.remove_sequence(now, key),
             None => drop(self.idle.insert(key.clone(), after(now, self.rules.idle_timeout))),
         }
     }
@@ -281,39 +281,40 @@ impl<T, S> Sequencer<T, S> {
         while self.idle.front().is_some_and(|(_, &moment)| moment <= now)
             && let Some((key, _)) = self.idle.pop_front()
         {
-            self.vacate(now, &key);
+            self.remove_sequence(now, &key);
         }
     }
 
     /// Forgets a sequence that has no steps left.
-    fn vacate(&mut self, now: Instant, key: &SequenceKey) {
+    fn remove_sequence(&mut self, now: Instant, key: &SequenceKey) {
         self.idle.remove(key);
         self.backlog.remove(key).flatten().map(|moment| self.backlog_timeouts.remove(&moment));
         let Some(sequence) = self.sequences.remove(key) else { return };
         self.model_ids.remove(&sequence.model_id);
         if let Some((instance, row)) = sequence.place {
-            self.hosts[instance].used -= 1;
-            self.hosts[instance].vacated.insert(row);
+            self.by_instance[instance].used -= 1;
+            self.by_instance[instance].vacated.insert(row);
             self.place_backlog(now);
         }
     }
 
     fn place_backlog(&mut self, now: Instant) {
-        while let Some((instance, host)) = self.hosts.iter_mut().enumerate().min_by_key(|(_, host)| host.used)
-            && host.used < self.rules.places
-            && let Some((key, gives_up)) = self.backlog.pop_front()
+        while let Some((instance, state)) =
+            self.by_instance.iter_mut().enumerate().min_by_key(|(_, state)| state.used)
+            && state.used < self.rules.places
+            && let Some((key, expiry)) = self.backlog.pop_front()
         {
-            let row = host.vacated.pop_first().unwrap_or(host.used);
-            host.used += 1;
-            gives_up.map(|moment| self.backlog_timeouts.remove(&moment));
+            let row = state.vacated.pop_first().unwrap_or(state.used);
+            state.used += 1;
+            expiry.map(|moment| self.backlog_timeouts.remove(&moment));
             self.sequences.entry(key.clone()).and_modify(|sequence| sequence.place = Some((instance, row)));
-            self.settle(now, &key);
+            self.classify(now, &key);
         }
     }
 
     /// The oldest ready step of an instance, and those of its shape that join it.
     fn choose_batch(&self, now: Instant, instance: usize) -> Result<(u64, Vec<u64>), Option<Instant>> {
-        let ready = (self.hosts[instance].ready.iter())
+        let ready = (self.by_instance[instance].ready.iter())
             .filter_map(|(&serial, key)| Some((serial, self.sequences.get(key)?.next_shape()?)));
         let (oldest, (shape, _)) = ready.clone().next().ok_or(None)?;
         if shape == Measure::ALONE {
@@ -330,7 +331,7 @@ impl<T, S> Sequencer<T, S> {
     fn take(&mut self, instance: usize, shape: u64, serials: &[u64]) -> Step<Rows<T>, T> {
         let (mut rows, mut row_bytes) = (Rows::new(), 0);
         for serial in serials {
-            let Some(key) = self.hosts[instance].ready.remove(serial) else { continue };
+            let Some(key) = self.by_instance[instance].ready.remove(serial) else { continue };
             let Some(sequence) = self.sequences.get_mut(&key) else { continue };
             let Some(queued) = sequence.steps.pop_front() else { continue };
             (sequence.running, sequence.is_starting) = (true, queued.start);

@@ -109,7 +109,7 @@ fn a_cancelled_step_ends_its_sequence() {
     harness.push(1, 0, false);
     harness.push(1, 1, false);
     let Step::Run(grant, rows) = harness.sequencer.step(harness.now) else { panic!("the start must run") };
-    harness.sequencer.cut_short(harness.now, &key(1));
+    harness.sequencer.abort(harness.now, &key(1));
     harness.complete(&grant, &rows);
     assert_eq!(harness.refusal(), Some(((1, 1), Refusal::SequenceBroken)));
     assert!(harness.sequencer.sequences.is_empty());
@@ -178,10 +178,10 @@ proptest! {
                 }
                 2 => running.take().iter().for_each(|(grant, rows)| harness.complete(grant, rows)),
                 3 => harness.sequencer.withdraw(harness.now, |item| *item == (id, sent[id as usize] / 2)),
-                4 => harness.sequencer.cut_short(harness.now, &key(id)),
+                4 => harness.sequencer.abort(harness.now, &key(id)),
                 _ => {
                     harness.sequencer.withdraw(harness.now, |item| item.0 == id);
-                    harness.sequencer.cut_short(harness.now, &key(id));
+                    harness.sequencer.abort(harness.now, &key(id));
                 }
             }
             loop {
@@ -198,9 +198,9 @@ proptest! {
                 }
             }
         }
-        let Sequencer { sequences, model_ids, backlog, idle, hosts, waiting, .. } = &harness.sequencer;
+        let Sequencer { sequences, model_ids, backlog, idle, by_instance, waiting, .. } = &harness.sequencer;
         prop_assert_eq!(ended + ran.iter().sum::<u32>(), sent.iter().sum::<u32>());
-        prop_assert_eq!([sequences.len(), model_ids.len(), backlog.len(), idle.len(), hosts[0].used, *waiting], [0; 6]);
+        prop_assert_eq!([sequences.len(), model_ids.len(), backlog.len(), idle.len(), by_instance[0].used, *waiting], [0; 6]);
     }
 
     #[test]

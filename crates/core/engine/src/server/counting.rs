@@ -31,8 +31,8 @@ impl RequestCount<'_> {
 
     /// Says which version the request has found.
     pub fn reached(&mut self, model: &Model) {
-        let is_news = |known| !Arc::ptr_eq(known, &model.recorder);
-        if self.recorder.as_ref().map_or(self.server.is_some(), is_news) {
+        let is_other = |known| !Arc::ptr_eq(known, &model.recorder);
+        if self.recorder.as_ref().map_or(self.server.is_some(), is_other) {
             self.recorder = Some(Arc::clone(&model.recorder));
         }
     }

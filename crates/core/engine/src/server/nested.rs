@@ -70,7 +70,10 @@ impl ModelCaller for NestedCalls {
     }
 
     fn end_sequence(&self, key: &SequenceKey) {
-        self.callees.keepers(self.server.serving(), key).iter().for_each(|model| model.end_sequence(key));
+        self.callees
+            .state_holders(self.server.serving(), key)
+            .iter()
+            .for_each(|model| model.end_sequence(key));
     }
 
     fn load<'a>(&'a self, name: &'a str, overrides: Overrides) -> BoxFuture<'a, Result<()>> {
@@ -105,7 +108,9 @@ impl Callee for Found {
     }
 
     fn passes_on(&self, key: &SequenceKey) -> bool {
-        self.model.callees().is_some_and(|callees| !callees.keepers(self.server.serving(), key).is_empty())
+        self.model
+            .callees()
+            .is_some_and(|callees| !callees.state_holders(self.server.serving(), key).is_empty())
     }
 
     fn infer(&self, request: Request) -> Reply {

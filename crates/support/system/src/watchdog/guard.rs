@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use infermux_model::{BatchExecutor, Call, Code, Error, ModelSource, Result, RunContext};
 use infermux_tensor::NamedTensor;
 
-use super::{Cause, Terms, Watched};
+use super::{Cause, RunPolicy, Watched};
 use crate::memory::{self, Shortage};
 
 /// TensorRT builds its engines, and other GPU libraries their kernels, during the first runs.
@@ -110,7 +110,11 @@ pub fn call_while_loading(
     call: Call<'_>,
 ) -> Result<Vec<NamedTensor>> {
     let limit = time_limit(source.run_limit, is_on_gpu);
-    let watched =
-        Watched::new(&source.name, source.version, Instant::now(), Terms { limit, ..Terms::default() });
+    let watched = Watched::new(
+        &source.name,
+        source.version,
+        Instant::now(),
+        RunPolicy { limit, ..RunPolicy::default() },
+    );
     call_guarded(model, Call { deadline: watched.deadline, ..call }, Some(&watched))
 }

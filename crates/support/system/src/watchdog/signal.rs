@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::memory::Shortage;
 
 /// For a run that it is better not to stop midway.
-const PATIENCE_WITH_STATE: Duration = Duration::from_secs(5);
+const STATEFUL_GRACE: Duration = Duration::from_secs(5);
 /// Starting again without the callers who left wastes the work done, so the run must look endless first.
 const LEAST_BEFORE_RESTART: Duration = Duration::from_secs(1);
 const OVERRUN_BEFORE_RESTART: u32 = 4;
@@ -27,7 +27,7 @@ pub enum Cause {
 
 /// What is known of a run when it starts.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Terms {
+pub struct RunPolicy {
     pub limit: Option<Duration>,
     /// 0 for a run of the server's own.
     pub callers: usize,
@@ -40,16 +40,16 @@ pub struct Terms {
     pub fails_liveness: bool,
 }
 
-impl Terms {
-    pub fn reason_to_stop(&self, lasted: Duration, departed: usize) -> Option<Cause> {
-        let patience = match departed {
+impl RunPolicy {
+    pub fn reason_to_stop(&self, lasted: Duration, callers_left: usize) -> Option<Cause> {
+        let grace = match callers_left {
             0 => None,
-            _ if departed >= self.callers && self.is_restartable => Some(Duration::ZERO),
-            _ if departed >= self.callers => Some(PATIENCE_WITH_STATE),
+            _ if callers_left >= self.callers && self.is_restartable => Some(Duration::ZERO),
+            _ if callers_left >= self.callers => Some(STATEFUL_GRACE),
             _ if !self.is_restartable || self.has_fixed_cost => None,
             _ => Some(LEAST_BEFORE_RESTART.max(self.expected * OVERRUN_BEFORE_RESTART)),
         };
-        let is_unwanted = patience.is_some_and(|patience| lasted >= patience);
+        let is_unwanted = grace.is_some_and(|grace| lasted >= grace);
         let passed = self.limit.filter(|&limit| lasted > limit);
         passed.map(Cause::TimeLimit).or(is_unwanted.then_some(Cause::CallersLeft))
     }
@@ -57,7 +57,7 @@ impl Terms {
 
 #[derive(Default)]
 pub struct Signal {
-    departed: AtomicUsize,
+    callers_left: AtomicUsize,
     cause: OnceLock<Cause>,
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
@@ -68,8 +68,8 @@ impl Signal {
         Arc::new(Caller { signal: Arc::clone(self), has_left: AtomicBool::new(false) }).into()
     }
 
-    pub fn departed(&self) -> usize {
-        self.departed.load(Relaxed)
+    pub fn callers_left(&self) -> usize {
+        self.callers_left.load(Relaxed)
     }
 
     pub fn cause(&self) -> Option<Cause> {
@@ -99,7 +99,7 @@ struct Caller {
 impl Wake for Caller {
     fn wake(self: Arc<Self>) {
         if !self.has_left.swap(true, Relaxed) {
-            self.signal.departed.fetch_add(1, Relaxed);
+            self.signal.callers_left.fetch_add(1, Relaxed);
         }
     }
 }
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
 
     const LIMIT: Duration = Duration::from_secs(600);
-    const BATCH: Terms = Terms {
+    const BATCH: RunPolicy = RunPolicy {
         limit: Some(LIMIT),
         callers: 3,
         is_restartable: true,
@@ -124,22 +124,22 @@ mod tests {
         let callers = [signal.for_caller(), signal.for_caller()];
         callers[0].wake_by_ref();
         callers[0].wake_by_ref();
-        assert_eq!(signal.departed(), 1);
+        assert_eq!(signal.callers_left(), 1);
     }
 
     #[test]
     fn a_run_goes_on_until_its_limit_while_every_caller_waits() {
         assert_eq!(BATCH.reason_to_stop(LIMIT, 0), None);
         assert_eq!(BATCH.reason_to_stop(2 * LIMIT, 0), Some(Cause::TimeLimit(LIMIT)));
-        assert_eq!(Terms { limit: None, ..BATCH }.reason_to_stop(2 * LIMIT, 0), None);
+        assert_eq!(RunPolicy { limit: None, ..BATCH }.reason_to_stop(2 * LIMIT, 0), None);
     }
 
     #[test]
     fn a_run_that_nobody_waits_for_stops_at_once_unless_it_changes_state() {
-        let stateful = Terms { is_restartable: false, ..BATCH };
+        let stateful = RunPolicy { is_restartable: false, ..BATCH };
         assert_eq!(BATCH.reason_to_stop(Duration::ZERO, 3), Some(Cause::CallersLeft));
-        assert_eq!(stateful.reason_to_stop(PATIENCE_WITH_STATE / 2, 3), None);
-        assert_eq!(stateful.reason_to_stop(PATIENCE_WITH_STATE, 3), Some(Cause::CallersLeft));
+        assert_eq!(stateful.reason_to_stop(STATEFUL_GRACE / 2, 3), None);
+        assert_eq!(stateful.reason_to_stop(STATEFUL_GRACE, 3), Some(Cause::CallersLeft));
     }
 
     #[test]
@@ -147,8 +147,8 @@ mod tests {
         let long = 2 * LEAST_BEFORE_RESTART;
         assert_eq!(BATCH.reason_to_stop(long / 4, 1), None);
         assert_eq!(BATCH.reason_to_stop(long, 1), Some(Cause::CallersLeft));
-        assert_eq!(Terms { expected: long, ..BATCH }.reason_to_stop(long, 1), None);
-        assert_eq!(Terms { has_fixed_cost: true, ..BATCH }.reason_to_stop(long, 1), None);
-        assert_eq!(Terms { is_restartable: false, ..BATCH }.reason_to_stop(LIMIT, 1), None);
+        assert_eq!(RunPolicy { expected: long, ..BATCH }.reason_to_stop(long, 1), None);
+        assert_eq!(RunPolicy { has_fixed_cost: true, ..BATCH }.reason_to_stop(long, 1), None);
+        assert_eq!(RunPolicy { is_restartable: false, ..BATCH }.reason_to_stop(LIMIT, 1), None);
     }
 }

@@ -12,7 +12,7 @@ use infermux_model::{
     Signature, call_in_sizes,
 };
 use infermux_system::memory::Reservation;
-use infermux_system::watchdog::{Cause, Terms, Watched, call_guarded, time_limit};
+use infermux_system::watchdog::{Cause, RunPolicy, Watched, call_guarded, time_limit};
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 
 use super::failure::fail_batch;
@@ -104,11 +104,11 @@ impl Run<'_> {
                 return true;
             }
             Err(_) if stopped == Some(Cause::CallersLeft) && jobs.len() > 1 && self.may_retry => {
-                self.answer_those_who_wait(jobs);
+                self.answer_remaining(jobs);
             }
             // Each half that held the endless one would take the whole limit again.
             Err(_) if matches!(stopped, Some(Cause::TimeLimit(_))) && jobs.len() > 1 && self.may_retry => {
-                jobs.into_iter().for_each(|job| self.answer_those_who_wait(vec![job]));
+                jobs.into_iter().for_each(|job| self.answer_remaining(vec![job]));
             }
             // One bad request must not fail its batch mates.
             Err(error) if jobs.len() > 1 && self.retries >= 2 && self.may_be_one_request(&error) => {
@@ -126,7 +126,7 @@ impl Run<'_> {
         false
     }
 
-    fn answer_those_who_wait(&mut self, mut jobs: Vec<Job>) {
+    fn answer_remaining(&mut self, mut jobs: Vec<Job>) {
         withdraw_unwanted(&mut jobs, Instant::now());
         if !jobs.is_empty() {
             self.answer(jobs);
@@ -136,7 +136,7 @@ impl Run<'_> {
     fn watch(&self, jobs: &mut [Job], now: Instant) -> Watched {
         let (model, executor) = (&self.slot.model, &self.runner.executor);
         let (is_on_gpu, takes_traffic) = (executor.gpu_instances() > 0, model.takes_traffic.load(Relaxed));
-        let terms = Terms {
+        let policy = RunPolicy {
             limit: time_limit(model.run_limit, is_on_gpu && !takes_traffic),
             callers: jobs.iter().filter(|job| job.responder.pending.is_some()).count(),
             is_restartable: self.may_retry && !is_on_gpu,
@@ -144,11 +144,11 @@ impl Run<'_> {
             expected: self.slot.expected(),
             fails_liveness: takes_traffic,
         };
-        let watched = Watched::new(model.name(), model.version(), now, terms);
+        let watched = Watched::new(model.name(), model.version(), now, policy);
         for job in jobs {
-            let departure = watched.signal.for_caller();
-            if job.responder.poll_cancelled(&mut Context::from_waker(&departure)).is_ready() {
-                departure.wake_by_ref();
+            let waker = watched.signal.for_caller();
+            if job.responder.poll_cancelled(&mut Context::from_waker(&waker)).is_ready() {
+                waker.wake_by_ref();
             }
         }
         watched

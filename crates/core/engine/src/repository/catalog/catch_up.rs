@@ -14,10 +14,10 @@ use infermux_tensor::Name;
 
 use super::Origin;
 use crate::repository::listing::Listing;
-use crate::repository::state::{Tracked, Want};
+use crate::repository::state::{ModelState, Want};
 use crate::repository::{Loading, Repository};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How the first scan left each model.
 type Started = BTreeMap<Name, (Want, Option<Arc<Listing>>)>;
@@ -41,18 +41,18 @@ impl Repository {
 
     fn catch_up(self: Arc<Self>, mut urls: BTreeSet<String>, started: &Started) {
         while !urls.is_empty() && !self.state.lock().is_stopping {
-            std::thread::sleep(LOOK_AGAIN);
+            std::thread::sleep(RECHECK_INTERVAL);
             let mut catalog = self.catalog.lock();
             let origins = catalog.search_within(&self.formats, Some(storage::POLL));
             let answered: Vec<_> = urls.extract_if(.., |url| !catalog.outages.contains_key(url)).collect();
             if !answered.is_empty() {
-                self.look_again(origins, &answered, started);
+                self.rescan(origins, &answered, started);
                 self.review_names(&catalog);
             }
         }
     }
 
-    fn look_again(self: &Arc<Self>, origins: BTreeMap<Name, Origin>, urls: &[String], started: &Started) {
+    fn rescan(self: &Arc<Self>, origins: BTreeMap<Name, Origin>, urls: &[String], started: &Started) {
         let is_there = |origin: &Origin| urls.iter().any(|url| origin.location.path().starts_with(url));
         let is_explicit = matches!(self.options.loading, Loading::Explicit(_));
         let is_named = |name: &Name| match &self.options.loading {
@@ -87,12 +87,12 @@ impl Repository {
         let called = {
             let state = self.state.lock();
             let models = names.iter().filter_map(|name| state.models.get(name));
-            models.flat_map(Tracked::members).map(Name::from).collect()
+            models.flat_map(ModelState::members).map(Name::from).collect()
         };
         names.retain(|name| origins.contains_key(name) && !members.contains(name));
-        let sightings = self.look_with_members(called, &origins);
+        let results = self.scan_with_members(called, &origins);
         self.update(|state| {
-            sightings.into_iter().for_each(|sighting| state.record(sighting));
+            results.into_iter().for_each(|scanned| state.record(scanned));
             for member in members.iter().filter(|member| origins.contains_key(*member)) {
                 state.edit(member).want = Want::AsMember;
             }

@@ -9,29 +9,29 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Default)]
-pub(super) struct Lines(Mutex<HashMap<SequenceKey, (usize, oneshot::Receiver<()>)>>);
+pub(super) struct SequenceOrder(Mutex<HashMap<SequenceKey, (usize, oneshot::Receiver<()>)>>);
 
-pub(super) struct Place {
-    lines: Arc<Lines>,
+pub(super) struct Turn {
+    order: Arc<SequenceOrder>,
     pub key: SequenceKey,
     ahead: Option<oneshot::Receiver<()>>,
     /// Dropping it lets the next request go.
     _done: oneshot::Sender<()>,
 }
 
-impl Lines {
-    pub fn join(self: &Arc<Self>, key: SequenceKey) -> Place {
+impl SequenceOrder {
+    pub fn join(self: &Arc<Self>, key: SequenceKey) -> Turn {
         let (done, behind) = oneshot::channel();
-        let mut lines = self.0.lock();
-        let (length, ahead) = lines.remove(&key).unzip();
-        lines.insert(key.clone(), (length.unwrap_or(0) + 1, behind));
-        Place { lines: Arc::clone(self), key, ahead, _done: done }
+        let mut order = self.0.lock();
+        let (length, ahead) = order.remove(&key).unzip();
+        order.insert(key.clone(), (length.unwrap_or(0) + 1, behind));
+        Turn { order: Arc::clone(self), key, ahead, _done: done }
     }
 }
 
-impl Place {
+impl Turn {
     /// Returns once the requests ahead have ended. It may be cancelled and called again.
-    pub async fn turn(&mut self) {
+    pub async fn wait(&mut self) {
         if let Some(ahead) = &mut self.ahead {
             drop(ahead.await);
             self.ahead = None;
@@ -39,12 +39,12 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Turn {
     fn drop(&mut self) {
-        let mut lines = self.lines.0.lock();
-        match lines.get_mut(&self.key) {
+        let mut order = self.order.0.lock();
+        match order.get_mut(&self.key) {
             Some((length, _)) if *length > 1 => *length -= 1,
-            _ => drop(lines.remove(&self.key)),
+            _ => drop(order.remove(&self.key)),
         }
     }
 }

@@ -6,7 +6,7 @@ use infermux_model::{Code, Error, Result, VersionChoice};
 use infermux_tensor::Name;
 
 use super::Repository;
-use super::state::{State, Tracked};
+use super::state::{ModelState, State};
 use super::waiter::Waiter;
 use crate::model::Model;
 
@@ -17,13 +17,13 @@ impl Repository {
     pub async fn load_on_demand(self: &Arc<Self>, name: &str, choice: &VersionChoice) -> Result<Arc<Model>> {
         let name = Name::from(name);
         self.until(|state| state.is_scanned.then_some(())).await;
-        let waiter = self.enlist(&name)?;
+        let waiter = self.add_waiter(&name)?;
         let is_done = |state: &State| {
             let model = state.models.get(&name);
             let found = self.table.load().find(&name, choice);
-            match (found, model.filter(|model| !model.is_serving()).and_then(Tracked::failure)) {
+            match (found, model.filter(|model| !model.is_serving()).and_then(ModelState::failure)) {
                 (Ok(found), _) => Some(Ok(found)),
-                _ if model.is_some_and(Tracked::is_loading) => None,
+                _ if model.is_some_and(ModelState::is_loading) => None,
                 (Err(_), Some(failure)) => {
                     let cause = failure.redacted();
                     Some(Err(Error::new(
@@ -39,7 +39,7 @@ impl Repository {
         found
     }
 
-    fn enlist(self: &Arc<Self>, name: &Name) -> Result<Option<Waiter>> {
+    fn add_waiter(self: &Arc<Self>, name: &Name) -> Result<Option<Waiter>> {
         let mut state = self.state.lock();
         let Some(model) = state.models.get(name) else { return Ok(None) };
         if model.waiters >= MAX_WAITERS {
@@ -50,12 +50,12 @@ impl Repository {
         let waiter = Waiter::new(self, &mut state, name);
         let names = waiter.names();
         // A lack of room passes, unlike a fault in the files.
-        let lacked_room = (names.iter().filter_map(|name| state.models.get(name)?.failure()))
+        let lacked_memory = (names.iter().filter_map(|name| state.models.get(name)?.failure()))
             .any(|error| error.code() == Code::ResourceExhausted);
         for name in names {
             let Some(model) = state.models.get_mut(name) else { continue };
-            if is_first && lacked_room && !model.is_serving() {
-                model.forgive();
+            if is_first && lacked_memory && !model.is_serving() {
+                model.clear_failures();
             }
         }
         if is_first {

@@ -11,7 +11,7 @@ use super::Ticket;
 
 /// A request's place in line: the smallest goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct Position {
     pub rank: u64,
     pub delayed: bool,
     pub serial: u64,
@@ -20,7 +20,7 @@ pub(crate) struct Place {
 #[derive(Debug)]
 pub(crate) struct Waiting<T> {
     pub ticket: Ticket<T>,
-    pub place: Place,
+    pub place: Position,
     pub expires: Option<Instant>,
     /// Its expected share of an instance's time.
     pub cost: Duration,
@@ -35,22 +35,22 @@ pub(crate) struct Totals {
 }
 
 /// Boxed, because a tree moves its entries about, and a request is hundreds of bytes.
-pub(crate) type Lane<T> = BTreeMap<Place, Box<Waiting<T>>>;
+pub(crate) type Queue<T> = BTreeMap<Position, Box<Waiting<T>>>;
 
 #[derive(Debug)]
-pub(crate) struct Lanes<T> {
-    lanes: HashMap<u64, Lane<T>>,
+pub(crate) struct ShapeQueues<T> {
+    queues: HashMap<u64, Queue<T>>,
     /// The first place of each lane.
-    heads: BTreeMap<Place, u64>,
-    expiries: BTreeSet<(Instant, Place, u64)>,
+    heads: BTreeMap<Position, u64>,
+    expiries: BTreeSet<(Instant, Position, u64)>,
     by_rank: HashMap<u64, usize>,
     pub totals: Totals,
 }
 
-impl<T> Lanes<T> {
+impl<T> ShapeQueues<T> {
     pub fn new() -> Self {
         Self {
-            lanes: HashMap::default(),
+            queues: HashMap::default(),
             heads: BTreeMap::new(),
             expiries: BTreeSet::new(),
             by_rank: HashMap::default(),
@@ -63,12 +63,12 @@ impl<T> Lanes<T> {
     }
 
     pub fn count_of(&self, shape: u64) -> usize {
-        self.lanes.get(&shape).map_or(0, BTreeMap::len)
+        self.queues.get(&shape).map_or(0, BTreeMap::len)
     }
 
     /// Each lane's shape and requests, the lane with the most urgent request first.
-    pub fn in_order(&self) -> impl Iterator<Item = (u64, &Lane<T>)> {
-        self.heads.values().filter_map(|shape| Some((*shape, self.lanes.get(shape)?)))
+    pub fn in_order(&self) -> impl Iterator<Item = (u64, &Queue<T>)> {
+        self.heads.values().filter_map(|shape| Some((*shape, self.queues.get(shape)?)))
     }
 
     pub fn insert(&mut self, waiting: Box<Waiting<T>>) {
@@ -78,19 +78,19 @@ impl<T> Lanes<T> {
         self.totals.requests += 1;
         self.totals.rows += waiting.ticket.measure.rows;
         self.totals.cost += waiting.cost;
-        let lane = self.lanes.entry(shape).or_default();
-        let head = lane.keys().next().copied();
+        let same_shape = self.queues.entry(shape).or_default();
+        let head = same_shape.keys().next().copied();
         if head.is_none_or(|head| place < head) {
             head.map(|head| self.heads.remove(&head));
             self.heads.insert(place, shape);
         }
-        lane.insert(place, waiting);
+        same_shape.insert(place, waiting);
     }
 
     /// Hands the first `count` requests of a lane to `take`.
     pub fn pop_front(&mut self, shape: u64, count: usize, mut take: impl FnMut(Ticket<T>)) {
-        self.change_lane(shape, |lane, forget| {
-            for (_, waiting) in std::iter::from_fn(|| lane.pop_first()).take(count) {
+        self.remove_from(shape, |same_shape, forget| {
+            for (_, waiting) in std::iter::from_fn(|| same_shape.pop_first()).take(count) {
                 forget(&waiting);
                 take(waiting.ticket);
             }
@@ -100,9 +100,9 @@ impl<T> Lanes<T> {
     /// Takes out every request whose item is `chosen`.
     pub fn extract(&mut self, chosen: impl Fn(&T) -> bool) -> Vec<T> {
         let mut items = Vec::new();
-        for shape in Vec::from_iter(self.lanes.keys().copied()) {
-            self.change_lane(shape, |lane, forget| {
-                for (_, waiting) in lane.extract_if(.., |_, waiting| chosen(&waiting.ticket.item)) {
+        for shape in Vec::from_iter(self.queues.keys().copied()) {
+            self.remove_from(shape, |same_shape, forget| {
+                for (_, waiting) in same_shape.extract_if(.., |_, waiting| chosen(&waiting.ticket.item)) {
                     forget(&waiting);
                     items.push(waiting.ticket.item);
                 }
@@ -117,18 +117,20 @@ impl<T> Lanes<T> {
 
     pub fn pop_expired(&mut self, now: Instant) -> Option<Box<Waiting<T>>> {
         let &(_, place, shape) = self.expiries.first().filter(|(expires, ..)| *expires <= now)?;
-        self.change_lane(shape, |lane, forget| lane.remove(&place).inspect(|waiting| forget(waiting)))?
+        self.remove_from(shape, |same_shape, forget| {
+            same_shape.remove(&place).inspect(|waiting| forget(waiting))
+        })?
     }
 
     /// Lets `remove` take requests out of a lane. It must pass each to the function that it is given.
-    fn change_lane<R>(
+    fn remove_from<R>(
         &mut self,
         shape: u64,
-        remove: impl FnOnce(&mut Lane<T>, &mut dyn FnMut(&Waiting<T>)) -> R,
+        remove: impl FnOnce(&mut Queue<T>, &mut dyn FnMut(&Waiting<T>)) -> R,
     ) -> Option<R> {
-        let lane = self.lanes.get_mut(&shape)?;
-        self.heads.remove(lane.keys().next()?);
-        let removed = remove(lane, &mut |waiting| {
+        let same_shape = self.queues.get_mut(&shape)?;
+        self.heads.remove(same_shape.keys().next()?);
+        let removed = remove(same_shape, &mut |waiting| {
             if let Some(expires) = waiting.expires {
                 self.expiries.remove(&(expires, waiting.place, shape));
             }
@@ -140,9 +142,9 @@ impl<T> Lanes<T> {
             self.totals.rows -= waiting.ticket.measure.rows;
             self.totals.cost -= waiting.cost;
         });
-        match lane.keys().next() {
+        match same_shape.keys().next() {
             Some(&head) => drop(self.heads.insert(head, shape)),
-            None => drop(self.lanes.remove(&shape)),
+            None => drop(self.queues.remove(&shape)),
         }
         Some(removed)
     }

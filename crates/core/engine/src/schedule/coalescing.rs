@@ -9,46 +9,46 @@ use std::time::Duration;
 
 /// A slower model forms a queue by itself, and its requests are better spread over idle instances.
 const QUICK: Duration = Duration::from_micros(500);
-const LONELY_REQUESTS: u32 = 64;
+const SKIPPED_AFTER_A_MISS: u32 = 64;
 
 #[derive(Debug, Default)]
-pub(crate) struct Gathering {
+pub(crate) struct Coalescing {
     is_quick: bool,
     /// Requests since it opened; 0 while it is closed.
-    gathered: usize,
+    coalesced: usize,
     /// How many more requests go ahead at once.
-    lonely: u32,
+    to_skip: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Arrival {
-    GoAhead,
-    /// The caller must see to it that [`Gathering::close`] follows.
+    Proceed,
+    /// The caller must see to it that [`Coalescing::close`] follows.
     Opens,
     Joins,
 }
 
-impl Gathering {
+impl Coalescing {
     pub fn observe(&mut self, batch_took: Duration) {
         self.is_quick = batch_took < QUICK;
     }
 
     pub fn arrive(&mut self, could_share_a_batch: impl FnOnce() -> bool) -> Arrival {
-        if self.gathered > 0 {
-            self.gathered += 1;
+        if self.coalesced > 0 {
+            self.coalesced += 1;
             return Arrival::Joins;
         }
-        self.lonely = self.lonely.saturating_sub(1);
-        if self.lonely > 0 || !self.is_quick || !could_share_a_batch() {
-            return Arrival::GoAhead;
+        self.to_skip = self.to_skip.saturating_sub(1);
+        if self.to_skip > 0 || !self.is_quick || !could_share_a_batch() {
+            return Arrival::Proceed;
         }
-        self.gathered = 1;
+        self.coalesced = 1;
         Arrival::Opens
     }
 
     pub fn close(&mut self) {
-        if std::mem::take(&mut self.gathered) == 1 {
-            self.lonely = LONELY_REQUESTS;
+        if std::mem::take(&mut self.coalesced) == 1 {
+            self.to_skip = SKIPPED_AFTER_A_MISS;
         }
     }
 }
@@ -59,23 +59,23 @@ mod tests {
 
     #[test]
     fn only_a_quick_model_that_batches_gathers() {
-        let mut gathering = Gathering::default();
-        gathering.observe(QUICK);
-        assert_eq!(gathering.arrive(|| true), Arrival::GoAhead);
-        gathering.observe(QUICK / 2);
-        assert_eq!(gathering.arrive(|| false), Arrival::GoAhead);
-        assert_eq!([(); 2].map(|()| gathering.arrive(|| true)), [Arrival::Opens, Arrival::Joins]);
-        gathering.close();
-        assert_eq!(gathering.arrive(|| true), Arrival::Opens);
+        let mut coalescing = Coalescing::default();
+        coalescing.observe(QUICK);
+        assert_eq!(coalescing.arrive(|| true), Arrival::Proceed);
+        coalescing.observe(QUICK / 2);
+        assert_eq!(coalescing.arrive(|| false), Arrival::Proceed);
+        assert_eq!([(); 2].map(|()| coalescing.arrive(|| true)), [Arrival::Opens, Arrival::Joins]);
+        coalescing.close();
+        assert_eq!(coalescing.arrive(|| true), Arrival::Opens);
     }
 
     #[test]
     fn a_lone_client_is_seldom_kept_waiting() {
-        let mut gathering = Gathering::default();
-        gathering.observe(Duration::ZERO);
-        let waits = (0..3 * LONELY_REQUESTS).filter(|_| {
-            let arrival = gathering.arrive(|| true);
-            gathering.close();
+        let mut coalescing = Coalescing::default();
+        coalescing.observe(Duration::ZERO);
+        let waits = (0..3 * SKIPPED_AFTER_A_MISS).filter(|_| {
+            let arrival = coalescing.arrive(|| true);
+            coalescing.close();
             arrival == Arrival::Opens
         });
         assert_eq!(waits.count(), 3);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use infermux_tensor::Name;
 
-use super::state::{State, Tracked, Want};
+use super::state::{ModelState, State, Want};
 use super::table::Entry;
 use super::{Repository, ServerOptions};
 
@@ -15,19 +15,19 @@ const REMEMBERED_MODELS: usize = 256;
 impl ServerOptions {
     /// Triton's index goes on listing a model that has left, and TensorFlow Serving tells one who asks
     /// for it by name that its versions have ended.
-    fn remembers_departed(&self) -> bool {
+    fn remembers_removed(&self) -> bool {
         self.follows_triton() || self.model_list.is_some()
     }
 }
 
-impl Tracked {
+impl ModelState {
     /// Whether nothing of it is in memory, on its way there, or waited for.
-    fn is_at_rest(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.waiters == 0
             && self.versions.values().all(|it| it.live.is_none() && !it.loading && it.unloading == 0)
     }
 
-    pub(super) fn depart(&mut self) {
+    pub(super) fn mark_removed(&mut self) {
         (self.origin, self.listing, self.problem, self.want) = (None, None, None, Want::No);
     }
 }
@@ -38,23 +38,23 @@ impl State {
         if let Some(model) = self.models.get(name) {
             return model.entry(options);
         }
-        let statuses = self.departed.get(name).filter(|_| options.follows_triton())?;
+        let statuses = self.removed.get(name).filter(|_| options.follows_triton())?;
         Some(Entry {
             known: statuses.iter().filter_map(|status| status.version).collect(),
             ..Entry::default()
         })
     }
 
-    pub(super) fn forget_if_departed(&mut self, name: &Name, options: &ServerOptions) {
+    pub(super) fn forget_if_removed(&mut self, name: &Name, options: &ServerOptions) {
         let Some(model) = self.models.get(name) else { return };
         if model.origin.is_some() {
-            self.departed.remove(name);
-        } else if model.is_at_rest() {
-            if options.remembers_departed() && !model.versions.is_empty() {
-                self.departed.insert(name.clone(), model.statuses(name));
+            self.removed.remove(name);
+        } else if model.is_idle() {
+            if options.remembers_removed() && !model.versions.is_empty() {
+                self.removed.insert(name.clone(), model.statuses(name));
             }
-            if self.departed.len() > REMEMBERED_MODELS {
-                self.edited.extend(self.departed.pop_front().map(|(oldest, _)| oldest));
+            if self.removed.len() > REMEMBERED_MODELS {
+                self.edited.extend(self.removed.pop_front().map(|(oldest, _)| oldest));
             }
             self.models.remove(name);
             self.ensembles.remove(name);
@@ -67,13 +67,13 @@ impl Repository {
     /// A model that is loaded stays until it is unloaded.
     pub(super) fn forget_all_but(self: &Arc<Self>, found: &BTreeSet<Name>) {
         let mut state = self.state.lock();
-        let is_uploaded = |model: &Tracked| model.listing.as_ref().is_some_and(|it| it.upload.is_some());
+        let is_uploaded = |model: &ModelState| model.listing.as_ref().is_some_and(|it| it.upload.is_some());
         let gone: Vec<_> = (state.models.iter())
-            .filter(|(name, model)| !found.contains(*name) && model.is_at_rest() && !is_uploaded(model))
+            .filter(|(name, model)| !found.contains(*name) && model.is_idle() && !is_uploaded(model))
             .map(|(name, _)| name.clone())
             .collect();
         if !gone.is_empty() {
-            gone.iter().for_each(|name| state.edit(name).depart());
+            gone.iter().for_each(|name| state.edit(name).mark_removed());
             self.commit(&mut state);
         }
     }
