@@ -65,7 +65,7 @@ fn key(entry: &Value) -> Result<(Digest, Permissions)> {
     let entry =
         entry.as_table().ok_or_else(|| Error::invalid("it must be a table, begun with [keys.NAME]"))?;
     if let Some(field) = entry.keys().find(|field| !FIELDS.contains(&field.as_str())) {
-        // What is long enough to be a secret may be one.
+        // A field that is long enough to be a secret is not quoted.
         let shown = if field.len() < *SECRET_LENGTHS.start() { field } else { "…" };
         return Err(Error::invalid(format!("unknown field {shown:?}"))
             .with_hint(format!("the fields are {}", FIELDS.join(", "))));

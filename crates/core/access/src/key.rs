@@ -11,7 +11,7 @@ use infermux_tensor::Name;
 
 use super::{KeyFile, Operation, Refusal, Scope};
 
-/// Secrets are kept and compared only as these, so the time that a comparison takes tells nothing.
+/// Secrets are stored and compared only as digests, so a comparison's timing reveals nothing.
 pub(super) type Digest = [u8; 32];
 
 pub(super) fn digest(secret: &[u8]) -> Digest {
@@ -52,8 +52,8 @@ struct KeyState {
 #[derive(Debug, Clone)]
 pub struct KeyName(pub Name);
 
-/// A key, with a place for a `V` that is made for it once and not for each request. A view of the
-/// server holds its key, so the key cannot hold the view.
+/// A key, and a `V` that is built once for it. The server's view for a key holds the key, so the key cannot
+/// hold that view.
 pub struct KeyEntry<V> {
     pub key: Key,
     pub view: OnceLock<V>,
@@ -68,7 +68,7 @@ impl<V> Default for Keys<V> {
 }
 
 impl<V> Keys<V> {
-    /// A key whose terms are unchanged keeps what it has used of its rate.
+    /// A key whose permissions are unchanged keeps its rate limiter's state.
     pub fn replace(&self, file: KeyFile) {
         let old = self.0.load_full();
         let entries = file.0.into_iter().map(|(digest, (name, permissions))| {
@@ -114,7 +114,7 @@ impl Key {
         &self.0.name
     }
 
-    /// Lets one request in, and counts it against the key's rate.
+    /// Checks one request, and counts it against the key's rate.
     pub fn admit(&self, operation: Operation) -> Result<(), Refusal> {
         let grant = self.0.grant.load();
         let Some(Grant { permissions, limiter }) = grant.as_deref() else {

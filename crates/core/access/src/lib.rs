@@ -18,11 +18,11 @@ pub use key::{Key, KeyEntry, KeyName, Keys};
 pub use operation::{Operation, Scope};
 pub use restrictions::Restrictions;
 
-/// Why a request was turned away.
+/// Why a request was refused.
 #[derive(Debug)]
 pub struct Refusal {
     pub error: Error,
-    /// When a request that is over its key's rate would be let in.
+    /// When a request that is over its key's rate would be accepted.
     pub retry_after: Option<Duration>,
 }
 

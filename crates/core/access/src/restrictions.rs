@@ -1,4 +1,4 @@
-//! Triton's restricted APIs: groups of operations that demand a secret under a name of their own.
+//! Triton's restricted APIs: groups of operations that require a secret in a named header.
 
 use infermux_model::{Error, Result};
 
@@ -29,7 +29,7 @@ struct Rule {
 }
 
 impl Restrictions {
-    /// From flags of the form `GROUPS:KEY=VALUE`. Callers show VALUE under `prefix` and KEY.
+    /// Parses flags of the form `GROUPS:KEY=VALUE`. Callers send VALUE in the header `prefix` + KEY.
     pub fn parse(flags: &[impl AsRef<str>], prefix: &str) -> Result<Self> {
         let mut rules: Vec<Rule> = Vec::new();
         for flag in flags {
@@ -59,12 +59,12 @@ impl Restrictions {
         self.0.is_empty()
     }
 
-    /// The names under which secrets come.
+    /// The names of the headers that carry secrets.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|rule| rule.name.as_str())
     }
 
-    /// The name of the secret that `operation` demands, unless `shown` gives that secret for it.
+    /// The header that `operation` requires, unless `shown` returns the right secret for it.
     pub fn unmet<'a>(
         &self,
         operation: Operation,

@@ -29,8 +29,8 @@ impl Cache {
         Self { capacity, state: Mutex::new(State { entries: LruCache::new_unbounded(), used: 0 }) }
     }
 
-    /// `generation` names one load of one version, and `stamp` the models that it calls. `None` if the
-    /// request could never be stored.
+    /// `generation` identifies one load of one version, and `stamp` the versions that it calls. `None` if the
+    /// request is too large to cache.
     pub fn key(&self, generation: u64, stamp: u64, request: &Request) -> Option<Vec<u8>> {
         let Payload::Tensors(inputs) = &request.payload else { return None };
         let size = request.payload.byte_size();
@@ -108,7 +108,7 @@ fn sorted<T>(items: &[T], name: impl Fn(&T) -> &str) -> smallvec::SmallVec<[&T; 
     items
 }
 
-/// Every field has a fixed size or a length in front, so two requests never spell the same key.
+/// Every field has a fixed size or a length prefix, so different requests never have the same key.
 struct Key(Vec<u8>);
 
 impl Key {

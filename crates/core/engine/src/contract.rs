@@ -1,4 +1,4 @@
-//! Holds requests to a signature, and translates between the shapes that clients and the model see.
+//! Validates requests against a signature, and converts between the client's shapes and the model's.
 //!
 //! The messages begin as Triton's do, because clients match on them.
 

@@ -29,7 +29,7 @@ pub(crate) enum Binding {
 }
 
 impl ModelHandle {
-    /// Moves to the version that hosts `request`'s sequence, if that is another. `Server::infer` does this
+    /// Moves to the version that holds `request`'s sequence, if that is another. `Server::infer` does this
     /// too, so call it only to read the signatures of the version that will answer.
     pub fn for_request(self, request: &Request) -> Result<Self> {
         let model = match self.binding {

@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 
 use crate::model::Model;
 
-/// One for each page and set of models, since it remembers what unloaded models had counted.
+/// One for each metrics page and set of models, since it keeps the counts of unloaded models.
 #[derive(Default)]
 pub struct OwnMetrics(Mutex<(Aggregate, Option<Instant>)>);
 
-/// What the models said at one scrape.
+/// The models' own metrics at one scrape.
 pub struct OwnPages {
     asked: Instant,
     pages: Vec<(u64, String)>,
@@ -31,7 +31,8 @@ impl OwnMetrics {
     /// A family that `page` already has is left out: a model cannot overwrite the server's metrics.
     pub fn append_to(&self, page: &mut Page, OwnPages { asked, pages }: OwnPages) {
         let (aggregate, latest) = &mut *self.0.lock();
-        // An overtaken scrape may list a model that has left since, whose counts would be added twice.
+        // A scrape that finishes after a later one may list a model since unloaded, whose counts would be
+        // added twice.
         if latest.is_none_or(|latest| latest <= asked) {
             *latest = Some(asked);
             aggregate.update(pages.iter().map(|(load, text)| (*load, text.as_str())));

@@ -191,8 +191,8 @@ impl Server {
         default.is_ok_and(|default| default.version() == model.version())
     }
 
-    /// False only while a native run will not stop, or once a restart has been demanded. Draining does not
-    /// count: a restart then would cut off the requests being finished.
+    /// False only while a run will not stop, or after a fault that needs a restart. Draining does not count:
+    /// a restart then would cut off the requests being finished.
     pub fn is_live(&self) -> bool {
         infermux_system::watchdog::is_healthy(Instant::now())
     }

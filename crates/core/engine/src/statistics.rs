@@ -126,7 +126,7 @@ impl Statistics {
     }
 }
 
-/// What the loads that a version's present one has replaced have done.
+/// The counts of a version's earlier loads.
 #[derive(Default)]
 pub(crate) struct History {
     ended: Statistics,
@@ -135,7 +135,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// This, and then one more load.
+    /// This history with `last` added as its latest load.
     pub fn followed_by(&self, last: &Arc<Recorder>) -> Self {
         let mut next = Self { ended: self.ended.clone(), open: vec![last.clone()] };
         for recorder in &self.open {

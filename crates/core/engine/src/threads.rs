@@ -1,4 +1,4 @@
-//! The threads that native runs block on.
+//! The threads on which batch executors run.
 //!
 //! They are apart from the server's other blocking work (loads, metrics, large bodies), whose pool is
 //! bounded, so that runs which do not end cannot use it up. This one needs no bound of its own: an

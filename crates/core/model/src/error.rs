@@ -124,7 +124,7 @@ impl Error {
         Self::internal("the model ended the request without answering it")
     }
 
-    /// Marks the cause as one that may pass by itself, such as a shortage, so that a load is tried again.
+    /// Marks the cause as transient, such as a shortage, so that a load is retried.
     #[must_use]
     pub fn transient(mut self) -> Self {
         self.0.is_transient = true;

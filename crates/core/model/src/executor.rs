@@ -16,9 +16,8 @@ pub enum Executor {
 
 /// Gets a batch as one set of tensors: the engine joins the requests' rows, and splits the outputs.
 pub trait BatchExecutor: Send + Sync {
-    /// Blocks until done. It is called from as many threads at once as there are instances, and
-    /// returns at least the outputs that the call names. [`RunContext`] says how it is to count its
-    /// memory and heed a signal to stop.
+    /// Blocks until done. It is called from as many threads at once as there are instances, and returns at
+    /// least the outputs that the call names. [`RunContext`] tells it when to stop.
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>>;
 
     /// Whether the inputs' shapes alone decide how long a run takes: no loops, no shapes computed
@@ -35,12 +34,12 @@ pub trait BatchExecutor: Send + Sync {
         None
     }
 
-    /// Whether a change of batch size costs it so much that it would rather pad and cut batches.
+    /// Whether a change of batch size is so costly that it prefers to pad and split batches itself.
     fn wants_to_regroup_rows(&self) -> bool {
         false
     }
 
-    /// Said once the probe has shown that its rows do not affect each other.
+    /// Called once the probe has shown that its rows do not affect each other.
     fn may_regroup_rows(&self) {}
 
     /// Whether `error`, met on made-up input, shows that no input could work.

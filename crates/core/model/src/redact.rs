@@ -1,4 +1,4 @@
-//! Takes out of an error what is the operator's business alone: paths, tracebacks and secrets.
+//! Removes paths, tracebacks and secrets from errors that clients will see.
 //!
 //! Runtimes and users' code word their errors as they like. Each passes through here on its way to
 //! a client: a request's in the responder, and a load's as it becomes a status.
@@ -30,7 +30,7 @@ static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
         .collect()
 });
 
-/// Reads now what could not be read once the error to redact is a shortage of file descriptors.
+/// Reads the file system's roots now, since that would fail while file descriptors are short.
 pub fn prepare_redaction() {
     LazyLock::force(&ROOTS);
 }

@@ -113,7 +113,8 @@ impl Waiting {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<(Result<Response>, bool)> {
         if let Some(Poll::Ready(part)) = self.parts.as_mut().map(|parts| parts.poll_recv(cx)) {
             match part {
-                // A model that always has a part ready would otherwise outrun the alarm.
+                // Checked here too, since a model that always has a part ready would keep the timer from
+                // being polled.
                 Some(_) if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) => {
                     return Poll::Ready((Err(Error::deadline_exceeded()), true));
                 }

@@ -43,7 +43,7 @@ pub struct Request {
     /// The outputs wanted; none means all.
     pub outputs: Vec<Name>,
     pub device_outputs: DeviceOutputs,
-    /// Those that reach the model. The ones that the server acts on have fields of their own.
+    /// The parameters that reach the model. Those that the server acts on have fields of their own.
     pub parameters: Parameters,
     /// A Triton priority level; 0 means the model's default.
     pub priority: u64,
@@ -69,8 +69,8 @@ pub struct Request {
 
 /// Lets a runtime follow its models' calls, to find those that would wait for ever.
 pub trait Waiter: Any + fmt::Debug + Send + Sync {
-    /// The request is about to wait for an instance of a model that may make calls itself, and whose
-    /// `ModelCaller::id` is `model`. It carries the result from then on.
+    /// Called before the request is queued on a model that may make calls itself, whose `ModelCaller::id` is
+    /// `model`. The result replaces the request's waiter.
     fn queued(&self, model: u64, instances: usize) -> Arc<dyn Waiter>;
 }
 

@@ -37,8 +37,8 @@ pub trait Runtime: Send + Sync {
         MemoryEstimate::Shared { load_copies: 2 }
     }
 
-    /// Whether a failed load's message is its library's wording of a cause that may pass by itself.
-    /// A runtime marks the errors that it words itself with [`Error::transient`].
+    /// Whether a failed load's message, as its library words it, names a transient cause. A runtime marks its
+    /// own errors with [`Error::transient`].
     fn is_transient(&self, _error: &Error) -> bool {
         false
     }

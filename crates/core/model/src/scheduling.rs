@@ -25,7 +25,7 @@ pub enum RowRule {
     None,
     /// Every input has the same number of rows, up to this.
     AtMost(usize),
-    /// Batching was our idea, so it refuses nothing: a request that does not fit runs alone.
+    /// The server turned batching on by itself, so a request that does not fit runs alone and is not refused.
     Lenient,
 }
 
@@ -43,7 +43,7 @@ pub struct BatchRules {
     pub size: SizeRules,
     /// Whether measured costs may hold batches below the largest size.
     pub learns: bool,
-    /// Taken as known on a GPU, where only a deadline or a latency target then holds a batch back.
+    /// Assumed on a GPU, where only a deadline or a latency target then limits a batch.
     pub larger_is_cheaper: bool,
     pub latency_target: Option<Duration>,
     pub preserve_ordering: bool,

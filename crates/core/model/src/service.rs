@@ -78,7 +78,7 @@ pub struct Application {
     pub has_command: bool,
 }
 
-/// Which of `ready`, `alive` and `metrics` the service has a say in.
+/// Which of `ready`, `alive` and `metrics` the service implements itself.
 #[derive(Debug, Deserialize)]
 pub struct Hooks {
     pub signature: usize,

@@ -10,7 +10,7 @@ use crate::samples::generate;
 /// The side that image models most often expect. Their convolutions fail on a side of 1.
 const IMAGE_SIDE: usize = 224;
 
-/// One entry point of a model: a TensorFlow signature, a service's API, or all there is of it.
+/// One entry point of a model: a TensorFlow signature, a service's API, or the whole of a simple model.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Signature {
     pub name: Name,
@@ -19,7 +19,7 @@ pub struct Signature {
     /// Above 0, the first dimension of every tensor counts rows, and a batch holds this many. An
     /// opaque request counts as one row. A batch executor may leave it at 0, for the engine to probe.
     pub max_batch_size: usize,
-    /// How many batches one worker instance takes at a time; 0 counts as 1.
+    /// How many batches one instance of a request executor takes at a time; 0 counts as 1.
     pub concurrency: usize,
     /// Whether a request may be answered more than once.
     pub streams: bool,

@@ -1,7 +1,7 @@
 //! Lets an observer follow one client's request through every model that works on it.
 //!
-//! The edge polls an observed request inside [`Trace::enter`], so no front end has to pass it on.
-//! From there it travels in `Request::trace`. Any other request pays one look at a thread-local.
+//! The HTTP layer polls a traced request inside [`Trace::enter`], so no front end has to pass the trace on.
+//! From there it travels in `Request::trace`. An untraced request costs one read of a thread-local.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -61,7 +61,7 @@ impl Trace {
     }
 }
 
-/// One request's way through one model.
+/// The span of one request in one model.
 pub struct ModelSpan {
     observer: Arc<dyn Observer>,
     pub parent: u64,

@@ -56,7 +56,8 @@ impl Declared {
         let is_inspected = decided.is_inspected || (config.input.is_empty() && config.output.is_empty());
         let signature = client_signature(source, real, is_inspected, &mut config)?;
         normalise(&mut config, decided.instances);
-        // A target's are its command line, with paths and perhaps secrets, and clients can read this copy.
+        // A service's parameters come from the command line and may hold paths or secrets. Clients can read
+        // this copy.
         if source.format.role == Role::Target {
             config.parameters.clear();
         }

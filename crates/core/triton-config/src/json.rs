@@ -38,7 +38,7 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the JSON configuration cannot be read: {:.300}", cause.to_string()))
 }
 
-/// Gives misspelt names the errors that they get in text, and forgives the case of enums' values.
+/// Reports misspelt field names as the text parser does, and accepts enum values in any case.
 fn check_names(value: &mut Value, message: &MessageDescriptor) -> Result<()> {
     for (name, value) in value.as_object_mut().into_iter().flatten() {
         let field = message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name));

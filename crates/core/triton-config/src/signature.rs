@@ -26,14 +26,14 @@ struct DeclaredTensor<'a> {
 }
 
 pub(super) struct Completion<'a> {
-    /// The model's own account of itself, if it gives one.
+    /// The signature that the runtime read from the model, if any.
     pub real: Option<&'a Signature>,
     /// Whether to give a tensor with no dimensions of its own `dims: [1]`, as Triton does.
     pub like_triton: bool,
     pub model_dir: &'a Path,
 }
 
-/// Whether the configuration gives the shape of any tensor, and so has a say on batching.
+/// Whether the configuration gives the shape of any tensor, and so decides whether the model batches.
 pub(crate) fn declares_shapes(config: &ModelConfig) -> bool {
     config.input.iter().any(|it| !it.dims.is_empty()) || config.output.iter().any(|it| !it.dims.is_empty())
 }

@@ -22,7 +22,7 @@ use super::order::Turn;
 type Values = Vec<Option<Tensor>>;
 type Flags = SmallVec<[bool; 32]>;
 
-/// A step of a sequence has a `turn` in that sequence's line.
+/// A step of a sequence waits for its `turn`, so that the sequence's requests keep their order.
 pub(super) async fn run(graph: &Graph, mut job: Job, mut turn: Option<Turn>) {
     if let Some(turn) = &mut turn {
         let has_left =
@@ -55,7 +55,7 @@ pub(super) async fn run(graph: &Graph, mut job: Job, mut turn: Option<Turn>) {
         };
         (result, flow.stateful_calls.load(Relaxed) > 0)
     };
-    // A sequence outlives a failed step only if no member took it, and its client is told.
+    // A sequence survives a failed step only if no member ran it, and its client gets the error.
     if let (Err(error), Some(turn)) = (&result, &turn)
         && (is_start || was_taken || responder.is_cancelled() || error.ends_sequence())
     {
@@ -76,7 +76,7 @@ struct Flow<'a> {
     stateful_calls: AtomicUsize,
 }
 
-/// How a step that was due has fared.
+/// The outcome of a step whose producers have ended.
 enum Outcome {
     Answered(Response),
     Streaming(Reply),
@@ -124,7 +124,7 @@ impl<'a> Flow<'a> {
         Ok(self.outputs(&values))
     }
 
-    /// A step may leave an output out of its answer. One that could not run has not chosen to.
+    /// Fails for an output whose step could not run. A step that ran may omit an output.
     #[cold]
     fn check_omission(&self, output: usize, values: &Values) -> Result<()> {
         let Graph { name, steps, tensors, .. } = self.graph;

@@ -39,7 +39,7 @@ pub(super) struct Step {
     pub streams: bool,
     /// Whether its model keeps the state of sequences, or may pass them on to one that does.
     pub is_stateful: bool,
-    /// As its member was at load. A later version that differs costs only a copy.
+    /// Whether its member took GPU tensors at load. If a later version does not, the tensors are copied.
     pub takes_device_tensors: bool,
     pub gives_device_tensors: bool,
     /// The streaming step for each of whose responses this one runs, if any.

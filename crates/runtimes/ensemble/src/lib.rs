@@ -43,7 +43,7 @@ impl Runtime for Ensembles {
         let signature = Signature { outputs: graph.labelled_outputs.clone(), ..Signature::default() };
         let ensemble = Ensemble { graph, order: Arc::default(), runtime: Handle::current() };
         Ok(Loaded {
-            // Its backlog bounds it; what waits, waits in the members' queues.
+            // Unlimited, since the backlog bounds it and requests wait in the members' queues.
             signatures: vec![Signature { concurrency: usize::MAX, ..signature }],
             config: Some(config),
             ..Loaded::new("ensemble", Executor::Requests(Arc::new(ensemble)))

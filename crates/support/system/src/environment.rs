@@ -1,9 +1,9 @@
 //! What the machine offers: its cores, a Python interpreter, and the shared libraries in wheels.
 //!
-//! Interpreters and libraries are looked for in one order: a flag or variable, the environment
-//! that holds the binary, `VIRTUAL_ENV` or `CONDA_PREFIX`, `python3` on `PATH`, the system's
-//! loader. Starting Python takes longer than starting the server, so its folders are worked out
-//! from its path, and it is asked only when it hides behind a script such as pyenv's.
+//! Interpreters and libraries are looked for in one order: a flag or variable, the environment that holds the
+//! binary, `VIRTUAL_ENV` or `CONDA_PREFIX`, `python3` on `PATH`, the system's loader. Starting Python takes
+//! longer than starting the server, so its folders are derived from its path. It is run only if it is a
+//! wrapper script, such as pyenv's.
 
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;

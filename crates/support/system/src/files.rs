@@ -54,7 +54,7 @@ pub fn exists(path: &Path) -> bool {
     }
 }
 
-/// Keeps a store's remedy apart from its cause.
+/// The error for a path that cannot be read. A store's hint stays separate from its message.
 pub fn unreadable(path: &Path, cause: &io::Error) -> Error {
     let of_store = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
     let message = of_store.map_or_else(|| cause.to_string(), |error| error.message().into());

@@ -13,7 +13,7 @@ use std::time::Duration;
 use infermux_model::{Code, Error, Result};
 use tempfile::TempDir;
 
-/// The longest that anything may be asked to have been left alone.
+/// The longest time for which files may be required to be unchanged.
 pub const LONGEST_QUIET: Duration = Duration::from_secs(3600);
 
 /// How often a store is listed, unless a flag says otherwise. Clouds charge for each listing.

@@ -1,4 +1,4 @@
-//! Tells which failures may pass by themselves, where the system or a C library gives only a message.
+//! Recognises transient failures where the system or a C library gives only a message.
 
 const CAUSES: [&str; 20] = [
     "too many open files",

@@ -1,9 +1,9 @@
-//! Stops native runs that nobody waits for, that have passed their time limit, or that are filling memory
-//! unseen. It fails liveness for one that will not stop, and for a library that is beyond repair, since
-//! the only cure for those is a restart.
+//! Stops runs that nobody waits for, that have passed their time limit, or whose unmetered memory keeps
+//! growing. It fails liveness for a run that will not stop, and for a library that is broken, since only a
+//! restart fixes those.
 //!
-//! Runs on I/O threads have a fixed cost that has measured tiny, and pay nothing for this. The thread
-//! that looks at the others goes on for a while after the last, so a busy server never has to wake it.
+//! Runs on I/O threads are short and are not watched. The watchdog's thread stays awake for a while after the
+//! last run, so a busy server never has to wake it.
 
 mod growth;
 mod guard;

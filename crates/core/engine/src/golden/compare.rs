@@ -25,7 +25,7 @@ struct Gap {
     allowed: f64,
 }
 
-/// Reads well after the output's name. Both tensors have the same datatype.
+/// A phrase to follow the output's name. Both tensors must have the same datatype.
 pub(super) fn difference(actual: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option<String> {
     if actual.shape() != expected.shape() {
         return Some(format!("has the shape {:?}, and should have {:?}", actual.shape(), expected.shape()));

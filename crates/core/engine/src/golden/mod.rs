@@ -1,6 +1,6 @@
-//! Holds a loaded version to requests whose answers are known, before it takes any traffic.
+//! Checks a loaded version against requests with known answers, before it takes any traffic.
 //!
-//! The requests go through the same door as a client's, so they also prove the signature.
+//! The requests take the same path as a client's, so they also test the signature.
 
 mod compare;
 mod values;
@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Debug, Clone, PartialEq)]
 pub struct Golden {
     pub name: String,
-    /// The versions that are held to it.
+    /// The versions to which it applies.
     pub versions: RangeInclusive<i64>,
     /// `None` is the model's default.
     pub signature: Option<Name>,

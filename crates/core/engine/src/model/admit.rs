@@ -37,7 +37,7 @@ impl Model {
     fn may_reenter(&self, request: &Request) -> bool {
         match self.spec.calls {
             Calls::Never => false,
-            // A model's code names each of its callers once, so more is a loop of ensembles alone.
+            // A call from code lists each caller once, so a second visit means a cycle of ensembles alone.
             Calls::Members { .. } => {
                 let visits = request.callers.iter().filter(|name| **name == self.spec.name).count();
                 visits == 1 && request.sequence.is_none()
@@ -92,7 +92,7 @@ impl Model {
             }
             controls.check(&self.spec.name, &mut request, &measure)?;
         }
-        // A call from a batch of one key's requests is known to be that key's.
+        // A nested call inherits the API key of its batch, if the batch had only one.
         if request.owner != Owner::Nobody
             && self.callees().is_some_and(Callees::reach_sequences)
             && !measure.runs_alone()

@@ -1,8 +1,8 @@
 //! The models that one model calls: an ensemble's members, or those that Python code asks for.
 //!
-//! Its answers depend on theirs, so a cached one holds only while every call would still reach the
-//! same load of the same version. That is checked against the table at each look-up, and so does
-//! not depend on hearing of each way in which the table can change.
+//! A caller's answers depend on its callees', so a cached answer is valid only while every call would reach
+//! the same load of the same version. Each cache look-up checks that against the table of ready versions, so
+//! nothing has to announce changes to the table.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::{Model, Serving};
 
-/// Python code may take the names from its requests.
+/// A bound, since Python code may take model names from its requests.
 const MAX_CALLEES: usize = 1024;
 
 /// Orders the changes among all models' callees.
@@ -29,13 +29,13 @@ pub(crate) struct Callees {
     find: Find,
     record: Mutex<Record>,
     reach_sequences: AtomicBool,
-    /// Those that steps of sequences are passed on to.
+    /// The callees that receive steps of sequences.
     stepped: Mutex<HashSet<(Name, VersionChoice)>>,
 }
 
 #[derive(Default)]
 struct Record {
-    /// What each call last led to, if anything.
+    /// The load that each call last resolved to, if any.
     generations: HashMap<(Name, VersionChoice), Option<u64>>,
     changed_at: u64,
 }
@@ -64,7 +64,7 @@ impl Callees {
         Self { id, find, record, reach_sequences: AtomicBool::new(false), stepped }
     }
 
-    /// Tells their caller from every other load of any model.
+    /// Identifies the calling model's load among all loads of all models.
     pub fn id(&self) -> u64 {
         self.id
     }

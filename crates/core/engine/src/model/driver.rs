@@ -200,8 +200,8 @@ impl Scheduler {
         self.take_steps(model, state, take_next)
     }
 
-    /// A step that failed leaves the state as it was. A sequence whose start failed has not begun: a
-    /// model that keeps state by row would otherwise go on from the row's last user.
+    /// A failed step leaves the sequence's state unchanged. A failed start does not begin the sequence, or a
+    /// model that keeps state by row would continue from the row's previous sequence.
     pub fn end_step(
         &self,
         model: &Arc<Model>,
@@ -263,7 +263,7 @@ impl Scheduler {
         self.take_steps(model, state, false);
     }
 
-    /// Sends a request's last response, in its turn if it has one. Errors do not wait.
+    /// Sends a request's last response, in order if `turn` is set. Errors are sent at once.
     pub fn deliver(&self, turn: Option<u64>, to: oneshot::Sender<Result<Response>>, last: Result<Response>) {
         let send = |(to, last): Answer| drop(to.send(last));
         let (Some(turn), Some(reorder)) = (turn, &self.reorder) else { return send((to, last)) };
@@ -286,7 +286,7 @@ impl Scheduler {
         let steps =
             AssertUnwindSafe(|| self.step_until_idle(model, &mut state, take_next.then_some(&mut next)));
         if catch_unwind(steps).is_err() {
-            // It goes on taking requests, but may have lost track of an instance or a sequence.
+            // After a panic the scheduler still takes requests, but may have lost an instance or a sequence.
             fail_liveness(format_args!("the scheduler of model '{}' crashed", model.name()));
         }
         state.stepping = false;
@@ -407,7 +407,7 @@ impl Policy {
                     keys.push(key);
                 }
                 let mut jobs = controls.fill_gaps(rows);
-                // Last of all, since a job that is dropped from here on takes the lock.
+                // Done last, because dropping a job from here on takes the lock.
                 for (pending, key) in
                     jobs.iter_mut().filter_map(|job| job.responder.pending.as_mut()).zip(keys)
                 {

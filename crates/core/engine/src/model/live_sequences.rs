@@ -34,7 +34,8 @@ impl LiveSequences {
         self.hosts.lock().get(&(name.clone(), key.clone())).map(|host| Arc::clone(&host.model))
     }
 
-    /// That version, if a sequence is on it: with an `api_key`, one of that key's.
+    /// The version `number` of `name`, if it has a live sequence. With `api_key`, only that key's sequences
+    /// count.
     pub fn version(&self, name: &str, number: i64, api_key: Option<&Name>) -> Option<Arc<Model>> {
         let (hosts, owner) = (self.hosts.lock(), Owner::from(api_key));
         let seen = hosts.iter().filter(|((_, key), _)| api_key.is_none() || key.owner == owner);
@@ -46,7 +47,7 @@ impl LiveSequences {
         self.hosts.lock().values().any(|host| Arc::ptr_eq(&host.model, model))
     }
 
-    /// How many wait for their clients to send more.
+    /// How many sequences wait for further steps from their clients.
     pub fn unfinished(&self) -> usize {
         self.hosts.lock().values().filter(|host| host.expects_steps).count()
     }

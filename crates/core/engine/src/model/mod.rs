@@ -41,10 +41,10 @@ type Job = infermux_model::Job<Pending>;
 pub struct Model {
     spec: ModelSpec,
     config: ModelConfig,
-    /// Tells this load from every other, of any model.
+    /// Identifies this load among all loads of all models.
     generation: u64,
     load_time: OnceLock<Duration>,
-    /// Past this a batch executor's run is stopped; zero is never.
+    /// The time after which a batch executor's run is stopped; zero is no limit.
     run_limit: Duration,
     pub(crate) takes_traffic: AtomicBool,
     /// One for each signature.
@@ -101,7 +101,7 @@ impl Model {
         &self.spec.signatures
     }
 
-    /// With their indexes, and less those that only a service's or MLflow's HTTP routes can call.
+    /// The signatures that take tensors, with their indexes. A service's or MLflow's HTTP-only ones do not.
     pub fn tensor_signatures(&self) -> impl Iterator<Item = (usize, &Signature)> {
         let has_routes = self.interface().service().is_some() || self.spec.mlflow.is_some();
         self.spec.signatures.iter().enumerate().filter(move |(_, it)| !(has_routes && it.outputs.is_empty()))
@@ -175,7 +175,7 @@ impl Model {
         statistics
     }
 
-    /// Other tags make other series, which start from zero.
+    /// Different metric tags make different series, which start from zero.
     pub(crate) fn replaces(&self, old: &Self) {
         if self.spec.metric_tags == old.spec.metric_tags {
             *self.history.lock() = old.history.lock().followed_by(&old.recorder);
@@ -239,7 +239,8 @@ impl Model {
     /// For a request of the server's own: a model that keeps state, or may have a member that does,
     /// gets a sequence of one step.
     pub fn sequence_of_one(&self) -> Option<SequenceStep> {
-        // Ids are shared with the clients of the version that serves, and this range fits any control.
+        // The id must not collide with a client's, and this range fits every datatype of a correlation
+        // control.
         let number = fastrand::u64(1 << 30..1 << 31);
         let id = match &self.controls {
             Some(controls) => controls.own_id(number),

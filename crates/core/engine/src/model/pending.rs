@@ -23,7 +23,7 @@ pub(super) struct Pending {
     pub queued: Instant,
     pub run: Option<RunMarks>,
     pub cache_key: Option<Vec<u8>>,
-    /// Its place in line, under `preserve_ordering`.
+    /// Its position in the response order, under `preserve_ordering`.
     pub turn: Option<u64>,
     /// The sequence whose next step waits for this one.
     pub running_step: Option<SequenceKey>,
@@ -39,9 +39,9 @@ pub(super) struct Pending {
 pub(super) struct RunMarks {
     pub dispatched: Instant,
     pub inputs_joined: Instant,
-    /// Unknown for a worker, whose run lasts until it answers.
+    /// `None` under a request executor, whose run lasts until it answers.
     pub computed: Option<Instant>,
-    /// On one request of each batch, which counts the batch before its caller can ask.
+    /// Set on one request of each batch, so that the batch is counted before any caller has its answer.
     pub batch_rows: Option<usize>,
 }
 
@@ -164,10 +164,10 @@ impl Pending {
 
     fn count(&self, last: &Result<Response>, timing: Option<&Timing>, finished: Instant) {
         let recorder = &self.model.recorder;
-        // What goes wrong once the caller has left may come of its leaving.
+        // A failure after the caller has left counts as a cancellation, which may be its cause.
         let left = self.senders.last.is_closed().then_some(Code::Cancelled);
         let failure = self.failed_part.get().copied().or(left).or_else(|| failure_in(last));
-        // The member that failed has counted the reason and the execution.
+        // The member that failed has already counted the failure's reason and the execution.
         let is_members_failure =
             failure.is_some_and(|code| code != Code::Cancelled) && self.model.spec.is_ensemble();
         match (failure, timing) {

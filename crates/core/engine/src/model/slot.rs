@@ -48,7 +48,8 @@ impl Slot {
         let took = self.started.map(|started| started.elapsed());
         let next =
             self.model.entries[self.signature].scheduler.end_batch(&self.model, &grant, took, take_next);
-        // Only now, with this instance's next batch in line, can priorities choose among all.
+        // Released only after this instance's next batch is queued, so that the limiter's priorities apply to
+        // it too.
         if let (Some(claim), Some(limiter)) = (self.claim.take(), &self.model.serving.limiter) {
             limiter.release(&claim);
         }

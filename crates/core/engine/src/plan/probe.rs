@@ -1,9 +1,9 @@
-//! Tries a native model on made-up input before it serves: does it run at all, and do rows get the
-//! same answers together as alone?
+//! Runs a batch executor on made-up input before it serves, to learn whether it runs at all, and whether rows
+//! get the same answers together as alone.
 //!
-//! A free first dimension does not prove rows independent: the model may take a softmax over it,
-//! read it as time, or quantise by the batch's range. So the rows are distinct, non-zero and of
-//! different magnitudes, and anything short of a clear yes is a no.
+//! A free first dimension does not prove rows independent: the model may take a softmax over it, read it as
+//! time, or quantise by the batch's range. So the rows are distinct, non-zero and of different magnitudes,
+//! and any doubt leaves batching off.
 
 use std::cell::RefCell;
 use std::sync::{Arc, mpsc};
@@ -27,7 +27,7 @@ const SCALES: [f64; 3] = [1.0, 0.21, 3.7];
 /// Models refuse values and lengths that they cannot use, so several are tried: the length of free
 /// dimensions, and the range of integers. Masks and segment ids take only 0 and 1.
 const PATTERNS: [InputPattern; 3] = [InputPattern(8, 1..10), InputPattern(8, 0..2), InputPattern(64, 0..2)];
-/// A GPU's kernels may check no index, and a fault in one ends CUDA for the whole process.
+/// GPU kernels may not check indexes, and a fault in one breaks CUDA for the whole process.
 const GPU_PATTERNS: [InputPattern; 2] = [InputPattern(8, 0..2), InputPattern(64, 0..2)];
 
 struct InputPattern(usize, std::ops::Range<i32>);
@@ -198,9 +198,9 @@ impl Probe {
             let (mut places, count) = (1.., element_count(&shape).ok());
             let tensor = generate(spec.datatype, &shape, || match places.next() {
                 _ if is_float(spec.datatype) => SCALES[row] * (0.1 + 0.9 * random.f64()),
-                // However short they are, rows of 0 and 1 still differ.
+                // Keeps rows of 0s and 1s distinct, however short they are.
                 place if place == count && self.is_on_gpu() => f64::from(row != 1),
-                // No row is all zeros, which a mask could not be, and single values still differ.
+                // No row is all zeros, which is no valid mask, and rows of one value still differ.
                 Some(1) => (1 + row as i32 % (integers.end - 1)).into(),
                 _ => random.i32(integers.clone()).into(),
             });

@@ -22,7 +22,7 @@ const CLOCK_STEP: Duration = Duration::from_millis(10);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Activity {
     hash: u64,
-    /// The last change to the version's own file or folder, which a rename is too.
+    /// When the version's own file or folder last changed. A rename counts.
     itself: Duration,
     /// The last change to anything else.
     contents: Duration,
@@ -41,7 +41,7 @@ impl Activity {
         activity
     }
 
-    /// With what lies beside the versions, all of which code can read.
+    /// Adds the files beside the version folders, since a model's code can read them.
     pub fn with_shared_files(mut self, listing: &Listing) -> Self {
         let Location::Versions { folder, .. } = &listing.location else { return self };
         for child in files::entries(folder).unwrap_or_default() {
@@ -54,7 +54,7 @@ impl Activity {
                 if is_watched || is_code(entry.path()) || is_ignored(entry.file_name()) {
                     self.add(entry.path(), changed_at(&metadata), metadata.len());
                 } else {
-                    // It may be a log of the version that serves, which is never left alone.
+                    // Only its creation counts: it may be a log that the serving version writes.
                     self.add(entry.path(), since_epoch(metadata.created()).unwrap_or_default(), 0);
                 }
             }
@@ -71,13 +71,12 @@ impl Activity {
         self.itself.max(self.contents)
     }
 
-    /// How long the files have been left alone.
+    /// The time since the last change.
     pub fn age(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.latest())
     }
 
-    /// Whether the last thing to happen was that `path`, or a folder above it, was renamed into place
-    /// or linked to.
+    /// Whether the latest change was that `path`, or a folder above it, was renamed into place or linked to.
     pub fn arrived_whole(&self, path: &Path, renames: &Renames) -> bool {
         path.ancestors().zip(path.ancestors().skip(1)).any(|(path, parent)| {
             let (Ok(entry), Ok(parent)) = (fs::symlink_metadata(path), fs::metadata(parent)) else {
@@ -96,8 +95,8 @@ impl Activity {
     }
 }
 
-/// Of one file or folder. A rename sets its change time and its parent's modification time, and
-/// nothing else.
+/// The timestamps of one file or folder. A rename sets only its change time and its parent's modification
+/// time.
 #[derive(Debug, Clone, Copy)]
 struct Times {
     created: Option<Duration>,
@@ -107,14 +106,14 @@ struct Times {
 }
 
 impl Times {
-    /// Whether its last change can have been a rename that came after `last_write`.
+    /// Whether its last change could be a rename that came after `last_write`.
     fn allow_rename(&self, last_write: Duration) -> bool {
         self.parent_modified >= last_write && self.parent_modified.saturating_add(CLOCK_STEP) >= self.changed
     }
 
-    /// Whether it cannot just as well have been made where it is. Within one step of the clock, it can.
+    /// Whether the times rule out that it was created in place. Within one clock step they cannot.
     fn prove_rename(&self) -> bool {
-        // Setting its times changes it as a rename does, so then the parent must have changed with it.
+        // Setting its times also sets its change time, so then only a change to the parent shows a rename.
         let has_own_times = self.created.is_some_and(|created| self.modified >= created);
         self.changed > self.modified
             && self.parent_modified > self.created.unwrap_or(self.modified)

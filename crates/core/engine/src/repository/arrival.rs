@@ -10,12 +10,11 @@ use infermux_system::storage;
 use super::{Loading, Repository, Target};
 
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// The first scan may be the only one, so it must not meet a copy that is half done.
+/// The first scan may be the only one, so it waits until the files have been unchanged for this long.
 const QUIET: Duration = Duration::from_secs(1);
 
 impl Repository {
-    /// Returns once every target has files, or `timeout` is over. What is absent then is the
-    /// first scan's to report.
+    /// Returns once every target has files, or after `timeout`. The first scan reports any that are missing.
     pub async fn wait_for_targets(self: &Arc<Self>, timeout: Duration) {
         let deadline = Instant::now() + timeout;
         let mut was_late = false;

@@ -17,7 +17,7 @@ use super::{Loading, Repository};
 /// How long a load waits for models that are in use to make room.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(30);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
-/// Measuring slows down to take at most this share of a core.
+/// Measuring uses at most one part in this many of a core.
 const MEASURING_DUTY: u32 = 50;
 
 fn over_budget(bytes: u64, why: &str, budget: u64) -> Error {
@@ -65,7 +65,7 @@ impl Repository {
         let deadline = Instant::now() + EVICTION_TIMEOUT;
         let mut state = self.state.lock();
         loop {
-            // The version that this one replaces must serve until then, so a swap may overshoot.
+            // The version being replaced serves until this one is ready, so a swap may exceed the budget.
             let outgoing = state.models.get(name).and_then(|model| model.live().map(|live| live.bytes).max());
             if (state.used_bytes - outgoing.unwrap_or(0)).saturating_add(bytes) <= budget {
                 state.used_bytes += bytes;
@@ -79,7 +79,7 @@ impl Repository {
                 )
                 .transient());
             }
-            // Room that is about to come free is waited for, unless a long request holds it.
+            // Waits for unloads under way to free their memory, unless a long request delays them.
             let waited =
                 state.unloading == 0 || self.changed.wait_for(&mut state, EVICTION_TIMEOUT / 30).timed_out();
             if !waited {
@@ -90,10 +90,11 @@ impl Repository {
                 state.edit(&victim).want = Want::No;
                 self.commit(&mut state);
             } else {
-                // What holds the room may be an ensemble whose own load is queued behind this one.
+                // The memory may be held by an ensemble whose own load is queued behind this one, so free the
+                // thread.
                 state.waiting_loads += 1;
                 self.start_loaders(&mut state);
-                // The end of a sequence is not announced.
+                // Polls, since nothing signals the end of a sequence.
                 self.changed.wait_for(&mut state, EVICTION_TIMEOUT / 300);
                 state.waiting_loads -= 1;
             }
@@ -159,7 +160,7 @@ impl Repository {
         }
     }
 
-    /// For when models hold more than room was made for. The one used last stays, since its next
+    /// Evicts when models are measured to exceed the budget. The most recently used stays, since its next
     /// request would only load it again.
     pub(super) fn evict_excess(self: &Arc<Self>, state: &mut State) {
         let Some(budget) = self.budget() else { return };
@@ -181,7 +182,7 @@ impl ModelState {
 }
 
 impl State {
-    /// What the versions that serve count for, without those that are coming or going.
+    /// The bytes charged to the versions that serve, without those that are loading or unloading.
     fn held_bytes(&self) -> u64 {
         self.models
             .values()
@@ -202,7 +203,8 @@ impl State {
             .filter(|(name, model)| *name != except && model.want != Want::No)
             .filter(|(_, model)| model.waiters == 0 && !model.is_loading())
             .filter(|(name, _)| !self.callers(name).any(|(_, caller)| is_resident(caller)))
-            // A live sequence would keep it in memory, and out of its next step's reach.
+            // Evicting a version with a live sequence would free nothing, and its next step could not reach
+            // it.
             .filter(|(_, model)| !model.live().any(|live| live.model.serving.sequences.any_on(&live.model)))
             .filter_map(|(name, model)| Some((model.last_use()?, name)))
             .min()

@@ -54,7 +54,7 @@ pub(super) struct Origin {
     pub settings: ModelSettings,
 }
 
-/// What the last search found, if it went to a store: for those who cannot wait for another.
+/// The model names that the last search found in a store, for callers that cannot wait for a new search.
 pub(super) type StoredNames = Arc<Mutex<Option<Vec<Name>>>>;
 
 pub(crate) struct Catalog {
@@ -72,7 +72,7 @@ pub(crate) struct Catalog {
 
 struct Searched {
     target: Target,
-    /// From the last listing that worked, so that a passing fault in storage unloads nothing.
+    /// From the last listing that worked, so that a transient fault in storage unloads nothing.
     models: Vec<(Name, Location)>,
     error: Option<Error>,
 }
@@ -102,7 +102,7 @@ impl Catalog {
         of_target.or_else(|| self.specs.iter().find_map(unlisted)).or_else(|| self.empty_cache())
     }
 
-    /// A server that has no model for want of its store must not start and call itself ready.
+    /// The error of a store that is unreachable and has nothing cached. The server must not start without it.
     fn empty_cache(&self) -> Option<Error> {
         let lacks_all = !self.starts_empty && self.specs.is_empty() && self.names().next().is_none();
         let cause = self.outages.values().next().filter(|_| lacks_all && !self.targets.is_empty())?;
@@ -136,7 +136,7 @@ impl Catalog {
         });
         let uses_store =
             storage::survey(paths.chain(self.specs.iter().map(|spec| &*spec.base_path)), max_age);
-        // Before the listings are read, so that a store that answers meanwhile is not missed.
+        // Read before the listings, so that a store that recovers in between is still rescanned.
         self.outages = storage::fallbacks();
         for searched in &mut self.targets {
             match models_in(&searched.target, formats) {
@@ -202,7 +202,7 @@ fn absolute(path: &Path) -> io::Result<PathBuf> {
     if path.file_name().is_some() { Ok(path) } else { path.canonicalize() }
 }
 
-/// A hub's URL is one model, and names it.
+/// A model hub's URL is one model, and supplies its name.
 fn name_in_store(path: &Path) -> Option<Name> {
     storage::remote(path).and_then(|(store, url)| store.model_name(url)).map(Name::from)
 }
@@ -226,7 +226,7 @@ fn detect(path: &Path, formats: &Formats) -> io::Result<Vec<(Name, Location)>> {
     }
     let name = name_in_store(path).unwrap_or_else(|| name_of(path.file_name()));
     let folders = subfolders(path)?;
-    // A repository may hold a model whose name is a number; a configuration gives that away.
+    // A folder with a numeric name is a model, and not a version, if it has a configuration.
     let is_version = |(name, folder): &(Name, PathBuf)| {
         version_number(name, true).is_some() && !files::exists(&folder.join(CONFIG_FILE))
     };

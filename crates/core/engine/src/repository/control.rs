@@ -15,7 +15,7 @@ use super::waiter::Waiter;
 use super::{Loading, ModelListEntry, ModelSettings, Repository, VersionState, VersionStatus, overrides};
 
 const MAX_NAME_BYTES: usize = 255;
-/// An ensemble's golden requests may need the very model that asked for the load, so this wait has an end.
+/// Bounded, since an ensemble's golden requests may need the model that asked for the load.
 const WAIT_FOR_CALLERS: Duration = Duration::from_secs(10);
 
 impl Repository {
@@ -70,7 +70,7 @@ impl Repository {
         Ok(())
     }
 
-    /// Whatever can be refused is refused before the state changes, so the old version serves on.
+    /// Validates everything before changing the state, so that after a refusal the old version still serves.
     fn begin_load(
         self: &Arc<Self>,
         requester: Requester,
@@ -164,7 +164,7 @@ impl Repository {
         for spec in &specs {
             let labels = if self.options.allow_unready_labels { &[][..] } else { &spec.labels };
             let fault = self.until(|state| state.availability(&spec.name, labels)).await.err();
-            // A model that was listed before, and still does not load, is not this edit's failure.
+            // A model that was listed before, and still does not load, does not fail this change of the list.
             let is_old = || old.iter().any(|old| old.name == spec.name && old.base_path == spec.base_path);
             faults.extend(fault.filter(|fault| fault.code() != Code::Unknown || !is_old()));
         }
@@ -225,7 +225,7 @@ impl Repository {
         // Under explicit control nothing polls, yet the index lists what could be loaded.
         let found = (name.is_none() && matches!(self.options.loading, Loading::Explicit(_))).then(|| {
             let stored = self.stored_names.lock().clone();
-            // Held until the rest are forgotten, so that no load comes between.
+            // Held until the removed models are forgotten, so that no load comes in between.
             let mut catalog =
                 if stored.is_some() { self.catalog.try_lock() } else { Some(self.catalog.lock()) };
             let searched = || Some(catalog.as_mut()?.search(&self.formats).into_keys().collect());
@@ -270,8 +270,8 @@ impl State {
         (!model.is_loading()).then(|| if is_fresh { Ok(()) } else { Err(model.why_unserved()) })
     }
 
-    /// Whether an ensemble that calls `member`, however indirectly, is still being replaced. Its
-    /// statistics start afresh then, which must not come after the answer to the member's load.
+    /// Whether an ensemble that calls `member`, however indirectly, is still reloading. That resets its
+    /// statistics, which must happen before the member's load is answered.
     fn reloads_a_caller(&self, member: &Name) -> bool {
         let mut ensembles = self.ensembles.iter().filter_map(|name| self.models.get_key_value(name));
         ensembles

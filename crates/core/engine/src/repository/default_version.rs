@@ -27,8 +27,8 @@ pub(super) struct Rules<'a> {
 pub(super) struct Choice {
     /// Takes the requests now, if any may.
     pub serving: Option<i64>,
-    /// Wanted whatever the version policy says: the one that should take the requests, after any that
-    /// would if they had loaded.
+    /// The versions to load whatever the version policy says: the one that should take the requests, after
+    /// any better candidates that have not loaded.
     pub wanted: Vec<i64>,
 }
 

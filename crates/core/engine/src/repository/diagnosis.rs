@@ -14,7 +14,7 @@ use super::catalog::{Location, Origin};
 use super::listing::{ConfigSource, Listing, config_file, read_config_file};
 use super::loader::STACK_BYTES;
 
-/// For the operator's eyes only.
+/// Holds server paths, so it is never shown to clients.
 #[derive(Debug, Default)]
 pub struct Diagnosis {
     /// The model's folder, or its lone file.

@@ -48,7 +48,7 @@ impl Listing {
         Ok(Some(Self { location, versions, upload, ..self.clone() }))
     }
 
-    /// Makes an error about `copy` speak of this listing's URL, since the copy goes with the load.
+    /// Rewrites the paths in an error about `copy` as this listing's URL, since the copy is temporary.
     pub(super) fn translate(&self, copy: &Self, error: &Error) -> Error {
         let [local, url] = [copy, self].map(|listing| listing.location.path().to_string_lossy());
         error.clone().with_message(error.message().replace(&*local, &url))

@@ -39,7 +39,7 @@ pub(super) struct Listing {
 /// Where a listing's configuration comes from.
 #[derive(Clone, Copy)]
 pub(super) enum ConfigSource<'a> {
-    /// The folder, under this name if it has one so called. An earlier listing saves parsing again.
+    /// The model's folder, using `configs/NAME.pbtxt` if that exists. An earlier listing saves parsing again.
     Files {
         config_name: Option<&'a str>,
         previous: Option<&'a Listing>,

@@ -38,7 +38,7 @@ pub(super) struct LoadJob {
     pub settings: ModelSettings,
     pub progress: Progress,
     pub measured: Option<(Fingerprint, u64)>,
-    /// The server's start or a client waits for it, where a poll's load has nobody waiting.
+    /// The server's start or a client waits for it. Nothing waits for a load that a poll began.
     pub is_awaited: bool,
     /// It is among the server's first loads.
     pub is_first: bool,
@@ -46,7 +46,7 @@ pub(super) struct LoadJob {
     pub is_edit: bool,
     /// Its configuration names a script's backend, or the version that it replaces is a script.
     pub expects_code: bool,
-    /// Something waits for it that an older version would satisfy.
+    /// It is awaited, and an older version could serve in its place.
     pub has_fallback: bool,
 }
 
@@ -79,8 +79,8 @@ impl LoadJob {
         }
     }
 
-    /// For files that had settled, and changed under the load. A script that writes beside itself
-    /// whenever it starts would otherwise never be whole.
+    /// Whether the load itself changed the files. A script that writes beside itself at every start would
+    /// otherwise never load.
     fn wrote_its_own_files(&self, live: &LiveVersion, after: Fingerprint) -> bool {
         live.model.spec().format.is_script()
             && !storage::is_url(self.listing.location.path())
@@ -196,7 +196,7 @@ impl Repository {
             return job.fail(error, before);
         }
 
-        // One that is waited for loads while it settles, which costs a second load if it does change.
+        // An awaited load starts before its files have settled, at the cost of a second load if they change.
         let may_load_early = job.is_awaited && job.progress.observation.is_none();
         let unsettled_for = self.time_to_settle(job, before);
         let is_settled = unsettled_for.is_zero();
@@ -337,7 +337,8 @@ impl Repository {
         self.update(|state| state.used_bytes -= live.bytes);
     }
 
-    /// Clears a version for traffic. Until then a run that hangs fails the version, not the server.
+    /// Runs the golden requests, then marks the version as serving. Before that, a run that hangs fails only
+    /// the version.
     fn open_to_traffic(self: &Arc<Self>, model: Arc<Model>, settings: &ModelSettings) -> Result<Arc<Model>> {
         if let Err(error) = golden::verify(&model, &settings.golden) {
             self.discard(model);

@@ -50,7 +50,7 @@ pub use self::status::{VersionState, VersionStatus};
 use self::{catalog::Catalog, format::Formats, state::State, table::Table};
 use crate::model::{Callees, Serving};
 
-/// Makes what one load of a model calls other models through.
+/// Builds the `ModelCaller` for one load of a model.
 pub(crate) type MakeCaller = fn(Arc<Repository>, Arc<Callees>) -> Arc<dyn ModelCaller>;
 
 pub(crate) struct Repository {

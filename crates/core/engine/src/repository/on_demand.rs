@@ -49,7 +49,7 @@ impl Repository {
         let is_first = model.waiters == 0 && !model.is_serving();
         let waiter = Waiter::new(self, &mut state, name);
         let names = waiter.names();
-        // A lack of room passes, unlike a fault in the files.
+        // A lack of memory is transient, unlike a fault in the files.
         let lacked_memory = (names.iter().filter_map(|name| state.models.get(name)?.failure()))
             .any(|error| error.code() == Code::ResourceExhausted);
         for name in names {

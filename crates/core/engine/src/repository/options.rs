@@ -39,8 +39,8 @@ pub struct ModelSettings {
     pub labels: Vec<(Name, i64)>,
     pub options: ModelOptions,
     pub instances: Option<u16>,
-    /// What one version counts against the memory budget and limit, in place of an estimate. Workers
-    /// that are measured to hold more count against the budget for that.
+    /// The bytes that one version counts against the memory budget and limit, in place of an estimate. If its
+    /// workers are measured to hold more, the budget counts that.
     pub memory: Option<u64>,
     /// What a version must answer before it takes traffic.
     pub golden: Vec<Golden>,
@@ -59,9 +59,9 @@ pub enum Loading {
     OnDemand { budget: u64 },
 }
 
-/// What must hold, once the first loads have ended, for the server to become ready. Later loads do
-/// not change that, so that one bad upload cannot take every replica out of service. Loaded models
-/// that have lost their workers do, by the same rule.
+/// The condition for the server to become ready once its first loads have ended. Later loads do not affect
+/// readiness, so that one bad upload cannot take every replica out of service. Loaded models that lose their
+/// workers do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Readiness {
     #[default]
@@ -98,16 +98,17 @@ pub struct ServerOptions {
     pub allow_unready_labels: bool,
     /// How many loads run at once; 0 means 4.
     pub load_threads: usize,
-    /// How long a version that holds code must have been left alone, unless it arrived whole.
+    /// How long a version that holds code must be unchanged before it loads, unless it was renamed into
+    /// place.
     pub settle: Duration,
-    /// Further tries at any failed load. One whose cause may pass, or whose files change, gets them anyway.
+    /// Retries of any failed load. A transient failure, or a change to the files, is retried regardless.
     pub retries: u32,
     pub retry_interval: Duration,
     /// What the server and its workers may hold, for runs and swaps. The cgroup's limit applies as well.
     pub memory_limit: Option<u64>,
-    /// How long a native run may last before it is stopped; zero is for ever.
+    /// How long a batch executor's run may last before it is stopped; zero is no limit.
     pub run_limit: Duration,
-    /// Lets a version's own folder have a say in how it is served.
+    /// Adjusts a version's options from the files in its own folder.
     pub adjust_options: Option<AdjustOptions>,
     /// Asks the program's allocator to return freed memory to the system.
     pub release_memory: Option<fn()>,

@@ -37,7 +37,8 @@ impl Repository {
             if let Some(old) = state.edit(&name).live().find(|old| old.model.version() == number) {
                 new.model.replaces(&old.model);
             }
-            // Older versions that were tried in its place met the same shortage, and are not at fault.
+            // Older versions that were tried as fallbacks met the same transient fault, so they may be tried
+            // again.
             for (_, older) in state.edit(&name).versions.range_mut(..number) {
                 older.error.take_if(|error| older.blocked.is_none() && retry::may_pass(error));
             }
@@ -97,7 +98,7 @@ impl Repository {
         }
     }
 
-    /// Until then it counts as running, so that whatever waits for the load goes on waiting.
+    /// The load counts as running during the pause, so that whatever waits for it goes on waiting.
     async fn resume(self: Arc<Self>, job: LoadJob, pause: Duration) {
         tokio::time::sleep(pause).await;
         self.update(|state| {

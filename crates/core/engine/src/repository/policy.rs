@@ -19,7 +19,7 @@ fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a VersionF
     chosen.map(|(_, version)| version.number).collect()
 }
 
-/// Where one version stands.
+/// What the policy needs to know of one version.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct VersionFacts {
     pub number: i64,
@@ -40,7 +40,7 @@ pub(super) struct VersionFacts {
 pub(super) struct Plan {
     pub load: Vec<i64>,
     pub retire: Vec<i64>,
-    /// Failed versions that would not be loaded even if they were mended.
+    /// Failed versions that would not be loaded even if their files were fixed.
     pub superseded: Vec<i64>,
 }
 
@@ -59,8 +59,8 @@ pub(super) fn plan(policy: &VersionPolicy, fall_back: bool, versions: &[VersionF
     let load = wanted.iter().filter(|v| (!v.serving || v.stale) && !v.loading && !v.failed);
     let ready = wanted.iter().filter(|version| version.serving).count();
 
-    // Each wanted version that is not ready has an outgoing one stand in for it. Deleting a version
-    // is an order to stop serving it, which waits only for as long as nothing else can answer.
+    // One outgoing version keeps serving for each wanted version that is not ready. A deleted version keeps
+    // serving only while no other can answer.
     let mut outgoing: Vec<_> = unwanted.into_iter().filter(|version| version.serving).collect();
     outgoing.sort_by_key(|version| !version.labelled);
     let mut missing = first_choice.len().max(1).saturating_sub(ready);

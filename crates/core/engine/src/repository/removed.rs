@@ -9,19 +9,18 @@ use super::state::{ModelState, State, Want};
 use super::table::Entry;
 use super::{Repository, ServerOptions};
 
-/// How many of them keep their last status, where a peer's clients look for it.
+/// How many removed models keep their last status.
 const REMEMBERED_MODELS: usize = 256;
 
 impl ServerOptions {
-    /// Triton's index goes on listing a model that has left, and TensorFlow Serving tells one who asks
-    /// for it by name that its versions have ended.
+    /// Triton's index still lists a removed model, and TensorFlow Serving reports its versions as ended.
     fn remembers_removed(&self) -> bool {
         self.follows_triton() || self.model_list.is_some()
     }
 }
 
 impl ModelState {
-    /// Whether nothing of it is in memory, on its way there, or waited for.
+    /// Whether none of its versions is loaded or loading, and no request waits for it.
     fn is_idle(&self) -> bool {
         self.waiters == 0
             && self.versions.values().all(|it| it.live.is_none() && !it.loading && it.unloading == 0)
@@ -33,7 +32,7 @@ impl ModelState {
 }
 
 impl State {
-    /// What requests see of a model, also of one that has left, where Triton still knows its name.
+    /// A model's entry in the table. A removed model has one where Triton would still know its name.
     pub(super) fn entry(&self, name: &Name, options: &ServerOptions) -> Option<Entry> {
         if let Some(model) = self.models.get(name) {
             return model.entry(options);

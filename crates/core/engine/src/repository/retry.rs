@@ -1,6 +1,6 @@
-//! Tries a failed load again when its cause may pass, after pauses that double.
+//! Retries a load that failed for a transient cause, with exponential backoff.
 //!
-//! A fault in the files is tried again only when they change, or as often as the operator asked.
+//! A fault in the files is retried only when they change, or as often as the operator asked.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -14,18 +14,19 @@ use infermux_tensor::Name;
 use super::Repository;
 use super::state::{State, Want};
 
-/// A load that runs out of memory hurts the other models each time.
+/// Long, because each load that runs out of memory disturbs the other models.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// While the store is away or the disk is full.
+/// For a store that is unreachable, or a disk that is full.
 const LONGEST_PAUSE_FOR_DOWNLOADS: Duration = Duration::from_secs(15);
-/// Damaged objects are paid for at each try.
+/// For corrupt objects, since each try pays for their download again.
 const LONGEST_PAUSE_FOR_DAMAGE: Duration = Duration::from_secs(3600);
 /// Further tries before a first load counts as failed, which may end the server.
 pub(super) const RETRIES_AT_START: u32 = 2;
 /// Fewer free descriptors than this are a shortage.
 const SPARE_DESCRIPTORS: usize = 8;
 
-/// The server marks its own errors. Those of the system and of libraries are known only by their words.
+/// Our own errors are marked as transient. Those of the system and of libraries are known only by their
+/// messages.
 pub(super) fn may_pass(error: &Error) -> bool {
     error.is_transient() || names_transient_cause(error.message())
 }
@@ -49,7 +50,7 @@ pub(super) fn pause(failures: u32, longest: Duration) -> Duration {
     Duration::from_secs(2u64.saturating_pow(failures.saturating_sub(1))).min(longest)
 }
 
-/// A failed download says nothing of the files, so any such cause may pass.
+/// A failed download says nothing about the files, so it is always retried.
 pub(super) fn pause_for_download(failures: u32, error: &Error) -> Duration {
     let is_damaged = error.code() == Code::DataLoss;
     pause(failures, if is_damaged { LONGEST_PAUSE_FOR_DAMAGE } else { LONGEST_PAUSE_FOR_DOWNLOADS })
@@ -72,7 +73,8 @@ impl Repository {
             let is_latest = version.failures == failures;
             let unblocked =
                 version.blocked.take_if(|blocked| is_latest && blocked.fingerprint == fingerprint);
-            // On demand, the next request loads it. A load for nobody could evict a model in use.
+            // Under on-demand loading the next request retries. A load that nobody asked for could evict a
+            // model in use.
             if unblocked.is_some() && self.budget().is_some() && state.is_unused(&name) {
                 state.edit(&name).want = Want::No;
             }

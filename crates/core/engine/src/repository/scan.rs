@@ -13,10 +13,10 @@ use super::listing::{ConfigSource, Listing};
 use super::state::{ModelState, State, Want};
 use super::{Loading, Repository};
 
-/// Polls slow down to take at most this share of a core, but to no less than half their rate.
+/// Polling uses at most one part in this many of a core, but never slows to less than half its rate.
 const POLL_DUTY: u32 = 50;
 
-/// What one look at a model found.
+/// What scanning one model found.
 pub(super) struct ScanResult {
     pub name: Name,
     pub origin: Origin,
@@ -215,7 +215,7 @@ impl State {
         if is_outdated {
             model.outdate();
         }
-        // A load may have ended since the look, with the new files.
+        // A load of the new files may have ended since the scan read them.
         let still: Vec<_> = model.fingerprints().filter(|known| changed.contains(known)).collect();
         for (number, _) in still {
             model.versions.entry(number).and_modify(|version| version.outdate());

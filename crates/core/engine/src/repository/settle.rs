@@ -1,7 +1,7 @@
-//! Holds back a version whose files may still be on their way.
+//! Delays the load of a version whose files may still be being copied.
 //!
-//! Half a model file fails to load, but code may well run without a file that it should have. So a
-//! version that holds code must have arrived whole, or have been left alone for several seconds.
+//! A partial model file fails to load, but code may run without a file that it needs. So a version that holds
+//! code must have been renamed into place, or be unchanged for several seconds.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,7 +20,7 @@ use super::listing::{ConfigSource, Listing};
 use super::loader::LoadJob;
 use super::scan::ScanResult;
 
-/// How long any version that a poll found must have been left alone.
+/// How long any version that a poll found must be unchanged.
 const SHORTEST_QUIET: Duration = Duration::from_millis(250);
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long files may go on changing before those who wait for the load are told.
@@ -33,17 +33,17 @@ pub(super) struct Observation {
     began: Instant,
     /// By our own clock, since a file server's may be ahead.
     unchanged_since: Instant,
-    /// Whether this look differs from the one before.
+    /// Whether the latest check found a change.
     has_changed: bool,
 }
 
 impl LoadJob {
     fn holds_code(&self, files: Fingerprint) -> bool {
-        // The code may be the part that has yet to come.
+        // The code may be among the files that have not been copied yet.
         files.code != 0 || self.expects_code
     }
 
-    /// `None` where nobody else writes: in a service's name, a client's upload or a store's download.
+    /// `None` if only the server writes the files: for a service, a client's upload or a store's download.
     fn local_path(&self) -> Option<&Path> {
         let is_own =
             self.listing.upload.is_some() || matches!(self.listing.location, Location::Service { .. });
@@ -62,13 +62,13 @@ impl LoadJob {
 }
 
 impl Repository {
-    /// How long the version must have been left alone, unless it arrived whole.
+    /// How long the version must be unchanged, unless it was renamed into place.
     pub(super) fn quiet_period(&self, job: &LoadJob, files: Fingerprint) -> Duration {
         let least = if job.is_awaited { Duration::ZERO } else { SHORTEST_QUIET };
         if job.holds_code(files) && !job.is_edit { least.max(self.options.settle) } else { least }
     }
 
-    /// Looks at the files, and says how much longer they must be left alone.
+    /// Checks the files, and returns how much longer they must stay unchanged.
     pub(super) fn time_to_settle(&self, job: &mut LoadJob, files: Fingerprint) -> Duration {
         let quiet = self.quiet_period(job, files);
         let Some(path) = job.local_path().filter(|_| !quiet.is_zero()) else { return Duration::ZERO };
@@ -96,7 +96,7 @@ impl Repository {
         if is_settled { Duration::ZERO } else { left }
     }
 
-    /// For a version that loaded ahead of its time: blocks until it has settled, or has changed.
+    /// For a version that loaded before its files had settled: blocks until they settle or change.
     pub(super) fn stays_unchanged(&self, job: &mut LoadJob, files: Fingerprint) -> bool {
         loop {
             let left = self.time_to_settle(job, files);

@@ -109,7 +109,7 @@ pub(super) struct Version {
     /// Set while the last failure stands in the way of another try.
     pub blocked: Option<Blocked>,
     pub failures: u32,
-    /// What it needed, if its last try was refused for want of memory.
+    /// The bytes that it needed, if its last try was refused for lack of memory.
     pub lacked_bytes: Option<u64>,
 }
 
@@ -129,7 +129,7 @@ pub(super) struct Blocked {
 }
 
 impl Version {
-    /// Has it loaded again, if it is still wanted.
+    /// Marks its versions for reloading, if they are still wanted.
     pub fn outdate(&mut self) {
         (self.blocked, self.failures, self.measured) = (None, 0, None);
         if let Some(live) = &mut self.live {
@@ -316,7 +316,7 @@ impl State {
         if model.members().next().is_some() {
             self.ensembles.insert(name.clone());
         }
-        // Uploaded files go when the last version made from them does.
+        // Uploaded files are deleted once no version made from them is left.
         if model.want == Want::No && model.listing.take_if(|listing| listing.upload.is_some()).is_some() {
             model.origin = None;
         }
@@ -333,7 +333,7 @@ impl State {
         for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.superseded.contains(number)) {
             (version.blocked, version.failures) = (None, 0);
         }
-        // A poll may meet a version that is half deleted. It served to the end, so it did not fail.
+        // A poll may try to reload a version that is half deleted. That does not count as a failure.
         for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.retire.contains(number)) {
             version.error.take_if(|_| version.blocked.is_none());
         }

@@ -44,12 +44,12 @@ pub struct VersionStatus {
 }
 
 impl VersionStatus {
-    /// How the error of a name that two targets share begins. It is Triton's whole reason.
+    /// The start of the error for a name that two targets share. Triton reports only these words.
     pub const DUPLICATE: &str = "model appears in two or more repositories";
 }
 
 impl ModelState {
-    /// Whether Triton would pass over its folder as no model, for want of a configuration that it can use.
+    /// Whether Triton would skip its folder, for lack of a usable configuration.
     pub(super) fn is_skipped(&self, options: &ServerOptions) -> bool {
         let is_unusable = |listing: &Listing| {
             !listing.is_configured && (listing.versions.is_empty() || options.model_options.no_auto_complete)
@@ -76,7 +76,7 @@ impl ModelState {
                 row(Some(number), state, error)
             })
             .collect();
-        // Its versions have nothing to say of a fault in the model as a whole that took them out of service.
+        // Reports the model's own fault, since the versions that it took out of service record none.
         if self.listing.is_none() && self.problem.is_some() {
             rows.retain(|row| row.state != VersionState::Unloaded);
         }
@@ -89,7 +89,7 @@ impl ModelState {
         rows
     }
 
-    /// The failures that still stand, also where an earlier load serves on.
+    /// The unresolved failures, including those of versions whose earlier load still serves.
     pub(super) fn faults(&self, name: &Name) -> impl Iterator<Item = VersionStatus> {
         let blocked = self.versions.iter().filter(|(_, version)| version.blocked.is_some());
         let versions = blocked.filter_map(|(number, version)| Some((Some(*number), version.error.as_ref()?)));
@@ -109,7 +109,7 @@ impl ModelState {
         })
     }
 
-    /// Why the model, or a version that it should have, is not as its files say.
+    /// Why the model, or one of its wanted versions, did not load from its present files.
     pub(super) fn failure(&self) -> Option<&Error> {
         let blocked = self.versions.values().rev().filter(|version| version.blocked.is_some());
         self.problem.as_ref().or_else(|| blocked.filter_map(|version| version.error.as_ref()).next())

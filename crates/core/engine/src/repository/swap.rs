@@ -1,7 +1,7 @@
 //! Refuses a swap that would not fit in memory, where both versions have to be for a while.
 //!
-//! The kernel's answer would be to kill the server, and every model with it. What is free is
-//! measured; what the new version needs is an estimate, unless the operator gave a figure.
+//! Otherwise the kernel would kill the server. Free memory is measured; the new version's need is an
+//! estimate, unless the operator gave a figure.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -17,7 +17,7 @@ use super::{ModelSettings, Repository};
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(10);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Memory promised to a load under way, which measurements may not show yet.
+/// Memory reserved for a load under way, which measurements may not show yet.
 pub(super) struct MemoryReservation<'a> {
     repository: &'a Repository,
     bytes: u64,

@@ -19,7 +19,7 @@ pub(super) struct Entry {
     pub labels: Vec<(Name, i64)>,
     /// The versions that have a status, ready or not.
     pub known: Vec<i64>,
-    /// Triton would not know of it.
+    /// Triton would skip this model's folder, and so not know its name.
     pub is_skipped: bool,
     /// What to tell a caller for whom there is no version.
     pub hint: Option<&'static str>,

@@ -101,17 +101,17 @@ fn misspelt_stable(labels: &[(Name, i64)]) -> Option<Error> {
     })
 }
 
-/// The settings that this kind of model, or its own configuration, leaves no room for.
+/// The settings that have no effect on this kind of model, or that its own configuration overrides.
 fn unused_by(live: &LiveVersion, settings: &ModelSettings, options: &ServerOptions) -> Vec<Error> {
-    let (declared, spec, is_native) =
+    let (declared, spec, is_batch_executor) =
         (&live.listing.declared, live.model.spec(), live.model.has_batch_executor());
     let (scheduler, has_scheduler) = (declared.scheduler(), declared.scheduler() != Scheduler::Unset);
     let batching_is_unused = match &settings.options.batching {
         same if *same == options.model_options.batching => false,
-        Batching::Fixed(_) => !is_native || has_scheduler || declared.decides_rows(),
-        Batching::Off if is_native => has_scheduler && scheduler != Scheduler::Ensemble,
+        Batching::Fixed(_) => !is_batch_executor || has_scheduler || declared.decides_rows(),
+        Batching::Off if is_batch_executor => has_scheduler && scheduler != Scheduler::Ensemble,
         Batching::Off => !matches!(spec.reason, Reason::Off(_)),
-        Batching::Automatic | Batching::Triton { .. } => !is_native || has_scheduler,
+        Batching::Automatic | Batching::Triton { .. } => !is_batch_executor || has_scheduler,
     };
     let batching = batching_is_unused.then(|| {
         Error::invalid(
@@ -119,7 +119,7 @@ fn unused_by(live: &LiveVersion, settings: &ModelSettings, options: &ServerOptio
         )
         .with_hint("change `max_batch_size` and `dynamic_batching` in its config.pbtxt, or its code")
     });
-    let run_limit = (settings.run_limit.is_some() && !is_native).then(|| {
+    let run_limit = (settings.run_limit.is_some() && !is_batch_executor).then(|| {
         Error::invalid("`stuck_run_secs` has no effect: the model does not run in the server's process")
             .with_hint("set --worker-timeout for Python code, or `stuck_run_secs` on an ensemble's members")
     });

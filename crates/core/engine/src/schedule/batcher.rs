@@ -1,8 +1,8 @@
 //! Batches the requests of a stateless model: Triton's rules where they are configured, measured
 //! costs where they are not.
 //!
-//! A batch is closed as late as is free, which is when an instance can start it. With no queue
-//! delay configured, an idle instance never waits: the wait would be certain and the gain is not.
+//! A batch is formed as late as possible, when an instance can start it. With no queue delay configured, an
+//! idle instance never waits for more requests, since the wait is certain and the gain is not.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ pub(crate) struct Batcher<T> {
     costs: Costs,
     /// The expected time of the batches that are running.
     running: Duration,
-    /// When that should be spent, if all instances shared it.
+    /// When the running batches are expected to end, if all instances shared the work.
     busy_until: Option<Instant>,
     serial: u64,
     /// The shape of the latest request, and the serial of the first in its unbroken run.
@@ -91,8 +91,8 @@ impl<T> Batcher<T> {
         if self.rules.max_queued_rows.is_some_and(|limit| totals.rows + ticket.measure.rows > limit) {
             return Some(Refusal::BatchQueueFull);
         }
-        // An urgent request overtakes the queue. One that finds it empty is always let in, which
-        // keeps the instances fed and the estimates fresh.
+        // With priority levels, the queue's length does not predict the wait. A request that finds it
+        // empty is always accepted, which keeps the instances busy and the estimates current.
         if totals.requests == 0 || priorities.levels > 1 {
             return None;
         }
@@ -115,7 +115,7 @@ impl<T> Batcher<T> {
         let alike = self.queues.count_of(request.shape);
         let cost = |requests| self.costs.predict(request, requests * request.rows);
         let (before, after) = (cost(alike % per_batch), cost(alike % per_batch + 1));
-        // Behind a full batch there is time, and evidently the load, for its own to fill too.
+        // Behind a full batch, assume that this request's batch will fill too.
         let when_run = if alike >= per_batch { cost(per_batch) } else { after };
         Joining { before, added: after.saturating_sub(before), when_run }
     }
@@ -206,7 +206,7 @@ impl<T> Batcher<T> {
         None
     }
 
-    /// The lane to run and how many of its requests, or else when one will be due.
+    /// The shape to run and how many of its requests, or else when a batch will be due.
     fn choose_batch(&self, now: Instant) -> Result<(u64, usize), Option<Instant>> {
         let mut earliest = None;
         for (shape, same_shape) in self.queues.in_order() {
@@ -253,7 +253,7 @@ impl<T> Batcher<T> {
     }
 }
 
-/// Estimates are averages, and a limit is a bound on the slow requests.
+/// Leaves a margin, since estimates are averages and the limit applies to the slowest requests.
 fn with_margin(limit: Duration) -> Duration {
     limit - limit / 5
 }

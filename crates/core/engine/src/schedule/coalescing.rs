@@ -1,9 +1,8 @@
-//! Decides when a quick model's next step goes behind the connections that are already readable.
+//! Decides when a fast model's next batch waits for the event loop to read the connections that are ready.
 //!
-//! A model that runs in microseconds is never busy when a request comes, so no queue forms, and
-//! each request would pay for a run of its own. Letting the event loop finish its turn waits for no
-//! new arrival, and makes one run of many. When that finds no company it is not tried again for a
-//! while, so a lone client pays nothing.
+//! A model that runs in microseconds is never busy when a request comes, so no queue forms and each request
+//! would run alone. Yielding to the event loop once collects the requests that have already arrived into one
+//! batch. If that finds no other request, it is skipped for a while, so a lone client pays nothing.
 
 use std::time::Duration;
 
@@ -14,16 +13,16 @@ const SKIPPED_AFTER_A_MISS: u32 = 64;
 #[derive(Debug, Default)]
 pub(crate) struct Coalescing {
     is_quick: bool,
-    /// Requests since it opened; 0 while it is closed.
+    /// The requests collected since the window opened; 0 while it is closed.
     coalesced: usize,
-    /// How many more requests go ahead at once.
+    /// How many more requests start at once, without a window.
     to_skip: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Arrival {
     Proceed,
-    /// The caller must see to it that [`Coalescing::close`] follows.
+    /// The caller must call [`Coalescing::close`] afterwards.
     Opens,
     Joins,
 }

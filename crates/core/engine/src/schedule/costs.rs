@@ -165,8 +165,8 @@ impl Curve {
         (best, None)
     }
 
-    /// Interpolates between measured sizes. A size that has never run is hoped to cost no more than
-    /// the largest that has: a gloomier guess would keep it from ever being tried.
+    /// Interpolates between measured sizes. A size that has never run is assumed to cost no more than the
+    /// largest that has, since a higher estimate would keep it from ever being tried.
     fn batch_cost(&self, rows: f64) -> f64 {
         let (mut last_rows, mut last_cost, mut ceiling) = (0.0, 0.0, 0.0);
         for (step, point) in self.points.iter().enumerate().filter(|(_, point)| point.samples > 0) {

@@ -1,9 +1,8 @@
 //! Decides which batches are so cheap that handing them to another thread would cost more than
 //! running them where they are, on an I/O thread.
 //!
-//! Only sizes that have measured cheap several times running qualify. An overrun withdraws that,
-//! and doubles the evidence needed. It is not for good, because the usual cause is the operating
-//! system pausing the thread, which says nothing about the model.
+//! A size qualifies after several cheap runs in a row. An overrun disqualifies it and doubles the runs
+//! needed, but not permanently, because the usual cause is the operating system pausing the thread.
 
 use std::time::Duration;
 
@@ -11,13 +10,13 @@ use foldhash::HashMap;
 
 use super::Measure;
 
-/// A run is measured after a hand-off, often with the caches that a heavy neighbour left. One that
-/// takes this long then takes about as long as the hand-off itself when warm.
+/// Runs are measured after a hand-off, often with cold caches. One that takes this long cold takes about as
+/// long as the hand-off itself when warm.
 const CHEAP: Duration = Duration::from_micros(100);
 const OVERRUN: Duration = Duration::from_millis(1);
 const FIRST_EVIDENCE: u32 = 2;
 const MOST_EVIDENCE: u32 = 256;
-/// Evidence is relaxed again after this many runs with no overrun.
+/// The number of cheap runs needed falls again after this many runs with no overrun.
 const GOOD_RECORD: u32 = 256;
 const MAX_SHAPES: usize = 1024;
 

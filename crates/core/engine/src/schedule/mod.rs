@@ -74,7 +74,7 @@ impl<T> Ticket<T> {
     }
 }
 
-/// Leave to run one batch, handed back when the batch ends.
+/// Permission to run one batch, returned when the batch ends.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Grant {
     pub instance: usize,

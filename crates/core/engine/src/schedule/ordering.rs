@@ -1,4 +1,4 @@
-//! Holds answers back until those that came before them have left: `preserve_ordering`.
+//! Releases answers in the order of their requests, for `preserve_ordering`.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ impl<T> ReorderBuffer<T> {
         self.issued - 1
     }
 
-    /// Ends a turn, with the answer if it must wait for it, and gives the answers now due.
+    /// Marks `turn` as ended, with its answer if that must keep its order, and returns the answers now due.
     pub fn end(&mut self, turn: u64, answer: Option<T>) -> impl Iterator<Item = T> {
         self.held.insert(turn, answer);
         let due = std::iter::from_fn(|| self.held.remove(&self.next).inspect(|_| self.next += 1));

@@ -1,6 +1,7 @@
-//! Waiting requests, in one lane for each shape, so that shapes do not break each other's batches.
+//! Waiting requests, in one queue for each shape, so that requests of one shape can batch past those of
+//! another.
 //!
-//! Every operation but `extract` is logarithmic in the number of requests and lanes.
+//! Every operation but `extract` is logarithmic in the number of requests and shapes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use foldhash::HashMap;
 
 use super::Ticket;
 
-/// A request's place in line: the smallest goes first.
+/// A request's position among all that wait: the smallest goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
     pub rank: u64,
@@ -40,7 +41,7 @@ pub(crate) type Queue<T> = BTreeMap<Position, Box<Waiting<T>>>;
 #[derive(Debug)]
 pub(crate) struct ShapeQueues<T> {
     queues: HashMap<u64, Queue<T>>,
-    /// The first place of each lane.
+    /// The first position in each shape's queue.
     heads: BTreeMap<Position, u64>,
     expiries: BTreeSet<(Instant, Position, u64)>,
     by_rank: HashMap<u64, usize>,
@@ -66,7 +67,7 @@ impl<T> ShapeQueues<T> {
         self.queues.get(&shape).map_or(0, BTreeMap::len)
     }
 
-    /// Each lane's shape and requests, the lane with the most urgent request first.
+    /// Each shape and its requests, the shape with the most urgent request first.
     pub fn in_order(&self) -> impl Iterator<Item = (u64, &Queue<T>)> {
         self.heads.values().filter_map(|shape| Some((*shape, self.queues.get(shape)?)))
     }
@@ -87,7 +88,7 @@ impl<T> ShapeQueues<T> {
         same_shape.insert(place, waiting);
     }
 
-    /// Hands the first `count` requests of a lane to `take`.
+    /// Hands the first `count` requests of a shape to `take`.
     pub fn pop_front(&mut self, shape: u64, count: usize, mut take: impl FnMut(Ticket<T>)) {
         self.remove_from(shape, |same_shape, forget| {
             for (_, waiting) in std::iter::from_fn(|| same_shape.pop_first()).take(count) {
@@ -122,7 +123,8 @@ impl<T> ShapeQueues<T> {
         })?
     }
 
-    /// Lets `remove` take requests out of a lane. It must pass each to the function that it is given.
+    /// Lets `remove` take requests out of a shape's queue. It must pass each to the function that it is
+    /// given.
     fn remove_from<R>(
         &mut self,
         shape: u64,

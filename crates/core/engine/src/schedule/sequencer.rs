@@ -25,7 +25,8 @@ pub(crate) struct Sequencer<T, S> {
     /// The ids by which the model knows them.
     model_ids: HashSet<SequenceId>,
     by_instance: Vec<InstanceState>,
-    /// Oldest first, each with the moment when its first step gives up.
+    /// The sequences that wait for a place, oldest first, each with the time at which its first step times
+    /// out.
     backlog: LinkedHashMap<SequenceKey, Option<(Instant, u64)>>,
     backlog_timeouts: BTreeMap<(Instant, u64), SequenceKey>,
     /// Placed sequences with nothing to do, and when each times out: earliest first.
@@ -263,7 +264,7 @@ impl<T, S> Sequencer<T, S> {
         self.classify(now, key);
     }
 
-    /// Files a placed sequence that is not running as ready, idle or over.
+    /// Marks a placed sequence that is not running as ready, idle or ended.
     fn classify(&mut self, now: Instant, key: &SequenceKey) {
         let Some(sequence) = self.sequences.get(key).filter(|sequence| !sequence.running) else { return };
         let Some((instance, _)) = sequence.place else { return };

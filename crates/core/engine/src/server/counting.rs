@@ -18,7 +18,7 @@ use crate::statistics::{ApiKind, Recorder, RequestCounts, Unserved};
 #[must_use]
 pub struct RequestCount<'a> {
     api: ApiKind,
-    /// With neither of these, it has been counted.
+    /// The request has been counted once this and the next field are both `None`.
     recorder: Option<Arc<Recorder>>,
     server: Option<&'a Server>,
 }
@@ -66,7 +66,7 @@ impl RequestCount<'_> {
         (self.recorder, self.server) = (None, None);
     }
 
-    /// Leaves the counting to the result, for an answer that outlives its handler.
+    /// Moves the count into the returned value, for an answer that outlives its handler.
     pub fn detach(&mut self) -> RequestCount<'static> {
         let server = self.server.take();
         let recorder = self.recorder.take().or_else(|| Some(server?.serving().unserved.nameless.clone()));

@@ -5,7 +5,7 @@ use infermux_wire::inference::model_warmup::input::InputDataType;
 
 use super::{At, tensors};
 
-/// A load cannot be interrupted, so it must not be made endless by a slip of the finger.
+/// A bound, since a load cannot be interrupted and a mistyped count could make it endless.
 const MAX_REPEATS: u32 = 100_000;
 
 pub(super) fn check(top: &At, config: &ModelConfig) {

@@ -48,14 +48,14 @@ impl Fingerprint {
                 Ok(Some((metadata, entry))) => fingerprint.add(entry.path(), &metadata),
                 Ok(None) => {}
                 Err(error) if error.depth() == 0 && error.path() == Some(path) => return Err(error.into()),
-                // A dangling link or a closed folder matters only if the runtime needs it.
+                // Ignored: a dangling link or an unreadable folder matters only if the runtime needs it.
                 Err(_) => {}
             }
         }
         Ok(fingerprint)
     }
 
-    /// Objects appear whole, so they have no age to wait for here.
+    /// A store's objects are written atomically, so their age is not recorded.
     fn of_objects(url: &str, objects: &[Object]) -> io::Result<Self> {
         if objects.is_empty() {
             return Err(io::ErrorKind::NotFound.into());
@@ -82,7 +82,7 @@ impl Fingerprint {
         self.bytes = self.bytes.saturating_add(bytes);
     }
 
-    /// How long the files have been left alone.
+    /// The time since a file was last written.
     pub fn age(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.touched)
     }
@@ -103,7 +103,7 @@ pub fn hash_of(value: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Names that editors, copying tools, Python and file systems leave about.
+/// The names of temporary files that editors, copying tools, Python and file systems create.
 pub fn is_ignored(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".") || is_bytecode_cache(name) || name == "lost+found"
 }

@@ -1,7 +1,7 @@
-//! Has Linux tell of renames into the models' folders.
+//! Watches the models' folders for renames, through inotify.
 //!
-//! A small version can be written and renamed within one step of the clock that stamps files, and then
-//! its times do not show the rename. One that is missed here only waits like a copy.
+//! A small version can be written and renamed within one step of the file system's clock, and then its times
+//! do not show the rename. A rename that is missed here only delays the load, as a copy does.
 
 pub use system::Renames;
 
@@ -22,7 +22,7 @@ mod system {
 
     use crate::files::changed_at;
 
-    /// Watches come out of an allowance that all the user's programs share.
+    /// A bound, since all of a user's programs share one limit on inotify watches.
     const MAX_FOLDERS: usize = 2048;
     const REMEMBERED_RENAMES: usize = 4096;
 

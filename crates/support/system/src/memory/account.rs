@@ -12,7 +12,7 @@ use super::{Room, blocks, room_for_runs, system_heap};
 
 /// What a run or an answer may use without asking.
 pub(super) const ALLOWANCE: u64 = 4 << 20;
-/// How long a measurement is trusted: this, or so many times as long as it took.
+/// A measurement is reused for this long, or for a multiple of the time that it took.
 const FRESH: Duration = Duration::from_secs(1);
 const FRESH_PER_COST: u32 = 200;
 
@@ -34,7 +34,7 @@ pub fn configure(own_limit: Option<u64>, trim: Option<fn()>) {
     (account.own_limit, account.trim, account.fresh_until) = (own_limit, trim, None);
 }
 
-/// Models have come or gone, so what was kept for runs is given back, and what they could have had is forgotten.
+/// Called when models load or unload. Frees the memory kept for runs, and forgets the highest capacity seen.
 pub fn start_afresh() {
     blocks::free_spare();
     trim();
@@ -43,7 +43,7 @@ pub fn start_afresh() {
     account.fresh_until = None;
 }
 
-/// For one who holds `own` already.
+/// Reserves `bytes` more for a caller that already holds `own`.
 pub(super) fn reserve(own: u64, bytes: u64) -> Result<(), Shortage> {
     let is_stale = {
         let account = ACCOUNT.lock();
@@ -55,7 +55,7 @@ pub(super) fn reserve(own: u64, bytes: u64) -> Result<(), Shortage> {
     if grant(bytes) {
         return Ok(());
     }
-    // What passes the limit itself must not cost other runs their spare blocks.
+    // A request that could never fit must not cause other runs' spare blocks to be freed.
     if own.saturating_add(bytes) <= ACCOUNT.lock().ledger.limit() {
         reclaim();
         if grant(bytes) {
@@ -88,7 +88,7 @@ pub fn held() -> u64 {
     ACCOUNT.lock().ledger.held()
 }
 
-/// Frees what is only being kept, and says whether `bytes` would then be granted.
+/// Frees the spare blocks and trims the allocators, and says whether `bytes` would then be granted.
 pub fn make_room(bytes: u64) -> bool {
     reclaim();
     ACCOUNT.lock().ledger.fits(bytes, blocks::spare_bytes())

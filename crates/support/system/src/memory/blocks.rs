@@ -124,7 +124,7 @@ pub(super) fn free_spare() {
     drop(blocks);
 }
 
-/// Only glibc's allocator needs telling to return freed memory.
+/// Returns freed memory to the system. Only glibc's allocator needs this.
 pub(super) fn trim_system_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.

@@ -29,7 +29,7 @@ pub(super) struct Ledger {
 /// A reservation that was refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Shortage {
-    /// All that the one who asked would have held.
+    /// The caller's total, had the reservation been granted.
     pub need: u64,
     pub was_alone: bool,
     best: u64,
@@ -118,7 +118,7 @@ impl Ledger {
 }
 
 impl Shortage {
-    /// With what the request holds outside its reservation.
+    /// Adds what the request holds outside its reservation.
     #[must_use]
     pub fn beside(self, bytes: u64) -> Self {
         Self { need: self.need.saturating_add(bytes), ..self }
@@ -130,8 +130,8 @@ impl Shortage {
         Self { best: self.best.min(self.need.saturating_sub(1)), ..self }
     }
 
-    /// A run that grows by steps is refused just past the capacity of the moment, which is a little
-    /// below the best. With nobody to wait for, that is as final as passing the best.
+    /// Whether a retry cannot help. A run that grows by steps is refused just past the current capacity,
+    /// which is a little below the highest seen. If no other run holds memory, that is final too.
     pub fn is_final(&self) -> bool {
         self.need > self.best || (self.was_alone && self.need > self.best - self.best / 8)
     }

@@ -223,8 +223,8 @@ pub struct Member<'a> {
 }
 
 impl Member<'_> {
-    /// Puts the run's failure down to a refusal made since it joined, if there was one. Of several it
-    /// takes the smallest, so that no client is blamed for what another asked.
+    /// Attributes the run's failure to a refusal made since it joined, if there was one. Of several it takes
+    /// the smallest, so that no client is blamed for another's allocation.
     pub fn failed_to_allocate(&self) {
         let latest = &self.meter.state.lock().latest_refusals;
         let count = (self.meter.refusals.load(SeqCst) - self.refusals) as usize;

@@ -1,4 +1,4 @@
-//! Gets memory back from the allocator that C libraries use. Only glibc's needs telling.
+//! Makes glibc's allocator, which C libraries use, return freed memory to the system.
 #![allow(unsafe_code)]
 
 use parking_lot::Mutex;

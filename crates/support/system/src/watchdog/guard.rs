@@ -1,5 +1,4 @@
-//! What surrounds every call of a native model, whoever makes it: a signal to stop, a meter of its
-//! memory, and a guard against its panics.
+//! Wraps every call of a batch executor with a stop signal, a memory meter and a catch for panics.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};

@@ -12,13 +12,13 @@ use crate::memory::Shortage;
 
 /// For a run that it is better not to stop midway.
 const STATEFUL_GRACE: Duration = Duration::from_secs(5);
-/// Starting again without the callers who left wastes the work done, so the run must look endless first.
+/// Restarting without the callers who left wastes the work done, so a run must first have lasted this long.
 const LEAST_BEFORE_RESTART: Duration = Duration::from_secs(1);
 const OVERRUN_BEFORE_RESTART: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    /// All of its callers have gone, or some, of whom one may have made it endless.
+    /// All of its callers have left, or some have, and one of those may have made the run endless.
     CallersLeft,
     TimeLimit(Duration),
     /// The process is filling memory by allocations that no meter sees.

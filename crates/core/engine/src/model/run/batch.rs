@@ -1,4 +1,4 @@
-//! Runs a batch on a native model: joins the requests' tensors, and splits the outputs among them.
+//! Runs a batch on a batch executor: joins the requests' tensors, and splits the outputs among them.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ struct Run<'a> {
     dispatched: Instant,
     may_retry: bool,
     retries: usize,
-    /// It has measured so brief that it is not worth watching.
+    /// The run is expected to be so short that the watchdog does not track it.
     is_brief: bool,
 }
 
@@ -106,11 +106,11 @@ impl Run<'_> {
             Err(_) if stopped == Some(Cause::CallersLeft) && jobs.len() > 1 && self.may_retry => {
                 self.answer_remaining(jobs);
             }
-            // Each half that held the endless one would take the whole limit again.
+            // No bisecting: each half with the endless request would run to the time limit again.
             Err(_) if matches!(stopped, Some(Cause::TimeLimit(_))) && jobs.len() > 1 && self.may_retry => {
                 jobs.into_iter().for_each(|job| self.answer_remaining(vec![job]));
             }
-            // One bad request must not fail its batch mates.
+            // One bad request must not fail the others in its batch.
             Err(error) if jobs.len() > 1 && self.retries >= 2 && self.may_be_one_request(&error) => {
                 self.retries -= 2;
                 let second = jobs.split_off(jobs.len() / 2);
@@ -275,7 +275,7 @@ impl Run<'_> {
         Ok(answers)
     }
 
-    /// A crash, a timeout or exhausted memory would only happen again, but a GPU may hold half.
+    /// A crash, a timeout or a lack of host memory would recur, but half of the batch may fit on a GPU.
     fn may_be_one_request(&self, error: &Error) -> bool {
         match error.code() {
             Code::Aborted | Code::DeadlineExceeded => false,

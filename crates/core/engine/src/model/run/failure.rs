@@ -1,7 +1,7 @@
 //! Ends the requests of a batch that failed as a whole.
 //!
-//! A runtime's error may quote any request of the batch, so a client sees it only if the batch held
-//! no other.  Request executors must keep the same rule themselves.
+//! A runtime's error may quote any request of the batch, so a client sees it only if the batch held no other
+//! client's. Request executors must keep the same rule themselves.
 
 use infermux_model::{Code, Error};
 

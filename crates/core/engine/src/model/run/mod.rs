@@ -60,13 +60,13 @@ impl Runner {
     }
 }
 
-/// Starts a batch. A native one runs on a pool thread, or with `here` on this one.
+/// Starts a batch. A batch executor runs on a pool thread, or with `here` on this one.
 ///
 /// The pool grows to a thread for each busy instance, so the operating system shares the cores
 /// among models, and a light model never waits for a heavy one's batch to end.
 pub(super) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
     if here || matches!(slot.model.runner, Runner::Requests(_)) {
-        // Only a warm-up sample runs here without having measured brief.
+        // Apart from warm-up samples, only batches that were measured to be short run on this thread.
         let is_brief = !slot.model.is_warming_up();
         drop(execute(slot, jobs, is_brief));
         return;
@@ -79,7 +79,7 @@ pub(super) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
     });
 }
 
-/// Gives the slot back, unless a worker has taken it.
+/// Returns the slot, unless a request executor has taken it.
 fn execute(mut slot: Slot, mut jobs: Vec<Job>, is_brief: bool) -> Option<Slot> {
     let now = Instant::now();
     if withdraw_unwanted(&mut jobs, now) {

@@ -1,7 +1,7 @@
-//! Follows up a start from a store's cache, on a server that does not poll.
+//! Rescans a store that was unreachable at start, on a server that does not poll.
 //!
-//! Such a server looks at its models once, and a look at the cache does not count. So when a store
-//! answers, its models are looked at once more, unless a client has loaded or unloaded them since.
+//! Such a server scans only once, and that scan saw the store's cache. So when the store answers, its models
+//! are scanned again, except those that a client has loaded or unloaded since.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl Repository {
         if !is_explicit {
             return;
         }
-        // An ensemble may have gained a member, and those that it had are still only members.
+        // An ensemble may have gained a member. Its earlier members stay wanted only as members.
         let called = {
             let state = self.state.lock();
             let models = names.iter().filter_map(|name| state.models.get(name));
