@@ -2,21 +2,17 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
+/// Far from overflowing a sum of sizes.
+const MAX_BYTES: u64 = 1 << 60;
 /// A year, which is past any real use and far from overflowing a clock.
 const MAX_SECONDS: f64 = 365.0 * 86_400.0;
 
 /// `1048576`, `512MB`, `1.5GiB`.
 pub fn bytes(text: &str) -> Result<u64, String> {
-    let wrong = || format!("`{text}` is not a size; write it like 1048576, 512MB or 1.5GiB");
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let (base, prefix) = match unit.strip_suffix('b').unwrap_or(&unit) {
-        binary if binary.len() == 2 && binary.ends_with('i') => (1024f64, &binary[..1]),
-        decimal => (1000f64, decimal),
-    };
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).ok_or_else(wrong)?;
-    let size = number.trim().parse::<f64>().map_err(|_| wrong())? * base.powi(power as i32);
-    if (0.0..=2f64.powi(60)).contains(&size) { Ok(size as u64) } else { Err(wrong()) }
+    let size = text.trim().parse().ok().map(|ByteSize(size)| size).filter(|&size| size <= MAX_BYTES);
+    size.ok_or_else(|| format!("`{text}` is not a size; write it like 1048576, 512MB or 1.5GiB"))
 }
 
 /// `30`, `0.5`.
@@ -25,14 +21,10 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("`{text}` is not a number of seconds"))
 }
 
-/// `50ms`, `0.2s`. A bare number could mean either, so it is refused.
+/// `50ms`, `0.2s`. A bare number could mean either, and `50m` is likely a slip, so both are refused.
 pub fn latency(text: &str) -> Result<Duration, String> {
-    let lower = text.to_ascii_lowercase();
-    let units = [("us", 1_000_000), ("ms", 1000), ("s", 1)];
-    let time = units
-        .into_iter()
-        .find_map(|(unit, in_a_second)| Some(seconds(lower.strip_suffix(unit)?.trim()).ok()? / in_a_second));
-    time.filter(|time| !time.is_zero())
+    let time = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+    time.filter(|time| text.ends_with(['s', 'S']) && !time.is_zero() && time.as_secs_f64() <= MAX_SECONDS)
         .ok_or_else(|| format!("`{text}` is not a time; write it like 50ms or 0.2s"))
 }
 
@@ -45,7 +37,7 @@ mod tests {
         for text in ["50ms", "0.05 S", "50000us"] {
             assert_eq!(latency(text), Ok(Duration::from_millis(50)));
         }
-        assert!(["50", "0ms", "-1s", "ms"].map(latency).iter().all(Result::is_err));
+        assert!(["50", "50m", "0ms", "-1s", "ms"].map(latency).iter().all(Result::is_err));
     }
 
     #[test]
