@@ -10,12 +10,31 @@ use infermux_tensor::Name;
 use toml::{Table, Value};
 
 use super::Scope;
-use super::key::{Digest, Permissions, digest};
 
 const FIELDS: [&str; 7] = ["secret", "sha256", "scopes", "models", "regions", "rate", "burst"];
 const SECRET_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e7;
 const MAX_BURST: i64 = 10_000_000;
+
+/// Secrets are stored and compared only as digests, so a comparison's timing reveals nothing.
+pub(super) type Digest = [u8; 32];
+
+pub(super) fn digest(secret: &[u8]) -> Digest {
+    let mut digest = Digest::default();
+    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, secret).as_ref());
+    digest
+}
+
+/// What the key file says of one key.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Permissions {
+    pub scopes: Vec<Scope>,
+    /// Names, each of which may end in `*`. `None` is every model.
+    pub models: Option<Vec<String>>,
+    pub rate: Option<Quota>,
+    /// Other keys' shared-memory regions that it may use: patterns like those of `models`, by owner.
+    pub regions: BTreeMap<Name, Vec<String>>,
+}
 
 pub struct KeyFile(pub(super) BTreeMap<Digest, (Name, Permissions)>);
 

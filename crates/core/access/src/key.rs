@@ -5,31 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use governor::clock::Clock;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use governor::{DefaultDirectRateLimiter, RateLimiter};
 use infermux_model::{Code, Error, Result};
 use infermux_tensor::Name;
 
-use super::{KeyFile, Operation, Refusal, Scope};
-
-/// Secrets are stored and compared only as digests, so a comparison's timing reveals nothing.
-pub(super) type Digest = [u8; 32];
-
-pub(super) fn digest(secret: &[u8]) -> Digest {
-    let mut digest = Digest::default();
-    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, secret).as_ref());
-    digest
-}
-
-/// What the key file says of one key.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Permissions {
-    pub scopes: Vec<Scope>,
-    /// Names, each of which may end in `*`. `None` is every model.
-    pub models: Option<Vec<String>>,
-    pub rate: Option<Quota>,
-    /// Other keys' shared-memory regions that it may use: patterns like those of `models`, by owner.
-    pub regions: BTreeMap<Name, Vec<String>>,
-}
+use super::file::{Digest, KeyFile, Permissions, digest};
+use super::{Operation, Refusal, Scope};
 
 struct Grant {
     permissions: Permissions,

@@ -3,7 +3,7 @@
 use infermux_model::{Error, Result};
 
 use super::Operation;
-use super::key::{Digest, digest};
+use super::file::{Digest, digest};
 use super::operation::Group;
 
 const GROUPS: [(&str, Group); 9] = [

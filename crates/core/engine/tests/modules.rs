@@ -11,12 +11,13 @@ use walkdir::WalkDir;
 /// Each top-level module, and those that it imports.
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
-/// A crate's files, by their paths under `src`, without their comments.
+/// A crate's files, by their paths under `src`, without their comments and unit tests.
 fn sources(krate: &str) -> Vec<(PathBuf, String)> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(krate).join("src");
     let files = WalkDir::new(&src).into_iter().map(Result::unwrap).filter(|it| it.file_type().is_file());
     let read = |file: walkdir::DirEntry| {
         let text = fs::read_to_string(file.path()).unwrap();
+        let text = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let code: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         (file.path().strip_prefix(&src).unwrap().to_owned(), code.join("\n"))
     };
@@ -60,7 +61,6 @@ fn imports(files: &[(PathBuf, String)]) -> Imports {
         }
     }
     for (path, code) in files.iter().filter(|(path, _)| path != Path::new("lib.rs")) {
-        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let to_root = "super::".repeat(path.iter().count() - usize::from(path.ends_with("mod.rs")));
         let trees = code.split("crate::").skip(1).chain(code.split(&to_root).skip(1));
         let used = trees.flat_map(first_segments).filter_map(|name| homes.get(name));
