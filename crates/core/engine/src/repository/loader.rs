@@ -165,7 +165,7 @@ impl Repository {
         };
         let mut has_worked = false;
         while let Some(mut job) = self.update(next) {
-            let tries = (job.progress.spoiled, job.progress.retries);
+            let tries = (job.progress.changed_tries, job.progress.retries);
             let _loading = infermux_system::memory::ModelChange::load();
             let outcome = self.load_whole(&mut job);
             has_worked |= !matches!(outcome, Outcome::Paused(_))
