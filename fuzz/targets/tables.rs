@@ -28,7 +28,9 @@ static LAYOUTS: LazyLock<[Layout; 4]> = LazyLock::new(|| {
     .map(Result::unwrap)
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+// The fuzzer's own hook would abort at the Parquet library's panics, which the reader turns into errors.
+// Any panic that escapes the reader still fails the run.
+libfuzzer_sys::fuzz_target!(init: drop(std::panic::take_hook()), |input: &[u8]| {
     let Some((format, rest)) = choose(&FORMATS, input) else { return };
     let Some((layout, body)) = choose(&LAYOUTS.each_ref(), rest) else { return };
     let options = ReadOptions { max_bytes: 1 << 20, ..ReadOptions::default() };
