@@ -9,6 +9,7 @@ use infermux_mlflow::Mlflow;
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
 use infermux_tensorflow::TensorFlow;
+use infermux_text::Text;
 use infermux_trees::Trees;
 
 #[derive(clap::Args, Debug, Default)]
@@ -65,10 +66,11 @@ impl Runtimes {
         let trees: Arc<dyn Runtime> = Arc::new(Trees::new(python.clone()));
         vec![
             Arc::new(Mlflow::new(vec![onnx.clone(), trees.clone()], python.clone())),
-            onnx,
+            onnx.clone(),
             python,
             trees,
             Arc::new(TensorFlow::new(self.tensorflow)),
+            Arc::new(Text::new(onnx)),
             // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
         ]

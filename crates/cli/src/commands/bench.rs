@@ -8,7 +8,7 @@ use clap::value_parser;
 use infermux_client::load::{self, Arrivals, Plan, Random, Span};
 use infermux_engine::{Error, Result};
 
-use super::remote::{self, FileFlags, ModelFlags, error};
+use super::remote::{self, FileFlags, ModelFlags, TextFlags, error};
 use crate::units;
 
 const MAX_RATE: f64 = 1e6;
@@ -39,10 +39,24 @@ pub struct Flags {
         short,
         long,
         value_name = "[NAME=]INPUT",
-        conflicts_with = "RandomFlags",
+        conflicts_with_all = ["RandomFlags", "TextFlags"],
         help_heading = "Input files"
     )]
     input: Vec<String>,
+
+    #[command(flatten)]
+    texts: TextFlags,
+
+    /// How many of the texts go in each request
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        value_parser = value_parser!(u16).range(1..),
+        requires = "TextFlags",
+        help_heading = "Text models"
+    )]
+    texts_per_request: u16,
 
     #[command(flatten)]
     files: FileFlags,
@@ -94,6 +108,7 @@ struct LoadFlags {
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Made-up inputs (a RANGE is one number, or LOW..HIGH with both ends included)")]
+#[group(conflicts_with = "TextFlags")]
 struct RandomFlags {
     /// The first dimension, where the model leaves it free
     #[arg(short, long, value_name = "RANGE", default_value = "1")]
@@ -126,7 +141,9 @@ impl Flags {
         };
         let report = remote::block_on(self.load.threads.into(), async {
             let client = self.model.connect().await?;
-            let requests = if self.input.is_empty() {
+            let requests = if let Some(requests) = self.texts.read(self.texts_per_request.into())? {
+                requests
+            } else if self.input.is_empty() {
                 let RandomFlags { batch, length, shape, values, samples } = self.random;
                 let (samples, seed) = (samples as usize, self.load.seed);
                 let random = Random { batch, length, shapes: shape, values, samples, seed };

@@ -6,7 +6,7 @@ use infermux_client::Spec;
 use infermux_client::files::{self, Format};
 use infermux_engine::{Error, Result};
 
-use super::remote::{self, FileFlags, ModelFlags, error};
+use super::remote::{self, FileFlags, ModelFlags, TextFlags, error};
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {
@@ -14,7 +14,7 @@ pub struct Flags {
     model: ModelFlags,
 
     /// A .npy, .npz, JSON, CSV, Parquet, PNG or JPEG file, - for standard input, or JSON itself
-    #[arg(value_name = "[NAME=]INPUT", allow_negative_numbers = true)]
+    #[arg(value_name = "[NAME=]INPUT", allow_negative_numbers = true, conflicts_with = "TextFlags")]
     inputs: Vec<String>,
 
     /// Save the outputs as .json, .csv, .npy or .npz
@@ -26,6 +26,9 @@ pub struct Flags {
     json: bool,
 
     #[command(flatten)]
+    texts: TextFlags,
+
+    #[command(flatten)]
     files: FileFlags,
 }
 
@@ -34,6 +37,9 @@ impl Flags {
         let format = self.output.as_deref().map(Format::of).transpose().map_err(error)?;
         let outputs = remote::block_on(1, async {
             let mut client = self.model.connect().await?;
+            if let Some(requests) = self.texts.read(usize::MAX)? {
+                return client.infer(&requests.concat()).await.map_err(error);
+            }
             if self.inputs.is_empty() && !client.inputs().is_empty() {
                 let message = format!("no input was given; the model takes {}", Spec::list(client.inputs()));
                 return Err(Error::invalid(message).with_hint("see the examples in `infermux infer --help`"));

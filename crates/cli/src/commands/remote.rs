@@ -75,6 +75,33 @@ impl ModelFlags {
 }
 
 #[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Text models")]
+pub struct TextFlags {
+    /// A text to embed, rerank or classify. Repeatable
+    #[arg(long, allow_hyphen_values = true)]
+    text: Vec<String>,
+
+    /// A file with a text on each line, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    text_file: Option<String>,
+
+    /// The query that a reranker scores each text against
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    query: Option<String>,
+}
+
+impl TextFlags {
+    /// The inputs of each request, or `None` if none of these flags was given.
+    pub fn read(&self, per_request: usize) -> Result<Option<Vec<Vec<NamedTensor>>>> {
+        if self.text.is_empty() && self.text_file.is_none() && self.query.is_none() {
+            return Ok(None);
+        }
+        let (file, query) = (self.text_file.as_deref(), self.query.as_deref());
+        infermux_client::files::text_requests(&self.text, file, query, per_request).map(Some).map_err(error)
+    }
+}
+
+#[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Input files")]
 pub struct FileFlags {
     #[command(flatten)]

@@ -9,6 +9,7 @@ mod npy;
 mod npz;
 mod output;
 mod rows;
+mod texts;
 
 use std::fs::File;
 use std::io::Read;
@@ -21,6 +22,7 @@ use infermux_tensor::{DataType, NamedTensor, Tensor, cast};
 
 pub use self::image::Pixels;
 pub use self::output::{Format, summary};
+pub use self::texts::text_requests;
 use crate::error::{Context, fail};
 use crate::{MAX_BYTES, Result, Spec};
 

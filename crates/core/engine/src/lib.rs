@@ -29,7 +29,8 @@ pub use infermux_model::{
     Batching, Code, DeviceOutputs, Error, FixedBatching, Format, Interface, Message, MlflowPredictions,
     ModelOptions, ModelSpan, ModelSpec, Observer, Outcome, Overrides, Owner, Padding, Parameter, Parameters,
     Payload, Reason, Reply, Request, Response, Result, Runtime, SequenceId, SequenceStep, Signature,
-    TensorSpec, Timing, Trace, VersionChoice, VersionPolicy, service,
+    TensorSpec, TextEngine, TextInfo, TextPrecision, TextSettings, TextTask, Timing, Trace, VersionChoice,
+    VersionPolicy, service,
 };
 pub use infermux_system::memory::{container_memory, proc_bytes};
 pub use infermux_system::watchdog::fail_liveness;

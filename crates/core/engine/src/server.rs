@@ -107,12 +107,20 @@ impl Server {
     ///
     /// It is apart from [`Self::infer`] because decoding a request needs that version's signature.
     pub async fn resolve(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
-        self.handle(self.model(name, version).await, name, version)
+        let mut found = self.model(name, version).await;
+        if let (Err(_), Some((_, short))) = (&found, name.split_once('/')) {
+            found = answer_to(name, Box::pin(self.model(short, version)).await).map_or(found, Ok);
+        }
+        self.handle(found, name, version)
     }
 
     /// As [`Self::resolve`], but never loads.
     pub fn resolve_ready(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
-        self.handle(self.ready_model(name, version), name, version)
+        let mut found = self.ready_model(name, version);
+        if let (Err(_), Some((_, short))) = (&found, name.split_once('/')) {
+            found = answer_to(name, self.ready_model(short, version)).map_or(found, Ok);
+        }
+        self.handle(found, name, version)
     }
 
     fn handle(&self, found: Result<Arc<Model>>, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
@@ -293,4 +301,10 @@ impl Server {
     pub async fn set_settings(&self, settings: BTreeMap<Name, ModelSettings>) -> Result<()> {
         self.0.set_settings(settings).await
     }
+}
+
+/// `model`, if clients may call it `OWNER/NAME`: it is a text model, and not known to have another owner.
+fn answer_to(hub_id: &str, model: Result<Arc<Model>>) -> Option<Arc<Model>> {
+    let is_meant = |id: &Option<String>| id.as_ref().is_none_or(|id| id.eq_ignore_ascii_case(hub_id));
+    model.ok().filter(|model| model.interface().text().is_some_and(|text| is_meant(&text.hub_id)))
 }

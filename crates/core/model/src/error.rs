@@ -189,6 +189,13 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// For a tensor that the server builds itself.
+impl From<infermux_tensor::TensorError> for Error {
+    fn from(error: infermux_tensor::TensorError) -> Self {
+        Self::internal(error.to_string())
+    }
+}
+
 impl From<infermux_wire::Unfit> for Error {
     fn from(unfit: infermux_wire::Unfit) -> Self {
         let is_malformed = unfit == infermux_wire::Unfit::Malformed;

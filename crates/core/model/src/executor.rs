@@ -12,6 +12,11 @@ use crate::{Calls, Error, Job, Result};
 pub enum Executor {
     Batch(Box<dyn BatchExecutor>),
     Requests(Arc<dyn RequestExecutor>),
+    /// One for the default signature, and one for all the others.
+    Both {
+        first: Arc<dyn BatchExecutor>,
+        others: Arc<dyn RequestExecutor>,
+    },
 }
 
 /// Gets a batch as one set of tensors: the engine joins the requests' rows, and splits the outputs.
@@ -27,6 +32,11 @@ pub trait BatchExecutor: Send + Sync {
     /// Whether running a signature leaves the model as it was, so that it may be probed and run again.
     fn is_stateless(&self, _signature: usize) -> bool {
         true
+    }
+
+    /// Whether it loads its weights at its first run, and so must not be tried out.
+    fn is_deferred(&self) -> bool {
+        false
     }
 
     /// An operator through which rows can affect each other, if it is known to have one.
@@ -124,6 +134,11 @@ pub trait RequestExecutor: Send + Sync {
     /// Whether it can leave on a GPU the outputs that a request allows there.
     fn gives_device_tensors(&self) -> bool {
         false
+    }
+
+    /// How many requests wait in a queue of its own. It calls [`crate::Responder::start`] as each leaves it.
+    fn waiting(&self) -> usize {
+        0
     }
 
     /// The latest process of each instance, whose memory counts as the model's.

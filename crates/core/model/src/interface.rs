@@ -5,6 +5,7 @@ use std::sync::Arc;
 use infermux_tensor::schema::{Schema, SchemaSettings};
 use infermux_wire::tensorflow::Description;
 
+use crate::TextInfo;
 use crate::service::ServiceInfo;
 use crate::{Error, Result, Signature, list_names};
 
@@ -21,9 +22,15 @@ pub enum Interface {
     Service(Arc<ServiceInfo>),
     /// A model of rows. Each signature takes them as one matrix, or as a tensor for each column.
     Table(Arc<Schema>),
+    /// An embedder, a reranker or a classifier of text.
+    Text(Arc<TextInfo>),
 }
 
 impl Interface {
+    pub fn text(&self) -> Option<&Arc<TextInfo>> {
+        if let Self::Text(info) = self { Some(info) } else { None }
+    }
+
     pub fn saved_model(&self) -> Option<&Description> {
         if let Self::SavedModel(description) = self { Some(description) } else { None }
     }

@@ -23,6 +23,7 @@ pub mod service;
 mod signature;
 mod sized;
 mod spec;
+mod text;
 mod trace;
 
 pub use caller::{Callee, ModelCaller, Overrides};
@@ -44,4 +45,5 @@ pub use runtime::{Loaded, LoadedFiles, MemoryEstimate, ModelSource, Runtime};
 pub use signature::{Signature, TensorSpec, are_compatible, list_names, spell_dims};
 pub use sized::call_in_sizes;
 pub use spec::{Calls, ModelSpec, Reason};
+pub use text::{TextEngine, TextInfo, TextPrecision, TextSettings, TextTask};
 pub use trace::{ModelSpan, Observer, Outcome, Timing, Trace};

@@ -17,6 +17,7 @@ pub struct ModelOptions {
     pub table: SchemaSettings,
     /// The types that a skops file may hold, besides those that skops trusts.
     pub trusted_types: Vec<String>,
+    pub text: crate::TextSettings,
 }
 
 /// How requests of different lengths are made to share a batch.

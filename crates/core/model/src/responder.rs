@@ -28,6 +28,8 @@ pub trait Respond: Send + Sync {
     /// Makes a part of a stream fit for its client.
     fn prepare_part(&self, part: &mut Result<Response>);
 
+    fn start(&mut self, _batch_size: Option<usize>) {}
+
     fn finish(self: Box<Self>, last: Result<Response>);
 
     fn requeue(self: Box<Self>, request: Request, purpose: Requeue);
@@ -61,6 +63,14 @@ impl<P: Respond + ?Sized> Responder<P> {
     /// the sender is dropped. `None` if the signature does not stream.
     pub fn relay(&self) -> Option<mpsc::Sender<Result<Response>>> {
         self.pending.as_ref()?.senders().parts.clone()
+    }
+
+    /// For an executor with a queue of its own: the time until now counts as waiting, and not as running.
+    /// One request of each batch is given the count of requests in it.
+    pub fn start(&mut self, batch_size: Option<usize>) {
+        if let Some(pending) = &mut self.pending {
+            pending.start(batch_size);
+        }
     }
 
     pub fn finish(mut self, last: Result<Response>) {

@@ -43,6 +43,11 @@ pub trait Runtime: Send + Sync {
         false
     }
 
+    /// The default signature that [`Self::load`] would give, if that can be read without the weights.
+    fn read_signature(&self, _source: &ModelSource) -> Option<Signature> {
+        None
+    }
+
     /// Called on a loader thread, where it may block; the tokio runtime's handle is current.
     fn load(&self, source: &ModelSource) -> Result<Loaded>;
 }
@@ -88,6 +93,8 @@ pub struct ModelSource {
     pub model_dir: PathBuf,
     /// The model's own file or folder. For a service, its `module:Object`.
     pub path: PathBuf,
+    /// `OWNER/NAME`, if it came from the Hugging Face hub.
+    pub hub_id: Option<String>,
     pub files: LoadedFiles,
     /// As the user wrote it, with the name, backend, platform and file name filled in. It is here for the
     /// settings that only one backend has, and for models whose code reads it.

@@ -75,6 +75,10 @@ pub enum Reason {
         max_rows: usize,
     },
     Sequences,
+    /// Its runtime packs the texts of all requests.
+    Tokens {
+        max_tokens: usize,
+    },
     /// Its own code batches, as the text describes.
     InWorkers(String),
 }
@@ -85,6 +89,7 @@ impl fmt::Display for Reason {
             Self::Off(why) => write!(f, "off: {why}"),
             Self::Declared { max_rows } => write!(f, "up to {max_rows} rows"),
             Self::Probed { max_rows } => write!(f, "automatic, up to {max_rows} rows"),
+            Self::Tokens { max_tokens } => write!(f, "up to {max_tokens} tokens"),
             Self::Sequences => f.write_str("by sequence"),
             Self::InWorkers(how) => write!(f, "in each worker: {how}"),
         }
@@ -124,7 +129,8 @@ impl ModelSpec {
             return all.min_by_key(unknown).unwrap_or(0);
         }
         let mut fitting = all.filter(|index| unknown(index) == 0);
-        fitting.next().filter(|_| fitting.next().is_none()).unwrap_or(0)
+        // A text model's task comes before its other uses of the same inputs.
+        fitting.next().filter(|_| self.interface.text().is_some() || fitting.next().is_none()).unwrap_or(0)
     }
 
     pub fn is_ensemble(&self) -> bool {

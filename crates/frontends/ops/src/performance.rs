@@ -46,6 +46,9 @@ fn why(reason: &Reason, padding: &str, statistics: &Statistics, curves: &[CostCu
     let summary = format!("{reason}{padding}");
     match reason {
         Reason::Off(why) => return format!("Each request runs alone: {why}{padding}."),
+        Reason::Tokens { .. } => {
+            return format!("The texts of all requests are packed in batches of {summary}.");
+        }
         Reason::InWorkers(_) => return format!("Batches are made {summary}."),
         _ => {}
     }

@@ -169,7 +169,7 @@ impl Builder<'_> {
     /// The step's model, once the step's maps are seen to name its tensors.
     fn member(&self, step: &StepConfig) -> Result<Box<dyn Callee>> {
         let member = self.source.caller.ready(&step.model_name, &version_of(step))?;
-        let signature = &member.spec().signatures[0];
+        let signature = &member.spec().signatures[signature_of(step, member.spec())];
         for (kind, map, specs) in
             [("input", &step.input_map, &signature.inputs), ("output", &step.output_map, &signature.outputs)]
         {
@@ -202,7 +202,7 @@ impl Builder<'_> {
     }
 
     fn add_step(&mut self, config: &StepConfig, member: &ModelSpec, title: &str) -> Result<()> {
-        let signature = &member.signatures[0];
+        let signature = &member.signatures[signature_of(config, member)];
         let index = self.graph.steps.len();
         let origin = |kind: &str, spec: &TensorSpec| Origin {
             step: Some(index),
@@ -319,4 +319,8 @@ impl Builder<'_> {
 
 fn version_of(step: &StepConfig) -> VersionChoice {
     if step.model_version < 0 { VersionChoice::Latest } else { VersionChoice::Number(step.model_version) }
+}
+
+fn signature_of(step: &StepConfig, member: &ModelSpec) -> usize {
+    member.signature_for(step.input_map.keys().map(String::as_str))
 }

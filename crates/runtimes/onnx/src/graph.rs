@@ -106,7 +106,7 @@ fn spread(graph: &GraphProto, chosen: &mut HashSet<String>) {
     }
 }
 
-fn signature(graph: &GraphProto, config: &ModelConfig, warnings: &mut Vec<String>) -> Result<Signature> {
+pub fn signature(graph: &GraphProto, config: &ModelConfig, warnings: &mut Vec<String>) -> Result<Signature> {
     let mut signature = Signature::default();
     for input in &graph.input {
         let optional = graph.initializer.iter().any(|weight| weight.name == input.name);

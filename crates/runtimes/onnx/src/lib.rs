@@ -13,6 +13,7 @@ mod indices;
 #[allow(unsafe_code)]
 mod library;
 mod op_libraries;
+mod outline;
 mod plans;
 mod providers;
 mod repair;
@@ -139,6 +140,13 @@ impl Runtime for Onnx {
     /// A load holds the file's bytes, the graph parsed from them, and the weights made from that.
     fn memory(&self, _format: &Format, _path: &Path) -> MemoryEstimate {
         MemoryEstimate::Shared { load_copies: 3 }
+    }
+
+    fn read_signature(&self, source: &ModelSource) -> Option<Signature> {
+        let mut warnings = Vec::new();
+        let signature = graph::signature(&outline::read(&source.path).ok()?, &source.config, &mut warnings);
+        // An output that is no tensor may become one as the graph loads.
+        signature.ok().filter(|_| warnings.is_empty())
     }
 
     fn load(&self, source: &ModelSource) -> Result<Loaded> {

@@ -25,7 +25,7 @@ use infermux_model::{
     Runtime, Unreadable,
 };
 use infermux_system::environment;
-use infermux_system::watchdog::call_while_loading;
+use infermux_system::watchdog::call_watched;
 use infermux_wire::tensorflow::Description;
 
 use crate::ffi::{Api, Session};
@@ -141,7 +141,7 @@ fn load_on(
         }
         let (model, mut description) = saved_model::load(api, &source.path, &options, gpu, wiring)?;
         let is_on_gpu = device != Device::Cpu && infermux_gpu::gpus().is_ok();
-        let call = |call: Call<'_>| call_while_loading(source, &model, is_on_gpu, call);
+        let call = |call: Call<'_>| call_watched(source, &model, is_on_gpu, call);
         let subject = warmup::Subject { model: &model, call: &call };
         description.warmup = warmup::replay(&subject, &source.path, options.warmup_iterations)?;
         Ok((model, description))

@@ -71,9 +71,9 @@ impl Address {
         matches!(self.place, Place::Hub { .. })
     }
 
-    pub fn model_name(&self) -> Option<String> {
+    pub fn hub_id(&self) -> Option<String> {
         let Place::Hub { repository, .. } = &self.place else { return None };
-        repository.rsplit('/').next().map(String::from)
+        Some(repository.clone())
     }
 }
 

@@ -39,6 +39,7 @@ use parking_lot::Mutex;
 use crate::address::Address;
 use crate::cache::{LazyCache, object_name};
 use crate::files::{Files, Request};
+pub use crate::hub::ChooseFiles;
 use crate::root::Root;
 use crate::source::Sources;
 
@@ -55,6 +56,7 @@ pub struct Options {
     pub verifies_checksums: bool,
     /// Prefixes that clients may name, beyond the buckets that the operator has named.
     pub allowed: Vec<String>,
+    pub choose_hub_files: ChooseFiles,
 }
 
 /// Starts no thread and touches no disk until it is given a URL.
@@ -69,7 +71,7 @@ pub struct Stores {
 
 impl Stores {
     pub fn new(options: Options) -> Self {
-        let sources = Arc::<Sources>::default();
+        let sources = Arc::new(Sources::new(options.choose_hub_files));
         let cache = Arc::new(LazyCache::new(options.cache_folder.clone(), options.cache_bytes));
         let files = Arc::new(Files::new(sources.clone(), cache.clone()));
         Self { options, sources, roots: Mutex::default(), operators_buckets: Mutex::default(), cache, files }
@@ -155,8 +157,8 @@ impl Store for Stores {
         self.locate(url).map(|(root, path)| root.objects(path)).unwrap_or_default()
     }
 
-    fn model_name(&self, url: &str) -> Option<String> {
-        Address::parse(url).ok()?.model_name()
+    fn hub_id(&self, url: &str) -> Option<String> {
+        Address::parse(url).ok()?.hub_id()
     }
 
     fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>> {
@@ -190,6 +192,7 @@ mod tests {
             poll: Duration::ZERO,
             verifies_checksums: true,
             allowed: vec!["gs://team/models/".into(), "hf://".into(), String::new()],
+            choose_hub_files: |_, _, _, _| Ok(Vec::new()),
         });
         stores.admit("s3://ours/a", Asker::Operator).unwrap();
         let admits = |url| stores.admit(url, Asker::Client).is_ok();

@@ -17,7 +17,7 @@ use crate::address::{Address, Place};
 use crate::bucket::Bucket;
 use crate::checksum::Checksum;
 use crate::credentials::Environment;
-use crate::hub::{self, Hub};
+use crate::hub::{self, ChooseFiles, Hub};
 use crate::outage::Timeouts;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -89,22 +89,22 @@ pub struct Sources {
     environment: Environment,
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
     pub timeouts: Timeouts,
+    choose_hub_files: ChooseFiles,
 }
 
-impl Default for Sources {
-    fn default() -> Self {
+impl Sources {
+    pub fn new(choose_hub_files: ChooseFiles) -> Self {
         Self {
             environment: Environment::of_process(),
             buckets: Mutex::default(),
             timeouts: Timeouts::default(),
+            choose_hub_files,
         }
     }
-}
 
-impl Sources {
     pub fn open(&self, address: &Address) -> Result<Arc<dyn Source>> {
         if let Place::Hub { repository, revision } = &address.place {
-            return Ok(Arc::new(Hub::new(repository, revision, &self.environment)?));
+            return Ok(Arc::new(Hub::new(repository, revision, &self.environment, self.choose_hub_files)?));
         }
         Ok(self.bucket(address)?)
     }

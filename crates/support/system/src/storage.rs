@@ -43,8 +43,8 @@ pub trait Store: Send + Sync {
     /// What the last listing that worked found at or under `url`. Never waits.
     fn objects(&self, url: &str) -> Vec<Object>;
 
-    /// The name of the model at `url`, if that is not the URL's last part. Never waits.
-    fn model_name(&self, url: &str) -> Option<String>;
+    /// `OWNER/NAME`, if `url` is on the Hugging Face hub. Never waits.
+    fn hub_id(&self, url: &str) -> Option<String>;
 
     /// The present contents of one object, up to `limit` bytes. `url` need not have been admitted.
     fn read(&self, url: &str, limit: u64) -> Result<Vec<u8>>;

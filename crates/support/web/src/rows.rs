@@ -50,6 +50,8 @@ pub fn layout(model: &Model, signature_name: Option<&str>) -> Result<(usize, Lay
         (Some(name), _) => signatures.find(|(_, signature)| signature.name == name),
         // A table model's signatures all give the same answers, and one matrix costs less than many columns.
         (None, Some(_)) => signatures.min_by_key(|(_, signature)| signature.inputs.len()),
+        // The tensors of its ONNX file, which have no name, may come first.
+        (None, None) if model.interface().text().is_some() => signatures.find(|(_, it)| !it.name.is_empty()),
         (None, None) => signatures.next(),
     };
     let (index, signature) = found.ok_or_else(|| {

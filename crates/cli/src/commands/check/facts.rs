@@ -141,6 +141,7 @@ fn batching(model: &Model, written: &ModelConfig) -> Reasoned {
     let (value, why) = match &spec.reason {
         Reason::Off(why) => ("off".into(), format!("{why}{}", spec.padding_note())),
         Reason::InWorkers(how) => ("in each worker".into(), format!("{how}{}", spec.padding_note())),
+        Reason::Tokens { .. } => (summary, "the texts of all requests are packed together".into()),
         Reason::Probed { .. } => (summary, "trial rows got the same answers together as alone".into()),
         _ if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it".into()),
         _ => (summary, "its code or the batching settings ask for it".into()),

@@ -19,6 +19,8 @@ use super::files::{Rejection, Sink, Tally};
 
 /// Enough to make a call's own cost small, and few enough to find a bad row among them quickly.
 const REQUEST_ROWS: usize = 1024;
+/// Few enough that all threads' requests stay within a text model's limits on tokens.
+const REQUEST_TEXTS: usize = 32;
 
 pub struct Scorer {
     pub server: Server,
@@ -142,6 +144,9 @@ impl Scorer {
     }
 
     fn request_rows(&self) -> usize {
+        if self.model.interface().text().is_some() {
+            return REQUEST_TEXTS;
+        }
         let inputs = self.model.signatures()[self.signature].inputs.iter().filter(|spec| !spec.optional);
         let fixed = inputs.filter_map(|spec| usize::try_from(*spec.dims.as_ref()?.first()?).ok()).min();
         fixed.or(self.model.row_limit().map(|limit| limit.min(REQUEST_ROWS))).unwrap_or(REQUEST_ROWS).max(1)

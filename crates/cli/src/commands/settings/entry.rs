@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use infermux_engine::{Batching, FixedBatching, ModelOptions, ModelSettings, Padding, VersionPolicy};
+use infermux_engine::{
+    Batching, FixedBatching, ModelOptions, ModelSettings, Padding, TextEngine, TextPrecision, TextSettings,
+    VersionPolicy,
+};
 use infermux_tensor::schema::{ColumnSettings, SchemaSettings};
 use serde::Deserialize;
 
@@ -33,6 +36,17 @@ pub struct Entry {
     optional_columns: Vec<String>,
     #[serde(default)]
     trusted_types: Vec<String>,
+    #[serde(default)]
+    precision: TextPrecision,
+    #[serde(default)]
+    engine: TextEngine,
+    #[serde(default)]
+    prompts: BTreeMap<String, String>,
+    default_prompt_name: Option<String>,
+    #[serde(default)]
+    accept_token_ids: bool,
+    max_tokens: Option<std::num::NonZeroUsize>,
+    batch_tokens: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Deserialize)]
@@ -118,6 +132,15 @@ impl Entry {
         };
         table.check().map_err(|error| error.to_string())?;
         let trusted_types = self.trusted_types;
+        let text = TextSettings {
+            precision: self.precision,
+            engine: self.engine,
+            prompts: self.prompts,
+            default_prompt_name: self.default_prompt_name,
+            accept_token_ids: self.accept_token_ids,
+            max_tokens: self.max_tokens,
+            batch_tokens: self.batch_tokens,
+        };
         let golden = self.golden.into_iter().enumerate().map(|(index, entry)| entry.golden(index, folder));
         Ok(ModelSettings {
             versions: self.versions.map(|versions| match versions {
@@ -133,6 +156,7 @@ impl Entry {
                 padding,
                 table,
                 trusted_types,
+                text,
                 ..defaults.clone()
             },
             instances: self.instances.map(Into::into),

@@ -41,7 +41,12 @@ impl Model {
             signatures.push(Signature::default());
         }
 
-        let (executor, high_priority_first) = (runner.batch_executor(), serving.high_priority_first);
+        if interface.text().is_none() && source.options.text != Default::default() {
+            tracing::warn!(model = %source.name, "the settings for text models have no effect on this one");
+        }
+
+        let probed = |index| runner.batch_executor(index).filter(|executor| !executor.is_deferred());
+        let (executor, high_priority_first) = (probed(0), serving.high_priority_first);
         let planner = Planner { source, declared: &declared, executor, high_priority_first };
         let (mut first, max_batch_size) = planner.plan_default(&signatures[0])?;
         let is_padded = planner.add_padding(&mut first, &signatures[0])?;
@@ -54,7 +59,7 @@ impl Model {
         let interface = interface.with_columns(&source.options.table, &signatures[0])?;
         let mut plans = vec![first];
         for (index, signature) in signatures.iter().enumerate().skip(1) {
-            plans.push(planner.plan(index, signature)?);
+            plans.push(Planner { executor: probed(index), ..planner }.plan(index, signature)?);
         }
         for (signature, plan) in signatures.iter_mut().zip(&plans) {
             signature.max_batch_size = plan.max_batch_size;
@@ -101,7 +106,7 @@ impl Model {
         let batching = spec.batching_summary();
         tracing::info!(model = %spec.name, version = spec.version, batching, "batching settled");
 
-        if let Runner::Batch(runner) = &mut runner {
+        if let Some(runner) = &mut runner.batch {
             runner.configure(&spec, &source.options);
         }
         let model = Arc::new(Self {
@@ -134,6 +139,9 @@ impl Model {
 /// A service reports its first batching API, otherwise a dependency's batching. Any other model reports
 /// its default signature.
 fn reason(plans: &[Plan], interface: &Interface) -> Reason {
+    if let Some(text) = interface.text().filter(|_| plans[0].max_batch_size == 0) {
+        return Reason::Tokens { max_tokens: text.batch_tokens };
+    }
     match (interface.service(), plans.iter().find(|plan| plan.max_batch_size > 0)) {
         (Some(_), Some(batching)) => batching.reason.clone(),
         (Some(service), None) if !service.inner_batching.is_empty() => {
@@ -146,7 +154,7 @@ fn reason(plans: &[Plan], interface: &Interface) -> Reason {
 fn entry(spec: &ModelSpec, index: usize, plan: Plan, runner: &Runner) -> Entry {
     let layout = if index == 0 { spec.layout.clone() } else { Layout::default() };
     // Padding and ragged inputs put requests of different costs under one shape.
-    let fixed_cost = runner.batch_executor().is_some_and(|executor| executor.has_fixed_cost(index))
+    let fixed_cost = runner.batch_executor(index).is_some_and(|executor| executor.has_fixed_cost(index))
         && matches!(plan.padder, Padder::None)
         && layout.ragged.is_empty();
     let instances = Instances::new(spec.instances, spec.signatures[index].concurrency);

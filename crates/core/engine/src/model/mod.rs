@@ -155,7 +155,7 @@ impl Model {
 
     /// Whether the engine joins its requests' tensors, and so can probe it and stop its runs.
     pub(crate) fn has_batch_executor(&self) -> bool {
-        self.runner.batch_executor().is_some()
+        self.runner.batch_executor(0).is_some()
     }
 
     pub fn row_limit(&self) -> Option<usize> {
@@ -163,7 +163,8 @@ impl Model {
     }
 
     pub fn statistics(&self) -> Statistics {
-        let pending = self.entries.iter().map(|entry| entry.scheduler.waiting() as u64).sum();
+        let scheduled: usize = self.entries.iter().map(|entry| entry.scheduler.waiting()).sum();
+        let pending = (scheduled + self.runner.request_executor().map_or(0, |it| it.waiting())) as u64;
         Statistics { pending, ..self.recorder.snapshot() }
     }
 

@@ -64,6 +64,11 @@ impl Respond for Pending {
         }
     }
 
+    fn start(&mut self, batch_rows: Option<usize>) {
+        let now = Instant::now();
+        self.mark(RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows });
+    }
+
     fn finish(mut self: Box<Self>, mut last: Result<Response>) {
         let finished = Instant::now();
         let scheduler = &self.model.entries[self.signature].scheduler;

@@ -204,7 +204,8 @@ fn absolute(path: &Path) -> io::Result<PathBuf> {
 
 /// A model hub's URL is one model, and supplies its name.
 fn name_in_store(path: &Path) -> Option<Name> {
-    storage::remote(path).and_then(|(store, url)| store.model_name(url)).map(Name::from)
+    let id = storage::remote(path).and_then(|(store, url)| store.hub_id(url))?;
+    id.rsplit('/').next().map(Name::from)
 }
 
 fn repository(path: &Path, leading_zeros: bool) -> io::Result<Vec<(Name, Location)>> {

@@ -45,7 +45,7 @@ impl Listing {
             }
         };
         let (versions, upload) = ([(number, version)].into(), Some(Arc::new(fetched.folder)));
-        Ok(Some(Self { location, versions, upload, ..self.clone() }))
+        Ok(Some(Self { location, versions, upload, hub_id: store.hub_id(url), ..self.clone() }))
     }
 
     /// Rewrites the paths in an error about `copy` as this listing's URL, since the copy is temporary.

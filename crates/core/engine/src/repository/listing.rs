@@ -34,6 +34,8 @@ pub(super) struct Listing {
     pub versions: BTreeMap<i64, PathBuf>,
     /// Holds uploaded or downloaded files for as long as a version made from them lives.
     pub upload: Option<Arc<TempDir>>,
+    /// `OWNER/NAME`, if this is a download from the Hugging Face hub.
+    pub hub_id: Option<String>,
 }
 
 /// Where a listing's configuration comes from.
@@ -100,7 +102,16 @@ impl Listing {
             hash_of(&(stamp, files.collect::<Vec<_>>()))
         });
         let (location, is_configured) = (location.clone(), shared.is_some() || overridden.is_some());
-        Ok(Self { location, stamp, declared, is_configured, overridden, versions, upload: None })
+        Ok(Self {
+            location,
+            stamp,
+            declared,
+            is_configured,
+            overridden,
+            versions,
+            upload: None,
+            hub_id: None,
+        })
     }
 
     /// The models that this one calls, if it is an ensemble.

@@ -321,6 +321,7 @@ impl Repository {
             format: choice.format,
             model_dir: model_dir.into(),
             path: choice.path.clone(),
+            hub_id: listing.hub_id.clone(),
             files: LoadedFiles::new(move || Fingerprint::of(&folder).is_ok_and(is_overwritten)),
             config: listing.declared.for_runtime(name, &choice.format, filename, settings.instances),
             options,

@@ -45,7 +45,9 @@ pub fn entries<'a>(server: &Server, model: &'a Model) -> Vec<Entry<'a>> {
 
 /// A body for KServe's `infer`, if the first entry point can be given inputs of up to `max_elements` each.
 pub fn example_request(server: &Server, model: &Model, max_elements: usize) -> Option<String> {
-    let entry = entries_within(server, model, max_elements).into_iter().next()?;
+    // The tensors of a text model's ONNX file, which have no name, may come first.
+    let is_meant = |entry: &Entry<'_>| model.interface().text().is_none() || !entry.signature.name.is_empty();
+    let entry = entries_within(server, model, max_elements).into_iter().find(is_meant)?;
     entry.speaks(Protocol::Infer).then(|| entry.example(Protocol::Infer))?
 }
 

@@ -1,4 +1,5 @@
-//! One commit of a model on the Hugging Face hub, shown as a folder with its ONNX file in version 1.
+//! One commit of a model on the Hugging Face hub, shown as a folder whose version 1 has only the files that
+//! serving it takes: its ONNX file, and those of a text model.
 
 mod client;
 
@@ -24,9 +25,16 @@ use crate::source::{Answer, Item, Items, MAX_OBJECTS, MAX_PAGE_BYTES, PAGE_TIMEO
 
 const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 const MAX_PAGES: usize = 250;
+const CONFIG_FILE: &str = "config.json";
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const TRIES: u32 = 3;
 
+/// Chooses the files that a model needs beside any ONNX file, or says why it is no text model. It is given
+/// `config.json`, every path, whether there is an ONNX file, and whether the URL names that file.
+pub type ChooseFiles = fn(&[u8], &[&str], bool, bool) -> Result<Vec<String>>;
+
 pub struct Hub {
+    choose_files: ChooseFiles,
     client: Client,
     endpoint: Url,
     is_offline: bool,
@@ -34,6 +42,7 @@ pub struct Hub {
     repository: String,
     revision: String,
     commit: OnceCell<Commit>,
+    config: OnceCell<Vec<u8>>,
 }
 
 struct Commit {
@@ -62,12 +71,18 @@ struct LargeFile {
 }
 
 impl Hub {
-    pub fn new(repository: &str, revision: &str, environment: &Environment) -> Result<Self> {
+    pub fn new(
+        repository: &str,
+        revision: &str,
+        environment: &Environment,
+        choose_files: ChooseFiles,
+    ) -> Result<Self> {
         let endpoint = environment.endpoint(&["HF_ENDPOINT"], "https")?;
         let endpoint = Url::parse(endpoint.as_deref().unwrap_or("https://huggingface.co"));
         let patience = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         let read_timeout = patience.map_or(READ_TIMEOUT, |seconds: u32| Duration::from_secs(seconds.into()));
         Ok(Self {
+            choose_files,
             client: Client::new(environment, read_timeout)?,
             endpoint: endpoint.map_err(|error| Error::invalid(format!("HF_ENDPOINT: {error}")))?,
             is_offline: is_offline(environment),
@@ -75,6 +90,7 @@ impl Hub {
             repository: repository.into(),
             revision: revision.into(),
             commit: OnceCell::new(),
+            config: OnceCell::new(),
         })
     }
 
@@ -116,6 +132,19 @@ impl Hub {
         let strange =
             |_| Error::new(Code::Unavailable, "the answer is not a hub's").with_hint(NETWORK_ADVICE);
         Ok((serde_json::from_slice(&body).map_err(strange)?, next))
+    }
+
+    async fn read_config(&self, item: &Item) -> Result<Vec<u8>> {
+        let read = async {
+            let (mut body, mut bytes) = (self.get(&item.key, None).await?.body, Vec::new());
+            while bytes.len() as u64 <= MAX_CONFIG_BYTES
+                && let Some(chunk) = body.try_next().await?
+            {
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(bytes)
+        };
+        timeout_at(Instant::now() + PAGE_TIMEOUT, read).await.map_err(|_| faults::stalled())?
     }
 
     /// The revision is resolved once, so that all files come from one commit.
@@ -165,9 +194,29 @@ impl From<Entry> for Item {
 #[async_trait]
 impl Source for Hub {
     async fn list(&self, key: &str, _: bool, progress: &Notify) -> Result<Items> {
-        let item = choose(&self.commit(Some(progress)).await?.files, key)?;
-        let name = item.key.rsplit('/').next().unwrap_or_default();
-        Ok([(format!("1/{name}"), Item { is_lone: true, ..item.clone() })].into())
+        let files = &self.commit(Some(progress)).await?.files;
+        let graph = choose(files, key);
+        let mut others = Vec::new();
+        if let Some(config) = files.get(CONFIG_FILE).filter(|_| graph.is_ok() || key.is_empty()) {
+            let config = self.config.get_or_try_init(|| self.read_config(config)).await?;
+            let paths: Vec<_> = files.keys().map(String::as_str).collect();
+            match (self.choose_files)(config, &paths, graph.is_ok(), !key.is_empty()) {
+                Ok(chosen) => others = chosen,
+                Err(error) if !paths.iter().any(|path| is_graph(path)) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let others = others.iter().filter_map(|path| Some((format!("1/{path}"), files.get(path)?.clone())));
+        let mut items: Items = others.collect();
+        match graph {
+            Ok(item) => {
+                let name = item.key.rsplit('/').next().unwrap_or_default();
+                items.insert(format!("1/{name}"), Item { is_lone: true, ..item.clone() });
+            }
+            Err(error) if items.is_empty() => return Err(error),
+            Err(_) => {}
+        }
+        Ok(items)
     }
 
     async fn head(&self, key: &str) -> Result<Option<Item>> {
@@ -186,10 +235,13 @@ impl Source for Hub {
     }
 }
 
+fn is_graph(path: &str) -> bool {
+    path.to_ascii_lowercase().ends_with(".onnx")
+}
+
 /// `key` is a file, a folder, or empty.
 fn choose<'a>(files: &'a Items, key: &str) -> Result<&'a Item> {
-    let graphs: Vec<_> =
-        files.values().filter(|item| item.key.to_ascii_lowercase().ends_with(".onnx")).collect();
+    let graphs: Vec<_> = files.values().filter(|item| is_graph(&item.key)).collect();
     let prefix = if key.is_empty() { String::new() } else { format!("{key}/") };
     let mut inside = graphs.iter().filter(|item| item.key.starts_with(&prefix));
     let only = inside.next().filter(|_| inside.next().is_none());

@@ -101,8 +101,8 @@ pub fn time_limit(configured: Duration, is_starting_on_gpu: bool) -> Option<Dura
     (!configured.is_zero()).then(|| configured.max(least))
 }
 
-/// For a runtime that warms up by itself the model that it is loading. The run is bounded as any other is.
-pub fn call_while_loading(
+/// For a runtime that runs a batch executor by itself, as in its own warm-up. The run is bounded as any other is.
+pub fn call_watched(
     source: &ModelSource,
     model: &dyn BatchExecutor,
     is_on_gpu: bool,

@@ -19,43 +19,50 @@ use super::pending::RunMarks;
 use super::slot::Slot;
 use crate::threads::spawn;
 
-pub(super) enum Runner {
-    Batch(BatchRunner),
-    Requests(Arc<dyn RequestExecutor>),
+/// It has at least one of the two. With both, `batch` runs the default signature alone.
+pub(super) struct Runner {
+    pub batch: Option<BatchRunner>,
+    requests: Option<Arc<dyn RequestExecutor>>,
 }
 
 impl From<Executor> for Runner {
     fn from(executor: Executor) -> Self {
-        match executor {
-            Executor::Batch(executor) => Self::Batch(BatchRunner::new(executor.into())),
-            Executor::Requests(executor) => Self::Requests(executor),
-        }
+        let (batch, requests) = match executor {
+            Executor::Batch(executor) => (Some(executor.into()), None),
+            Executor::Requests(executor) => (None, Some(executor)),
+            Executor::Both { first, others } => (Some(first), Some(others)),
+        };
+        Self { batch: batch.map(BatchRunner::new), requests }
     }
 }
 
 impl Runner {
-    pub fn batch_executor(&self) -> Option<&Arc<dyn BatchExecutor>> {
-        if let Self::Batch(runner) = self { Some(&runner.executor) } else { None }
+    fn batch_runner(&self, signature: usize) -> Option<&BatchRunner> {
+        self.batch.as_ref().filter(|_| signature == 0 || self.requests.is_none())
+    }
+
+    pub fn batch_executor(&self, signature: usize) -> Option<&Arc<dyn BatchExecutor>> {
+        self.batch_runner(signature).map(|runner| &runner.executor)
     }
 
     pub fn request_executor(&self) -> Option<&dyn RequestExecutor> {
-        if let Self::Requests(executor) = self { Some(&**executor) } else { None }
+        self.requests.as_deref()
     }
 
     /// Whether its inputs, and its outputs, may be on a GPU. They may not if the engine reads their elements.
     pub fn device_tensors(&self, layout: &Layout, is_padding: bool, options: &ModelOptions) -> (bool, bool) {
         let reads_inputs = is_padding || !layout.shape_tensors.is_empty();
-        match self {
-            Self::Batch(runner) => {
+        match (&self.batch, &self.requests) {
+            (Some(runner), _) => {
                 let regroups = !layout.ragged.is_empty()
                     || layout.has_batch_tensors()
                     || matches!(options.batching, Batching::Fixed(_));
                 let passes = runner.executor.takes_device_tensors() && !reads_inputs && !regroups;
                 (passes, passes)
             }
-            Self::Requests(executor) => {
+            (None, executor) => executor.as_ref().map_or((false, false), |executor| {
                 (executor.takes_device_tensors() && !reads_inputs, executor.gives_device_tensors())
-            }
+            }),
         }
     }
 }
@@ -65,7 +72,7 @@ impl Runner {
 /// The pool grows to a thread for each busy instance, so the operating system shares the cores
 /// among models, and a light model never waits for a heavy one's batch to end.
 pub(super) fn start(slot: Slot, jobs: Vec<Job>, here: bool) {
-    if here || matches!(slot.model.runner, Runner::Requests(_)) {
+    if here || slot.model.runner.batch_runner(slot.signature).is_none() {
         // Apart from warm-up samples, only batches that were measured to be short run on this thread.
         let is_brief = !slot.model.is_warming_up();
         drop(execute(slot, jobs, is_brief));
@@ -88,14 +95,15 @@ fn execute(mut slot: Slot, mut jobs: Vec<Job>, is_brief: bool) -> Option<Slot> {
     if jobs.iter().all(|job| job.responder.pending.is_none()) {
         return Some(slot);
     }
-    match &slot.model.runner {
-        Runner::Batch(runner) => {
+    match (slot.model.runner.batch_runner(slot.signature), &slot.model.runner.requests) {
+        (Some(runner), _) => {
             if !runner.run(&slot, jobs, now, is_brief) {
                 slot.started = None;
             }
             Some(slot)
         }
-        Runner::Requests(executor) => {
+        (None, None) => Some(slot),
+        (None, Some(executor)) => {
             mark(
                 &mut jobs,
                 RunMarks { dispatched: now, inputs_joined: now, computed: None, batch_rows: None },
