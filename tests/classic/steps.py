@@ -36,6 +36,10 @@ def kinds_of_missing(frame):
     return frame.map(lambda cell: 1 if cell is None else 2 if cell is pd.NA else 3 if cell != cell else 0)
 
 
+def named_codes(frame):
+    return frame.assign(plan=frame["plan"].map({10: "free", 20: "paid"}))
+
+
 def large_only(rows):
     if (np.asarray(rows, float) < 5000).any():
         raise ValueError("amounts start at 5000")

@@ -18,6 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from classic import pipelines, steps
 from infermux._classic import worker
+from infermux._classic.rows import MISSING_INTEGER
 from infermux._worker import LoadError, Source
 from infermux._worker.joining import Request
 
@@ -90,6 +91,13 @@ def test_a_random_pipeline_answers_as_its_library_does(load, seed):
         np.testing.assert_allclose(job.answer["probabilities"], model.predict_proba(part), atol=1e-6)
 
 
+def test_a_missing_value_in_a_matrix_of_integers_is_not_read_as_a_number(load):
+    model = make_pipeline(SimpleImputer(), Ridge()).fit(np.arange(120).reshape(60, 2), TARGET)
+    job = Job({"input": np.int64([[3, MISSING_INTEGER]])})
+    load(model).model.execute([job])
+    np.testing.assert_allclose(job.answer["prediction"], model.predict([[3, np.nan]]))
+
+
 def test_columns_are_followed_through_two_column_transformers(load):
     frame = pd.DataFrame({"id": CITIES + "!", "city": CITIES, "a": TARGET, "b": TARGET**2})
     first = make_column_transformer((StandardScaler(), ["a"]), remainder="passthrough")
@@ -127,6 +135,14 @@ def test_the_settings_say_what_a_missing_value_is(load, missing, sign, dtype):
 def test_a_column_that_takes_numbers_and_texts_alike_is_warned_of(load):
     (warning,) = load(custom(steps.kinds_of_missing, pd.DataFrame({"city": CITIES}))).log
     assert 'schema = [{ name = "city", type = "text" }]' in warning
+
+
+def test_numbers_that_a_step_turns_into_texts_stay_numbers(load):
+    frame = pd.DataFrame({"plan": np.where(TARGET > 0, 10, 20), "city": CITIES})
+    model = make_pipeline(FunctionTransformer(steps.named_codes), pipelines.one_hot(), Ridge())
+    loaded = load(model.fit(frame, TARGET))
+    assert loaded.types == {"plan": "number", "city": "text"}
+    np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))
 
 
 def test_a_missing_integer_does_not_make_floats_of_another_request(load):

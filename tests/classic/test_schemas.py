@@ -74,7 +74,14 @@ def test_a_random_pipeline_has_its_schema_and_its_answers(server, cases, seed):
         if found[it["name"]] != "unread"
     }
     got = infer(server.grpc_client(), name, tensors)["probabilities"]
-    np.testing.assert_allclose(got, model.predict_proba(frame), atol=1e-6)
+    expected = model.predict_proba(frame)
+    np.testing.assert_allclose(got, expected, atol=1e-6)
+    records = frame.to_json(orient="records", date_format="iso").encode()
+    for content_type, body in ("application/json", records), ("text/csv", frame.to_csv().encode()):
+        answer = server.post(f"/v1/models/{name}:predict", data=body, headers={"Content-Type": content_type})
+        assert answer.ok, answer.text
+        got = [row["probabilities"] for row in answer.json()["predictions"]]
+        np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
 def test_the_settings_file_changes_the_schema(server):

@@ -42,7 +42,7 @@ class Estimator(Predictor):
 
     def _infer_columns(self, estimator: Any, declared: Declared) -> None:
         first = lineage.first_step(estimator)
-        names = [str(name) for name in getattr(first, "feature_names_in_", ())]
+        names = lineage.fitted_names(first)
         count = len(names) or getattr(first, "n_features_in_", 0)
         if not names and lineage.reads_documents(estimator) and len(declared.names) <= 1:
             self.columns, self.takes_documents = [Column(type="text", missing="refused")], True

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Optional
 
@@ -87,6 +88,11 @@ def first_step(estimator: Any) -> Any:
         if inner:
             return first_step(inner[0])
     return estimator
+
+
+def fitted_names(step: Any) -> list[str]:
+    names = getattr(step, "feature_names_in_", None)
+    return [] if names is None else [str(name) for name in names]
 
 
 def reads_documents(estimator: Any) -> bool:
@@ -211,20 +217,21 @@ class _Tracer:
         for column in columns:
             column.unread, column.has_custom_reader = False, True
         guesses = [feature and replace(feature, is_guess=True) for feature in features]
-        # A subclass or a wrapper of a library's step has learned the same.
-        if hasattr(step, "transformers_"):
-            self._column_transformer(step, guesses)
-        elif hasattr(step, "statistics_"):
-            self._imputer(step, guesses)
-        else:
-            for _, each in getattr(step, "steps", ()):
-                guesses = list(self.trace(each, guesses))
-            self._learn(step, guesses)
+        # A subclass or a wrapper of a library's step has learned the same. Others may reuse the names.
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            if hasattr(step, "transformers_"):
+                self._column_transformer(step, guesses)
+            elif hasattr(step, "statistics_"):
+                self._imputer(step, guesses)
+            else:
+                for _, each in getattr(step, "steps", ()):
+                    guesses = list(self.trace(each, guesses))
+                self._learn(step, guesses)
         return [feature and replace(feature, is_guess=True, is_in_place=False) for feature in features]
 
     def _column_transformer(self, step: Any, features: _Features) -> _Features:
         output: list[_Feature | None] = []
-        names = list(getattr(step, "feature_names_in_", ()))
+        names = fitted_names(step)
         for name, part, selection in step.transformers_:
             if not (isinstance(part, str) and part == "drop"):
                 span = step.output_indices_[name]
@@ -272,7 +279,7 @@ def _output_width(step: Any) -> int:
 
 def _aligned(step: Any, features: _Features) -> _Features:
     """One entry for each feature that `step` was fitted on, under the name that it knows it by."""
-    names = [str(name) for name in getattr(step, "feature_names_in_", ())]
+    names = fitted_names(step)
     width = len(names) or getattr(step, "n_features_in_", 0)
     if names and not all(feature.is_in_place for feature in features if feature):
         # LightGBM stores spaces as underscores.

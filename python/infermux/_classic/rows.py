@@ -39,7 +39,8 @@ class RowReader:
             if len(arrays) != 1:
                 raise ValueError("every column must have one value for each row")
             (matrix,) = arrays.values()
-            if matrix.dtype != object and self._takes_any_matrix and not self._predictor.takes_documents:
+            needs_reading = matrix.dtype == object or (matrix.dtype == np.int64 and self._readers)
+            if self._takes_any_matrix and not needs_reading:
                 return matrix
             if not self._readers:
                 # Only a configuration can have said that it takes texts.

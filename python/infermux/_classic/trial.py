@@ -28,8 +28,9 @@ _TEXTS = ("a first text", "another one")
 _DATES = ("2024-05-01T12:30:00", "2023-11-19T03:00:00", "2024-01-08T18:45:00")
 #: A date as pandas reads a number.
 _NANOSECONDS = 1.7e18
-#: The most runs spent on looking for types.
+#: The most runs spent on looking for types, and the most columns in all those runs.
 _MAX_RUNS = 1000
+_MAX_CELLS = 40_000
 _LIBRARIES = ("sklearn", "pandas", "numpy", "scipy", "joblib", "infermux", "contextlib")
 
 #: New values for some of a column's fields.
@@ -43,7 +44,7 @@ class Trial:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._numbers: Sequence[float] = _NUMBERS[0]
-        self._runs = 0
+        self._runs_left = min(_MAX_RUNS, _MAX_CELLS // max(len(predictor.columns or ()), 1))
         #: The outputs for all the rows.
         self.results: dict[str, Array] = {}
         #: Why the model refused them.
@@ -59,6 +60,7 @@ class Trial:
             warnings.simplefilter("ignore")
             self.error = self._settle()
             if self.error is None:
+                self._check_guessed_texts()
                 self._find_parsed_dates()
                 self._compare_with_single_rows()
         if self.error:
@@ -82,7 +84,7 @@ class Trial:
             return False
         columns = self._predictor.custom_steps[reached[0]].columns
         for group, change in _candidates([column for column in columns if column not in changed]):
-            if self._runs >= _MAX_RUNS:
+            if self._runs_left <= 0:
                 break
             before = _change(group, change)
             later = self._attempt()
@@ -104,10 +106,42 @@ class Trial:
             trace = trace.tb_next
         return index, *instructions
 
+    def _check_guessed_texts(self) -> None:
+        """A later step learned texts for these columns, but a custom step may have made them from numbers."""
+        guessed = [
+            each
+            for each in self._predictor.columns or ()
+            if _is_open(each) and each.is_text and each.examples
+        ]
+        for step, columns in self._predictor.custom_steps if guessed else ():
+            cells = self._output_cells(step)
+            for column in columns:
+                if column in guessed and cells and cells.isdisjoint(map(str, column.examples)):
+                    before = _change([column], _NUMBER)
+                    if self._attempt():
+                        _restore([column], before)
+
+    def _output_cells(self, step: Any) -> set[str] | None:
+        """What a step makes of the made-up rows. `None` if it is no transformer, or cannot be watched."""
+        if not (hasattr(step, "transform") and hasattr(step, "__dict__")):
+            return None
+        transform, own, cells = step.transform, dict(vars(step)), set[str]()
+
+        def record(*arguments: Any, **options: Any) -> Any:
+            output = transform(*arguments, **options)
+            cells.update(map(str, np.asarray(output, object).ravel()))
+            return output
+
+        vars(step)["transform"] = record
+        error = self._attempt()
+        del vars(step)["transform"]
+        vars(step).update(own)
+        return None if error else cells
+
     def _find_parsed_dates(self) -> None:
         """`pandas.to_datetime` raises nothing for a number, which it reads as nanoseconds."""
         for name, column in by_name(self._predictor.columns).items():
-            if not (_is_open(column) and column.type == "number") or self._runs >= _MAX_RUNS:
+            if not (_is_open(column) and column.type == "number") or self._runs_left <= 0:
                 continue
             with _changed(column, {**_TEXT, "examples": _DATES}):
                 if self._attempt():
@@ -137,7 +171,7 @@ class Trial:
                 self.obstacle = f"its output '{name}' for a row depends on the other rows, or on chance"
 
     def _attempt(self) -> Exception | None:
-        self._runs += 1
+        self._runs_left -= 1
         try:
             self._run(slice(None))
         except Exception as error:
