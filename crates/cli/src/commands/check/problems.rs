@@ -31,11 +31,9 @@ pub struct Problem {
 
 impl Problem {
     pub fn error(error: &Error) -> Self {
-        Self {
-            severity: Severity::Error,
-            fix: error.hint().map(Into::into),
-            ..Self::warning(error.message())
-        }
+        // A worker's error has its hint in its message.
+        let problem = Self::warning(error.message());
+        Self { severity: Severity::Error, fix: error.hint().map(Into::into).or(problem.fix), ..problem }
     }
 
     pub fn warning(text: &str) -> Self {
