@@ -11,6 +11,7 @@ pub struct FrontEnds {
     pub kserve: infermux_kserve::Options,
     pub tfserving: infermux_tfserving::Options,
     pub service: infermux_bentoml::Options,
+    pub mlflow: infermux_platforms::mlflow::Options,
     pub ops: infermux_ops::Options,
     pub guard: Guard,
 }
@@ -19,6 +20,7 @@ impl FrontEnds {
     pub fn limit_requests(&mut self, bytes: usize) {
         (self.kserve.http.max_request_bytes, self.kserve.grpc.max_request_bytes) = (bytes, bytes);
         (self.tfserving.max_request_bytes, self.service.body_limit) = (bytes, bytes);
+        self.mlflow.max_request_bytes = bytes;
     }
 
     /// The first front end that has a path gets it. A new API goes after `services`, so that it can never
@@ -31,6 +33,7 @@ impl FrontEnds {
             .with(infermux_kserve::Api::new(server.clone(), self.kserve))
             .with(infermux_tfserving::Api::new(server.clone(), self.tfserving))
             .with(services)
+            .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
             .with(infermux_ops::Api::new(server.clone(), self.ops))
     }
 }

@@ -185,6 +185,11 @@ impl Server {
         if is_secret { Error::new(error.code(), error.message()) } else { error }
     }
 
+    /// Of the models that are ready or not, in no order.
+    pub fn model_names(&self) -> Vec<Name> {
+        self.0.table.load().names().filter(|name| self.sees(name)).cloned().collect()
+    }
+
     /// By name, then by rising version.
     pub fn ready_models(&self) -> Vec<Arc<Model>> {
         let mut models: Vec<_> = self.0.table.load().models().cloned().collect();

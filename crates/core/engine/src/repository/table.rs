@@ -30,6 +30,10 @@ impl Table {
         self.0.values().flat_map(|entry| &entry.versions)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

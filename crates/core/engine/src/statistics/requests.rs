@@ -13,6 +13,7 @@ pub enum ApiKind {
     TfServingRest,
     TfServingGrpc,
     Service,
+    Mlflow,
     /// An ensemble's step or a call from Python, whose client's request is counted elsewhere.
     Internal,
 }
@@ -27,6 +28,7 @@ impl ApiKind {
             Self::TfServingRest => "tfserving_rest",
             Self::TfServingGrpc => "tfserving_grpc",
             Self::Service => "service",
+            Self::Mlflow => "mlflow",
             Self::Internal => "internal",
         }
     }
