@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 from tokenizers import Tokenizer
@@ -76,3 +77,27 @@ def test_text_is_embedded_by_the_ensemble(start, tmp_path):
         np.testing.assert_allclose(answer, mean / np.linalg.norm(mean), atol=1e-4)
     printed = run(example / "client.py", server.address, executable=sys.executable)
     assert "Knead the dough" in printed.stdout.splitlines()[1], printed
+
+
+def test_the_fraud_model_goes_from_a_frame_to_served_called_and_scored(start, tmp_path):
+    example = shutil.copytree(EXAMPLES / "fraud", tmp_path / "example")
+    train = runpy.run_path(example / "train.py", run_name="__main__")
+    model = train["XGBClassifier"]()
+    model.load_model(example / "fraud.ubj")
+    frame, is_fraud = train["payments"](2_000, seed=2)
+
+    server = start("serve", "fraud.ubj", cwd=example)
+    printed = run(example / "client.py", server.address, executable=sys.executable)
+    sent = pd.DataFrame(runpy.run_path(example / "client.py")["PAYMENTS"]).astype(frame.dtypes)
+    lunch, laptop = model.predict_proba(sent.drop(columns="payment_id"))[:, 1]
+    assert printed.stdout == f"lunch: {lunch:.4f}\nlaptop: {laptop:.4f}\n", printed
+    assert lunch < 0.05 and laptop > 0.5
+
+    (command,) = (line.split()[1:] for line in train["__doc__"].splitlines() if "infermux score" in line)
+    done = run(*command, cwd=example)
+    assert done.returncode == 0, done
+    scores = pd.read_csv(example / "scores.csv")
+    assert scores["payment_id"].tolist() == frame["payment_id"].tolist()
+    expected = model.predict_proba(frame.drop(columns="payment_id"))[:, 1]
+    np.testing.assert_allclose(scores["probabilities[1]"], expected, atol=1e-5)
+    assert train["roc_auc_score"](is_fraud, scores["probabilities[1]"]) > 0.85
