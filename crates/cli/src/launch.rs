@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::{Error, Result, Runtime, Server, ServerOptions, Target, VersionState};
-use infermux_server::net::{Bound, Network};
+use infermux_server::net::{Network, Ports};
 use infermux_server::shutdown::{Shutdown, Signals};
 use infermux_telemetry::{Telemetry, TelemetryFlags, Tracing};
 use infermux_tensor::Name;
@@ -75,7 +75,7 @@ impl Launch {
         let mut signals = Signals::listen()?;
         // Bound before any load, so that a port in use is reported at once.
         let mut ports =
-            if self.network_once_loaded.is_some() { Bound::default() } else { Bound::bind(self.network)? };
+            if self.network_once_loaded.is_some() { Ports::default() } else { Ports::bind(self.network)? };
         let triton = self.front_ends.kserve.trace.opentelemetry();
         let triton = triton.map(|it| Tracing::from_triton(it.share, it.count, it.settings)).transpose()?;
         let telemetry = Telemetry::start(self.telemetry, triton.unwrap_or_default())?;
@@ -87,11 +87,11 @@ impl Launch {
         let router = &*Box::leak(Box::new(self.front_ends.router(&server, telemetry)));
 
         let starting = async {
-            if let Some(patience) = self.wait_for_models {
+            if let Some(timeout) = self.wait_for_models {
                 if self.open_at_once {
                     ports.open(router)?;
                 }
-                server.wait_for_targets(patience).await;
+                server.wait_for_targets(timeout).await;
             }
             match server.start().await {
                 Err(error) if stays_up => {
@@ -104,12 +104,13 @@ impl Launch {
             if self.open_at_once {
                 ports.open(router)?;
             }
-            let tell = |line: &str| tracing::info!("{line}");
-            let failure = startup::with_progress(&server, self.on_failure.verdict(&server), tell).await;
+            let report = |line: &str| tracing::info!("{line}");
+            let failure =
+                startup::with_progress(&server, self.on_failure.after_first_loads(&server), report).await;
             if failure.is_none() {
                 router.telemetry.adopt_service_settings(&server)?;
                 if let Some(network) = self.network_once_loaded {
-                    ports = Bound::bind(network(&server))?;
+                    ports = Ports::bind(network(&server))?;
                 }
                 ports.open(router)?;
                 self.announcements.iter().for_each(|line| tracing::info!("{line}"));
@@ -124,7 +125,7 @@ impl Launch {
             _ = signals.next() => Ok(Some(Failure::Interrupted)),
         };
         let (status, delay) = match started {
-            Ok(None) => (Ok(0), signals.next().await.is_orderly),
+            Ok(None) => (Ok(0), signals.next().await.is_graceful),
             Ok(Some(Failure::Interrupted)) => (Ok(0), false),
             Ok(Some(Failure::Exit(status, reason))) => {
                 tracing::error!("exiting: {reason}");
@@ -149,7 +150,7 @@ enum Failure {
 
 impl OnFailure {
     /// Waits for the first loads.
-    async fn verdict(self, server: &Server) -> Option<Failure> {
+    async fn after_first_loads(self, server: &Server) -> Option<Failure> {
         loop {
             server.settled().await;
             let report = server.report();

@@ -10,12 +10,12 @@ use infermux_engine::{Error, Result, Server};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::net::Bound;
+use crate::net::Ports;
 
 /// Also how long a connection made during the delay is kept, so clients do not reconnect in a spin.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+const DRAIN_POLL: Duration = Duration::from_millis(250);
 /// How long connections that sequences held back are asked to leave before they are closed.
-const NOTICE: Duration = Duration::from_millis(500);
+const DRAIN_NOTICE: Duration = Duration::from_millis(500);
 /// What answers under way get, even if sequences have used up the exit timeout.
 const LEAST_CLOSE_TIME: Duration = Duration::from_millis(200);
 /// What models get to unload in, even if requests have used up the exit timeout.
@@ -38,17 +38,17 @@ impl Default for Shutdown {
 impl Shutdown {
     /// A stop that is not orderly waits only for running requests. Each further signal skips the
     /// stage that it comes in.
-    pub async fn run(self, server: &Server, ports: Bound, signals: &mut Signals, is_orderly: bool) {
+    pub async fn run(self, server: &Server, ports: Ports, signals: &mut Signals, is_graceful: bool) {
         server.drain();
-        let mut farewell = ConnectionDrain { server, ports: &ports, asked: None };
-        if is_orderly {
+        let mut drain = ConnectionDrain { server, ports: &ports, draining_since: None };
+        if is_graceful {
             tracing::info!(seconds = self.delay.as_secs_f64(), "stopping: unready, and still serving");
-            signals.unless_signalled(timeout(self.delay, farewell.serve_until(|_| false))).await;
+            signals.unless_signalled(timeout(self.delay, drain.serve_until(|_| false))).await;
         }
         let deadline = Instant::now() + self.timeout;
         server.refuse_new_sequences();
-        if is_orderly {
-            signals.unless_signalled(farewell.outlast_sequences(deadline, self.delay.min(NOTICE))).await;
+        if is_graceful {
+            signals.unless_signalled(drain.wait_for_sequences(deadline, self.delay.min(DRAIN_NOTICE))).await;
         }
         let at_least = |time| deadline.max(Instant::now() + time);
         let finish = async {
@@ -69,33 +69,33 @@ impl Shutdown {
 /// brings its next step to this replica.
 struct ConnectionDrain<'a> {
     server: &'a Server,
-    ports: &'a Bound,
+    ports: &'a Ports,
     /// Since when they have been asked.
-    asked: Option<Instant>,
+    draining_since: Option<Instant>,
 }
 
 impl ConnectionDrain<'_> {
     /// `is_over` is told for how long connections have been asked to leave, if they are.
     async fn serve_until(&mut self, is_over: impl Fn(Option<Duration>) -> bool) {
         loop {
-            let is_free = self.server.unfinished_sequences() == 0;
-            self.ports.ask_to_leave(is_free);
-            self.asked = is_free.then(|| self.asked.unwrap_or_else(Instant::now));
-            if is_over(self.asked.map(|since| since.elapsed())) {
+            let has_no_sequences = self.server.unfinished_sequences() == 0;
+            self.ports.set_draining(has_no_sequences);
+            self.draining_since = has_no_sequences.then(|| self.draining_since.unwrap_or_else(Instant::now));
+            if is_over(self.draining_since.map(|since| since.elapsed())) {
                 return;
             }
-            sleep(LOOK_AGAIN).await;
+            sleep(DRAIN_POLL).await;
         }
     }
 
     /// Serves until no sequence is live, and connections have had their `notice`.
-    async fn outlast_sequences(&mut self, deadline: Instant, notice: Duration) {
+    async fn wait_for_sequences(&mut self, deadline: Instant, notice: Duration) {
         let sequences = self.server.unfinished_sequences();
         if sequences > 0 {
             tracing::info!(sequences, "stopping: waiting for live sequences, and starting no more");
         }
-        let served = self.serve_until(|asked_for| asked_for.is_some_and(|time| time >= notice));
-        if timeout_at(deadline, served).await.is_err() && self.asked.is_none() {
+        let served = self.serve_until(|drained_for| drained_for.is_some_and(|time| time >= notice));
+        if timeout_at(deadline, served).await.is_err() && self.draining_since.is_none() {
             tracing::warn!("the exit timeout has passed with sequences still live");
         }
     }
@@ -108,7 +108,7 @@ pub struct Signals {
 
 pub struct Stop {
     /// SIGTERM, from a supervisor, and not Ctrl-C from someone who is waiting.
-    pub is_orderly: bool,
+    pub is_graceful: bool,
 }
 
 impl Signals {
@@ -120,8 +120,8 @@ impl Signals {
 
     pub async fn next(&mut self) -> Stop {
         tokio::select! {
-            _ = self.terminate.recv() => Stop { is_orderly: true },
-            _ = self.interrupt.recv() => Stop { is_orderly: false },
+            _ = self.terminate.recv() => Stop { is_graceful: true },
+            _ = self.interrupt.recv() => Stop { is_graceful: false },
         }
     }
 

@@ -80,7 +80,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<(Command, ArgMatches), clap::Er
     }
     let mut command = variables::attach(declared(), &|name| std::env::var_os(name));
     let parsed = command.try_get_matches_from_mut(&words);
-    let mut matches = parsed.map_err(|error| variables::blame(error, &command, &words))?;
+    let mut matches = parsed.map_err(|error| variables::name_variables(error, &command, &words))?;
     let cli = Cli::from_arg_matches(&matches)?;
     Ok((cli.command, matches.remove_subcommand().unwrap_or_default().1))
 }

@@ -11,10 +11,11 @@ use clap::{Arg, ArgAction, Command};
 
 const PREFIX: &str = "INFERMUX_";
 /// The project's scripts and tests have these, and Kubernetes sets the last two for a Service called `infermux`.
-const TAKEN: [&str; 7] = ["BIN", "CACHE", "CACHE_LOCKED", "CORPUS", "SEED", "SERVICE_HOST", "SERVICE_PORT"];
+const RESERVED: [&str; 7] =
+    ["BIN", "CACHE", "CACHE_LOCKED", "CORPUS", "SEED", "SERVICE_HOST", "SERVICE_PORT"];
 const NOT_SERVERS: [&str; 4] = ["check", "infer", "score", "bench"];
 /// An empty variable counts as unset, but not where that would leave a server open.
-const GUARDS: [&str; 5] = ["KEY", "TLS", "SSL", "CERT", "RESTRICTED"];
+const SECURITY_WORDS: [&str; 5] = ["KEY", "TLS", "SSL", "CERT", "RESTRICTED"];
 
 pub type Environment<'a> = &'a dyn Fn(&OsStr) -> Option<OsString>;
 
@@ -32,7 +33,7 @@ fn attach_to(command: Command, serve: &[String], environment: Environment<'_>) -
             || (["check", "score"].contains(&&*own) && serve.iter().any(|it| it == long));
         let name = if is_shared { long.into() } else { format!("{own}_{long}") };
         let name = name.replace('-', "_").to_uppercase();
-        (!TAKEN.contains(&&*name)).then(|| OsString::from(format!("{PREFIX}{name}")))
+        (!RESERVED.contains(&&*name)).then(|| OsString::from(format!("{PREFIX}{name}")))
     };
     let command = command.mut_args(|flag| {
         let declared = flag.get_env().map(OsString::from);
@@ -51,7 +52,7 @@ fn read_from(mut flag: Arg, names: Vec<OsString>, environment: Environment<'_>) 
         flag = flag.value_parser(BoolishValueParser::new()).hide_possible_values(true);
     }
     let mut set = names.iter().filter_map(|name| Some((name, environment(name)?)));
-    match set.find(|(name, value)| is_meant(name, value, is_switch)) {
+    match set.find(|(name, value)| counts_as_set(name, value, is_switch)) {
         Some((name, value))
             if matches!(flag.get_action(), ArgAction::Append) && value.to_string_lossy().contains('\n') =>
         {
@@ -65,19 +66,19 @@ fn read_from(mut flag: Arg, names: Vec<OsString>, environment: Environment<'_>) 
     }
 }
 
-fn is_meant(name: &OsStr, value: &OsStr, is_switch: bool) -> bool {
+fn counts_as_set(name: &OsStr, value: &OsStr, is_switch: bool) -> bool {
     let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
     // For a Service called `infermux` or `infermux-grpc`, Kubernetes sets NAME_PORT=tcp://10.0.0.7:8000.
     let is_injected = name.ends_with("_PORT") && text.contains("://");
     // To clap, a switch that is set to false still conflicts with others and requires them.
     let is_off = is_switch
         && BoolishValueParser::new().parse_ref(&Command::new("infermux"), None, value).is_ok_and(|on| !on);
-    let is_blank = text.is_empty() && !GUARDS.iter().any(|guard| name.contains(guard));
+    let is_blank = text.is_empty() && !SECURITY_WORDS.iter().any(|guard| name.contains(guard));
     !(is_injected || is_off || is_blank)
 }
 
 /// Adds to a refusal the variables that had a say in it, which clap does not name.
-pub fn blame(mut error: clap::Error, root: &Command, words: &[OsString]) -> clap::Error {
+pub fn name_variables(mut error: clap::Error, root: &Command, words: &[OsString]) -> clap::Error {
     let command =
         words.iter().skip(1).fold(root, |command, word| command.find_subcommand(word).unwrap_or(command));
     let text = error.to_string();

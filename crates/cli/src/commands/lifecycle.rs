@@ -9,7 +9,7 @@ use crate::units;
 
 /// KServe sets this to `async` when a sidecar links the models in after the server has started.
 const KSERVE_LATE_MODELS: &str = "MODEL_INIT_MODE";
-const KSERVE_PATIENCE: Duration = Duration::from_secs(600);
+const KSERVE_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args, Debug, Clone, Copy)]
 pub struct LifecycleFlags {
@@ -53,7 +53,7 @@ impl LifecycleFlags {
         launch.server.settle = self.settle_secs;
         launch.server.run_limit = self.stuck_run_secs;
         let is_late = std::env::var_os(KSERVE_LATE_MODELS).is_some_and(|mode| mode == "async");
-        launch.wait_for_models = self.wait_for_models_secs.or(is_late.then_some(KSERVE_PATIENCE));
+        launch.wait_for_models = self.wait_for_models_secs.or(is_late.then_some(KSERVE_WAIT));
         let follower = launch.follower.take();
         launch.follower = Some(Box::new(move |server| {
             server.catch_up_with_stores()?;

@@ -7,7 +7,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use infermux_engine::{Error, Server, VersionState, VersionStatus};
-use infermux_server::net::{Address, Bound, Listener, Role};
+use infermux_server::net::{Address, Listener, Ports, Role};
 
 pub use self::progress::with_progress;
 use crate::logging::Escaped;
@@ -23,18 +23,18 @@ pub fn print(text: &str) {
 }
 
 /// To standard error.
-pub fn print_aside(text: &str) {
+pub fn print_stderr(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 pub fn print_error(error: &Error) {
-    print_aside(&explain("error", error));
+    print_stderr(&explain("error", error));
 }
 
 /// `ports` is absent if the server is about to exit.
-pub fn print_summary(server: &Server, ports: Option<&Bound>) {
+pub fn print_summary(server: &Server, ports: Option<&Ports>) {
     let mut text = format!("\n{}{}", table(server, MAX_ROWS), failures(server));
-    if let Some(listeners) = ports.map(Bound::listeners) {
+    if let Some(listeners) = ports.map(Ports::listeners) {
         let rows = listeners.iter().map(|listener| match listener.role {
             Role::Http => ["HTTP".into(), url(listener)],
             Role::Grpc => ["gRPC".into(), listener.address.to_string()],

@@ -9,15 +9,19 @@ const FIRST: Duration = Duration::from_secs(3);
 const THEN_EVERY: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 4;
 
-/// Runs `wait`, and meanwhile gives `tell` a line now and then. Whole lines suit a terminal and a pod's log alike.
-pub async fn with_progress<T>(server: &Server, wait: impl Future<Output = T>, tell: impl Fn(&str)) -> T {
+/// Runs `wait`, and meanwhile gives `print_line` a line now and then. Whole lines suit a terminal and a pod's log alike.
+pub async fn with_progress<T>(
+    server: &Server,
+    wait: impl Future<Output = T>,
+    print_line: impl Fn(&str),
+) -> T {
     let started = Instant::now();
     let mut ticks = tokio::time::interval_at(started + FIRST, THEN_EVERY);
     let mut wait = std::pin::pin!(wait);
     loop {
         tokio::select! {
             done = &mut wait => return done,
-            _ = ticks.tick() => line(server, started.elapsed()).iter().for_each(|line| tell(line)),
+            _ = ticks.tick() => line(server, started.elapsed()).iter().for_each(|line| print_line(line)),
         }
     }
 }

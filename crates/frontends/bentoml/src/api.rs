@@ -164,7 +164,7 @@ impl Api {
         if let Route::Index { .. } = route {
             let (head, body) = (self.index_page)(&self.server, &request).into_parts();
             let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
-            let page = Answer { status: head.status, headers: head.headers, body, reached: false };
+            let page = Answer { status: head.status, headers: head.headers, body, passed_middleware: false };
             request.extensions_mut().insert(page);
         }
         let (parts, body) = request.into_parts();
@@ -267,16 +267,16 @@ impl Api {
                 return (Answer::text(StatusCode::SERVICE_UNAVAILABLE, "Service is not ready."), None);
             }
             Route::Live => {
-                let verdict = service.ask_hook(model, "alive", "").await;
+                let verdict = service.call_hook(model, "alive", "").await;
                 health(verdict, "Service is dead because .__is_alive__() returns False.")
             }
             Route::Ready => {
-                let verdict = service.ask_hook(model, "ready", "").await;
+                let verdict = service.call_hook(model, "ready", "").await;
                 health(verdict, "Service is not ready because .__is_ready__() returns False.")
             }
             Route::Metrics => {
                 let page = self.metrics().await;
-                let rewritten = service.ask_hook(model, "metrics", &page).await.and_then(Result::ok);
+                let rewritten = service.call_hook(model, "metrics", &page).await.and_then(Result::ok);
                 Answer::new(
                     StatusCode::OK,
                     HeaderValue::from_static(METRICS_TYPE),
@@ -286,7 +286,7 @@ impl Api {
             Route::Index { .. } => request.parts.extensions.get::<Answer>().cloned().unwrap_or_default(),
             _ => service.document(route),
         };
-        service.offer(model, Head::new(request), &body, answer).await
+        service.through_middleware(model, Head::new(request), &body, answer).await
     }
 
     fn is_ready(&self) -> bool {

@@ -20,14 +20,14 @@ pub struct Answer {
     pub headers: HeaderMap,
     pub body: Bytes,
     /// Whether the request got past the service's middleware; of a WebSocket, whether it was accepted.
-    pub reached: bool,
+    pub passed_middleware: bool,
 }
 
 impl Answer {
     pub fn new(status: StatusCode, content_type: HeaderValue, body: impl Into<Bytes>) -> Self {
         let mut headers = HeaderMap::with_capacity(4);
         headers.insert(CONTENT_TYPE, content_type);
-        Self { status, headers, body: body.into(), reached: false }
+        Self { status, headers, body: body.into(), passed_middleware: false }
     }
 
     pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Self {
@@ -42,7 +42,7 @@ impl Answer {
         if message.head.is_empty() {
             return Ok(Self::new(StatusCode::OK, usual_type.clone(), message.body));
         }
-        let (status, pairs, reached): (u16, Vec<(String, String)>, bool) =
+        let (status, pairs, passed_middleware): (u16, Vec<(String, String)>, bool) =
             serde_json::from_slice(&message.head).map_err(|error| {
                 Error::internal(format!("the response's status or headers are not valid: {error}"))
             })?;
@@ -70,7 +70,7 @@ impl Answer {
         if is_whole && !message.body.is_empty() {
             headers.remove(CONTENT_LENGTH);
         }
-        Ok(Self { status, headers, body: message.body, reached })
+        Ok(Self { status, headers, body: message.body, passed_middleware })
     }
 }
 

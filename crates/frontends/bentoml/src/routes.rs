@@ -166,8 +166,9 @@ pub fn other_spelling(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use infermux_engine::service::{ApiInfo, Application};
+
+    use super::*;
 
     #[test]
     fn apis_and_health_win_over_a_mount_which_gets_their_other_methods() {

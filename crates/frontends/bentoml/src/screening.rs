@@ -16,7 +16,7 @@ use crate::message::{Answer, Head, Incoming};
 use crate::service::Service;
 
 /// A worker that takes longer has refused, since pages about other models must not wait for it.
-const VERDICT_TIMEOUT: Duration = Duration::from_secs(5);
+const MIDDLEWARE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The head of a request for something that describes models.
 #[derive(Clone)]
@@ -51,9 +51,14 @@ impl Screening {
         let mut parts = self.head.clone();
         parts.uri = uri;
         let head = Head::new(&Incoming { parts, client: self.client, id: fastrand::u64(..) });
-        let asked = service.offer(model, head, &[], Answer::json(StatusCode::OK, &serde_json::json!({})));
-        let verdict = tokio::time::timeout(VERDICT_TIMEOUT, asked).await;
-        verdict.is_ok_and(|(answer, _)| answer.reached && answer.status.is_success())
+        let asked = service.through_middleware(
+            model,
+            head,
+            &[],
+            Answer::json(StatusCode::OK, &serde_json::json!({})),
+        );
+        let verdict = tokio::time::timeout(MIDDLEWARE_TIMEOUT, asked).await;
+        verdict.is_ok_and(|(answer, _)| answer.passed_middleware && answer.status.is_success())
     }
 
     /// The query stays, since it may hold a token.

@@ -96,7 +96,7 @@ impl Service {
                 status: head.status,
                 headers: head.headers,
                 body: text.into(),
-                reached: false,
+                passed_middleware: false,
             });
         }
         if admitted.is_some_and(|admitted| admitted.is_over_limit) {
@@ -152,9 +152,15 @@ impl Service {
     }
 
     /// For a route that the server answers with `answer`, unless the service's middleware says otherwise.
-    pub async fn offer(&self, model: &ModelHandle, head: Head, body: &[u8], mut answer: Answer) -> Begun {
+    pub async fn through_middleware(
+        &self,
+        model: &ModelHandle,
+        head: Head,
+        body: &[u8],
+        mut answer: Answer,
+    ) -> Begun {
         if !self.description.has_middleware() {
-            answer.reached = true;
+            answer.passed_middleware = true;
             return (answer, None);
         }
         let payload = Payload::Opaque(head.with_prepared(body, &answer));
@@ -168,7 +174,7 @@ impl Service {
     }
 
     /// What the service's hook for `question` makes of `text`, if it has one.
-    pub async fn ask_hook(
+    pub async fn call_hook(
         &self,
         model: &ModelHandle,
         question: &'static str,

@@ -16,7 +16,7 @@ pub struct Options {
     pub http: ProtocolOptions,
     pub grpc: ProtocolOptions,
     /// Stands in for Triton: has its statuses and its empty answers to probes, where ours differ.
-    pub stands_in: bool,
+    pub is_drop_in: bool,
     /// Writes FP32 in JSON with a double's digits, as Triton does, and not with the fewest.
     pub widen_floats: bool,
     /// Any `--grpc-infer-response-compression-level` but `none`.
@@ -34,7 +34,7 @@ impl Default for Options {
             server_name: "infermux".to_owned(),
             http: ProtocolOptions::default(),
             grpc: ProtocolOptions::default(),
-            stands_in: false,
+            is_drop_in: false,
             widen_floats: false,
             compress_grpc_answers: false,
             allow_shared_memory: false,

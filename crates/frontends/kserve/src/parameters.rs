@@ -5,7 +5,7 @@ use std::time::Duration;
 use infermux_engine::{Error, Parameter, Request, Result, SequenceId, SequenceStep};
 use infermux_tensor::Name;
 
-use crate::shared_memory::Place;
+use crate::shared_memory::RegionRange;
 
 /// The most inputs, outputs or parameters that one request may list.
 pub(crate) const MAX_ENTRIES: usize = 16_384;
@@ -112,9 +112,11 @@ impl TensorParameters {
         Ok(())
     }
 
-    pub fn take_place(&mut self) -> Result<Option<Place>> {
+    pub fn take_range(&mut self) -> Result<Option<RegionRange>> {
         match (self.region.take(), self.region_bytes) {
-            (Some(region), Some(bytes)) => Ok(Some(Place { region, offset: self.region_offset, bytes })),
+            (Some(region), Some(bytes)) => {
+                Ok(Some(RegionRange { region, offset: self.region_offset, bytes }))
+            }
             (None, None) => Ok(None),
             _ => {
                 Err(Error::invalid("'shared_memory_region' and 'shared_memory_byte_size' must come together"))

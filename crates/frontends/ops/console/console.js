@@ -44,8 +44,8 @@ async function refresh() {
 function link({ name, state, failures }, rates) {
   const rate = rates.get(name);
   const note = state !== "ready" ? state : rate ? `${amount(rate)}/s` : "";
-  const isTroubled = state === "ready" && failures.length > 0;
-  return { href: linkTo("models", name), label: name, state: isTroubled ? "troubled" : state, note };
+  const hasFailure = state === "ready" && failures.length > 0;
+  return { href: linkTo("models", name), label: name, state: hasFailure ? "troubled" : state, note };
 }
 
 /**

@@ -6,7 +6,7 @@ use http::header::{
 use http::{HeaderMap, HeaderValue, StatusCode};
 use infermux_web::{Body, Response, empty, respond};
 
-use crate::Place;
+use crate::Base;
 
 const PAGE: &str = include_str!("../console/page.html");
 
@@ -62,9 +62,8 @@ pub fn is_wanted(headers: &HeaderMap) -> bool {
 }
 
 /// Its links are relative, so a proxy may add a prefix.
-pub fn page(script: &str, place: Place) -> Response {
-    let html =
-        PAGE.replace("{assets}", &format!("{}console", place.own_folder())).replace("{script}", script);
+pub fn page(script: &str, base: Base) -> Response {
+    let html = PAGE.replace("{assets}", &format!("{}console", base.own_folder())).replace("{script}", script);
     guarded("text/html; charset=utf-8", html)
 }
 
@@ -72,7 +71,7 @@ pub fn page(script: &str, place: Place) -> Response {
 pub fn redirect_from(path: &str) -> Response {
     let up = "../".repeat(path.matches('/').count().saturating_sub(1));
     let mut response = empty(StatusCode::TEMPORARY_REDIRECT);
-    let location = HeaderValue::try_from(format!("{up}{}", Place::Root.own_folder()));
+    let location = HeaderValue::try_from(format!("{up}{}", Base::Root.own_folder()));
     response.headers_mut().extend(location.ok().map(|location| (LOCATION, location)));
     response
 }

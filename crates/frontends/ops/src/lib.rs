@@ -22,7 +22,7 @@ use infermux_tensor::Name;
 use infermux_web::{
     Access, Client, FrontEnd, Offer, Request, Response, empty, error_response, http_status, json, respond,
 };
-use page::{PREFIX, Page, Place};
+use page::{Base, PREFIX, Page};
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
@@ -57,16 +57,17 @@ impl Api {
     }
 
     async fn page(&self, page: Page, request: Request) -> Response {
-        let verdict = |is_well| empty(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
+        let probe =
+            |is_healthy| empty(if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE });
         match page {
-            Page::Live => verdict(self.server.is_live()),
-            Page::Ready => verdict(self.server.is_ready()),
+            Page::Live => probe(self.server.is_live()),
+            Page::Ready => probe(self.server.is_ready()),
             Page::Metrics => {
                 let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
                 respond(StatusCode::OK, kind, self.metrics.render(&self.server).await)
             }
             Page::Asset(asset) => asset.response(),
-            Page::Docs(place) => console::page("reference.js", place),
+            Page::Docs(base) => console::page("reference.js", base),
             Page::Index(_) => index(&self.server, &request),
             // With a thousand models these take a while, which must not stall the requests on this thread.
             _ => {
@@ -91,7 +92,7 @@ impl Api {
         };
         let model = || self.model(parameter("model").as_deref(), parameter("version").as_deref());
         Ok(match page {
-            Page::OpenApi(place) => openapi::document(server, models(), &self.services, place)?,
+            Page::OpenApi(base) => openapi::document(server, models(), &self.services, base)?,
             Page::Example => {
                 let (api, signature) = (parameter("api"), parameter("signature"));
                 openapi::example(
@@ -174,7 +175,7 @@ pub fn index(server: &Server, request: &Request) -> Response {
     let path = request.uri().path();
     let mut response = match Page::at(path) {
         _ if !console::is_wanted(request.headers()) => route_list(server.is_live()),
-        Some(Page::Index(place)) => console::page("console.js", place),
+        Some(Page::Index(base)) => console::page("console.js", base),
         _ => console::redirect_from(path),
     };
     response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));

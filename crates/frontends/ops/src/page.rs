@@ -9,10 +9,10 @@ pub(crate) const PREFIX: &str = "/_infermux";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Page {
     /// The console for a browser, and a list of routes for any other client.
-    Index(Place),
-    Docs(Place),
+    Index(Base),
+    Docs(Base),
     Asset(&'static Asset),
-    OpenApi(Place),
+    OpenApi(Base),
     Example,
     Details,
     Metrics,
@@ -26,7 +26,7 @@ pub enum Page {
 
 /// The folder that a page was asked for in, from which its relative links start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Base {
     Root,
     Own,
 }
@@ -34,14 +34,14 @@ pub enum Place {
 impl Page {
     /// Every page answers under `/_infermux/`, where no service's own routes can hide it.
     pub fn at(path: &str) -> Option<Self> {
-        let (place, rest) = path.strip_prefix(PREFIX).map_or((Place::Root, path), |rest| (Place::Own, rest));
-        Some(match (place, rest) {
-            (Place::Own, "") => Self::Index(Place::Root),
-            (_, "/") => Self::Index(place),
-            (_, "/docs") => Self::Docs(place),
-            (_, "/openapi.json") => Self::OpenApi(place),
+        let (base, rest) = path.strip_prefix(PREFIX).map_or((Base::Root, path), |rest| (Base::Own, rest));
+        Some(match (base, rest) {
+            (Base::Own, "") => Self::Index(Base::Root),
+            (_, "/") => Self::Index(base),
+            (_, "/docs") => Self::Docs(base),
+            (_, "/openapi.json") => Self::OpenApi(base),
             (_, "/metrics") => Self::Metrics,
-            (Place::Root, _) => return None,
+            (Base::Root, _) => return None,
             (_, "/example") => Self::Example,
             (_, "/details") => Self::Details,
             (_, "/models") => Self::Models,
@@ -66,7 +66,7 @@ impl Page {
     }
 }
 
-impl Place {
+impl Base {
     pub(crate) fn root(self) -> &'static str {
         if self == Self::Root { "." } else { ".." }
     }

@@ -41,7 +41,7 @@ pub struct Options {
     pub check_method_name: bool,
     /// Stands in for TensorFlow Serving: claims all of `/v1/`, does not repeat `results` as
     /// `result`, the name that the published description gives it, and leaves KServe's fields out of a status.
-    pub stands_in: bool,
+    pub is_drop_in: bool,
     /// Where the page of metrics is. Without one, none are kept.
     pub monitoring_path: Option<String>,
     /// Lets clients replace the list of models.
@@ -57,7 +57,7 @@ impl Default for Options {
             cors: false,
             tensor_content: false,
             check_method_name: false,
-            stands_in: false,
+            is_drop_in: false,
             monitoring_path: Some(DEFAULT_MONITORING_PATH.to_owned()),
             reloader: None,
         }
@@ -103,7 +103,7 @@ impl FrontEnd for Api {
 
     fn fallback(&self, request: &Request) -> Option<Route> {
         let path = request.uri().path();
-        (rest::after_prefix(path).is_some() || (self.options.stands_in && path.starts_with("/v1/")))
+        (rest::after_prefix(path).is_some() || (self.options.is_drop_in && path.starts_with("/v1/")))
             .then_some(Route::Rest)
     }
 

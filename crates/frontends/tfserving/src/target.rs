@@ -104,7 +104,7 @@ impl Api {
         outputs: Vec<Name>,
         deadline: Option<Instant>,
     ) -> Result<Vec<NamedTensor>> {
-        let misfit = Misfit::among(target.signature(), &inputs);
+        let mismatch = ShapeMismatch::among(target.signature(), &inputs);
         let request = Request {
             signature: target.index,
             payload: Payload::Tensors(inputs),
@@ -120,12 +120,12 @@ impl Api {
                 }
                 Ok(response.payload.into_tensors())
             }
-            Err(error) => Err(match (error.code(), misfit) {
+            Err(error) => Err(match (error.code(), mismatch) {
                 (Code::DeadlineExceeded, _) => timed_out(&error),
                 (
                     Code::InvalidArgument | Code::Unimplemented | Code::Internal | Code::Unknown,
-                    Some(misfit),
-                ) => error.with_hint(misfit.hint(target.signature())),
+                    Some(mismatch),
+                ) => error.with_hint(mismatch.hint(target.signature())),
                 _ => error,
             }),
         }
@@ -152,12 +152,12 @@ fn timed_out(error: &Error) -> Error {
 }
 
 /// An input whose shape is not the signature's. Graphs often cope, so this only explains a failure.
-struct Misfit {
+struct ShapeMismatch {
     input: usize,
     shape: Shape,
 }
 
-impl Misfit {
+impl ShapeMismatch {
     fn among(signature: &Signature, inputs: &[NamedTensor]) -> Option<Self> {
         signature.inputs.iter().enumerate().find_map(|(input, spec)| {
             let shape = inputs.iter().find(|given| given.name == spec.name)?.tensor.shape();

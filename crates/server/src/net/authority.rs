@@ -44,7 +44,7 @@ enum Field {
 }
 
 impl Frames {
-    fn mend(&mut self, mut bytes: &mut [u8]) {
+    fn rewrite(&mut self, mut bytes: &mut [u8]) {
         while !bytes.is_empty() {
             let mut taken = 1;
             match self {
@@ -100,7 +100,7 @@ impl AsyncRead for AuthorityRewriter {
     ) -> Poll<Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
-        self.1.mend(&mut buffer.filled_mut()[before..]);
+        self.1.rewrite(&mut buffer.filled_mut()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -144,7 +144,7 @@ mod tests {
         };
         for piece in 1..40 {
             let (mut bytes, mut frames) = (connection(b"a%2Fb"), Frames::Preface(0));
-            bytes.chunks_mut(piece).for_each(|chunk| frames.mend(chunk));
+            bytes.chunks_mut(piece).for_each(|chunk| frames.rewrite(chunk));
             assert_eq!(bytes, connection(b"a_2Fb"));
         }
     }

@@ -22,12 +22,12 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
 
 use super::authority::AuthorityRewriter;
-use super::bulk::Bulk;
-use super::crowd::ConnectionLimiter;
+use super::buffering::Http2Buffer;
+use super::limiter::ConnectionLimiter;
 use super::read_first::let_others_read;
-use super::readers::{Reader, Watched};
 use super::socket::Listening;
-use super::{Listener, Network, Role, Stage, told_to_close};
+use super::stall::{CountedBody, StallDetector};
+use super::{Listener, Network, Role, Stage, wait_for_close};
 use crate::guard::hosts::HostCheck;
 use crate::router::{Arrival, Router};
 
@@ -52,7 +52,7 @@ pub struct Acceptor {
     offer: Offer,
     is_draining: Arc<AtomicBool>,
     max_age: Option<(Duration, Option<Duration>)>,
-    crowd: Arc<ConnectionLimiter>,
+    limiter: Arc<ConnectionLimiter>,
 }
 
 /// What is known of a connection before its first request.
@@ -79,7 +79,7 @@ impl Acceptor {
         router: &'static Router,
         offer: Offer,
         is_draining: Arc<AtomicBool>,
-        crowd: Arc<ConnectionLimiter>,
+        limiter: Arc<ConnectionLimiter>,
     ) -> Self {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(network.idle_timeout);
@@ -95,7 +95,7 @@ impl Acceptor {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES);
         let max_age = network.max_age.filter(|_| listener.role == Role::Grpc);
-        Self { builder, listener, is_loopback, router, offer, is_draining, max_age, crowd }
+        Self { builder, listener, is_loopback, router, offer, is_draining, max_age, limiter }
     }
 
     pub async fn accept(&'static self, socket: Listening, mut closing: watch::Receiver<Stage>) {
@@ -104,7 +104,7 @@ impl Acceptor {
             let for_connection = closing.clone();
             let accepted = tokio::select! {
                 accepted = self.accept_one(&socket, for_connection) => accepted,
-                () = told_to_close(&mut closing, || false) => return drop(socket),
+                () = wait_for_close(&mut closing, || false) => return drop(socket),
             };
             // Out of file descriptors, most likely, which passes as connections end.
             if let Err(error) = &accepted
@@ -139,13 +139,13 @@ impl Acceptor {
                     Ok(local) if !local.ip().to_canonical().is_loopback() => HostCheck::None,
                     _ => HostCheck::Browsers,
                 };
-                let place = self.crowd.place().await;
-                self.spawn(stream, peer(Some(address), host_check), place, closing);
+                let permit = self.limiter.acquire().await;
+                self.spawn(stream, peer(Some(address), host_check), permit, closing);
             }
             Listening::Unix { listener, .. } => self.spawn(
                 AuthorityRewriter::new(listener.accept().await?.0),
                 peer(None, HostCheck::None),
-                self.crowd.place().await,
+                self.limiter.acquire().await,
                 closing,
             ),
         }
@@ -156,38 +156,40 @@ impl Acceptor {
         &'static self,
         stream: impl Stream,
         peer: Peer,
-        place: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
         let Some(tls) = &self.listener.tls else {
-            return self.crowd.join(tokio::spawn(self.serve(stream, peer, place, closing)).abort_handle());
+            return self
+                .limiter
+                .track(tokio::spawn(self.serve(stream, peer, permit, closing)).abort_handle());
         };
         let task = tokio::spawn(async move {
             let handshake = tokio::select! {
                 handshake = timeout(FIRST_REQUEST_TIMEOUT, tls.acceptor().accept(stream)) => handshake,
-                () = told_to_close(&mut closing, || false) => return,
+                () = wait_for_close(&mut closing, || false) => return,
             };
             match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(stream) => {
                     let tls_name = stream.get_ref().1.server_name().map(String::from);
-                    self.serve(stream, Peer { tls_name, ..peer }, place, closing).await;
+                    self.serve(stream, Peer { tls_name, ..peer }, permit, closing).await;
                 }
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             }
         });
-        self.crowd.join(task.abort_handle());
+        self.limiter.track(task.abort_handle());
     }
 
     async fn serve(
         &'static self,
         stream: impl Stream,
         peer: Peer,
-        _place: Option<OwnedSemaphorePermit>,
+        _permit: Option<OwnedSemaphorePermit>,
         mut closing: watch::Receiver<Stage>,
     ) {
         let upgrade = UpgradeSlot::default();
         self.serve_http(stream, peer, &upgrade, &mut closing).await;
-        upgrade.run(async move { told_to_close(&mut closing, || false).await }).await;
+        upgrade.run(async move { wait_for_close(&mut closing, || false).await }).await;
     }
 
     async fn serve_http(
@@ -197,18 +199,20 @@ impl Acceptor {
         upgrade: &UpgradeSlot,
         closing: &mut watch::Receiver<Stage>,
     ) {
-        let (is_used, is_http2, reader) = (AtomicBool::new(false), AtomicBool::new(false), Reader::default());
+        let (is_used, is_http2, detector) =
+            (AtomicBool::new(false), AtomicBool::new(false), StallDetector::default());
         let service = service_fn(|mut request: Request| {
-            self.crowd.heard();
+            self.limiter.mark_active();
             upgrade.attach_to(&mut request);
             is_used.store(true, Ordering::Relaxed);
             is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
             let is_foreign_host = host_check.covers(request.method(), request.headers())
                 && self.router.guard.is_foreign_host(&request, tls_name.as_deref());
-            self.answer(request, client, is_foreign_host, reader.clone())
+            self.answer(request, client, is_foreign_host, detector.clone())
         });
-        let mut connection =
-            pin!(self.builder.serve_connection_with_upgrades(TokioIo::new(Bulk::new(stream)), service));
+        let mut connection = pin!(
+            self.builder.serve_connection_with_upgrades(TokioIo::new(Http2Buffer::new(stream)), service)
+        );
         let is_unused = || !is_used.load(Ordering::Relaxed);
         let expired = async {
             let age = self.max_age.map_or(Duration::MAX, |(age, _)| age);
@@ -221,8 +225,8 @@ impl Acceptor {
             // Polled only when one of them wakes, and not with every request.
             let mut ending = FuturesUnordered::from_iter([async {
                 tokio::select! {
-                    () = reader.stalled() => Ending::Now,
-                    () = told_to_close(closing, || is_http2.load(Ordering::Relaxed)) => Ending::Within(Duration::MAX),
+                    () = detector.stalled() => Ending::Now,
+                    () = wait_for_close(closing, || is_http2.load(Ordering::Relaxed)) => Ending::Within(Duration::MAX),
                     () = expired => Ending::Within(self.max_age.and_then(|(_, grace)| grace).unwrap_or(Duration::MAX)),
                 }
             }]);
@@ -240,7 +244,7 @@ impl Acceptor {
         // How a connection ended concerns only its client.
         tokio::select! {
             _ = timeout(grace, connection) => {}
-            () = reader.stalled() => {}
+            () = detector.stalled() => {}
         }
     }
 
@@ -250,8 +254,8 @@ impl Acceptor {
         request: Request,
         client: Client,
         is_foreign_host: bool,
-        reader: Reader,
-    ) -> impl Future<Output = Result<http::Response<Watched>, Infallible>> {
+        detector: StallDetector,
+    ) -> impl Future<Output = Result<http::Response<CountedBody>, Infallible>> {
         let is_http1 = request.version() < Version::HTTP_2;
         let client_port = client.address.map(|address| address.port());
         let mut answer = self.router.answer(request, Arrival { offer: self.offer, client, is_foreign_host });
@@ -271,7 +275,7 @@ impl Acceptor {
             {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            Ok(response.map(|body| reader.watch(body)))
+            Ok(response.map(|body| detector.watch(body)))
         }
     }
 }

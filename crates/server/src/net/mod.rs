@@ -1,12 +1,12 @@
 //! Listeners: where the server listens, and what each place answers.
 
 mod authority;
-mod bulk;
+mod buffering;
 mod connection;
-mod crowd;
+mod limiter;
 mod read_first;
-mod readers;
 mod socket;
+mod stall;
 pub mod tls;
 
 use std::fmt;
@@ -20,7 +20,7 @@ use infermux_web::Offer;
 use tokio::sync::watch;
 
 use self::connection::Acceptor;
-use self::crowd::ConnectionLimiter;
+use self::limiter::ConnectionLimiter;
 use self::socket::Socket;
 pub use self::tls::Tls;
 use crate::Router;
@@ -80,11 +80,11 @@ impl Listener {
 
     /// Whether everyone who can use this listener could use `other` as well, with no less privacy.
     fn is_as_guarded_as(&self, other: &Self) -> bool {
-        let is_as_near = match (&self.address, &other.address) {
+        let is_as_local = match (&self.address, &other.address) {
             (Address::Tcp { host, .. }, Address::Tcp { host: other, .. }) => host == other,
             (address, _) => matches!(address, Address::Unix(_)),
         };
-        is_as_near && (other.tls.is_none() || self.tls == other.tls)
+        is_as_local && (other.tls.is_none() || self.tls == other.tls)
     }
 }
 
@@ -93,7 +93,7 @@ pub struct Network {
     /// What is on. Something that is off is off on every listener.
     pub offer: Offer,
     /// Keeps each protocol to its own listeners.
-    pub apart: bool,
+    pub separate_protocols: bool,
     pub backlog: u32,
     /// For all the inference listeners together. By default it follows the limit on open files.
     pub max_connections: Option<usize>,
@@ -110,7 +110,7 @@ impl Default for Network {
         Self {
             listeners: Vec::new(),
             offer: Offer { http: true, grpc: true, metrics: true },
-            apart: false,
+            separate_protocols: false,
             backlog: 4096,
             max_connections: None,
             // Longer than the common load balancers keep theirs, so that they close first.
@@ -135,9 +135,9 @@ impl Network {
     fn offer_at(&self, listener: &Listener) -> Offer {
         let offers = |role| {
             let own: Vec<_> = self.listeners.iter().filter(|other| other.role == role).collect();
-            let is_own = listener.role == role || own.iter().any(|other| is_same_place(other, listener));
+            let is_own = listener.role == role || own.iter().any(|other| shares_address(other, listener));
             let is_shared = listener.role != Role::Metrics
-                && !self.apart
+                && !self.separate_protocols
                 && (own.is_empty() || own.iter().any(|other| listener.is_as_guarded_as(other)));
             self.is_on(role) && (is_own || is_shared)
         };
@@ -145,13 +145,13 @@ impl Network {
     }
 }
 
-fn is_same_place(a: &Listener, b: &Listener) -> bool {
+fn shares_address(a: &Listener, b: &Listener) -> bool {
     a.address == b.address && !matches!(a.address, Address::Tcp { port: 0, .. })
 }
 
 /// Listeners that hold their addresses, and take connections once opened.
 #[derive(Default)]
-pub struct Bound {
+pub struct Ports {
     network: Network,
     unopened: Vec<(Socket, Listener, Offer)>,
     is_draining: Arc<AtomicBool>,
@@ -165,19 +165,19 @@ enum Stage {
     #[default]
     Open,
     /// HTTP/2 connections are to leave. To close an idle HTTP/1 one could cross with a request.
-    Leaving,
+    Draining,
     Closed,
 }
 
-/// Returns at [`Stage::Closed`], or at [`Stage::Leaving`] if `leaves_early` says so then.
-async fn told_to_close(closing: &mut watch::Receiver<Stage>, leaves_early: impl Fn() -> bool) {
+/// Returns at [`Stage::Closed`], or at [`Stage::Leaving`] if `closes_early` says so then.
+async fn wait_for_close(closing: &mut watch::Receiver<Stage>, closes_early: impl Fn() -> bool) {
     // With the sender gone, the server is too.
     let _ = closing
-        .wait_for(|&stage| stage == Stage::Closed || (stage == Stage::Leaving && leaves_early()))
+        .wait_for(|&stage| stage == Stage::Closed || (stage == Stage::Draining && closes_early()))
         .await;
 }
 
-impl Bound {
+impl Ports {
     pub fn bind(mut network: Network) -> Result<Self> {
         let mut unopened: Vec<(Socket, Listener, Offer)> = Vec::new();
         let mut listeners = network.listeners.clone();
@@ -186,7 +186,7 @@ impl Bound {
             return Err(Error::invalid("both HTTP and gRPC are turned off, so nothing could be served"));
         }
         for listener in &mut listeners {
-            if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| is_same_place(first, listener))
+            if let Some((_, first, _)) = unopened.iter().find(|(_, first, _)| shares_address(first, listener))
             {
                 if listener.tls.is_some() && first.tls != listener.tls {
                     return Err(Error::invalid(format!(
@@ -211,7 +211,7 @@ impl Bound {
     }
 
     pub fn open(&mut self, router: &'static Router) -> Result<()> {
-        let crowd = Arc::new(ConnectionLimiter::new(self.network.max_connections));
+        let limiter = Arc::new(ConnectionLimiter::new(self.network.max_connections));
         let names = self.network.listeners.iter().filter_map(|listener| match &listener.address {
             Address::Tcp { host, .. } => Some(host.clone()),
             Address::Unix(_) => None,
@@ -221,30 +221,30 @@ impl Bound {
             let is_loopback = socket.is_loopback();
             let socket = socket.listen(&listener, self.network.backlog)?;
             tracing::info!(role = ?listener.role, address = %listener.address, "listening");
-            let crowd = if listener.role == Role::Metrics {
+            let limiter = if listener.role == Role::Metrics {
                 Arc::new(ConnectionLimiter::for_metrics())
             } else {
-                crowd.clone()
+                limiter.clone()
             };
-            let door = Acceptor::new(
+            let acceptor = Acceptor::new(
                 &self.network,
                 listener,
                 is_loopback,
                 router,
                 offer,
                 self.is_draining.clone(),
-                crowd,
+                limiter,
             );
-            tokio::spawn(Box::leak(Box::new(door)).accept(socket, self.closing.subscribe()));
+            tokio::spawn(Box::leak(Box::new(acceptor)).accept(socket, self.closing.subscribe()));
         }
         Ok(())
     }
 
     /// Says whether clients should take their next requests elsewhere. HTTP/1 answers then carry
     /// `Connection: close`, and the HTTP/2 connections that are in use get GOAWAY.
-    pub fn ask_to_leave(&self, should_leave: bool) {
-        self.is_draining.store(should_leave, Ordering::Relaxed);
-        self.closing.send_replace(if should_leave { Stage::Leaving } else { Stage::Open });
+    pub fn set_draining(&self, is_draining: bool) {
+        self.is_draining.store(is_draining, Ordering::Relaxed);
+        self.closing.send_replace(if is_draining { Stage::Draining } else { Stage::Open });
     }
 
     /// Takes no more connections, and returns when those that are open have finished their requests.

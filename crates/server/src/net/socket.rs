@@ -44,14 +44,14 @@ impl Socket {
         socket.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback())
     }
 
-    pub fn listen(self, place: &Listener, backlog: u32) -> Result<Listening> {
+    pub fn listen(self, listener: &Listener, backlog: u32) -> Result<Listening> {
         let listening = match self {
             Self::Tcp(socket) => socket.listen(backlog).map(Listening::Tcp),
             Self::Unix(socket, _file) => {
                 socket.listen(backlog).map(|listener| Listening::Unix { listener, _file })
             }
         };
-        listening.map_err(|error| refusal(place, &error))
+        listening.map_err(|error| refusal(listener, &error))
     }
 }
 

@@ -40,14 +40,14 @@ pub fn poll<T: PartialEq + Send + 'static>(
     let watch = move || {
         loop {
             sleep(interval);
-            if writers.are_at_work() {
+            if writers.any_active() {
                 continue;
             }
             let now = read();
             let is_change = now != last;
             if is_change {
                 sleep(SETTLING);
-                if read() != now || writers.are_at_work() {
+                if read() != now || writers.any_active() {
                     continue;
                 }
             }
@@ -70,11 +70,11 @@ pub fn follow<T: Send + Sync + 'static>(
     let read_all = move || paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>();
     let first = read_all()?;
     let current = Arc::new(RwLock::new(apply(&first)?));
-    let place = current.clone();
+    let shared = current.clone();
     poll(followed, INTERVAL, first, read_all, move |now, is_change| match is_change.then(|| apply(now?)) {
         None => {}
         Some(Ok(new)) => {
-            *place.write() = new;
+            *shared.write() = new;
             tracing::info!("reloaded the {what}");
         }
         Some(Err(error)) => tracing::error!(%error, "keeping the {what} in use"),

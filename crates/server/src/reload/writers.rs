@@ -16,7 +16,7 @@ impl Writers {
         Self
     }
 
-    pub fn are_at_work(&mut self) -> bool {
+    pub fn any_active(&mut self) -> bool {
         false
     }
 }
@@ -47,11 +47,11 @@ mod inotify {
         pub fn of(paths: Vec<PathBuf>) -> Self {
             let events = init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             let mut writers = Self { paths, events, written: HashMap::new() };
-            writers.are_at_work();
+            writers.any_active();
             writers
         }
 
-        pub fn are_at_work(&mut self) -> bool {
+        pub fn any_active(&mut self) -> bool {
             let Some(events) = &self.events else { return false };
             // Watched anew each time, since a name may have come to mean another file. A URL has no watch.
             let watch = |path| add_watch(events, path, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE).ok();

@@ -12,7 +12,7 @@ pub struct RequestId(HeaderValue);
 impl RequestId {
     /// The client's, if it is fit to repeat, or else 64 random bits.
     pub fn of(headers: &HeaderMap) -> Self {
-        let given = headers.get(NAME).map(HeaderValue::as_bytes).filter(|id| is_sane(id));
+        let given = headers.get(NAME).map(HeaderValue::as_bytes).filter(|id| is_safe(id));
         // Copied, as the original would keep its connection's buffer from being used again.
         let value = match given {
             Some(id) => HeaderValue::from_bytes(id),
@@ -35,7 +35,7 @@ impl RequestId {
     }
 }
 
-fn is_sane(id: &[u8]) -> bool {
+fn is_safe(id: &[u8]) -> bool {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:/+=@".contains(byte);
     (1..=MAX_LENGTH).contains(&id.len()) && id.iter().all(is_plain)
 }

@@ -1,6 +1,6 @@
 //! Request ids, the request log and OpenTelemetry traces.
 //!
-//! Every request gets an id. Only one that is sampled, or that the log may want, gets a `visit`,
+//! Every request gets an id. Only one that is sampled, or that the log may want, gets a `record`,
 //! which the core tells about each model that works on it. Spans leave from a thread of their own,
 //! through a bounded queue, so a collector can lose spans but never hold up a request.
 
@@ -10,13 +10,13 @@ mod export;
 mod flags;
 mod id;
 mod log;
+mod observed;
+mod record;
 mod sampler;
 mod settings;
 mod spans;
 mod stages;
 mod transport;
-mod visit;
-mod watched;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -24,30 +24,30 @@ use std::sync::{Arc, OnceLock};
 pub use flags::TelemetryFlags;
 use infermux_engine::{Result, Server};
 use infermux_web::Request;
+pub use observed::{Observation, Observed};
 pub use settings::Tracing;
-pub use watched::{Observation, Observed};
 
 use crate::export::Tracer;
 use crate::id::RequestId;
 use crate::log::RequestLog;
-use crate::visit::RequestRecord;
-use crate::watched::RequestGuard;
+use crate::observed::RequestGuard;
+use crate::record::RequestRecord;
 
 #[derive(Default)]
 pub struct Telemetry {
     flags: TelemetryFlags,
-    at_start: Watchers,
+    at_start: Sinks,
     /// In their place, once a service with settings of its own has loaded.
-    for_service: OnceLock<Watchers>,
+    for_service: OnceLock<Sinks>,
 }
 
 #[derive(Default)]
-struct Watchers {
+struct Sinks {
     tracer: Option<Arc<Tracer>>,
     log: Option<Arc<RequestLog>>,
 }
 
-impl Watchers {
+impl Sinks {
     /// Flags come first, then the settings in a peer's terms, then the environment.
     fn new(flags: &TelemetryFlags, tracing: Tracing, log: Option<RequestLog>) -> Result<Self> {
         let tracer = flags.tracing().or(tracing).start()?.map(Arc::new);
@@ -57,14 +57,14 @@ impl Watchers {
 
 impl Telemetry {
     pub fn start(flags: TelemetryFlags, triton: Tracing) -> Result<Self> {
-        Ok(Self { at_start: Watchers::new(&flags, triton, None)?, flags, for_service: OnceLock::new() })
+        Ok(Self { at_start: Sinks::new(&flags, triton, None)?, flags, for_service: OnceLock::new() })
     }
 
     /// Acts on the `tracing` and `logging` settings of the first service that has any.
     pub fn adopt_service_settings(&self, server: &Server) -> Result<()> {
         if let Some((tracing, log)) = bentoml::settings(server)? {
-            let watchers = Watchers::new(&self.flags, tracing, log)?;
-            self.for_service.get_or_init(|| watchers);
+            let sinks = Sinks::new(&self.flags, tracing, log)?;
+            self.for_service.get_or_init(|| sinks);
         }
         Ok(())
     }
@@ -75,9 +75,9 @@ impl Telemetry {
     pub fn observe(&self, request: &Request, client: Option<SocketAddr>, is_probe: bool) -> Observation {
         let id = RequestId::of(request.headers());
         let guard = match self.for_service.get().unwrap_or(&self.at_start) {
-            Watchers { tracer: None, log: None } => None,
+            Sinks { tracer: None, log: None } => None,
             _ if is_probe => None,
-            watchers => watchers.record(request, client, &id),
+            sinks => sinks.record(request, client, &id),
         };
         Observation { id, guard }
     }
@@ -85,11 +85,11 @@ impl Telemetry {
     /// Sends the spans that are still in memory. Called once, after the last request.
     pub fn close(&self) {
         let all = self.for_service.get().into_iter().chain([&self.at_start]);
-        all.filter_map(|watchers| watchers.tracer.as_ref()).for_each(|tracer| tracer.close());
+        all.filter_map(|sinks| sinks.tracer.as_ref()).for_each(|tracer| tracer.close());
     }
 }
 
-impl Watchers {
+impl Sinks {
     fn record(
         &self,
         request: &Request,

@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http_body::Body;
 use infermux_web::Request;
 
-use crate::visit::{Ending, RequestRecord, excerpt};
+use crate::record::{Completion, RequestRecord, excerpt};
 
 #[derive(Debug, Default)]
 pub struct RequestLog {
@@ -46,22 +46,22 @@ impl RequestLog {
 
 impl Entry {
     /// Texts are fields, which the log quotes and escapes.
-    pub fn write(&self, visit: &RequestRecord, ending: &Ending) {
-        let (log, time) = (&self.log, ending.at - visit.began);
-        let has_failed = ending.is_cut_short || ending.status >= if visit.is_grpc { 1 } else { 400 };
+    pub fn write(&self, record: &RequestRecord, completion: &Completion) {
+        let (log, time) = (&self.log, completion.at - record.began);
+        let has_failed = completion.is_cut_short || completion.status >= if record.is_grpc { 1 } else { 400 };
         if !(self.is_sampled || (has_failed && log.errors) || log.slow.is_some_and(|slow| time >= slow)) {
             return;
         }
         let shows = |field| !log.omitted.iter().any(|name| name == field);
-        let (model, stages) = (visit.model.get(), *visit.stages.lock());
+        let (model, stages) = (record.model.get(), *record.stages.lock());
         tracing::info!(
-            request_id = visit.id.as_str(),
-            client = visit.client.map(tracing::field::display),
-            key_name = ending.key_name.as_deref(),
-            method = excerpt(visit.method.as_str()),
-            path = visit.path,
-            status = (!visit.is_grpc).then_some(ending.status),
-            grpc_status = visit.is_grpc.then_some(ending.status),
+            request_id = record.id.as_str(),
+            client = record.client.map(tracing::field::display),
+            key_name = completion.key_name.as_deref(),
+            method = excerpt(record.method.as_str()),
+            path = record.path,
+            status = (!record.is_grpc).then_some(completion.status),
+            grpc_status = record.is_grpc.then_some(completion.status),
             ms = millis(time),
             queue_ms = stages.queue.total(time).map(millis),
             run_ms = stages.run.total(time).map(millis),
@@ -70,10 +70,11 @@ impl Entry {
             version = model.map(|(_, version)| version),
             request_type = self.content_type.as_deref().filter(|_| shows("request_type")),
             request_bytes = self.bytes.filter(|_| shows("request_bytes")),
-            response_type = ending.content_type.as_ref().and_then(text).filter(|_| shows("response_type")),
-            response_bytes = shows("response_bytes").then_some(ending.bytes),
-            trace_id = visit.spans.as_ref().map(|spans| format!("{:032x}", spans.trace)),
-            error = visit.error(),
+            response_type =
+                completion.content_type.as_ref().and_then(text).filter(|_| shows("response_type")),
+            response_bytes = shows("response_bytes").then_some(completion.bytes),
+            trace_id = record.spans.as_ref().map(|spans| format!("{:032x}", spans.trace)),
+            error = record.error(),
             "request"
         );
     }

@@ -13,10 +13,10 @@ use opentelemetry_sdk::trace::SpanData;
 
 use crate::context::{self, Parent};
 use crate::export::Tracer;
-use crate::visit::{Ending, RequestRecord, excerpt};
+use crate::record::{Completion, RequestRecord, excerpt};
 
 /// The gRPC codes that OpenTelemetry counts as the server's fault.
-const SERVER_FAULTS: [u16; 6] = [2, 4, 12, 13, 14, 15];
+const SERVER_ERRORS: [u16; 6] = [2, 4, 12, 13, 14, 15];
 
 #[derive(Debug)]
 pub struct Spans {
@@ -52,16 +52,16 @@ impl Spans {
             .map(|(name, value)| (name.to_owned(), value))
     }
 
-    pub fn request(&self, visit: &RequestRecord, ending: &Ending) {
+    pub fn request(&self, record: &RequestRecord, completion: &Completion) {
         self.tracer.send(|| {
-            let mut attributes = vec![KeyValue::new("infermux.request_id", visit.id.as_str().to_owned())];
+            let mut attributes = vec![KeyValue::new("infermux.request_id", record.id.as_str().to_owned())];
             attributes
-                .extend(visit.client.map(|client| KeyValue::new("client.address", client.ip().to_string())));
-            let status = i64::from(ending.status);
+                .extend(record.client.map(|client| KeyValue::new("client.address", client.ip().to_string())));
+            let status = i64::from(completion.status);
             // Until it has reached a model, a path is any text that a client likes, and no name.
-            let is_known = visit.model.get().is_some();
-            let (name, is_fault) = if visit.is_grpc {
-                let call = visit.path.trim_start_matches('/');
+            let is_known = record.model.get().is_some();
+            let (name, is_error) = if record.is_grpc {
+                let call = record.path.trim_start_matches('/');
                 let (service, method) = call.split_once('/').unwrap_or_default();
                 attributes.extend([
                     KeyValue::new("rpc.system", "grpc"),
@@ -70,33 +70,33 @@ impl Spans {
                     KeyValue::new("rpc.grpc.status_code", status),
                 ]);
                 let name = if is_known || status == 0 { call } else { "grpc" };
-                (name.to_owned(), SERVER_FAULTS.contains(&ending.status))
+                (name.to_owned(), SERVER_ERRORS.contains(&completion.status))
             } else {
-                let method = excerpt(visit.method.as_str());
+                let method = excerpt(record.method.as_str());
                 attributes.extend([
                     KeyValue::new("http.request.method", method.to_owned()),
-                    KeyValue::new("url.path", visit.path.clone()),
+                    KeyValue::new("url.path", record.path.clone()),
                     KeyValue::new("http.response.status_code", status),
                 ]);
-                let name = if is_known { format!("{method} {}", visit.path) } else { method.to_owned() };
+                let name = if is_known { format!("{method} {}", record.path) } else { method.to_owned() };
                 (name, status >= 500)
             };
-            let is_fault = is_fault || ending.is_cut_short;
+            let is_error = is_error || completion.is_cut_short;
             SpanData {
                 span_kind: SpanKind::Server,
                 parent_span_is_remote: self.parent != 0,
-                status: if is_fault {
-                    Status::error(visit.error().unwrap_or_default())
+                status: if is_error {
+                    Status::error(record.error().unwrap_or_default())
                 } else {
                     Status::Unset
                 },
                 attributes,
-                ..self.span(name, self.root, self.parent, visit.began..ending.at)
+                ..self.span(name, self.root, self.parent, record.began..completion.at)
             }
         });
     }
 
-    pub fn model(&self, model: &ModelSpec, passage: &ModelSpan, outcome: Outcome<'_>) {
+    pub fn model(&self, model: &ModelSpec, model_span: &ModelSpan, outcome: Outcome<'_>) {
         let (own, now) = (Trace::new_span(), Instant::now());
         let error = match outcome {
             Outcome::Cached => None,
@@ -105,25 +105,25 @@ impl Spans {
         };
         let status = || error.map_or(Status::Unset, |error| Status::error(message(error)));
         self.tracer.send(|| {
-            let signature = model.signatures.get(passage.signature).map_or("", |it| &it.name);
+            let signature = model.signatures.get(model_span.signature).map_or("", |it| &it.name);
             let texts = [
                 ("infermux.model.name", model.name.as_str()),
                 ("infermux.model.engine", model.engine.as_str()),
                 ("infermux.model.signature", signature),
-                ("infermux.inference_id", excerpt(&passage.id)),
+                ("infermux.inference_id", excerpt(&model_span.id)),
             ];
             let texts = texts.into_iter().filter(|(_, text)| !text.is_empty());
             let attributes = (texts.map(|(key, text)| KeyValue::new(key, text.to_owned())))
                 .chain([KeyValue::new("infermux.model.version", model.version)])
                 .chain(matches!(outcome, Outcome::Cached).then(|| KeyValue::new("infermux.cache_hit", true)));
-            let span = self.span(model.name.to_string(), own, passage.parent, passage.began..now);
+            let span = self.span(model.name.to_string(), own, model_span.parent, model_span.began..now);
             SpanData { attributes: attributes.collect(), status: status(), ..span }
         });
         let Outcome::Ended { timing, .. } = outcome else { return };
-        let queued = timing.map_or(passage.began..now, |timing| timing.queued..timing.dispatched);
+        let queued = timing.map_or(model_span.began..now, |timing| timing.queued..timing.dispatched);
         self.tracer.send(|| self.span("queue", Trace::new_span(), own, queued));
         if let Some(timing) = timing {
-            let run = || self.span("run", passage.run, own, timing.dispatched..timing.finished);
+            let run = || self.span("run", model_span.run, own, timing.dispatched..timing.finished);
             self.tracer.send(|| SpanData { status: status(), ..run() });
         }
     }

@@ -14,7 +14,7 @@ use infermux_engine::{Error, Result};
 
 use crate::body::ok_trailers;
 use crate::compression::Encoding;
-use crate::read::{Assembly, Pace, next_chunk, too_large};
+use crate::read::{Assembly, StallTimer, next_chunk, too_large};
 use crate::{Body, Response, respond};
 
 /// The length of what comes before each message: a flag for compression, and the message's length.
@@ -63,13 +63,13 @@ pub struct Messages<B> {
     unread: Bytes,
     encoding: Option<Encoding>,
     limit: usize,
-    pace: Pace,
+    timer: StallTimer,
 }
 
 impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
     pub fn new(headers: &HeaderMap, body: B, limit: usize) -> Result<Self> {
         let encoding = headers.get(ENCODING).map_or(Ok(None), |name| Encoding::from_name(name.as_bytes()))?;
-        Ok(Self { body, unread: Bytes::new(), encoding, limit, pace: Pace::default() })
+        Ok(Self { body, unread: Bytes::new(), encoding, limit, timer: StallTimer::default() })
     }
 
     /// The message of a unary call.
@@ -77,7 +77,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
         let message =
             self.read(true).await?.ok_or_else(|| Error::invalid("the call has no request message"))?;
         // Answering before the caller's end of stream would reset the stream.
-        if !self.unread.is_empty() || next_chunk(&mut self.body, Some(&mut self.pace)).await?.is_some() {
+        if !self.unread.is_empty() || next_chunk(&mut self.body, Some(&mut self.timer)).await?.is_some() {
             return Err(Error::invalid("the call takes one request message, but more came"));
         }
         Ok(message)
@@ -85,14 +85,14 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
 
     /// A stream may rest between its messages. Dropping the future may lose a part of one.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        self.pace = Pace::default();
+        self.timer = StallTimer::default();
         self.read(false).await
     }
 
     async fn read(&mut self, is_due: bool) -> Result<Option<Bytes>> {
         if self.unread.is_empty() {
-            let pace = is_due.then_some(&mut self.pace);
-            let Some(chunk) = next_chunk(&mut self.body, pace).await? else { return Ok(None) };
+            let timer = is_due.then_some(&mut self.timer);
+            let Some(chunk) = next_chunk(&mut self.body, timer).await? else { return Ok(None) };
             self.unread = chunk;
         }
         let mut prefix = self.take(PREFIX).await?;
@@ -119,7 +119,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
             if buffer.len() == length {
                 return Ok(buffer.finish());
             }
-            let chunk = next_chunk(&mut self.body, Some(&mut self.pace)).await?;
+            let chunk = next_chunk(&mut self.body, Some(&mut self.timer)).await?;
             self.unread = chunk.ok_or_else(|| Error::invalid("the request message was cut short"))?;
         }
     }

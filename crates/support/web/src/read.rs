@@ -22,7 +22,7 @@ pub const DEFAULT_BODY_LIMIT: usize = 64 << 20;
 /// How long a refused body is read and dropped. Most clients see no answer until they have sent it all.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 /// A declared length is believed once one part in this many has come.
-const CREDIT: usize = 128;
+const PREALLOCATION_RATIO: usize = 128;
 const ALIGNMENT: usize = 16;
 
 /// The whole body, inflated as its `Content-Encoding` says. It may have `limit` bytes, before and after.
@@ -49,8 +49,8 @@ where
         }
         return Err(too_large("the request's body", limit));
     }
-    let (mut buffer, mut pace) = (Assembly::default(), Pace::default());
-    while let Some(chunk) = next_chunk(&mut body, Some(&mut pace)).await? {
+    let (mut buffer, mut timer) = (Assembly::default(), StallTimer::default());
+    while let Some(chunk) = next_chunk(&mut body, Some(&mut timer)).await? {
         let pushed = match buffer.len() + chunk.len() > limit {
             true => Err(too_large("the request's body", limit)),
             false => buffer.push(chunk, declared),
@@ -90,13 +90,13 @@ pub(crate) fn too_large(what: &str, limit: usize) -> Error {
 
 /// Holds a sender to [`LEAST_PROGRESS`] in each period.
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct StallTimer {
     /// Most bodies have already come, and never start it.
     timer: Option<Pin<Box<Sleep>>>,
     received: usize,
 }
 
-impl Pace {
+impl StallTimer {
     fn count(&mut self, bytes: usize) {
         self.received += bytes;
         if self.received >= LEAST_PROGRESS {
@@ -105,8 +105,8 @@ impl Pace {
     }
 }
 
-/// The next data of `body`, or an error if its sender falls behind `pace`.
-pub(crate) async fn next_chunk<B>(body: &mut B, mut pace: Option<&mut Pace>) -> Result<Option<Bytes>>
+/// The next data of `body`, or an error if its sender falls behind `timer`.
+pub(crate) async fn next_chunk<B>(body: &mut B, mut timer: Option<&mut StallTimer>) -> Result<Option<Bytes>>
 where
     B: http_body::Body<Data = Bytes> + Unpin,
 {
@@ -115,16 +115,16 @@ where
             match frame.map(|frame| frame.map(http_body::Frame::into_data)) {
                 None => return Poll::Ready(Ok(None)),
                 Some(Ok(Ok(chunk))) if !chunk.is_empty() => {
-                    pace.iter_mut().for_each(|pace| pace.count(chunk.len()));
+                    timer.iter_mut().for_each(|timer| timer.count(chunk.len()));
                     return Poll::Ready(Ok(Some(chunk)));
                 }
                 Some(Ok(_)) => {}
                 Some(Err(_)) => return Poll::Ready(Err(Error::invalid("the request's body was cut short"))),
             }
         }
-        let Some(pace) = &mut pace else { return Poll::Pending };
+        let Some(timer) = &mut timer else { return Poll::Pending };
         let period = Limits::get().stall_timeout;
-        pace.timer.get_or_insert_with(|| Box::pin(sleep(period))).as_mut().poll(cx).map(|()| {
+        timer.timer.get_or_insert_with(|| Box::pin(sleep(period))).as_mut().poll(cx).map(|()| {
             Err(Error::invalid(format!("the request's body came too slowly: under 16 KiB in {period:?}")))
         })
     })
@@ -163,7 +163,7 @@ impl Assembly {
         if self.joined.is_empty() {
             self.padding = declared.map_or(0, |declared| declared.wrapping_neg() % ALIGNMENT);
         }
-        if let Some(declared) = declared.filter(|&declared| declared / CREDIT <= length) {
+        if let Some(declared) = declared.filter(|&declared| declared / PREALLOCATION_RATIO <= length) {
             self.joined.reserve_exact((self.padding + declared).saturating_sub(self.joined.len()));
         }
         if self.joined.is_empty() {

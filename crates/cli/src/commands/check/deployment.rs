@@ -49,9 +49,9 @@ impl Deployment {
         };
         let (mut server, runtimes, command) =
             found.map_err(|error| report.add(Problem::error(&error))).ok()??;
-        server
-            .targets
-            .retain(|target| is_there(target).map_err(|error| report.add(Problem::error(&error))).is_ok());
+        server.targets.retain(|target| {
+            ensure_readable(target).map_err(|error| report.add(Problem::error(&error))).is_ok()
+        });
         if !matches!(&server.loading, Loading::Explicit(names) if !names.is_empty()) {
             server.loading = Loading::All;
         }
@@ -73,7 +73,7 @@ impl Deployment {
 }
 
 /// The server gives up at the first target that it cannot read, which would hide the others' faults.
-fn is_there(target: &Target) -> Result<()> {
+fn ensure_readable(target: &Target) -> Result<()> {
     let (Target::Path(path) | Target::Repository(path)) = target else { return Ok(()) };
     let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", path.display()));
     if storage::is_url(path) { Ok(()) } else { path.metadata().map(drop).map_err(unreadable) }

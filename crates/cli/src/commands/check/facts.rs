@@ -16,9 +16,9 @@ pub struct Facts {
     pub version: Option<i64>,
     pub state: &'static str,
     pub path: String,
-    pub backend: Option<Reasoned>,
-    pub engine: Option<Reasoned>,
-    pub batching: Option<Reasoned>,
+    pub backend: Option<WithReason>,
+    pub engine: Option<WithReason>,
+    pub batching: Option<WithReason>,
     pub instances: Option<usize>,
     pub signatures: Vec<SignatureFacts>,
     /// Of a table model, as its metadata has it.
@@ -31,7 +31,7 @@ pub struct Facts {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Reasoned {
+pub struct WithReason {
     pub value: String,
     pub why: String,
 }
@@ -95,7 +95,7 @@ impl Facts {
     }
 }
 
-fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> Reasoned {
+fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> WithReason {
     let served = model.config();
     let why = if !(written.backend.is_empty() && written.platform.is_empty()) {
         "config.pbtxt names it".into()
@@ -115,10 +115,10 @@ fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> Reaso
         )
     };
     let value = if served.backend.is_empty() { &served.platform } else { &served.backend };
-    Reasoned { value: value.clone(), why }
+    WithReason { value: value.clone(), why }
 }
 
-fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
+fn engine(model: &Model, onnx_engine: Engine) -> WithReason {
     let why = match (&*model.config().backend, model.engine()) {
         ("onnxruntime", _) if onnx_engine != Engine::Auto => "--onnx-engine chose it",
         ("onnxruntime", "embedded") => "ONNX Runtime was not found; `pip install onnxruntime` adds it",
@@ -133,10 +133,10 @@ fn engine(model: &Model, onnx_engine: Engine) -> Reasoned {
         }
         _ => "the backend has no other",
     };
-    Reasoned { value: model.engine().into(), why: why.into() }
+    WithReason { value: model.engine().into(), why: why.into() }
 }
 
-fn batching(model: &Model, written: &ModelConfig) -> Reasoned {
+fn batching(model: &Model, written: &ModelConfig) -> WithReason {
     let (spec, summary) = (model.spec(), model.batching_summary());
     let (value, why) = match &spec.reason {
         Reason::Off(why) => ("off".into(), format!("{why}{}", spec.padding_note())),
@@ -146,7 +146,7 @@ fn batching(model: &Model, written: &ModelConfig) -> Reasoned {
         _ if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it".into()),
         _ => (summary, "its code or the batching settings ask for it".into()),
     };
-    Reasoned { value, why }
+    WithReason { value, why }
 }
 
 fn signature(signature: &Signature, written: &ModelConfig) -> SignatureFacts {

@@ -95,8 +95,8 @@ impl Check<'_> {
         if let Some(error) = started.err().or_else(|| storage::fallbacks().into_values().next()) {
             return report.add(Problem::error(&error));
         }
-        let tell = |line: &str| startup::print_aside(&format!("{}\n", Escaped(line)));
-        startup::with_progress(&self.server, self.server.settled(), tell).await;
+        let print_line = |line: &str| startup::print_stderr(&format!("{}\n", Escaped(line)));
+        startup::with_progress(&self.server, self.server.settled(), print_line).await;
         let statuses = self.server.report();
         if statuses.is_empty() {
             report.add(Problem::error(&Error::invalid(startup::NOTHING_FOUND)));

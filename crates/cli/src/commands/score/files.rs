@@ -106,7 +106,7 @@ impl Destinations {
             fs::remove_file(&rejected_path).map_err(|cause| unwritable(&rejected_path, cause))?;
         }
         self.output.publish()?;
-        startup::print_aside(&format!("{}\n", Escaped(&summary)));
+        startup::print_stderr(&format!("{}\n", Escaped(&summary)));
         Ok(())
     }
 }

@@ -114,7 +114,7 @@ impl Flags {
 
 async fn load(server: &Server, name: Option<&str>) -> Result<ModelHandle> {
     server.start().await?;
-    let tell = |line: &str| startup::print_aside(&format!("{}\n", Escaped(line)));
+    let tell = |line: &str| startup::print_stderr(&format!("{}\n", Escaped(line)));
     startup::with_progress(server, server.settled(), tell).await;
     let report = server.report();
     let mut names: Vec<_> = report.iter().map(|status| status.name.as_str()).collect();

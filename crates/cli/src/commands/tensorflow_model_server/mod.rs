@@ -127,7 +127,7 @@ impl Flags {
             cors: self.rest_api_enable_cors_support,
             tensor_content: self.enable_serialization_as_tensor_content,
             check_method_name: self.enable_signature_method_name_check,
-            stands_in: true,
+            is_drop_in: true,
             monitoring_path: page.map(|page| match page.path.trim_start_matches('/') {
                 _ if page.path.is_empty() => DEFAULT_MONITORING_PATH.to_owned(),
                 path => format!("/{path}"),

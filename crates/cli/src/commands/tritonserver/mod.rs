@@ -114,7 +114,7 @@ impl Flags {
         let mut front_ends = FrontEnds::default();
         let FrontEnds { kserve, tfserving, ops, guard, .. } = &mut front_ends;
         kserve.server_name.clone_from(&self.id);
-        (kserve.stands_in, kserve.widen_floats) = (true, true);
+        (kserve.is_drop_in, kserve.widen_floats) = (true, true);
         kserve.allow_shared_memory = self.allow_client_shm;
         kserve.compress_grpc_answers =
             !self.grpc_infer_response_compression_level.eq_ignore_ascii_case("none");
@@ -179,7 +179,8 @@ impl Flags {
             ],
             offer: Offer { http: self.allow_http, grpc: self.allow_grpc, metrics: self.allow_metrics },
             // Otherwise one protocol's restrictions could be avoided by speaking the other on its port.
-            apart: !(self.http_restricted_api.is_empty() && self.grpc_restricted_protocol.is_empty()),
+            separate_protocols: !(self.http_restricted_api.is_empty()
+                && self.grpc_restricted_protocol.is_empty()),
             keep_alive: (millis(self.grpc_keepalive_time), millis(self.grpc_keepalive_timeout)),
             max_age: unless_zero(self.grpc_max_connection_age)
                 .map(|age| (age, unless_zero(self.grpc_max_connection_age_grace))),

@@ -37,10 +37,10 @@ pub async fn answer(
 ) -> Begun {
     let (answer, effect) =
         plan(&service.tasks, action, owner, request).await.unwrap_or_else(|refusal| (*refusal, None));
-    let begun = service.offer(model, Head::new(request), &body, answer).await;
-    let Some(effect) = effect.filter(|_| begun.0.reached) else { return begun };
+    let begun = service.through_middleware(model, Head::new(request), &body, answer).await;
+    let Some(effect) = effect.filter(|_| begun.0.passed_middleware) else { return begun };
     let route = service.description.apis[api].route.clone();
-    let done = carry_out(&service.tasks, effect, route, Record::of_request(request, body)).await;
+    let done = apply(&service.tasks, effect, route, Record::of_request(request, body)).await;
     service.tasks.changed.notify_one();
     done.map_or_else(|refusal| (*refusal, None), |()| begun)
 }
@@ -107,7 +107,7 @@ async fn result(tasks: &Tasks, task: Owned) -> Result<Answer> {
     Ok(response.ok_or_else(|| refusal(&id, state))?.to_response().unwrap_or_else(damaged))
 }
 
-async fn carry_out(tasks: &Tasks, effect: Effect, route: String, request: Record) -> Result<()> {
+async fn apply(tasks: &Tasks, effect: Effect, route: String, request: Record) -> Result<()> {
     let queued = match effect {
         Effect::Submit(task) => {
             tasks

@@ -34,19 +34,19 @@ fn digest(folder: &Path, target: &str, arguments: &str) -> String {
 
 pub fn make_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    shut_out_others(path)
+    restrict_permissions(path)
 }
 
 /// Never opens a file that exists, since closing it would drop the locks that SQLite holds on it.
 pub fn make_private_file(path: &Path) -> io::Result<()> {
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => shut_out_others(path),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => restrict_permissions(path),
         created => created.map(drop),
     }
 }
 
 /// A restore from a backup, or Kubernetes' `fsGroup`, may have let them in.
-fn shut_out_others(path: &Path) -> io::Result<()> {
+fn restrict_permissions(path: &Path) -> io::Result<()> {
     let mode = fs::metadata(path)?.permissions().mode();
     if mode & 0o077 == 0 { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode & 0o700)) }
 }

@@ -10,7 +10,7 @@ mod actions;
 mod capacity;
 mod credentials;
 mod database;
-mod fault;
+mod error;
 mod folder;
 mod record;
 mod replica;
@@ -26,7 +26,7 @@ pub use runner::run_queued;
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 use self::database::{Database, LIMITS};
-use self::fault::{Fault, Result};
+use self::error::{Result, StorageError};
 
 /// How long a caller waits for its turn at the database.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -73,10 +73,10 @@ impl Tasks {
     ) -> Result<Option<T>> {
         let outcome = async {
             let Some(folder) = self.folder.clone() else {
-                return if creates { Err(Fault::NoHome) } else { Ok(None) };
+                return if creates { Err(StorageError::NoHome) } else { Ok(None) };
             };
             let turn = tokio::time::timeout(LONGEST_WAIT, Arc::clone(&self.database).lock_owned());
-            let mut database = turn.await.map_err(|_| Fault::Busy)?;
+            let mut database = turn.await.map_err(|_| StorageError::Busy)?;
             let blocking = tokio::task::spawn_blocking(move || {
                 database.take_if(|database| database.was_removed());
                 if database.is_none() && (creates || Database::exists(&folder)?) {
@@ -86,15 +86,15 @@ impl Tasks {
             });
             blocking.await.map_err(std::io::Error::other)?
         };
-        outcome.await.inspect_err(|fault| self.log(fault))
+        outcome.await.inspect_err(|cause| self.log(cause))
     }
 
     /// A lasting fault is met twice a second, and is logged once a minute.
-    fn log(&self, fault: &Fault) {
-        let (text, mut last) = (fault.to_string(), self.last_logged.lock());
+    fn log(&self, cause: &StorageError) {
+        let (text, mut last) = (cause.to_string(), self.last_logged.lock());
         if last.as_ref().is_none_or(|(logged, at)| *logged != text || at.elapsed() > LOG_AGAIN_AFTER) {
             let place = self.folder.as_ref().map(|it| format!(" in {}", it.display())).unwrap_or_default();
-            tracing::error!("cannot keep tasks{place}: {text}; hint: {}", fault.remedy());
+            tracing::error!("cannot keep tasks{place}: {text}; hint: {}", cause.remedy());
             *last = Some((text, Instant::now()));
         }
     }

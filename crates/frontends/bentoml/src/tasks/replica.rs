@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use super::fault::Result;
+use super::error::Result;
 use super::folder::make_private_folder;
 use super::new_id;
 
@@ -28,7 +28,7 @@ impl Replica {
         lock.try_lock().map_err(io::Error::from)?;
         let replica = Self { id, folder, _lock: lock };
         for entry in fs::read_dir(&replica.folder)?.flatten() {
-            if entry.file_name().to_str().is_some_and(|id| replica.finds_dead(id)) {
+            if entry.file_name().to_str().is_some_and(|id| replica.is_dead(id)) {
                 fs::remove_file(entry.path()).ok();
             }
         }
@@ -36,7 +36,7 @@ impl Replica {
     }
 
     /// False when in doubt.
-    pub fn finds_dead(&self, id: &str) -> bool {
+    pub fn is_dead(&self, id: &str) -> bool {
         // Where these locks are POSIX's, as on NFS, a process that closes its own file loses its lock.
         if id == self.id {
             return false;

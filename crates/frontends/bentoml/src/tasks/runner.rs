@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::Tasks;
 use super::capacity::{ApiCapacity, Capacity};
 use super::database::{Claimed, Database, LIMITS, State};
-use super::fault::{Fault, Result};
+use super::error::{Result, StorageError};
 use super::record::Record;
 use crate::errors;
 use crate::message::{Answer, Head, as_task};
@@ -37,11 +37,11 @@ struct Run {
 }
 
 /// One visit to the database.
-struct Pass<F> {
+struct Poll<F> {
     server: Server,
     loaded: F,
     runs: HashMap<String, Run>,
-    tidies: bool,
+    cleans_up: bool,
     forgets: bool,
 }
 
@@ -51,7 +51,7 @@ where
     F: Fn() -> Option<Loaded> + Clone + Send + 'static,
 {
     let (mut ends, mut runs) = (JoinSet::new(), HashMap::<String, Run>::new());
-    let (mut tidy_at, mut forget_at) = (Instant::now(), Instant::now() + FORGET_PERIOD);
+    let (mut clean_up_at, mut forget_at) = (Instant::now(), Instant::now() + FORGET_PERIOD);
     loop {
         tokio::select! {
             () = tasks.changed.notified() => {}
@@ -65,10 +65,10 @@ where
         {
             continue;
         }
-        let (tidies, forgets) = (is_due(&mut tidy_at, PERIOD), is_due(&mut forget_at, FORGET_PERIOD));
-        let pass =
-            Pass { server: server.clone(), loaded: loaded.clone(), runs: runs.clone(), tidies, forgets };
-        let Ok(Some(Some(((model, service), claimed)))) = tasks.with_existing(move |it| pass.make(it)).await
+        let (cleans_up, forgets) = (is_due(&mut clean_up_at, PERIOD), is_due(&mut forget_at, FORGET_PERIOD));
+        let poll =
+            Poll { server: server.clone(), loaded: loaded.clone(), runs: runs.clone(), cleans_up, forgets };
+        let Ok(Some(Some(((model, service), claimed)))) = tasks.with_existing(move |it| poll.run(it)).await
         else {
             continue;
         };
@@ -94,9 +94,9 @@ fn is_due(at: &mut Instant, period: Duration) -> bool {
     is_due
 }
 
-impl<F: Fn() -> Option<Loaded>> Pass<F> {
+impl<F: Fn() -> Option<Loaded>> Poll<F> {
     /// Gives the tasks that are now to be run, and on what.
-    fn make(self, database: &mut Database) -> Result<Option<(Loaded, Vec<Claimed>)>> {
+    fn run(self, database: &mut Database) -> Result<Option<(Loaded, Vec<Claimed>)>> {
         let now = SystemTime::now();
         let unwanted = database.reconcile(self.runs.keys().cloned().collect::<HashSet<_>>(), now)?;
         unwanted.iter().filter_map(|id| self.runs.get(id)).for_each(|run| run.abort.abort());
@@ -106,7 +106,7 @@ impl<F: Fn() -> Option<Loaded>> Pass<F> {
         };
         let apis = &service.description.apis;
         let routes: Vec<_> = apis.iter().filter(|api| api.is_task).map(|api| api.route.as_str()).collect();
-        if self.tidies {
+        if self.cleans_up {
             database.expire(now)?;
             database.recover(now)?;
             database.fail_unknown(&routes, now)?;
@@ -145,7 +145,7 @@ impl<F: Fn() -> Option<Loaded>> Pass<F> {
 async fn run(model: ModelHandle, service: Arc<Service>, api: usize, task: Claimed) {
     let Claimed { id, owner, request, .. } = task;
     let owner = owner.map_or(Owner::Nobody, |name| Owner::Key(name.as_str().into()));
-    let (answer, _turn) = call(&model, &service, api, &id, owner, request)
+    let (answer, _permit) = call(&model, &service, api, &id, owner, request)
         .await
         .unwrap_or_else(|error| (errors::from_core(&error), None));
     let state = if answer.status.as_u16() < 400 { State::Completed } else { State::Failed };
@@ -156,7 +156,7 @@ async fn run(model: ModelHandle, service: Arc<Service>, api: usize, task: Claime
         let own_id = id.clone();
         let is_stored = match stored.await {
             Ok(_) => true,
-            Err(Fault::Busy) => false,
+            Err(StorageError::Busy) => false,
             // A result that the disk will never take must not hold up the tasks behind it.
             Err(_) => {
                 tasks.with_existing(move |it| it.finish_unwritten(&own_id, SystemTime::now())).await.is_ok()
@@ -198,7 +198,7 @@ async fn call<'a>(
     if reply.is_finished() {
         return Ok((answer, None));
     }
-    let (mut body, mut turn) = (answer.body.to_vec(), None);
+    let (mut body, mut permit) = (answer.body.to_vec(), None);
     while let Some(part) = reply.next().await {
         let piece = into_message(part?.payload).body;
         let size = body.len() + piece.len();
@@ -206,11 +206,11 @@ async fn call<'a>(
             let message = format!("the task's result is larger than {} bytes", LIMITS.result_bytes);
             return Err(Error::new(Code::TooLarge, message));
         }
-        if size > LARGE_RESULT_BYTES && turn.is_none() {
-            turn = service.tasks.large_results.acquire().await.ok();
+        if size > LARGE_RESULT_BYTES && permit.is_none() {
+            permit = service.tasks.large_results.acquire().await.ok();
         }
         body.extend_from_slice(&piece);
     }
     answer.body = body.into();
-    Ok((answer, turn))
+    Ok((answer, permit))
 }

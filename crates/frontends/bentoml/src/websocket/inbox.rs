@@ -24,12 +24,12 @@ const FILE_NAME: &str = "inbox";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A socket in a private folder, which exists only during the handshake.
-pub struct Invitation {
+pub struct InboxListener {
     listener: UnixListener,
     folder: TempDir,
 }
 
-impl Invitation {
+impl InboxListener {
     pub fn new() -> Result<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("infermux-").permissions(private).tempdir();

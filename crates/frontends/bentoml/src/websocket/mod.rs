@@ -20,7 +20,7 @@ use hyper::upgrade::OnUpgrade;
 use infermux_engine::{Code, Error, ModelHandle, Result, Server};
 use infermux_web::UpgradeSlot;
 
-use self::inbox::Invitation;
+use self::inbox::InboxListener;
 use self::relay::Session;
 use crate::errors;
 use crate::message::{Answer, Head, Incoming};
@@ -65,25 +65,25 @@ impl Handshake {
             answer.headers.insert(SEC_WEBSOCKET_VERSION, VERSION);
             return Ok((answer, None));
         };
-        let place = Arc::clone(&service.websockets).try_acquire_owned().map_err(|_| {
+        let permit = Arc::clone(&service.websockets).try_acquire_owned().map_err(|_| {
             Error::new(Code::Overloaded, format!("the service has {MAX_OPEN} WebSockets open"))
                 .with_hint("try again, or run more replicas")
         })?;
-        let invitation = Invitation::new()?;
-        let message = Head::new(request).with("inbox", invitation.path()).message(Bytes::new());
+        let listener = InboxListener::new()?;
+        let message = Head::new(request).with("inbox", listener.path()).message(Bytes::new());
         let begun = service.call(model, Route::Unlisted, message, server.key_name().into(), Instant::now());
         let (mut headers, reply) = match begun.await {
-            (Answer { reached: true, headers, .. }, Some(reply)) => (headers, reply),
+            (Answer { passed_middleware: true, headers, .. }, Some(reply)) => (headers, reply),
             refusal => return Ok(refusal),
         };
         let session = Session {
             upgrade: self.upgrade,
-            inbox: invitation.accept().await?,
+            inbox: listener.accept().await?,
             reply,
             server: server.clone(),
             model: Arc::clone(model),
             max_message_bytes: MAX_MESSAGE_BYTES.min(body_limit),
-            _place: place,
+            _permit: permit,
         };
         self.slot.set(|closing| Box::pin(session.relay(closing)));
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));

@@ -17,7 +17,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error as Fault, Message};
+use tokio_tungstenite::tungstenite::{Error as SocketError, Message};
 
 use super::inbox::{BINARY, CLOSE, Inbox, TEXT};
 use crate::service::into_message;
@@ -28,7 +28,7 @@ const APPLICATION_GRACE: Duration = Duration::from_secs(5);
 const CLIENT_GRACE: Duration = Duration::from_secs(2);
 const PING_PERIOD: Duration = Duration::from_secs(20);
 /// How often a silent WebSocket's key and code are checked for being current.
-const REVIEW_PERIOD: Duration = Duration::from_secs(1);
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 /// Holds back a client that is over its key's rate, or sends pings and reads no pongs.
 const PAUSE: Duration = Duration::from_millis(10);
 const READ_BUFFER_BYTES: usize = 16 << 10;
@@ -46,12 +46,12 @@ pub struct Session {
     pub server: Server,
     pub model: Arc<Model>,
     pub max_message_bytes: usize,
-    pub _place: OwnedSemaphorePermit,
+    pub _permit: OwnedSemaphorePermit,
 }
 
 impl Session {
     pub async fn relay(self, closing: impl Future<Output = ()>) {
-        let Self { upgrade, inbox, mut reply, server, model, max_message_bytes, _place } = self;
+        let Self { upgrade, inbox, mut reply, server, model, max_message_bytes, _permit } = self;
         let Ok(connection) = upgrade.await else { return };
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)
@@ -62,13 +62,13 @@ impl Session {
         let inward = async {
             tokio::select! {
                 // Whichever comes first, the inbox is dropped, which tells the application.
-                close = pass_in(&mut stream, inbox, &server) => close,
+                close = relay_to_application(&mut stream, inbox, &server) => close,
                 close = outdated(&server, &model) => close,
                 () = closing => restarting(),
             }
         };
         let (close, deadline) = {
-            let mut outward = pin!(pass_out(&mut reply, &mut sink));
+            let mut outward = pin!(relay_to_client(&mut reply, &mut sink));
             let (close, is_answering) = tokio::select! {
                 close = &mut outward => (close, false),
                 close = inward => (close, true),
@@ -82,7 +82,7 @@ impl Session {
         };
         let leave = async {
             if let Ok(socket) = sink.reunite(stream) {
-                timeout(CLIENT_GRACE, say_goodbye(socket, close)).await.ok();
+                timeout(CLIENT_GRACE, close_socket(socket, close)).await.ok();
             }
         };
         let finish = tokio::time::timeout_at(deadline, async { while reply.next().await.is_some() {} });
@@ -103,7 +103,11 @@ fn lost() -> CloseFrame {
 }
 
 /// Returns why no more will be passed, having told the application.
-async fn pass_in(stream: &mut SplitStream<Socket>, mut inbox: Inbox, server: &Server) -> CloseFrame {
+async fn relay_to_application(
+    stream: &mut SplitStream<Socket>,
+    mut inbox: Inbox,
+    server: &Server,
+) -> CloseFrame {
     let silence = PING_PERIOD.saturating_add(Limits::get().stall_timeout);
     let close = loop {
         let Ok(Some(message)) = timeout(silence, stream.next()).await else { break lost() };
@@ -115,10 +119,10 @@ async fn pass_in(stream: &mut SplitStream<Socket>, mut inbox: Inbox, server: &Se
                 sleep(PAUSE).await;
                 continue;
             }
-            Err(Fault::Capacity(limit)) => break frame(CloseCode::Size, &limit.to_string()),
-            Err(Fault::Utf8(_)) => break frame(CloseCode::Invalid, "a text message is not UTF-8"),
-            Err(Fault::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => break lost(),
-            Err(Fault::Protocol(cause)) => break frame(CloseCode::Protocol, &cause.to_string()),
+            Err(SocketError::Capacity(limit)) => break frame(CloseCode::Size, &limit.to_string()),
+            Err(SocketError::Utf8(_)) => break frame(CloseCode::Invalid, "a text message is not UTF-8"),
+            Err(SocketError::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => break lost(),
+            Err(SocketError::Protocol(cause)) => break frame(CloseCode::Protocol, &cause.to_string()),
             Err(_) => break lost(),
         };
         if let Err(close) = readmit(server).await {
@@ -129,8 +133,8 @@ async fn pass_in(stream: &mut SplitStream<Socket>, mut inbox: Inbox, server: &Se
             return std::future::pending().await;
         }
     };
-    let words = [&u16::from(close.code).to_be_bytes()[..], close.reason.as_bytes()].concat();
-    timeout(APPLICATION_GRACE, inbox.put(CLOSE, &words)).await.ok();
+    let payload = [&u16::from(close.code).to_be_bytes()[..], close.reason.as_bytes()].concat();
+    timeout(APPLICATION_GRACE, inbox.put(CLOSE, &payload)).await.ok();
     close
 }
 
@@ -140,21 +144,21 @@ async fn readmit(server: &Server) -> Result<(), CloseFrame> {
         match server.readmit() {
             Ok(()) => return Ok(()),
             Err(refusal) if refusal.code() == Code::ResourceExhausted => sleep(PAUSE).await,
-            Err(_) => return Err(key_withdrawn()),
+            Err(_) => return Err(key_revoked()),
         }
     }
 }
 
-fn key_withdrawn() -> CloseFrame {
+fn key_revoked() -> CloseFrame {
     frame(CloseCode::Policy, "the API key no longer admits this WebSocket")
 }
 
 /// Returns once the key has lost the service, or the service has been reloaded or unloaded.
 async fn outdated(server: &Server, model: &Arc<Model>) -> CloseFrame {
     loop {
-        sleep(REVIEW_PERIOD).await;
+        sleep(RECHECK_PERIOD).await;
         if !server.sees(model.name()) {
-            return key_withdrawn();
+            return key_revoked();
         }
         if !server.ready_model(model.name(), &VersionChoice::Latest).is_ok_and(|now| Arc::ptr_eq(&now, model))
         {
@@ -164,7 +168,7 @@ async fn outdated(server: &Server, model: &Arc<Model>) -> CloseFrame {
 }
 
 /// Returns how the application ended the WebSocket, or that the client is lost.
-async fn pass_out(reply: &mut Reply, sink: &mut SplitSink<Socket, Message>) -> CloseFrame {
+async fn relay_to_client(reply: &mut Reply, sink: &mut SplitSink<Socket, Message>) -> CloseFrame {
     let failed = || frame(CloseCode::Error, "the service failed; see the server's log");
     let mut next_ping = Instant::now() + PING_PERIOD;
     loop {
@@ -192,13 +196,13 @@ async fn pass_out(reply: &mut Reply, sink: &mut SplitSink<Socket, Message>) -> C
     }
 }
 
-fn closing_frame(words: &[u8]) -> Option<CloseFrame> {
-    let (code, reason) = words.split_first_chunk()?;
+fn closing_frame(payload: &[u8]) -> Option<CloseFrame> {
+    let (code, reason) = payload.split_first_chunk()?;
     let code = Some(CloseCode::from(u16::from_be_bytes(*code))).filter(|code| code.is_allowed())?;
     Some(frame(code, &String::from_utf8_lossy(reason)))
 }
 
-async fn say_goodbye(mut socket: Socket, close: CloseFrame) {
+async fn close_socket(mut socket: Socket, close: CloseFrame) {
     if close.code == CloseCode::Abnormal {
         return;
     }

@@ -26,7 +26,7 @@ pub(super) struct Decoded {
 }
 
 pub(super) async fn request(message: Bytes) -> Result<Decoded> {
-    let cost = if message.len() > 2 * MAX_ENTRIES { survey(&message)? } else { 0 };
+    let cost = if message.len() > 2 * MAX_ENTRIES { measure_decoded(&message)? } else { 0 };
     offload(cost, move || {
         infermux_wire::check_growth::<ModelInferRequest>(&message)?;
         let mut request = ModelInferRequest::decode(message).map_err(malformed)?;
@@ -48,7 +48,7 @@ pub(super) fn malformed(cause: prost::DecodeError) -> Error {
 
 /// How many bytes must really be decoded. Entries are counted first, since two bytes on the wire
 /// can make a few hundred in memory.
-fn survey(mut rest: &[u8]) -> Result<usize> {
+fn measure_decoded(mut rest: &[u8]) -> Result<usize> {
     let (mut cost, mut counts) = (0, [0; RAW_INPUT_CONTENTS as usize + 1]);
     while !rest.is_empty() {
         let before = rest.len();
@@ -69,16 +69,17 @@ fn fill(inference: &mut Inference, model: &str, request: ModelInferRequest) -> R
     let is_raw = !request.raw_input_contents.is_empty();
     let mut raw = request.raw_input_contents.into_iter();
     for InferInputTensor { name, datatype: type_name, shape: dims, parameters, contents } in request.inputs {
-        let blame = |error| about("input", &name, error);
-        let place =
-            tensor_parameters(Side::Input, parameters).and_then(|mut all| all.take_place()).map_err(blame)?;
-        let (datatype, shape) = (datatype(&type_name).map_err(blame)?, shape(&dims).map_err(blame)?);
+        let with_name = |error| about("input", &name, error);
+        let place = tensor_parameters(Side::Input, parameters)
+            .and_then(|mut all| all.take_range())
+            .map_err(with_name)?;
+        let (datatype, shape) = (datatype(&type_name).map_err(with_name)?, shape(&dims).map_err(with_name)?);
         let input = Input { name: Name::new(&name), datatype, shape };
         let contents = contents.filter(|contents| *contents != InferTensorContents::default());
         match (place, contents) {
             (Some(place), None) => inference.add_shared(input, place)?,
             (Some(_), Some(_)) => {
-                return Err(blame(Error::invalid(
+                return Err(with_name(Error::invalid(
                     "it must set only one of 'contents' and 'shared_memory_region'",
                 )));
             }
@@ -91,11 +92,11 @@ fn fill(inference: &mut Inference, model: &str, request: ModelInferRequest) -> R
             (None, None) if is_raw => {
                 let bytes = raw
                     .next()
-                    .ok_or_else(|| blame(Error::invalid("raw_input_contents has no entry for it")))?;
+                    .ok_or_else(|| with_name(Error::invalid("raw_input_contents has no entry for it")))?;
                 inference.add_bytes(input, bytes)?;
             }
             (None, contents) => {
-                let tensor = typed(&input, contents.unwrap_or_default()).map_err(blame)?;
+                let tensor = typed(&input, contents.unwrap_or_default()).map_err(with_name)?;
                 inference.add_tensor(input, tensor)?;
             }
         }

@@ -18,7 +18,7 @@ use infermux_web::grpc::{self, Messages};
 use infermux_web::limits::PROBE_BYTES;
 use infermux_web::{Body, Request, Response};
 
-use crate::inference::{Origin, Running};
+use crate::inference::{RequestContext, Running};
 use crate::trace::Transport;
 use crate::{State, metadata};
 
@@ -118,10 +118,10 @@ async fn submit(
     let model =
         found.inspect_err(|_| count.asked_for(&decoded.model, &VersionChoice::parse(&decoded.version)))?;
     model.record(Stage::Decode, decoding);
-    let origin = Origin { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
+    let context = RequestContext { headers, protocol: &state.options.grpc, deadline, trace, streams: false };
     count.reached(&model);
     let inference = decoded.inference.as_mut().map_err(|error| error.clone())?;
-    inference.submit(state, model, origin).await
+    inference.submit(state, model, context).await
 }
 
 fn answer_encoding(state: &State, headers: &HeaderMap) -> Option<Encoding> {

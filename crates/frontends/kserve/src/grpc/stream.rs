@@ -24,7 +24,7 @@ use infermux_web::{Response, offload};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{answer_encoding, compressed, decode, encode};
-use crate::inference::{Origin, Outputs, Running};
+use crate::inference::{Outputs, RequestContext, Running};
 use crate::trace::{Trace, Transport};
 use crate::{State, metadata};
 
@@ -38,18 +38,22 @@ type Outgoing = Result<Vec<Bytes>>;
 pub(super) fn answer(state: Arc<State>, headers: HeaderMap, messages: Messages<Incoming>) -> Response {
     let encoding = answer_encoding(&state, &headers);
     let errors_end_call = headers.get("triton_grpc_error").is_some_and(|value| value == "true");
-    let intake = Intake {
+    let requests = RequestReader {
         deadline: grpc::deadline(&headers),
-        manner: Manner { encoding, errors_end_call },
-        room: Arc::new(Semaphore::new(IN_FLIGHT)),
+        options: ResponseOptions { encoding, errors_end_call },
+        permits: Arc::new(Semaphore::new(IN_FLIGHT)),
         state,
         headers,
         messages,
     };
-    let intake =
-        stream::try_unfold(intake, |mut intake| async { Ok(intake.next().await?.map(|one| (one, intake))) });
-    let session =
-        Session { intake: Some(intake.boxed()), ordered: FuturesOrdered::new(), decoupled: SelectAll::new() };
+    let requests = stream::try_unfold(requests, |mut requests| async {
+        Ok(requests.next().await?.map(|one| (one, requests)))
+    });
+    let session = Session {
+        requests: Some(requests.boxed()),
+        ordered: FuturesOrdered::new(),
+        decoupled: SelectAll::new(),
+    };
     let mut response =
         grpc::streaming_response(session.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten());
     if let Some(encoding) = encoding {
@@ -59,7 +63,7 @@ pub(super) fn answer(state: Arc<State>, headers: HeaderMap, messages: Messages<I
 }
 
 struct Session {
-    intake: Option<BoxStream<'static, Result<Admitted>>>,
+    requests: Option<BoxStream<'static, Result<Admitted>>>,
     /// A request keeps its room until its answer leaves.
     ordered: FuturesOrdered<BoxFuture<'static, (Outgoing, Option<OwnedSemaphorePermit>)>>,
     decoupled: SelectAll<BoxStream<'static, Outgoing>>,
@@ -74,54 +78,56 @@ impl Stream for Session {
     type Item = Outgoing;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outgoing>> {
-        while let Some(Poll::Ready(next)) = self.intake.as_mut().map(|intake| intake.poll_next_unpin(cx)) {
+        while let Some(Poll::Ready(next)) =
+            self.requests.as_mut().map(|requests| requests.poll_next_unpin(cx))
+        {
             match next {
-                Some(Ok(Admitted::Ordered(answer, room))) => {
-                    self.ordered.push_back(answer.map(|answer| (answer, Some(room))).boxed());
+                Some(Ok(Admitted::Ordered(answer, permits))) => {
+                    self.ordered.push_back(answer.map(|answer| (answer, Some(permits))).boxed());
                 }
                 Some(Ok(Admitted::Decoupled(answers))) => self.decoupled.push(answers),
                 Some(Err(error)) => {
-                    self.intake = None;
+                    self.requests = None;
                     self.ordered.push_back(ready((Err(error), None)).boxed());
                 }
-                None => self.intake = None,
+                None => self.requests = None,
             }
         }
-        if let Poll::Ready(Some((answer, _room))) = self.ordered.poll_next_unpin(cx) {
+        if let Poll::Ready(Some((answer, _permits))) = self.ordered.poll_next_unpin(cx) {
             return Poll::Ready(Some(answer));
         }
         match self.decoupled.poll_next_unpin(cx) {
-            Poll::Ready(None) if self.intake.is_some() || !self.ordered.is_empty() => Poll::Pending,
+            Poll::Ready(None) if self.requests.is_some() || !self.ordered.is_empty() => Poll::Pending,
             other => other,
         }
     }
 }
 
-struct Intake {
+struct RequestReader {
     state: Arc<State>,
     headers: HeaderMap,
     messages: Messages<Incoming>,
     deadline: Option<Instant>,
-    manner: Manner,
-    room: Arc<Semaphore>,
+    options: ResponseOptions,
+    permits: Arc<Semaphore>,
 }
 
-impl Intake {
+impl RequestReader {
     async fn next(&mut self) -> Result<Option<Admitted>> {
         let Some(message) = self.messages.next().await.transpose() else { return Ok(None) };
-        let (state, manner) = (&*self.state, self.manner);
+        let (state, options) = (&*self.state, self.options);
         let mut count = state.server.count_request(ApiKind::V2GrpcStream);
         let message = message.inspect_err(|error| count.fail(error))?;
         let trace = state.tracer.begin(Transport::Grpc);
         let shares = message.len().div_ceil(SHARE_BYTES).clamp(1, IN_FLIGHT) as u32;
-        let room = self.room.clone().acquire_many_owned(shares).await;
-        let room = room.map_err(|_| Error::internal("the stream has closed"))?;
+        let permits = self.permits.clone().acquire_many_owned(shares).await;
+        let permits = permits.map_err(|_| Error::internal("the stream has closed"))?;
 
         let decode::Decoded { model, version, id, inference } =
             decode::request(message).await.inspect_err(|error| count.fail(error))?;
         let wants_empty_final =
             inference.as_ref().is_ok_and(|inference| inference.parameters.empty_final_response);
-        let origin = Origin {
+        let context = RequestContext {
             headers: &self.headers,
             protocol: &state.options.grpc,
             deadline: self.deadline,
@@ -133,7 +139,7 @@ impl Intake {
         let running = async {
             admitted?;
             let model = metadata::resolve(state, &model, &version).await?;
-            inference?.submit(state, model, origin).await
+            inference?.submit(state, model, context).await
         };
         let Running { reply, outputs, trace } = match running.await {
             Ok(running) => running,
@@ -142,7 +148,7 @@ impl Intake {
                 count.fail(&error);
                 return match is_revoked {
                     true => Err(error),
-                    false => Ok(Some(Admitted::Ordered(manner.failure(id, error, true).boxed(), room))),
+                    false => Ok(Some(Admitted::Ordered(options.failure(id, error, true).boxed(), permits))),
                 };
             }
         };
@@ -152,25 +158,26 @@ impl Intake {
         let is_decoupled = outputs.model.signatures()[outputs.signature].streams;
         let wants_empty_final = wants_empty_final || !is_decoupled;
         let mut answers =
-            Answers { reply, outputs: Arc::new(outputs), trace, count, manner, wants_empty_final };
+            Answers { reply, outputs: Arc::new(outputs), trace, count, options, wants_empty_final };
         Ok(Some(if is_decoupled {
-            let next =
-                |(mut answers, room): (Answers, _)| async { Some((answers.next().await?, (answers, room))) };
-            Admitted::Decoupled(stream::unfold((answers, room), next).boxed())
+            let next = |(mut answers, permits): (Answers, _)| async {
+                Some((answers.next().await?, (answers, permits)))
+            };
+            Admitted::Decoupled(stream::unfold((answers, permits), next).boxed())
         } else {
-            Admitted::Ordered(async move { answers.next().await.unwrap_or(Ok(Vec::new())) }.boxed(), room)
+            Admitted::Ordered(async move { answers.next().await.unwrap_or(Ok(Vec::new())) }.boxed(), permits)
         }))
     }
 }
 
 /// How the caller wants its messages.
 #[derive(Clone, Copy)]
-struct Manner {
+struct ResponseOptions {
     encoding: Option<Encoding>,
     errors_end_call: bool,
 }
 
-impl Manner {
+impl ResponseOptions {
     async fn failure(self, id: Name, error: Error, is_final: bool) -> Outgoing {
         if self.errors_end_call { Err(error) } else { Ok(vec![encode::failure(&id, &error, is_final)?]) }
     }
@@ -182,7 +189,7 @@ struct Answers {
     outputs: Arc<Outputs>,
     trace: Option<Box<Trace>>,
     count: RequestCount<'static>,
-    manner: Manner,
+    options: ResponseOptions,
     wants_empty_final: bool,
 }
 
@@ -211,8 +218,8 @@ impl Answers {
             self.count.finish_as(&message);
         }
         Some(match message {
-            Ok(message) => compressed(message, self.manner.encoding).await,
-            Err(error) => self.manner.failure(self.outputs.id.clone(), error, is_final).await,
+            Ok(message) => compressed(message, self.options.encoding).await,
+            Err(error) => self.options.failure(self.outputs.id.clone(), error, is_final).await,
         })
     }
 }

@@ -35,7 +35,7 @@ pub(super) async fn answer(
     let health = |key: &str, is_well: bool| {
         let status = if is_well { StatusCode::OK } else { StatusCode::BAD_REQUEST };
         // KServe's own clients read the body, which the protocol and Triton leave empty.
-        match state.options.stands_in {
+        match state.options.is_drop_in {
             true => empty(status),
             false => infermux_web::json(status, json!({key: is_well}).to_string()),
         }

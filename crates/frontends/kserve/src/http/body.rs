@@ -12,7 +12,7 @@ use crate::Options;
 pub(super) async fn read(options: &Options, headers: &HeaderMap, body: Incoming) -> Result<Bytes> {
     let limit = options.http.max_request_bytes;
     match infermux_web::read_body(headers, body, limit).await {
-        Err(error) if options.stands_in && error.code() == Code::TooLarge => Err(as_triton(headers, limit)),
+        Err(error) if options.is_drop_in && error.code() == Code::TooLarge => Err(as_triton(headers, limit)),
         read => read,
     }
 }

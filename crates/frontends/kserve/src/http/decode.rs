@@ -61,7 +61,7 @@ pub(super) fn raw(model: &str, signature: &Signature, body: Bytes) -> Result<Inf
              '{model}' model configuration"
         )));
     };
-    let blame = |error| about("input", &spec.name, error);
+    let with_name = |error| about("input", &spec.name, error);
     let mut dims = spec.dims.clone();
     if let Some([rows, ..]) = dims.as_deref_mut().filter(|_| signature.max_batch_size > 0) {
         *rows = 1;
@@ -76,7 +76,7 @@ pub(super) fn raw(model: &str, signature: &Signature, body: Bytes) -> Result<Inf
         return Err(Error::invalid(message).with_hint("describe the input in JSON, before its bytes"));
     }
     let shape = fit_shape(dims.as_deref(), count)
-        .map_err(|error| blame(error.prefixed("input byte size mismatch: ")))?;
+        .map_err(|error| with_name(error.prefixed("input byte size mismatch: ")))?;
     let tensor = match spec.datatype {
         DataType::Bytes => Tensor::from_strings(&shape, [body]),
         datatype => Tensor::new(datatype, &shape, body),
@@ -102,7 +102,7 @@ struct Fields<'a> {
 enum Source {
     Json(Builder),
     Binary(Bytes),
-    Shared(crate::shared_memory::Place),
+    Shared(crate::shared_memory::RegionRange),
 }
 
 fn input(
@@ -113,11 +113,11 @@ fn input(
     inference: &mut Inference,
 ) -> Result<()> {
     let start = reader.clone();
-    let blame = |error| blame_tensor("input", start.clone(), error);
+    let with_name = |error| with_tensor_name("input", start.clone(), error);
     let mut fields = Fields { are_cells, ..Fields::default() };
     each_field(reader, "inputs", |key, reader| fields.read(key, reader, likely, inference.tensors.len()))
-        .map_err(blame)?;
-    match fields.finish(tail).map_err(blame)? {
+        .map_err(with_name)?;
+    match fields.finish(tail).map_err(with_name)? {
         (input, Source::Json(builder)) => {
             let tensor = builder.finish(&input.shape);
             inference.add_tensor(input, tensor)
@@ -173,7 +173,7 @@ impl<'a> Fields<'a> {
     fn finish(mut self, tail: &mut Bytes) -> Result<(Input, Source)> {
         let name = Name::new(self.name.as_ref().ok_or_else(|| missing("name"))?);
         let datatype = self.datatype.ok_or_else(|| missing("datatype"))?;
-        let source = match (self.data.take(), self.parameters.binary_size, self.parameters.take_place()?) {
+        let source = match (self.data.take(), self.parameters.binary_size, self.parameters.take_range()?) {
             (Some((_, Some((guess, builder)))), None, None) if guess == datatype => Source::Json(builder),
             (Some((mut start, _)), None, None) => {
                 Source::Json(self.values(&mut start, datatype).map_err(at("data"))?)
@@ -210,7 +210,7 @@ fn output(reader: &mut Reader<'_>, inference: &mut Inference) -> Result<()> {
         b"parameters" => tensor_parameters(reader, Side::Output, &mut parameters),
         _ => skip(reader),
     })
-    .map_err(|error| blame_tensor("output", start, error))?;
+    .map_err(|error| with_tensor_name("output", start, error))?;
     inference.add_output(&name.ok_or_else(|| missing("name").prefixed("an output: "))?, parameters)
 }
 
@@ -239,7 +239,7 @@ fn tensor_parameters(reader: &mut Reader<'_>, side: Side, parameters: &mut Tenso
 
 /// Names the tensor whose object `reader` is at, even if the error came before its name.
 #[cold]
-fn blame_tensor(side: &str, mut reader: Reader<'_>, error: Error) -> Error {
+fn with_tensor_name(side: &str, mut reader: Reader<'_>, error: Error) -> Error {
     let mut name = None;
     let _ = each_field(&mut reader, side, |key, reader| match key {
         b"name" => string(reader, "name").map(|text| name = Some(text)),

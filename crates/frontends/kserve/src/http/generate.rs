@@ -17,7 +17,7 @@ use super::fields::{at, each_field, parameter, skip, string};
 use super::route::ModelPath;
 use crate::State;
 use crate::inference::{
-    Inference, Input, Origin, Outputs, Running, SIGNATURE_NAME, about, find_signature, fit_shape,
+    Inference, Input, Outputs, RequestContext, Running, SIGNATURE_NAME, about, find_signature, fit_shape,
     has_named_signatures,
 };
 use crate::parameters::{check_count, pass_on};
@@ -37,8 +37,8 @@ pub(super) async fn answer(
     let model = path.resolve(state).await?;
     let (mut inference, model) =
         offload(body.len(), move || Ok((decode(&model, &to_utf8(body))?, model))).await?;
-    let origin = Origin { headers, protocol, deadline: None, trace, streams: true };
-    let Running { reply, outputs, trace } = inference.submit(state, model, origin).await?;
+    let context = RequestContext { headers, protocol, deadline: None, trace, streams: true };
+    let Running { reply, outputs, trace } = inference.submit(state, model, context).await?;
     count.reached(&outputs.model);
     let is_taken = !reply.is_refusal();
     let mut answers =

@@ -15,7 +15,7 @@ use super::decode;
 use super::encode::{self, Encoded};
 use super::route::ModelPath;
 use crate::State;
-use crate::inference::{Inference, Origin, Outputs, Running};
+use crate::inference::{Inference, Outputs, RequestContext, Running};
 use crate::trace::Transport;
 
 /// How many bytes of the body are JSON, before the binary tensors.
@@ -80,8 +80,8 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
     };
     model.record(Stage::Decode, decoding);
     inference.identify();
-    let origin = Origin { headers, protocol, deadline: None, trace, streams: false };
-    inference.submit(state, model, origin).await
+    let context = RequestContext { headers, protocol, deadline: None, trace, streams: false };
+    inference.submit(state, model, context).await
 }
 
 /// A V2 request, or failing that a table.

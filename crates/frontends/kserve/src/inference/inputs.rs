@@ -7,7 +7,7 @@ use infermux_web::offload;
 
 use super::{Inference, about};
 use crate::parameters::check_count;
-use crate::shared_memory::{Place, Regions};
+use crate::shared_memory::{RegionRange, Regions};
 
 /// The most that one request's inputs may take from shared memory.
 const MAX_SHARED_BYTES: u64 = 2 << 30;
@@ -19,7 +19,7 @@ pub(crate) struct Input {
     pub shape: Shape,
 }
 
-pub(super) struct SharedInput(Input, Place);
+pub(super) struct SharedInput(Input, RegionRange);
 
 impl Input {
     fn with_bytes(self, bytes: Bytes) -> Result<NamedTensor> {
@@ -62,7 +62,7 @@ impl Inference {
     }
 
     /// The data is read when the request is submitted.
-    pub fn add_shared(&mut self, input: Input, place: Place) -> Result<()> {
+    pub fn add_shared(&mut self, input: Input, place: RegionRange) -> Result<()> {
         let count = element_count(&input.shape).map_err(|error| input.refused(&error))?;
         let actual = usize::try_from(place.bytes).unwrap_or(usize::MAX);
         if let Some(expected) =

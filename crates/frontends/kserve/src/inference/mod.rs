@@ -40,7 +40,7 @@ impl From<rows::Inputs> for Inference {
 }
 
 /// What is known of a request from outside its body.
-pub(crate) struct Origin<'a> {
+pub(crate) struct RequestContext<'a> {
     pub headers: &'a HeaderMap,
     pub protocol: &'a ProtocolOptions,
     pub deadline: Option<Instant>,
@@ -85,7 +85,7 @@ impl Inference {
 
     pub fn add_output(&mut self, name: &str, mut parameters: TensorParameters) -> Result<()> {
         let name = Name::new(name);
-        let place = parameters.take_place().map_err(|error| about("output", &name, error))?;
+        let place = parameters.take_range().map_err(|error| about("output", &name, error))?;
         let TensorParameters { binary, classes, .. } = parameters;
         if place.is_some() && (binary || classes > 0) {
             let message = "it cannot set 'shared_memory_region' with 'binary_data' or 'classification'";
@@ -110,7 +110,12 @@ impl Inference {
     }
 
     /// Leaves `self` empty. It is borrowed because a future holds an argument that it owns twice.
-    pub async fn submit(&mut self, state: &State, model: ModelHandle, origin: Origin<'_>) -> Result<Running> {
+    pub async fn submit(
+        &mut self,
+        state: &State,
+        model: ModelHandle,
+        context: RequestContext<'_>,
+    ) -> Result<Running> {
         if !self.shared_inputs.is_empty() {
             let shared = take(&mut self.shared_inputs);
             let read = Box::pin(inputs::read_shared(&state.regions, shared, model.takes_device_tensors()));
@@ -128,10 +133,10 @@ impl Inference {
         request.payload = Payload::Tensors(take(&mut self.tensors));
         request.sequence = self.parameters.take_sequence();
         request.owner = state.server.key_name().into();
-        request.deadline = origin.deadline;
+        request.deadline = context.deadline;
         let model = model.for_request(&request)?;
         request.signature = take_signature(&model, &mut request)?;
-        if model.signatures()[request.signature].streams && !origin.streams {
+        if model.signatures()[request.signature].streams && !context.streams {
             let message = "this route doesn't support models with decoupled transaction policy";
             return Err(Error::new(Code::Unimplemented, message)
                 .with_hint(format!("call '{}' with ModelStreamInfer or generate_stream", model.name())));
@@ -139,11 +144,11 @@ impl Inference {
         if request.outputs.len() > 1 {
             refuse_repeats(&request.outputs)?;
         }
-        if let Some(pattern) = &origin.protocol.forwarded_headers {
-            forwarding::forward(pattern, origin.headers, &mut request)?;
+        if let Some(pattern) = &context.protocol.forwarded_headers {
+            forwarding::forward(pattern, context.headers, &mut request)?;
         }
 
-        let trace = origin.trace.and_then(|trace| state.tracer.sample(trace, &model, &request));
+        let trace = context.trace.and_then(|trace| state.tracer.sample(trace, &model, &request));
         let (id, signature) = (request.id.clone(), request.signature);
         let binary_by_default = self.parameters.binary_outputs && request.outputs.is_empty();
         let reply = state.server.infer(&model, request);

@@ -8,14 +8,14 @@ use infermux_tensor::{Name, NamedTensor};
 
 use super::about;
 use crate::classification::classify;
-use crate::shared_memory::{Place, Window};
+use crate::shared_memory::{RegionRange, Window};
 
 pub(crate) struct Delivery {
     pub name: Name,
     pub binary: bool,
     /// Above 0, the output is replaced by this many of its highest scores.
     pub classes: usize,
-    pub place: Option<Place>,
+    pub place: Option<RegionRange>,
     /// Keeps the region open, even if it is unregistered while the model runs.
     pub window: Option<Window>,
 }
@@ -49,7 +49,7 @@ impl Outputs {
     }
 
     /// Where the output was written, if not into the answer.
-    pub fn place(&self, name: &Name) -> Option<&Place> {
+    pub fn place(&self, name: &Name) -> Option<&RegionRange> {
         self.delivery(name)?.place.as_ref()
     }
 
@@ -77,14 +77,14 @@ impl Outputs {
         }
         let mut tensors = payload.into_tensors();
         for NamedTensor { name, tensor } in &mut tensors {
-            let blame = |error| about("output", name, error);
+            let with_name = |error| about("output", name, error);
             match self.delivery(name) {
-                Some(Delivery { window: Some(window), .. }) => window.write(tensor).map_err(blame)?,
+                Some(Delivery { window: Some(window), .. }) => window.write(tensor).map_err(with_name)?,
                 Some(&Delivery { classes: classes @ 1.., .. }) => {
                     let signature = &self.model.signatures()[self.signature];
                     let labels = signature.output(name).map_or(&[][..], |spec| &spec.labels);
                     *tensor =
-                        classify(tensor, classes, signature.max_batch_size > 0, labels).map_err(blame)?;
+                        classify(tensor, classes, signature.max_batch_size > 0, labels).map_err(with_name)?;
                 }
                 _ => {}
             }

@@ -41,13 +41,13 @@ enum Region {
 }
 
 /// Where a request says that a tensor is.
-pub(crate) struct Place {
+pub(crate) struct RegionRange {
     pub region: Name,
     pub offset: u64,
     pub bytes: u64,
 }
 
-/// A [`Place`] that lies within its region.
+/// A [`RegionRange`] that lies within its region.
 pub(crate) struct Window {
     region: Arc<Region>,
     offset: u64,
@@ -56,7 +56,7 @@ pub(crate) struct Window {
 
 impl Regions {
     pub fn new(options: &crate::Options) -> Self {
-        let unopened = if options.stands_in { Code::Internal } else { Code::InvalidArgument };
+        let unopened = if options.is_drop_in { Code::Internal } else { Code::InvalidArgument };
         Self { allowed: options.allow_shared_memory, unopened, registry: Arc::default(), key: None }
     }
 
@@ -137,9 +137,9 @@ impl Regions {
         if statuses.is_empty() && !name.is_empty() { Err(not_found(kind, name)) } else { Ok(statuses) }
     }
 
-    pub fn window(&self, place: &Place) -> Result<Window> {
+    pub fn window(&self, place: &RegionRange) -> Result<Window> {
         self.check_allowed()?;
-        let &Place { region: ref name, offset, bytes } = place;
+        let &RegionRange { region: ref name, offset, bytes } = place;
         let region = self.registry.read().usable(self.key.as_ref(), name)?.cloned();
         let region = region.ok_or_else(|| not_found("system", name))?;
         let size = match &*region {

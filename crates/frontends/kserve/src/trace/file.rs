@@ -13,13 +13,13 @@ use super::record::Record;
 /// Traces beyond this many waiting for the disk are dropped, so that requests never wait for it.
 const BACKLOG: usize = 1024;
 
-enum Order {
+enum Command {
     Write(Box<Record>),
     Flush(SyncSender<()>),
 }
 
 #[derive(Clone)]
-pub(super) struct Writer(SyncSender<Order>);
+pub(super) struct Writer(SyncSender<Command>);
 
 impl Writer {
     pub fn start(path: String, epoch: Instant) -> Self {
@@ -33,27 +33,27 @@ impl Writer {
     }
 
     pub fn send(&self, record: Record) {
-        let _ = self.0.try_send(Order::Write(Box::new(record)));
+        let _ = self.0.try_send(Command::Write(Box::new(record)));
     }
 
     pub fn flush(&self) {
         let (done, wait) = mpsc::sync_channel(1);
-        if self.0.send(Order::Flush(done)).is_ok() {
+        if self.0.send(Command::Flush(done)).is_ok() {
             let _ = wait.recv_timeout(Duration::from_secs(5));
         }
     }
 }
 
-fn serve(path: &str, epoch: Instant, inbox: Receiver<Order>) {
+fn serve(path: &str, epoch: Instant, inbox: Receiver<Command>) {
     let mut whole = List::at(path.to_owned());
     let (mut number, mut numbered) = (0, List::at(format!("{path}.0")));
-    for order in inbox {
-        match order {
-            Order::Flush(done) => drop(done),
-            Order::Write(record) if record.settings.log_frequency == 0 => {
+    for command in inbox {
+        match command {
+            Command::Flush(done) => drop(done),
+            Command::Write(record) if record.settings.log_frequency == 0 => {
                 whole.append(&record.to_json(epoch))
             }
-            Order::Write(record) => {
+            Command::Write(record) => {
                 numbered.append(&record.to_json(epoch));
                 if numbered.traces >= record.settings.log_frequency || record.settings.count == Some(0) {
                     number += 1;

@@ -56,7 +56,7 @@ impl Layer {
     }
 
     /// The count of traces still to take runs on, unless `recount`.
-    fn settle(&mut self, inherited: &TraceSettings, recount: bool) -> Result<()> {
+    fn recompute(&mut self, inherited: &TraceSettings, recount: bool) -> Result<()> {
         let left = self.settings.count;
         self.settings = inherited.clone();
         self.own.iter().try_for_each(|(key, values)| self.settings.set(key, values))?;
@@ -120,15 +120,16 @@ impl Tracer {
         let recount = changes.iter().any(|(key, _)| key == "trace_count");
         if model.is_empty() {
             layers.global.change(changes);
-            layers.global.settle(&self.at_start, recount)?;
+            layers.global.recompute(&self.at_start, recount)?;
             for layer in layers.models.values_mut() {
-                layer.settle(&layers.global.settings, recount && !layer.own.contains_key("trace_count"))?;
+                layer
+                    .recompute(&layers.global.settings, recount && !layer.own.contains_key("trace_count"))?;
             }
         } else {
             let is_new = !layers.models.contains_key(model);
             let layer = layers.models.entry(model.to_owned()).or_default();
             layer.change(changes);
-            layer.settle(&layers.global.settings, recount || is_new)?;
+            layer.recompute(&layers.global.settings, recount || is_new)?;
             layers.models.retain(|_, layer| !layer.own.is_empty());
         }
         let any_on = layers.models.values().chain([&layers.global]).any(|layer| layer.settings.is_on());

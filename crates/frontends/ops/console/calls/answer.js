@@ -22,13 +22,13 @@ export async function showAnswer(element, perform, outputs) {
   const response = await perform();
   const type = response.headers.get("Content-Type") ?? "";
   const isText = /^text\/|json|xml/.test(type);
-  const verdict = h(
+  const statusBadge = h(
     "span",
     { class: "pill", "data-state": response.ok ? "ready" : "failed" },
     `${response.status}`,
   );
   const [facts, live] = [span("quiet"), code("")];
-  const head = div("foot", div("actions", verdict, facts));
+  const head = div("foot", div("actions", statusBadge, facts));
   fill(element, head, isText && live);
 
   const [chunks, decoder, reader] = [[], new TextDecoder(), response.body?.getReader()];

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::sample::Sample;
-use super::{Entry, Port};
+use super::{Entry, EntryTensor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -27,7 +27,7 @@ impl Protocol {
 }
 
 impl Entry<'_> {
-    pub fn speaks(&self, protocol: Protocol) -> bool {
+    pub fn supports(&self, protocol: Protocol) -> bool {
         let streams = self.signature.streams;
         match protocol {
             Protocol::Infer => !streams,
@@ -38,7 +38,7 @@ impl Entry<'_> {
 
     /// Whether TensorFlow Serving's `instances` can hold it, and not only its `inputs`.
     pub fn is_in_rows(&self) -> bool {
-        self.inputs.iter().chain(&self.outputs).all(|port| port.has_rows)
+        self.inputs.iter().chain(&self.outputs).all(|entry_tensor| entry_tensor.has_rows)
     }
 
     /// Those that a request of KServe V2 cannot do without.
@@ -51,8 +51,13 @@ impl Entry<'_> {
 
     /// Nothing, if some input that must be sent has no sample that the protocol can spell.
     pub fn example(&self, protocol: Protocol) -> Option<String> {
-        let sent = self.inputs.iter().filter(|port| port.sample.is_some() || !port.spec.optional);
-        let inputs: Vec<_> = sent.map(|port| Some((port, port.sample.as_ref()?))).collect::<Option<_>>()?;
+        let sent = self
+            .inputs
+            .iter()
+            .filter(|entry_tensor| entry_tensor.sample.is_some() || !entry_tensor.spec.optional);
+        let inputs: Vec<_> = sent
+            .map(|entry_tensor| Some((entry_tensor, entry_tensor.sample.as_ref()?)))
+            .collect::<Option<_>>()?;
         if protocol != Protocol::Predict && inputs.iter().any(|(_, sample)| sample.is_binary()) {
             return None;
         }
@@ -61,7 +66,8 @@ impl Entry<'_> {
             parameters.map(|parameters| field("parameters", &Value::from(parameters).to_string()));
         Some(match protocol {
             Protocol::Infer => {
-                let tensors: Vec<_> = inputs.iter().map(|(port, sample)| tensor(port, sample)).collect();
+                let tensors: Vec<_> =
+                    inputs.iter().map(|(entry_tensor, sample)| tensor(entry_tensor, sample)).collect();
                 object([field("inputs", &format!("[{}]", tensors.join(",")))].into_iter().chain(parameters))
             }
             Protocol::GenerateStream => object(named(&inputs, 0).chain(parameters)),
@@ -80,7 +86,7 @@ impl Entry<'_> {
     }
 }
 
-fn tensor(Port { spec, .. }: &Port, sample: &Sample) -> String {
+fn tensor(EntryTensor { spec, .. }: &EntryTensor, sample: &Sample) -> String {
     object([
         field("name", &json!(&*spec.name).to_string()),
         field("datatype", &json!(spec.datatype.name()).to_string()),
@@ -90,9 +96,9 @@ fn tensor(Port { spec, .. }: &Port, sample: &Sample) -> String {
 }
 
 /// Each input under its name, less its first `axes` dimensions.
-fn named(inputs: &[(&Port, &Sample)], axes: usize) -> impl Iterator<Item = String> {
+fn named(inputs: &[(&EntryTensor, &Sample)], axes: usize) -> impl Iterator<Item = String> {
     let value = move |sample: &Sample| sample.nested(sample.shape.get(axes..).unwrap_or_default());
-    inputs.iter().map(move |(port, sample)| field(&port.spec.name, &value(sample)))
+    inputs.iter().map(move |(entry_tensor, sample)| field(&entry_tensor.spec.name, &value(sample)))
 }
 
 fn field(name: &str, json: &str) -> String {

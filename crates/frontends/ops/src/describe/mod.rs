@@ -27,12 +27,12 @@ pub struct Entry<'a> {
     pub is_default: bool,
     /// The parameters that make one request a whole sequence, if the model keeps state.
     pub sequence: Option<Map<String, Value>>,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
+    pub inputs: Vec<EntryTensor>,
+    pub outputs: Vec<EntryTensor>,
 }
 
 /// A tensor as a request or an answer has it.
-pub struct Port {
+pub struct EntryTensor {
     pub spec: TensorSpec,
     /// Whether its first dimension counts rows.
     pub has_rows: bool,
@@ -48,7 +48,7 @@ pub fn example_request(server: &Server, model: &Model, max_elements: usize) -> O
     // The tensors of a text model's ONNX file, which have no name, may come first.
     let is_meant = |entry: &Entry<'_>| model.interface().text().is_none() || !entry.signature.name.is_empty();
     let entry = entries_within(server, model, max_elements).into_iter().find(is_meant)?;
-    entry.speaks(Protocol::Infer).then(|| entry.example(Protocol::Infer))?
+    entry.supports(Protocol::Infer).then(|| entry.example(Protocol::Infer))?
 }
 
 fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) -> Vec<Entry<'a>> {
@@ -69,16 +69,16 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
         let output = |spec: &TensorSpec| {
             let (mut spec, is_shape) = (spec.clone(), has_rows && holds_shape(&spec.name));
             spec.dims = spec.dims.map(|dims| dims.into_iter().skip(is_shape.into()).collect());
-            Port { spec, has_rows: has_rows && !is_shape, sample: None }
+            EntryTensor { spec, has_rows: has_rows && !is_shape, sample: None }
         };
         let input = |spec: &TensorSpec| {
-            let port = output(spec);
+            let entry_tensor = output(spec);
             let sample = match (&service, model.interface().table()) {
                 (Some(service), _) => Sample::of_service(service, &signature.name, &spec.name),
-                (None, Some(schema)) => Sample::of_table(schema, &port.spec),
-                (None, None) => Sample::made_up(&port.spec, signature, is_tensorflow),
+                (None, Some(schema)) => Sample::of_table(schema, &entry_tensor.spec),
+                (None, None) => Sample::made_up(&entry_tensor.spec, signature, is_tensorflow),
             };
-            Port { sample: sample.filter(|sample| sample.fits(max_elements)), ..port }
+            EntryTensor { sample: sample.filter(|sample| sample.fits(max_elements)), ..entry_tensor }
         };
         Entry {
             signature,
@@ -115,8 +115,8 @@ pub fn details(server: &Server, model: &Model) -> Value {
             "max_rows": model.row_limit().filter(|_| entry.is_default),
             "streams": entry.signature.streams,
             "sequence": entry.sequence,
-            "inputs": entry.inputs.iter().map(port).collect::<Value>(),
-            "outputs": entry.outputs.iter().map(port).collect::<Value>(),
+            "inputs": entry.inputs.iter().map(entry_tensor).collect::<Value>(),
+            "outputs": entry.outputs.iter().map(entry_tensor).collect::<Value>(),
         })
     };
     let apis = model.interface().service().into_iter().flat_map(|service| &service.apis);
@@ -135,7 +135,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
     })
 }
 
-fn port(Port { spec, has_rows, sample }: &Port) -> Value {
+fn entry_tensor(EntryTensor { spec, has_rows, sample }: &EntryTensor) -> Value {
     json!({
         "name": &*spec.name,
         "datatype": spec.datatype.name(),

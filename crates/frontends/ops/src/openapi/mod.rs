@@ -14,7 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
-use crate::Place;
+use crate::Base;
 use crate::describe::{Protocol, entries};
 
 /// A longer example is a link, so that the document stays small whatever the models take.
@@ -23,7 +23,7 @@ const MAX_INLINE_BYTES: usize = 4096;
 const OWN_ROUTE: &str = "service";
 
 struct Document {
-    place: Place,
+    base: Base,
     tags: Vec<Value>,
     schemas: Map<String, Value>,
     /// Each is kept as text, since a thousand models' trees would take tens of megabytes.
@@ -36,12 +36,12 @@ pub fn document(
     server: &Server,
     mut models: Vec<Arc<Model>>,
     services: &[Name],
-    place: Place,
+    base: Base,
 ) -> Result<String> {
     models.retain(|model| server.is_default(model));
 
     let mut document = Document {
-        place,
+        base,
         tags: routes::tags(models.iter().any(|model| services.contains(model.name()))),
         schemas: serde_json::from_str(include_str!("schemas.json")).map_err(unwritable)?,
         paths: Vec::new(),
@@ -61,7 +61,7 @@ pub fn document(
 pub fn example(server: &Server, model: &Model, api: &str, signature: &str) -> Result<String> {
     let body = match Protocol::ALL.into_iter().find(|protocol| protocol.name() == api) {
         Some(protocol) => (entries(server, model).iter())
-            .find(|entry| entry.signature.name == signature && entry.speaks(protocol))
+            .find(|entry| entry.signature.name == signature && entry.supports(protocol))
             .and_then(|entry| entry.example(protocol)),
         None => (model.interface().service().filter(|_| api == OWN_ROUTE))
             .and_then(|service| service.apis.iter().find(|it| it.name == signature)?.example.clone()),
@@ -85,7 +85,7 @@ impl Document {
         }
         let pairs = [("model", &**model.name()), ("api", protocol), ("signature", signature)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        json!({ "externalValue": format!("{}example?{query}", self.place.own_folder()) })
+        json!({ "externalValue": format!("{}example?{query}", self.base.own_folder()) })
     }
 
     fn text(self) -> Result<String> {
@@ -108,7 +108,7 @@ impl Document {
                 "version": env!("CARGO_PKG_VERSION"),
                 "description": "The HTTP APIs of this server, with the models that are loaded now.",
             },
-            "servers": [{ "url": self.place.root() }],
+            "servers": [{ "url": self.base.root() }],
             "security": [{}, { "key": [] }],
             "tags": self.tags,
             "components": {

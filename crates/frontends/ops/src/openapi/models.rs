@@ -6,7 +6,7 @@ use infermux_web::encode_segment;
 use serde_json::{Map, Value, json};
 
 use super::{Document, model_tag, reference, responses};
-use crate::describe::{Entry, Port, Protocol, entries};
+use crate::describe::{Entry, EntryTensor, Protocol, entries};
 
 const BATCH: &str = "The first dimension counts rows, and is 1 for a single row.";
 
@@ -18,7 +18,7 @@ pub fn add(document: &mut Document, server: &Server, model: &Model) {
 
     let (entries, name) = (entries(server, model), encode_segment(model.name()));
     for protocol in Protocol::ALL {
-        let entries: Vec<_> = entries.iter().filter(|entry| entry.speaks(protocol)).collect();
+        let entries: Vec<_> = entries.iter().filter(|entry| entry.supports(protocol)).collect();
         if entries.is_empty() {
             continue;
         }
@@ -62,8 +62,9 @@ pub fn add(document: &mut Document, server: &Server, model: &Model) {
 
 fn infer_request(entry: &Entry<'_>) -> Value {
     let mut inputs = tensors(&entry.inputs);
-    inputs["minItems"] = entry.inputs.iter().filter(|port| !port.spec.optional).count().into();
-    let names: Vec<_> = entry.outputs.iter().map(|port| &*port.spec.name).collect();
+    inputs["minItems"] =
+        entry.inputs.iter().filter(|entry_tensor| !entry_tensor.spec.optional).count().into();
+    let names: Vec<_> = entry.outputs.iter().map(|entry_tensor| &*entry_tensor.spec.name).collect();
     let name = if names.is_empty() { json!({ "type": "string" }) } else { json!({ "enum": names }) };
     let output = object([("name", name, true), ("parameters", reference("Parameters"), false)]);
     object([
@@ -85,8 +86,9 @@ fn infer_response(entry: &Entry<'_>) -> Value {
 }
 
 fn generate_request(entry: &Entry<'_>) -> Value {
-    let inputs =
-        entry.inputs.iter().map(|port| (&*port.spec.name, nested(port, 0, false), !port.spec.optional));
+    let inputs = entry.inputs.iter().map(|entry_tensor| {
+        (&*entry_tensor.spec.name, nested(entry_tensor, 0, false), !entry_tensor.spec.optional)
+    });
     object([parameters(entry)].into_iter().chain(inputs))
 }
 
@@ -119,26 +121,26 @@ fn predict_response(entry: &Entry<'_>) -> Value {
     any_of(by_rows.into_iter().chain([object([("outputs", by_name(&entry.outputs, 0), true)])]))
 }
 
-fn rows(ports: &[Port]) -> Value {
-    json!({ "type": "array", "minItems": 1, "items": by_name(ports, 1), "description": "One item for each row." })
+fn rows(entry_tensors: &[EntryTensor]) -> Value {
+    json!({ "type": "array", "minItems": 1, "items": by_name(entry_tensors, 1), "description": "One item for each row." })
 }
 
 /// In TensorFlow Serving's API, a lone tensor goes without its name.
-fn by_name(ports: &[Port], axes: usize) -> Value {
-    match ports {
+fn by_name(entry_tensors: &[EntryTensor], axes: usize) -> Value {
+    match entry_tensors {
         [only] => nested(only, axes, true),
-        _ => {
-            object(ports.iter().map(|port| (&*port.spec.name, nested(port, axes, true), !port.spec.optional)))
-        }
+        _ => object(entry_tensors.iter().map(|entry_tensor| {
+            (&*entry_tensor.spec.name, nested(entry_tensor, axes, true), !entry_tensor.spec.optional)
+        })),
     }
 }
 
 /// Lists in lists, less the first `axes` dimensions.
-fn nested(port: &Port, axes: usize, with_base64: bool) -> Value {
-    let Some(dims) = &port.spec.dims else {
-        return json!({ "description": format!("{}, in lists of any shape.", port.spec.datatype) });
+fn nested(entry_tensor: &EntryTensor, axes: usize, with_base64: bool) -> Value {
+    let Some(dims) = &entry_tensor.spec.dims else {
+        return json!({ "description": format!("{}, in lists of any shape.", entry_tensor.spec.datatype) });
     };
-    let element = match port.spec.datatype {
+    let element = match entry_tensor.spec.datatype {
         DataType::Bytes if with_base64 => reference("TextOrBase64"),
         datatype => element(datatype),
     };
@@ -148,24 +150,24 @@ fn nested(port: &Port, axes: usize, with_base64: bool) -> Value {
     })
 }
 
-fn tensors(ports: &[Port]) -> Value {
-    if ports.is_empty() {
+fn tensors(entry_tensors: &[EntryTensor]) -> Value {
+    if entry_tensors.is_empty() {
         return json!({ "type": "array", "items": reference("Tensor") });
     }
-    let tensor = |port @ Port { spec, .. }: &Port| {
+    let tensor = |entry_tensor @ EntryTensor { spec, .. }: &EntryTensor| {
         let data =
             json!({ "type": "array", "items": element(spec.datatype), "description": "Flat, row by row." });
         object([
             ("name", json!({ "const": &*spec.name }), true),
             ("datatype", json!({ "const": spec.datatype.name() }), true),
-            ("shape", shape(port), true),
+            ("shape", shape(entry_tensor), true),
             ("data", data, true),
         ])
     };
-    json!({ "type": "array", "items": any_of(ports.iter().map(tensor)), "maxItems": ports.len() })
+    json!({ "type": "array", "items": any_of(entry_tensors.iter().map(tensor)), "maxItems": entry_tensors.len() })
 }
 
-fn shape(Port { spec, has_rows, .. }: &Port) -> Value {
+fn shape(EntryTensor { spec, has_rows, .. }: &EntryTensor) -> Value {
     let length = json!({ "type": "integer", "minimum": 0 });
     let mut schema = json!({ "type": "array", "items": length });
     if let Some(dims) = &spec.dims {

@@ -129,7 +129,7 @@ fn operation(tag: &str, &(_, summary, body, answer): &Route, parameters: Value) 
 fn parameters(path: &str, query: &str, sample: Option<&Model>) -> Value {
     let in_path = path.split(['/', ':']).filter(|part| part.starts_with('{')).map(|name| (name, "path"));
     let in_query = query.split('&').filter(|name| !name.is_empty()).map(|name| (name, "query"));
-    let parameter = |(written, place): (&str, &str)| {
+    let parameter = |(written, base): (&str, &str)| {
         let name = written.trim_matches(['{', '}']);
         let (schema, example) = match name {
             "version" => (json!({ "type": "integer", "minimum": 0 }), sample.map(|it| json!(it.version()))),
@@ -138,7 +138,7 @@ fn parameters(path: &str, query: &str, sample: Option<&Model>) -> Value {
             _ => (json!({ "type": "string" }), None),
         };
         let mut parameter =
-            json!({ "name": name, "in": place, "required": name != written, "schema": schema });
+            json!({ "name": name, "in": base, "required": name != written, "schema": schema });
         if let Some(example) = example.filter(|_| name != written) {
             parameter["example"] = example;
         }

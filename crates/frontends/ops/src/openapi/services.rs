@@ -11,7 +11,7 @@ pub fn add(document: &mut Document, model: &Model) {
     let Some(service) = model.interface().service() else { return };
     let mut own: Value = serde_json::from_str(&service.openapi).unwrap_or_default();
     let prefix = format!("{}.", component_name(model.name()));
-    modernise(&mut own, &prefix);
+    upgrade_to_3_1(&mut own, &prefix);
     let mut take = |pointer| match own.pointer_mut(pointer).map(Value::take) {
         Some(Value::Object(members)) => members,
         _ => Default::default(),
@@ -52,11 +52,11 @@ pub fn add(document: &mut Document, model: &Model) {
 }
 
 /// Respells `nullable`, and points references at the schemas' new names.
-fn modernise(value: &mut Value, prefix: &str) {
+fn upgrade_to_3_1(value: &mut Value, prefix: &str) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| modernise(item, prefix)),
+        Value::Array(items) => items.iter_mut().for_each(|item| upgrade_to_3_1(item, prefix)),
         Value::Object(members) => {
-            members.values_mut().for_each(|member| modernise(member, prefix));
+            members.values_mut().for_each(|member| upgrade_to_3_1(member, prefix));
             if let Some(Value::String(target)) = members.get_mut("$ref")
                 && let Some(name) = target.strip_prefix(SCHEMAS)
             {

@@ -127,7 +127,7 @@ impl Api {
 
     fn rest_status(&self, Route { model, version, .. }: &Route<'_>) -> Result<Vec<u8>> {
         let is_ready = || self.server.ready_model(model, version).is_ok_and(|model| model.is_ready());
-        let readiness = (!self.options.stands_in).then(|| (&**model, is_ready()));
+        let readiness = (!self.options.is_drop_in).then(|| (&**model, is_ready()));
         Ok(answer::status(&self.status(model, version)?, readiness))
     }
 
@@ -189,7 +189,7 @@ impl Api {
             Action::Classify => answer::classifications(&self.classify(&target, examples, deadline).await?),
             _ => answer::regressions(&self.regress(&target, examples, deadline).await?),
         };
-        Ok(answer::results(&results?, !self.options.stands_in))
+        Ok(answer::results(&results?, !self.options.is_drop_in))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use crate::tasks::fault::Result;
+use crate::tasks::error::Result;
 use crate::tasks::record::Record;
 
 const PART_BYTES: usize = 1 << 20;

@@ -4,8 +4,8 @@
 //! Each change of state names the state that it expects, so of two replicas only one makes it.
 
 mod bodies;
+mod limits;
 mod queue;
-mod room;
 #[cfg(test)]
 mod tests;
 
@@ -16,9 +16,9 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use self::bodies::{Kind, Responses};
+pub use self::limits::{LIMITS, Limits, NoRoom};
 pub use self::queue::Claimed;
-pub use self::room::{LIMITS, Limits, NoRoom};
-use super::fault::{Fault, Result};
+use super::error::{Result, StorageError};
 use super::folder::{make_private_file, make_private_folder};
 use super::record::Record;
 use super::replica::Replica;
@@ -141,7 +141,7 @@ impl Database {
         now: SystemTime,
     ) -> Result<Result<(), NoRoom>> {
         let transaction = write(&mut self.connection)?;
-        let bytes = room::OVERHEAD + request.size();
+        let bytes = limits::OVERHEAD + request.size();
         if let Err(no_room) = self.limits.make_room_for_task(&transaction, bytes)? {
             return Ok(Err(no_room));
         }
@@ -208,7 +208,7 @@ fn write(connection: &mut Connection) -> Result<Transaction<'_>> {
 /// The format is checked each time, since a replica of a later release may have changed it.
 fn begin(connection: &mut Connection, behavior: TransactionBehavior) -> Result<Transaction<'_>> {
     let transaction = connection.transaction_with_behavior(behavior)?;
-    if is_empty(&transaction)? { Err(Fault::Foreign) } else { Ok(transaction) }
+    if is_empty(&transaction)? { Err(StorageError::Foreign) } else { Ok(transaction) }
 }
 
 /// Fails for a database that is neither empty nor of our format.
@@ -216,8 +216,8 @@ fn is_empty(connection: &Connection) -> Result<bool> {
     let number = |query| connection.query_row(query, [], |row| row.get::<_, i64>(0));
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
         (APPLICATION_ID, FORMAT) => Ok(false),
-        (APPLICATION_ID, format) if format > FORMAT => Err(Fault::Newer(format)),
+        (APPLICATION_ID, format) if format > FORMAT => Err(StorageError::Newer(format)),
         (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(true),
-        _ => Err(Fault::Foreign),
+        _ => Err(StorageError::Foreign),
     }
 }

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use super::bodies::{self, Kind};
 use super::{Database, State, micros, read, write};
 use crate::errors;
-use crate::tasks::fault::Result;
+use crate::tasks::error::Result;
 use crate::tasks::record::Record;
 
 const CUT_OFF: &str = "the task was cut off when its server stopped; retry it if it is safe to run again";
@@ -108,7 +108,7 @@ impl Database {
         let query =
             "SELECT DISTINCT replica FROM tasks WHERE state IN ('queued', 'running') AND replica NOT NULL";
         let replicas = texts(&*read(&mut self.connection)?, query, [])?;
-        for dead in replicas.iter().filter(|id| self.replica.finds_dead(id)) {
+        for dead in replicas.iter().filter(|id| self.replica.is_dead(id)) {
             let transaction = write(&mut self.connection)?;
             let query = "SELECT number, id FROM tasks WHERE state = 'running' AND replica = ?1";
             let failed =

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use super::room::{KEPT_FOR, OVERHEAD};
+use super::limits::{KEPT_FOR, OVERHEAD};
 use super::*;
 
 const SMALL: Limits = Limits { tasks: 12, bytes: 64_000, result_bytes: 16_000 };

@@ -9,44 +9,49 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{self, AbortHandle};
 
-const DEFAULT_MOST: u64 = 100_000;
-const METRICS_PLACES: usize = 256;
+const DEFAULT_LIMIT: u64 = 100_000;
+const METRICS_CONNECTIONS: usize = 256;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct ConnectionLimiter {
-    places: Arc<Semaphore>,
-    most: usize,
+    permits: Arc<Semaphore>,
+    limit: usize,
     /// Where a newcomer may not wait: the connections' tasks, with the longest silent first.
-    by_silence: Option<Mutex<VecDeque<AbortHandle>>>,
+    eviction_queue: Option<Mutex<VecDeque<AbortHandle>>>,
     warned: Mutex<Option<Instant>>,
 }
 
 impl ConnectionLimiter {
     /// With no figure given, an eighth of the descriptors are left for files, workers and probes.
-    pub fn new(most: Option<usize>) -> Self {
+    pub fn new(limit: Option<usize>) -> Self {
         let spare = || getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files - files / 8);
-        let most = most.unwrap_or_else(|| spare().min(DEFAULT_MOST) as usize);
-        Self { places: Arc::new(Semaphore::new(most)), most, by_silence: None, warned: Mutex::default() }
+        let limit = limit.unwrap_or_else(|| spare().min(DEFAULT_LIMIT) as usize);
+        Self {
+            permits: Arc::new(Semaphore::new(limit)),
+            limit,
+            eviction_queue: None,
+            warned: Mutex::default(),
+        }
     }
 
     /// A metrics listener must always answer probes, so it has places of its own, and frees one when full.
     pub fn for_metrics() -> Self {
-        Self { by_silence: Some(Mutex::default()), ..Self::new(Some(METRICS_PLACES)) }
+        Self { eviction_queue: Some(Mutex::default()), ..Self::new(Some(METRICS_CONNECTIONS)) }
     }
 
     /// While a listener waits here, later connections wait in the system's backlog.
-    pub async fn place(&self) -> Option<OwnedSemaphorePermit> {
-        if let Some(tasks) = &self.by_silence {
-            self.make_room(&mut tasks.lock());
-        } else if self.places.available_permits() == 0 {
+    pub async fn acquire(&self) -> Option<OwnedSemaphorePermit> {
+        if let Some(tasks) = &self.eviction_queue {
+            self.evict_idlest(&mut tasks.lock());
+        } else if self.permits.available_permits() == 0 {
             self.warn("connections are open, and new ones wait; see --max-connections");
         }
-        self.places.clone().acquire_owned().await.ok()
+        self.permits.clone().acquire_owned().await.ok()
     }
 
-    fn make_room(&self, tasks: &mut VecDeque<AbortHandle>) {
+    fn evict_idlest(&self, tasks: &mut VecDeque<AbortHandle>) {
         tasks.retain(|task| !task.is_finished());
-        if tasks.len() >= self.most
+        if tasks.len() >= self.limit
             && let Some(task) = tasks.pop_front()
         {
             task.abort();
@@ -55,16 +60,16 @@ impl ConnectionLimiter {
     }
 
     /// Notes the task that holds the place last given.
-    pub fn join(&self, task: AbortHandle) {
-        if let Some(tasks) = &self.by_silence {
+    pub fn track(&self, task: AbortHandle) {
+        if let Some(tasks) = &self.eviction_queue {
             tasks.lock().push_back(task);
         }
     }
 
     /// Called by a connection's task, at each request.
     #[inline]
-    pub fn heard(&self) {
-        let Some(tasks) = &self.by_silence else { return };
+    pub fn mark_active(&self) {
+        let Some(tasks) = &self.eviction_queue else { return };
         let (mut tasks, own) = (tasks.lock(), task::try_id());
         let task = tasks.iter().position(|task| Some(task.id()) == own).and_then(|at| tasks.remove(at));
         tasks.extend(task);
@@ -74,7 +79,7 @@ impl ConnectionLimiter {
         let mut warned = self.warned.lock();
         if warned.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
             *warned = Some(Instant::now());
-            tracing::warn!("{} {what}", self.most);
+            tracing::warn!("{} {what}", self.limit);
         }
     }
 }

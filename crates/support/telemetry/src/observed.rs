@@ -14,7 +14,7 @@ use infermux_engine::{Code, Trace};
 use infermux_web::{Body, Response};
 
 use crate::id::RequestId;
-use crate::visit::{Ending, RequestRecord};
+use crate::record::{Completion, RequestRecord};
 
 /// What nginx and Envoy's users know as "the client closed the request".
 const CLIENT_LEFT: u16 = 499;
@@ -67,35 +67,35 @@ impl<F: Future<Output = Response>> Future for Observed<F> {
 
 /// Dropping it ends the visit, so that happens once, however the request ends.
 pub struct RequestGuard {
-    visit: Arc<RequestRecord>,
+    record: Arc<RequestRecord>,
     trace: Trace,
-    ending: Ending,
+    completion: Completion,
 }
 
 impl RequestGuard {
-    pub fn new(visit: RequestRecord) -> Box<Self> {
-        let status = if visit.is_grpc { Code::Cancelled as u16 } else { CLIENT_LEFT };
-        let ending = Ending {
-            at: visit.began,
+    pub fn new(record: RequestRecord) -> Box<Self> {
+        let status = if record.is_grpc { Code::Cancelled as u16 } else { CLIENT_LEFT };
+        let completion = Completion {
+            at: record.began,
             status,
             is_cut_short: false,
             content_type: None,
             bytes: 0,
             key_name: None,
         };
-        let visit = Arc::new(visit);
-        Box::new(Self { trace: Trace::new(visit.clone(), visit.root()), visit, ending })
+        let record = Arc::new(record);
+        Box::new(Self { trace: Trace::new(record.clone(), record.root()), record, completion })
     }
 
     fn follow(mut self: Box<Self>, response: Response) -> Response {
-        self.ending.content_type = response.headers().get(CONTENT_TYPE).cloned();
-        self.ending.key_name = response.extensions().get::<KeyName>().map(|name| name.0.clone());
-        match self.visit.is_grpc {
+        self.completion.content_type = response.headers().get(CONTENT_TYPE).cloned();
+        self.completion.key_name = response.extensions().get::<KeyName>().map(|name| name.0.clone());
+        match self.record.is_grpc {
             true => self.read_grpc_status(response.headers()),
-            false => self.ending.status = response.status().as_u16(),
+            false => self.completion.status = response.status().as_u16(),
         }
         if let Some(bytes) = response.body().size_hint().exact() {
-            self.ending.bytes = bytes;
+            self.completion.bytes = bytes;
             return response;
         }
         response.map(|mut body| {
@@ -104,9 +104,9 @@ impl RequestGuard {
                 let frame = ready!(self.trace.enter(|| Pin::new(&mut body).poll_frame(cx)));
                 match frame.as_ref().map(|frame| frame.as_ref().map(|it| (it.data_ref(), it.trailers_ref())))
                 {
-                    Some(Ok((Some(data), _))) => self.ending.bytes += data.len() as u64,
+                    Some(Ok((Some(data), _))) => self.completion.bytes += data.len() as u64,
                     Some(Ok((_, Some(trailers)))) => self.read_grpc_status(trailers),
-                    Some(Err(_)) => self.ending.is_cut_short = true,
+                    Some(Err(_)) => self.completion.is_cut_short = true,
                     _ => {}
                 }
                 Poll::Ready(frame)
@@ -116,13 +116,13 @@ impl RequestGuard {
 
     fn read_grpc_status(&mut self, headers: &HeaderMap) {
         let code = headers.get(tonic::Status::GRPC_STATUS).and_then(|code| code.to_str().ok()?.parse().ok());
-        self.ending.status = code.unwrap_or(self.ending.status);
+        self.completion.status = code.unwrap_or(self.completion.status);
     }
 }
 
 impl Drop for RequestGuard {
     fn drop(&mut self) {
-        self.ending.at = Instant::now();
-        self.visit.end(&self.ending);
+        self.completion.at = Instant::now();
+        self.record.end(&self.completion);
     }
 }

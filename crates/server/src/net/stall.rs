@@ -15,7 +15,7 @@ use infermux_web::limits::{LEAST_PROGRESS, Limits};
 
 /// How one connection is getting on with its answers.
 #[derive(Clone, Default)]
-pub struct Reader(Arc<Counts>);
+pub struct StallDetector(Arc<Counts>);
 
 /// In bytes, which wrap.
 #[derive(Default)]
@@ -24,9 +24,9 @@ struct Counts {
     taken: AtomicUsize,
 }
 
-impl Reader {
-    pub fn watch(self, body: infermux_web::Body) -> Watched {
-        Watched { body, reader: self }
+impl StallDetector {
+    pub fn watch(self, body: infermux_web::Body) -> CountedBody {
+        CountedBody { body, detector: self }
     }
 
     /// Returns once a whole period has passed in which too little was taken of what was waiting.
@@ -42,23 +42,23 @@ impl Reader {
     }
 }
 
-pub struct Watched {
+pub struct CountedBody {
     body: infermux_web::Body,
-    reader: Reader,
+    detector: StallDetector,
 }
 
-impl Body for Watched {
-    type Data = Piece;
+impl Body for CountedBody {
+    type Data = CountedChunk;
     type Error = infermux_engine::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Piece>, Self::Error>>> {
+    ) -> Poll<Option<Result<Frame<CountedChunk>, Self::Error>>> {
         Pin::new(&mut self.body).poll_frame(cx).map_ok(|frame| {
             frame.map_data(|bytes| {
-                self.reader.0.offered.fetch_add(bytes.len(), Relaxed);
-                Piece { bytes, reader: self.reader.clone() }
+                self.detector.0.offered.fetch_add(bytes.len(), Relaxed);
+                CountedChunk { bytes, detector: self.detector.clone() }
             })
         })
     }
@@ -72,12 +72,12 @@ impl Body for Watched {
     }
 }
 
-pub struct Piece {
+pub struct CountedChunk {
     bytes: Bytes,
-    reader: Reader,
+    detector: StallDetector,
 }
 
-impl Buf for Piece {
+impl Buf for CountedChunk {
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
@@ -88,15 +88,15 @@ impl Buf for Piece {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        self.reader.0.taken.fetch_add(count, Relaxed);
+        self.detector.0.taken.fetch_add(count, Relaxed);
     }
 }
 
 /// What is left of a cancelled call's answer waits no longer.
-impl Drop for Piece {
+impl Drop for CountedChunk {
     fn drop(&mut self) {
         if !self.bytes.is_empty() {
-            self.reader.0.taken.fetch_add(self.bytes.len(), Relaxed);
+            self.detector.0.taken.fetch_add(self.bytes.len(), Relaxed);
         }
     }
 }

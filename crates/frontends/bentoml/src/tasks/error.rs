@@ -8,10 +8,10 @@ use super::database::FORMAT;
 use crate::errors;
 use crate::message::Answer;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum StorageError {
     #[error("the database of tasks has format {0}, and this release reads format {FORMAT}")]
     Newer(i64),
     #[error("the file that should hold the tasks is some other database")]
@@ -26,7 +26,7 @@ pub enum Fault {
     Io(#[from] io::Error),
 }
 
-impl From<rusqlite::Error> for Fault {
+impl From<rusqlite::Error> for StorageError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DatabaseBusy) => Self::Busy,
@@ -35,7 +35,7 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
-impl Fault {
+impl StorageError {
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Newer(_) => "run the release that wrote it, or give the server another --state folder",
@@ -45,14 +45,14 @@ impl Fault {
     }
 }
 
-impl From<Fault> for Box<Answer> {
-    fn from(fault: Fault) -> Self {
-        let cause = match &fault {
-            // Their texts can hold paths.
-            Fault::Sqlite(_) | Fault::Io(_) => "its log says why".into(),
-            _ => fault.to_string(),
+impl From<StorageError> for Box<Answer> {
+    fn from(cause: StorageError) -> Self {
+        let reason = match &cause {
+            // The messages can hold server paths, so they are only for the log.
+            StorageError::Sqlite(_) | StorageError::Io(_) => "its log says why".into(),
+            _ => cause.to_string(),
         };
-        let error = Error::new(Code::Overloaded, format!("the server cannot keep tasks: {cause}"));
-        errors::from_core(&error.with_hint(fault.remedy())).into()
+        let error = Error::new(Code::Overloaded, format!("the server cannot keep tasks: {reason}"));
+        errors::from_core(&error.with_hint(cause.remedy())).into()
     }
 }

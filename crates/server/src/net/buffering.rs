@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 const FRAME_SIZES: std::ops::RangeInclusive<usize> = (4 << 10)..=(32 << 10);
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub struct Bulk<S> {
+pub struct Http2Buffer<S> {
     stream: S,
     /// Unknown until the first bytes come.
     is_http2: Option<bool>,
@@ -25,14 +25,14 @@ pub struct Bulk<S> {
     wrote_since_flush: bool,
 }
 
-impl<S> Bulk<S> {
+impl<S> Http2Buffer<S> {
     pub fn new(stream: S) -> Self {
         let (unread, unwritten) = (BytesMut::new(), BytesMut::new());
         Self { stream, is_http2: None, unread, expects_more: false, unwritten, wrote_since_flush: false }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Bulk<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for Http2Buffer<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
         if this.unread.is_empty() && std::mem::take(&mut this.expects_more) {
@@ -61,7 +61,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Bulk<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Bulk<S> {
+impl<S: AsyncWrite + Unpin> Http2Buffer<S> {
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         while !self.unwritten.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unwritten))? {
@@ -73,7 +73,7 @@ impl<S: AsyncWrite + Unpin> Bulk<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Bulk<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Http2Buffer<S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -137,17 +137,17 @@ mod tests {
         let (near, far) = tokio::io::duplex(100_000);
         let (mut far_reader, mut far_writer) = tokio::io::split(far);
         let echo = async {
-            let mut bulk = Bulk::new(near);
+            let mut buffered = Http2Buffer::new(near);
             let mut buffer = vec![0; 70_000];
             let mut left = message.len();
             while left > 0 {
                 let room = random.choice([9, 5000, 16_393, 70_000]).unwrap();
-                let count = bulk.read(&mut buffer[..room]).await.unwrap();
-                bulk.write_all(&buffer[..count]).await.unwrap();
-                bulk.flush().await.unwrap();
+                let count = buffered.read(&mut buffer[..room]).await.unwrap();
+                buffered.write_all(&buffer[..count]).await.unwrap();
+                buffered.flush().await.unwrap();
                 left -= count;
             }
-            bulk.shutdown().await.unwrap();
+            buffered.shutdown().await.unwrap();
         };
         let mut echoed = Vec::new();
         let (sent, (), received) =

@@ -34,7 +34,7 @@ pub struct RequestRecord {
 }
 
 #[derive(Debug)]
-pub struct Ending {
+pub struct Completion {
     pub at: Instant,
     /// HTTP's, or for gRPC its code.
     pub status: u16,
@@ -78,26 +78,27 @@ impl RequestRecord {
         self.error.lock().clone()
     }
 
-    pub fn end(&self, ending: &Ending) {
+    pub fn end(&self, completion: &Completion) {
         if let Some(spans) = &self.spans {
-            spans.request(self, ending);
+            spans.request(self, completion);
         }
         if let Some(entry) = &self.entry {
-            entry.write(self, ending);
+            entry.write(self, completion);
         }
     }
 }
 
 impl Observer for RequestRecord {
-    fn entered(&self, model: &ModelSpec, passage: &ModelSpan) {
+    fn entered(&self, model: &ModelSpec, model_span: &ModelSpan) {
         self.model.get_or_init(|| (model.name.clone(), model.version));
         let Stages { queue, inner_queue, .. } = &mut *self.stages.lock();
-        if passage.parent == self.root() { queue } else { inner_queue }.start(passage.began - self.began);
+        if model_span.parent == self.root() { queue } else { inner_queue }
+            .start(model_span.began - self.began);
     }
 
-    fn dispatched(&self, passage: &ModelSpan, at: Instant) {
+    fn dispatched(&self, model_span: &ModelSpan, at: Instant) {
         let (mut stages, at) = (self.stages.lock(), at - self.began);
-        if passage.parent == self.root() {
+        if model_span.parent == self.root() {
             stages.queue.end(at);
             stages.run.start(at);
         } else {
@@ -105,20 +106,20 @@ impl Observer for RequestRecord {
         }
     }
 
-    fn left(&self, model: &ModelSpec, passage: &ModelSpan, outcome: Outcome<'_>) {
-        match (passage.parent == self.root(), passage.dispatched) {
+    fn left(&self, model: &ModelSpec, model_span: &ModelSpan, outcome: Outcome<'_>) {
+        match (model_span.parent == self.root(), model_span.dispatched) {
             (true, Some(_)) => self.stages.lock().run.end(self.began.elapsed()),
             (true, None) => self.stages.lock().queue.end(self.began.elapsed()),
             (false, None) => self.stages.lock().inner_queue.end(self.began.elapsed()),
             (false, Some(_)) => {}
         }
         if let Outcome::Refused(error) | Outcome::Ended { error: Some(error), .. } = outcome
-            && passage.parent == self.root()
+            && model_span.parent == self.root()
         {
             *self.error.lock() = Some(excerpt(error.message()).to_owned());
         }
         if let Some(spans) = &self.spans {
-            spans.model(model, passage, outcome);
+            spans.model(model, model_span, outcome);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rusqlite::Connection;
 
 use super::{Database, micros, read, write};
-use crate::tasks::fault::Result;
+use crate::tasks::error::Result;
 
 pub const LIMITS: Limits = Limits { tasks: 100_000, bytes: 1 << 30, result_bytes: 256 << 20 };
 /// Counted for each task: its row, and the answer that the server stores if it fails the task.
