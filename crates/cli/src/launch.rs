@@ -25,7 +25,7 @@ pub struct Launch {
     pub runtimes: Runtimes,
     pub front_ends: FrontEnds,
     pub network: Network,
-    /// In place of `network`, where the models have a say in it.
+    /// In place of `network`, where a loaded service may choose the host and port.
     pub network_once_loaded: Option<LateNetwork>,
     /// Opens the ports before the first loads have ended.
     pub open_at_once: bool,

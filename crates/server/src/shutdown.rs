@@ -1,7 +1,7 @@
 //! Stops the server without failing a request.
 //!
 //! Load balancers learn of a stop some time after the signal. So the server first turns unready
-//! and goes on serving, then sees its live sequences to their ends, then closes its ports, finishes
+//! and goes on serving, then waits for its live sequences to end, then closes its ports, finishes
 //! the requests and streams that it has, and unloads its models.
 
 use std::time::Duration;
@@ -14,11 +14,11 @@ use crate::net::Ports;
 
 /// Also how long a connection made during the delay is kept, so clients do not reconnect in a spin.
 const DRAIN_POLL: Duration = Duration::from_millis(250);
-/// How long connections that sequences held back are asked to leave before they are closed.
+/// How long connections are drained after the last sequence has ended, before they are closed.
 const DRAIN_NOTICE: Duration = Duration::from_millis(500);
-/// What answers under way get, even if sequences have used up the exit timeout.
+/// The least time for running requests to finish in, even if sequences have used up the exit timeout.
 const LEAST_CLOSE_TIME: Duration = Duration::from_millis(200);
-/// What models get to unload in, even if requests have used up the exit timeout.
+/// The least time for models to unload in, even if requests have used up the exit timeout.
 const LEAST_UNLOAD_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy)]
@@ -36,7 +36,7 @@ impl Default for Shutdown {
 }
 
 impl Shutdown {
-    /// A stop that is not orderly waits only for running requests. Each further signal skips the
+    /// A stop that is not graceful waits only for running requests. Each further signal skips the
     /// stage that it comes in.
     pub async fn run(self, server: &Server, ports: Ports, signals: &mut Signals, is_graceful: bool) {
         server.drain();
@@ -65,17 +65,17 @@ impl Shutdown {
     }
 }
 
-/// Asks connections to leave, but not while a sequence is live: the connection may be all that
+/// Asks clients to reconnect elsewhere, but not while a sequence is live: the connection may be all that
 /// brings its next step to this replica.
 struct ConnectionDrain<'a> {
     server: &'a Server,
     ports: &'a Ports,
-    /// Since when they have been asked.
+    /// `None` while a sequence is live.
     draining_since: Option<Instant>,
 }
 
 impl ConnectionDrain<'_> {
-    /// `is_over` is told for how long connections have been asked to leave, if they are.
+    /// `is_over` is given how long connections have been draining, if they are.
     async fn serve_until(&mut self, is_over: impl Fn(Option<Duration>) -> bool) {
         loop {
             let has_no_sequences = self.server.unfinished_sequences() == 0;
@@ -88,7 +88,7 @@ impl ConnectionDrain<'_> {
         }
     }
 
-    /// Serves until no sequence is live, and connections have had their `notice`.
+    /// Serves until no sequence is live, and connections have drained for `notice`.
     async fn wait_for_sequences(&mut self, deadline: Instant, notice: Duration) {
         let sequences = self.server.unfinished_sequences();
         if sequences > 0 {

@@ -1,4 +1,4 @@
-//! Gives each flag an `INFERMUX_*` variable, by rule, so that a new flag needs no thought for it.
+//! Gives each flag an `INFERMUX_*` variable, by rule, so that a new flag gets one automatically.
 //!
 //! The servers' flags share one set of names. Those of the other commands have the command's name in
 //! front, since `--timeout` or `--json` means something else to each.
@@ -37,7 +37,7 @@ fn attach_to(command: Command, serve: &[String], environment: Environment<'_>) -
     };
     let command = command.mut_args(|flag| {
         let declared = flag.get_env().map(OsString::from);
-        // A peer's own variable comes first, and ours stands in for it.
+        // A variable that the replaced server defines wins over the `INFERMUX_*` one.
         let is_ours = declared.as_ref().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
         let names = declared.into_iter().chain(name(&flag).filter(|_| !is_ours)).collect();
         // A value may be a secret, and help is pasted into bug reports.
@@ -77,7 +77,7 @@ fn counts_as_set(name: &OsStr, value: &OsStr, is_switch: bool) -> bool {
     !(is_injected || is_off || is_blank)
 }
 
-/// Adds to a refusal the variables that had a say in it, which clap does not name.
+/// Adds to a parse error the variables that set the offending flags, which clap does not name.
 pub fn name_variables(mut error: clap::Error, root: &Command, words: &[OsString]) -> clap::Error {
     let command =
         words.iter().skip(1).fold(root, |command, word| command.find_subcommand(word).unwrap_or(command));

@@ -1,4 +1,4 @@
-//! The flags that make a server fit for a network, which every serving command has.
+//! The flags for TLS, keys, origins and limits, which every serving command has.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -26,7 +26,7 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
     };
     let mut models = server.ready_models();
     models.retain(|model| server.is_default(model));
-    // A pipeline says more than its parts.
+    // An ensemble makes a better example than its members.
     models.sort_by_key(|model| (!model.spec().is_ensemble(), model.name().clone()));
     let mut apis =
         models.iter().filter_map(|model| model.interface().service()).flat_map(|service| &service.apis);

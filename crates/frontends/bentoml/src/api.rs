@@ -312,7 +312,7 @@ pub(crate) fn begin_count(model: &Model, operation: Operation) -> RequestCount<'
     }
 }
 
-/// A hook says yes with any text.
+/// A hook reports health by returning any text that is not empty.
 fn health(verdict: Option<infermux_engine::Result<Bytes>>, refusal: &'static str) -> Answer {
     match verdict {
         Some(verdict) if !verdict.as_ref().is_ok_and(|text| !text.is_empty()) => {

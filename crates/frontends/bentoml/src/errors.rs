@@ -1,4 +1,4 @@
-//! The answers that the server gives in a service's name, in BentoML's words.
+//! The answers that the server gives for a service, in BentoML's words.
 
 use http::header::ALLOW;
 use http::{HeaderValue, Method, StatusCode};

@@ -1,6 +1,6 @@
 //! The front end for Python services, with BentoML's routes, errors and metrics.
 //!
-//! Routing, limits, timeouts, health, CORS and tasks are settled here. A worker sees only the
+//! Routing, limits, timeouts, health, CORS and tasks are handled here. A worker sees only the
 //! requests that need the service's own code, as opaque messages.
 
 mod api;

@@ -42,7 +42,7 @@ const TASK_ACTIONS: [(&str, TaskAction); 5] = [
 ];
 
 impl Route {
-    /// The one that it takes. A mount takes any.
+    /// The method that it takes. `None` for a mount, which takes any.
     pub fn method(self) -> Option<Method> {
         match self {
             Self::Mount(_) | Self::Unlisted => None,
@@ -56,7 +56,7 @@ impl Route {
         self.method().is_none_or(|own| own == method || (own == Method::GET && method == Method::HEAD))
     }
 
-    /// Whether what answers is for the service's own code to say.
+    /// Whether the service's own ASGI application decides the answer.
     pub fn reaches_application(self) -> bool {
         matches!(self, Self::Mount(_) | Self::Unlisted | Self::Index { is_mounted: true })
     }
@@ -103,7 +103,7 @@ impl Routes {
                 routes.exact.entry(path.clone()).or_default().push(route);
             }
         }
-        // Where the service has no say in `/`, it is left to the server, or to another service.
+        // Without a mount or middleware there, `/` is left to the server, or to another service.
         let has_root = service.has_middleware() || routes.find("/", &Method::GET).is_some();
         let prefix = Some(&service.prefix).filter(|prefix| !prefix.is_empty());
         let prefixed = prefix.into_iter().flat_map(|prefix| [prefix.clone(), format!("{prefix}/")]);

@@ -1,7 +1,7 @@
 //! Lets a service's middleware guard what the server's own pages say of that service.
 //!
 //! Middleware knows nothing of those pages' paths. So it is shown the caller's request as one for
-//! the service's own page with such contents, and its verdict on that counts.
+//! the service's own page with such contents, and the service is hidden if the middleware refuses that.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use infermux_web::{Client, Request, encode_segment};
 use crate::message::{Answer, Head, Incoming};
 use crate::service::Service;
 
-/// A worker that takes longer has refused, since pages about other models must not wait for it.
+/// A slower answer counts as a refusal, since pages about other models must not wait for it.
 const MIDDLEWARE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The head of a request for something that describes models.

@@ -1,4 +1,4 @@
-//! One loaded service: takes a request to the worker, or answers it in the service's name.
+//! One loaded service: takes a request to the worker, or answers it without one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -40,7 +40,7 @@ pub struct Service {
     server_header: Option<HeaderValue>,
     timeout: Duration,
     pub tasks: Arc<Tasks>,
-    /// The places of open WebSockets.
+    /// One permit for each open WebSocket.
     pub websockets: Arc<Semaphore>,
 }
 
@@ -151,7 +151,7 @@ impl Service {
         begun.await.unwrap_or_else(|_| (errors::timed_out(&self.description.timeout_text), None))
     }
 
-    /// For a route that the server answers with `answer`, unless the service's middleware says otherwise.
+    /// For a route that the server answers with `answer`, unless the service's middleware answers first.
     pub async fn through_middleware(
         &self,
         model: &ModelHandle,
@@ -173,7 +173,7 @@ impl Service {
         Answer::new(StatusCode::OK, JSON, text.clone())
     }
 
-    /// What the service's hook for `question` makes of `text`, if it has one.
+    /// Calls the service's hook named `question` with `text`. `None` if it has no such hook.
     pub async fn call_hook(
         &self,
         model: &ModelHandle,
@@ -201,7 +201,7 @@ impl Service {
         )
     }
 
-    /// `admitted` is let go when the last byte is.
+    /// `admitted` is dropped when the last byte has been sent.
     pub fn response(
         &self,
         begun: Begun,

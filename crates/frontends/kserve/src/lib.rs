@@ -1,6 +1,6 @@
 //! The KServe V2 and Triton front end: decode, call the core, encode.
 //!
-//! `http` and `grpc` know only their own spelling. What a request means is decided once, for both,
+//! `http` and `grpc` know only their own wire format. What a request means is decided once, for both,
 //! in the modules beside them.
 
 mod classification;

@@ -1,4 +1,4 @@
-//! Triton's log settings, which the owner of the process's logger carries out.
+//! Triton's log settings, which `cli` applies to the process's logger.
 
 use infermux_engine::{Code, Error, Parameter, Result};
 

@@ -15,7 +15,8 @@ pub struct Options {
     pub server_name: String,
     pub http: ProtocolOptions,
     pub grpc: ProtocolOptions,
-    /// Stands in for Triton: has its statuses and its empty answers to probes, where ours differ.
+    /// Set under `tritonserver`: uses Triton's statuses and empty answers to probes, where the defaults
+    /// differ.
     pub is_drop_in: bool,
     /// Writes FP32 in JSON with a double's digits, as Triton does, and not with the fewest.
     pub widen_floats: bool,
@@ -58,7 +59,8 @@ impl Default for ProtocolOptions {
     }
 }
 
-/// The value of `--http-header-forward-pattern` or its gRPC twin. It may match any part of a name.
+/// The value of `--http-header-forward-pattern` or `--grpc-header-forward-pattern`. It may match any part of
+/// a name.
 #[derive(Debug, Clone)]
 pub struct HeaderPattern(pub(crate) Regex);
 

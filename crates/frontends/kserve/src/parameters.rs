@@ -17,7 +17,7 @@ pub(crate) fn check_count(count: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// Those of a request that have no field in the core's [`Request`], or that are whole only together.
+/// The request parameters that have no field in [`Request`], or that must be combined first, as a sequence's.
 #[derive(Default)]
 pub(crate) struct RequestParameters {
     pub binary_outputs: bool,

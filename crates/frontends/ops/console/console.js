@@ -9,7 +9,7 @@ import { poll, read } from "./shared/server.js";
 import { createShell, linkTo, place } from "./shared/shell.js";
 
 const shell = createShell("Models", "Find a model");
-// It outlives the visits to models, so that its charts have a past.
+// Kept while other views are shown, so that its charts keep their history.
 const overview = createOverview();
 
 /** @type {Overview | undefined} */

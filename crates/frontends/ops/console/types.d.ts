@@ -130,7 +130,7 @@ interface Call {
   python?: string;
 }
 
-/** Controls from which a value is read. Reading throws what the user has to put right. */
+/** Controls from which a value is read. Reading throws an error for the user to correct. */
 interface Form<T> {
   element: HTMLElement;
   read(): Promise<T>;

@@ -82,7 +82,7 @@ fn guarded(media_type: &'static str, body: impl Into<Body>) -> Response {
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
-        // Modules from before and after an upgrade must not meet.
+        // Not cached, so that a page never mixes modules from before and after an upgrade.
         (CACHE_CONTROL, "no-cache"),
     ];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

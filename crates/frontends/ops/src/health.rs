@@ -65,7 +65,7 @@ impl health_server::Health for Health {
                         (server, service, Some(now)),
                     ));
                 }
-                // An open watch would hold the server's exit back.
+                // An open watch would delay the server's exit.
                 if is_draining {
                     return None;
                 }

@@ -43,7 +43,7 @@ pub fn models(server: &Server) -> Value {
     })
 }
 
-/// `versions` are highest first. A fault is told even where an earlier load serves on.
+/// `versions` are highest first. A failed load is reported even if an earlier one keeps serving.
 fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) -> Value {
     let is_ready = |status: &&VersionStatus| status.state == VersionState::Ready;
     let is_default =

@@ -64,7 +64,7 @@ pub fn of_server(server: &Server, models: &[Arc<Model>]) -> Value {
     for model in models {
         let mut statistics = model.statistics();
         *requests.entry(model.name()).or_default() += statistics.requests.values().sum::<u64>();
-        // The request that led to such a call is in the total already.
+        // A call from another model is left out, since the client's request is already counted.
         statistics.requests.retain(|(api, _), _| *api != ApiKind::Internal);
         total.add(&statistics);
     }

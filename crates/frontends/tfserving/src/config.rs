@@ -15,7 +15,7 @@ use crate::excerpt;
 
 /// Turns each new model list, from a file or from a client, into the models to serve.
 ///
-/// Entries stand alone. A faulty one is reported, and leaves its model as it was.
+/// Entries are independent. A faulty one is reported, and leaves its model as it was.
 #[derive(Clone)]
 pub struct Reloader {
     options: ModelOptions,

@@ -39,7 +39,7 @@ pub struct Options {
     pub tensor_content: bool,
     /// Makes Classify and Regress insist on their own `method_name`.
     pub check_method_name: bool,
-    /// Stands in for TensorFlow Serving: claims all of `/v1/`, does not repeat `results` as
+    /// Set under `tensorflow_model_server`: claims all of `/v1/`, does not repeat `results` as
     /// `result`, the name that the published description gives it, and leaves KServe's fields out of a status.
     pub is_drop_in: bool,
     /// Where the page of metrics is. Without one, none are kept.

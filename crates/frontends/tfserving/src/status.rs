@@ -1,4 +1,4 @@
-//! What has become of a model's versions, and what its signatures are.
+//! The states of a model's versions, and its signatures.
 
 use infermux_engine::{Code, Error, Model, Result, TensorSpec, VersionChoice, VersionState, VersionStatus};
 use infermux_wire::tensorflow::serving::model_version_status::State;
@@ -18,7 +18,7 @@ impl Api {
         let number = match choice {
             VersionChoice::Latest => None,
             VersionChoice::Number(number) => Some(*number),
-            // TensorFlow Serving ignores the label, so one that leads nowhere is no error.
+            // TensorFlow Serving ignores the label, so an unknown one is no error.
             VersionChoice::Label(_) => {
                 self.server.ready_model(name, choice).ok().map(|model| model.version())
             }
@@ -60,7 +60,7 @@ fn version_status(status: &VersionStatus) -> Option<ModelVersionStatus> {
     })
 }
 
-/// A SavedModel's own signatures, untidied. Any other model's are put in the same form.
+/// A SavedModel's own signatures, as stored. Any other model's are put in the same form.
 pub fn signatures(model: &Model) -> SignatureDefMap {
     if let Some(stored) = model.interface().saved_model().filter(|stored| !stored.signatures.is_empty()) {
         return SignatureDefMap { signature_def: stored.signatures.clone() };

@@ -10,7 +10,7 @@ use infermux_wire::tensorflow::{DEFAULT_SIGNATURE, SignatureDef};
 
 use crate::{Api, excerpt, listing};
 
-/// Who is asking. TensorFlow Serving words the same failure differently for each.
+/// Which call is being made. TensorFlow Serving words the same failure differently for each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     RestPredict,

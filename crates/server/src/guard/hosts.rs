@@ -42,7 +42,7 @@ fn may_be_rebound_read(method: &Method, headers: &HeaderMap) -> bool {
 pub struct Hosts {
     /// Each is a name, `*`, or `*.` and a domain.
     patterns: Vec<String>,
-    /// What the listeners were told to listen on, which a service may decide only as it loads.
+    /// The listeners' own host names. They are set late, since a service may choose its host as it loads.
     of_listeners: OnceLock<Vec<String>>,
 }
 

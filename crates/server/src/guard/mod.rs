@@ -1,4 +1,4 @@
-//! Where requests meet the core's access rules: how HTTP and gRPC spell credentials and refusals.
+//! Applies the access rules to a request: reads its key, checks its origin and host, and words the refusal.
 
 pub mod hosts;
 mod origin;
@@ -26,7 +26,7 @@ pub struct Guard {
     pub grpc_restrictions: Restrictions,
     pub hosts: Hosts,
     cors: Option<Cors>,
-    /// Those whose pages may use admin routes. `*` is never among them.
+    /// The origins whose pages may use admin routes. `*` is never among them.
     trusted_origins: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ impl Guard {
             let shown = headers.get(&name).map(HeaderValue::as_bytes);
             let secret = if name == AUTHORIZATION { shown.and_then(bearer) } else { shown };
             if let Some(pass) = secret.and_then(|secret| keys.find(secret)) {
-                // A restriction may demand the same header, and takes it out in its turn.
+                // A restriction may need the same header. `check_restrictions` then removes it.
                 if !self.restricted_names().any(|restricted| restricted == name) {
                     headers.remove(name);
                 }
@@ -91,7 +91,7 @@ impl Guard {
         client: Client,
         route_allows: impl FnOnce(&str) -> bool,
     ) -> Result<(), Refusal> {
-        // With keys this is needless, since no browser adds one by itself.
+        // With keys the origin needs no check, since no browser adds a key by itself.
         if self.keys.is_none() {
             self.check_origin(request, access.operation.scope() == Scope::Admin, client, route_allows)?;
         }

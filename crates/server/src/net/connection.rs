@@ -33,12 +33,12 @@ use crate::router::{Arrival, Router};
 
 /// How long a new connection may take over its TLS handshake, and then over its first headers.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a connection that was asked to leave, and never sent a request, is waited for.
+/// How long a connection that was asked to close, and never sent a request, is waited for.
 const UNUSED_GRACE: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 4096;
-/// Large enough that a tensor crosses a network without waiting for credit.
+/// Large enough that a tensor crosses a network without waiting for a window update.
 const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 32 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
@@ -63,7 +63,7 @@ struct Peer {
     tls_name: Option<String>,
 }
 
-/// How a connection comes to its end.
+/// How a connection is to end.
 enum Ending {
     /// It has ended by itself, or is to be dropped.
     Now,

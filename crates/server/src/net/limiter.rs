@@ -16,13 +16,13 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub struct ConnectionLimiter {
     permits: Arc<Semaphore>,
     limit: usize,
-    /// Where a newcomer may not wait: the connections' tasks, with the longest silent first.
+    /// Metrics port only: eviction queue, longest idle first.
     eviction_queue: Option<Mutex<VecDeque<AbortHandle>>>,
     warned: Mutex<Option<Instant>>,
 }
 
 impl ConnectionLimiter {
-    /// With no figure given, an eighth of the descriptors are left for files, workers and probes.
+    /// With no limit given, an eighth of the descriptors are left for files, workers and probes.
     pub fn new(limit: Option<usize>) -> Self {
         let spare = || getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files - files / 8);
         let limit = limit.unwrap_or_else(|| spare().min(DEFAULT_LIMIT) as usize);
@@ -34,7 +34,8 @@ impl ConnectionLimiter {
         }
     }
 
-    /// A metrics listener must always answer probes, so it has places of its own, and frees one when full.
+    /// A metrics listener must always answer probes, so it has its own limit, and evicts a connection when
+    /// full.
     pub fn for_metrics() -> Self {
         Self { eviction_queue: Some(Mutex::default()), ..Self::new(Some(METRICS_CONNECTIONS)) }
     }
@@ -55,11 +56,13 @@ impl ConnectionLimiter {
             && let Some(task) = tasks.pop_front()
         {
             task.abort();
-            self.warn("connections are open on the metrics port, so each new one closes the longest silent");
+            self.warn(
+                "connections are open on the metrics port, so each new one closes the one idle longest",
+            );
         }
     }
 
-    /// Notes the task that holds the place last given.
+    /// Adds a new connection's task to the eviction queue.
     pub fn track(&self, task: AbortHandle) {
         if let Some(tasks) = &self.eviction_queue {
             tasks.lock().push_back(task);

@@ -1,4 +1,4 @@
-//! Listeners: where the server listens, and what each place answers.
+//! Listeners: where the server listens, and what each listener serves.
 
 mod authority;
 mod buffering;
@@ -59,7 +59,7 @@ pub struct Listener {
     pub tls: Option<Tls>,
     /// Lets several processes share the port.
     pub reuse_port: bool,
-    /// The flag that moves it, for when its place is taken.
+    /// The flag that moves it, for the error if its address is in use.
     pub flag: &'static str,
 }
 
@@ -90,7 +90,7 @@ impl Listener {
 
 pub struct Network {
     pub listeners: Vec<Listener>,
-    /// What is on. Something that is off is off on every listener.
+    /// Which protocols are enabled. One that is disabled is served on no listener.
     pub offer: Offer,
     /// Keeps each protocol to its own listeners.
     pub separate_protocols: bool,
@@ -101,7 +101,7 @@ pub struct Network {
     pub idle_timeout: Duration,
     /// How often to ping an HTTP/2 peer, and how long to wait for the answer.
     pub keep_alive: (Duration, Duration),
-    /// The age at which a gRPC listener's connections are asked to leave, and the grace they get.
+    /// The age at which a gRPC listener's connections are asked to close, and the grace they get.
     pub max_age: Option<(Duration, Option<Duration>)>,
 }
 
@@ -164,14 +164,15 @@ pub struct Ports {
 enum Stage {
     #[default]
     Open,
-    /// HTTP/2 connections are to leave. To close an idle HTTP/1 one could cross with a request.
+    /// HTTP/2 connections get GOAWAY. Idle HTTP/1 ones stay open, since closing one could race with a
+    /// request.
     Draining,
     Closed,
 }
 
 /// Returns at [`Stage::Closed`], or at [`Stage::Leaving`] if `closes_early` says so then.
 async fn wait_for_close(closing: &mut watch::Receiver<Stage>, closes_early: impl Fn() -> bool) {
-    // With the sender gone, the server is too.
+    // This fails only once the sender has been dropped, which also means that the server is closing.
     let _ = closing
         .wait_for(|&stage| stage == Stage::Closed || (stage == Stage::Draining && closes_early()))
         .await;

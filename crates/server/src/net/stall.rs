@@ -1,6 +1,7 @@
-//! Finds clients that do not take their answers, which would hold memory and models for ever.
+//! Finds clients that do not read their answers, which would hold memory and models for ever.
 //!
-//! An HTTP/2 client can stall by giving no credit while its socket stays writable, so the socket
+//! An HTTP/2 client can stall by keeping its flow-control window shut while its socket stays writable, so the
+//! socket
 //! tells nothing. Instead, each piece of an answer counts itself as the HTTP layer uses it up.
 
 use std::pin::Pin;
@@ -13,7 +14,7 @@ use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, SizeHint};
 use infermux_web::limits::{LEAST_PROGRESS, Limits};
 
-/// How one connection is getting on with its answers.
+/// Counts how much of one connection's answers its client has read.
 #[derive(Clone, Default)]
 pub struct StallDetector(Arc<Counts>);
 
@@ -92,7 +93,7 @@ impl Buf for CountedChunk {
     }
 }
 
-/// What is left of a cancelled call's answer waits no longer.
+/// The unsent part of a cancelled call's answer no longer counts as waiting.
 impl Drop for CountedChunk {
     fn drop(&mut self) {
         if !self.bytes.is_empty() {

@@ -1,4 +1,4 @@
-//! TLS for a listener, which follows its files. Open connections keep what they began with.
+//! TLS for a listener, reloaded when its files change. Open connections keep their certificate.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::reload::{self, Current};
 
-/// Clones are the same TLS, and only they are equal.
+/// Two are equal only if one is a clone of the other.
 #[derive(Clone)]
 pub struct Tls(Current<TlsAcceptor>);
 

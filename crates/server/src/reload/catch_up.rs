@@ -1,4 +1,4 @@
-//! Reads a store's file once more when the start had to take it from the cache, and nothing follows it.
+//! Rereads a store's file that start-up had to take from the cache, when nothing else polls that file.
 
 use std::path::Path;
 use std::thread::{Builder, sleep};

@@ -24,11 +24,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const SETTLING: Duration = Duration::from_millis(200);
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// What was made of the last good contents.
+/// The value parsed from the last valid contents.
 pub type Current<T> = Arc<RwLock<T>>;
 
 /// Calls `read` at each `interval`, on a thread of its own, and tells `take` what it found and whether
-/// that is a change. A change is passed over until it has settled, and the writers of `paths` are done.
+/// that is a change. A change is ignored until the contents are stable, and the writers of `paths` are done.
 pub fn poll<T: PartialEq + Send + 'static>(
     paths: Vec<PathBuf>,
     interval: Duration,

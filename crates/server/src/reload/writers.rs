@@ -6,7 +6,7 @@ use std::path::PathBuf;
 #[cfg(target_os = "linux")]
 pub use self::inotify::Writers;
 
-/// Elsewhere a file that has settled counts as whole.
+/// Without inotify, a file counts as complete once its contents are stable.
 #[cfg(not(target_os = "linux"))]
 pub struct Writers;
 

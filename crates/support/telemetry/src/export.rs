@@ -26,7 +26,7 @@ use crate::spans::Spans;
 use crate::transport;
 
 const DEFAULT_QUEUE_SIZE: usize = 2048;
-/// The queue is allocated whole, at about 400 bytes a place.
+/// The queue is allocated whole, at about 400 bytes a span.
 const MAX_QUEUE_SIZE: usize = 1 << 20;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);

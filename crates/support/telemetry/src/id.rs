@@ -1,16 +1,16 @@
-//! The name by which a client, a proxy and the log know one request.
+//! The `X-Request-Id` by which a client, a proxy and the log identify one request.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 const NAME: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_LENGTH: usize = 128;
 
-/// Holds nothing that means anything in a log line, a page or a shell.
+/// Holds no character that is special in a log line, a page or a shell.
 #[derive(Debug, Clone)]
 pub struct RequestId(HeaderValue);
 
 impl RequestId {
-    /// The client's, if it is fit to repeat, or else 64 random bits.
+    /// The client's id, if it is safe to repeat, or else 64 random bits.
     pub fn of(headers: &HeaderMap) -> Self {
         let given = headers.get(NAME).map(HeaderValue::as_bytes).filter(|id| is_safe(id));
         // Copied, as the original would keep its connection's buffer from being used again.

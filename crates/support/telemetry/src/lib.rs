@@ -1,7 +1,7 @@
 //! Request ids, the request log and OpenTelemetry traces.
 //!
-//! Every request gets an id. Only one that is sampled, or that the log may want, gets a `record`,
-//! which the core tells about each model that works on it. Spans leave from a thread of their own,
+//! Every request gets an id. Only one that is sampled, or that the log may want, gets a `RequestRecord`, to
+//! which the engine reports each model that runs for it. Spans leave from a thread of their own,
 //! through a bounded queue, so a collector can lose spans but never hold up a request.
 
 mod bentoml;
@@ -37,7 +37,7 @@ use crate::record::RequestRecord;
 pub struct Telemetry {
     flags: TelemetryFlags,
     at_start: Sinks,
-    /// In their place, once a service with settings of its own has loaded.
+    /// Replaces `at_start` once a service with settings of its own has loaded.
     for_service: OnceLock<Sinks>,
 }
 
@@ -48,7 +48,7 @@ struct Sinks {
 }
 
 impl Sinks {
-    /// Flags come first, then the settings in a peer's terms, then the environment.
+    /// Flags come first, then Triton's or BentoML's settings, then the environment.
     fn new(flags: &TelemetryFlags, tracing: Tracing, log: Option<RequestLog>) -> Result<Self> {
         let tracer = flags.tracing().or(tracing).start()?.map(Arc::new);
         Ok(Self { tracer, log: flags.request_log().or(log).map(Arc::new) })

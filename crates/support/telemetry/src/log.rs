@@ -16,13 +16,13 @@ pub struct RequestLog {
     /// Failures are kept whatever the rate, and so are requests as slow as `slow`.
     pub errors: bool,
     pub slow: Option<Duration>,
-    /// By how they begin.
+    /// Prefixes of the paths that are not logged.
     pub skip_paths: Vec<String>,
     /// The names of the fields about content to leave out.
     pub omitted: Vec<String>,
 }
 
-/// A line that may come to be written.
+/// A log line, which is written only if the request is sampled, fails or is slow.
 #[derive(Debug)]
 pub struct Entry {
     log: Arc<RequestLog>,

@@ -65,7 +65,7 @@ impl<F: Future<Output = Response>> Future for Observed<F> {
     }
 }
 
-/// Dropping it ends the visit, so that happens once, however the request ends.
+/// Dropping it writes the log line and the span, so that happens exactly once, however the request ends.
 pub struct RequestGuard {
     record: Arc<RequestRecord>,
     trace: Trace,

@@ -24,7 +24,7 @@ pub struct RequestRecord {
     pub path: String,
     pub is_grpc: bool,
     pub began: Instant,
-    /// The first that the request reached, with its version.
+    /// The first model that the request reached, with its version.
     pub model: OnceLock<(Name, i64)>,
     /// Why a model that the client called has failed.
     error: Mutex<Option<String>>,

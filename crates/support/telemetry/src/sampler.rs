@@ -5,7 +5,7 @@ use crate::context::Parent;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sampler {
     pub rate: f64,
-    /// Whether a caller's own decision stands, so that its trace has no hole and no stray part.
+    /// Whether to follow the caller's sampling decision, so that a trace is either complete or absent.
     pub follows_parent: bool,
 }
 
@@ -29,7 +29,7 @@ impl Sampler {
     pub fn takes(self, parent: Option<Parent>) -> bool {
         match parent {
             Some(parent) if self.follows_parent => parent.is_sampled,
-            // By the id's random end, so that servers with one rate pick the same traces.
+            // Decided by the trace id's low bits, so that servers with one rate pick the same traces.
             Some(parent) => ((parent.trace as u64 >> 11) as f64) < self.rate * (1u64 << 53) as f64,
             None => fastrand::f64() < self.rate,
         }

@@ -22,7 +22,7 @@ pub(crate) enum Protocol {
     Grpc,
 }
 
-/// Each is `None` or empty where its source is silent.
+/// A field is `None` or empty if its source does not set it.
 #[derive(Debug, Clone, Default)]
 pub struct Tracing {
     pub(crate) endpoint: Option<Endpoint>,
@@ -31,13 +31,13 @@ pub struct Tracing {
     pub(crate) details: Details,
 }
 
-/// What only a peer's settings can say, apart from the environment.
+/// Settings that have no flag. They come from Triton's or BentoML's settings, or from the environment.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Details {
     /// How many traces to begin, of those that no caller asked for.
     pub count: Option<u64>,
     pub excluded: Option<RegexSet>,
-    /// The environment may name another.
+    /// `OTEL_SERVICE_NAME` overrides it.
     pub service_name: Option<String>,
     pub resource: Vec<(String, String)>,
     pub headers: Vec<(String, String)>,

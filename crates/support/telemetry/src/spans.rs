@@ -58,7 +58,7 @@ impl Spans {
             attributes
                 .extend(record.client.map(|client| KeyValue::new("client.address", client.ip().to_string())));
             let status = i64::from(completion.status);
-            // Until it has reached a model, a path is any text that a client likes, and no name.
+            // A path names the span only if it reached a model, since a client can send any path.
             let is_known = record.model.get().is_some();
             let (name, is_error) = if record.is_grpc {
                 let call = record.path.trim_start_matches('/');

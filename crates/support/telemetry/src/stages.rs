@@ -9,7 +9,7 @@ use std::time::Duration;
 pub struct Stages {
     pub queue: Intervals,
     pub run: Intervals,
-    /// In the queues of the models that its own has called. It is part of `run`.
+    /// Time in the queues of the models that the requested model calls. It is part of `run`.
     pub inner_queue: Intervals,
 }
 

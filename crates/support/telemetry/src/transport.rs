@@ -17,7 +17,7 @@ use crate::settings::{Details, Protocol, otlp_variable};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// gRPC's comes with the runtime that drives it, so that the I/O threads do none of its work.
+/// A gRPC exporter comes with the runtime that drives it, so that the I/O threads do none of its work.
 /// It blocks, and must not be called from async code.
 pub fn exporter(url: &Url, protocol: Protocol, details: &Details) -> Result<(SpanExporter, Option<Runtime>)> {
     let from_variable = || otlp_variable("TIMEOUT")?.parse().ok().map(Duration::from_millis);

@@ -19,7 +19,7 @@ use crate::read::too_large;
 const WORST_RATIO: usize = 1032;
 /// Compressing a byte takes about as long as parsing this many.
 const DEFLATE_COST: usize = 4;
-/// What fits in one packet anyway is only wrapped. Most HTTP libraries ask for gzip unprompted, and
+/// A body that fits in one packet is stored uncompressed. Most HTTP libraries ask for gzip unprompted, and
 /// setting a compressor up costs more than the rest of a small request.
 const STORED_BYTES: u16 = 1024;
 

@@ -83,7 +83,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Messages<B> {
         Ok(message)
     }
 
-    /// A stream may rest between its messages. Dropping the future may lose a part of one.
+    /// A stream may be idle between its messages. Dropping the future may lose a part of one.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         self.timer = StallTimer::default();
         self.read(false).await

@@ -10,7 +10,8 @@ use infermux_engine::{Code, Error, Result};
 
 /// What a client must send of a body, or read of an answer, in each [`Limits::stall_timeout`].
 pub const LEAST_PROGRESS: usize = 16 << 10;
-/// The most that a probe may carry. It needs no key, so it must not take the memory of those who have one.
+/// The most that a probe may carry. It needs no key, so it must not use up the memory for authenticated
+/// requests.
 pub const PROBE_BYTES: usize = 4 << 10;
 /// Bodies up to this size are refused last, so that large ones cannot crowd them out.
 const SMALL_BODY: usize = 64 << 10;

@@ -21,7 +21,7 @@ pub const DEFAULT_BODY_LIMIT: usize = 64 << 20;
 
 /// How long a refused body is read and dropped. Most clients see no answer until they have sent it all.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
-/// A declared length is believed once one part in this many has come.
+/// The declared length is allocated only once one part in this many has arrived.
 const PREALLOCATION_RATIO: usize = 128;
 const ALIGNMENT: usize = 16;
 
@@ -88,10 +88,10 @@ pub(crate) fn too_large(what: &str, limit: usize) -> Error {
         .with_hint("send less in one request, or raise the server's limit on request size")
 }
 
-/// Holds a sender to [`LEAST_PROGRESS`] in each period.
+/// Fails a sender that delivers less than [`LEAST_PROGRESS`] in a period.
 #[derive(Default)]
 pub(crate) struct StallTimer {
-    /// Most bodies have already come, and never start it.
+    /// Started only on a wait, since most bodies have already arrived.
     timer: Option<Pin<Box<Sleep>>>,
     received: usize,
 }

@@ -23,7 +23,8 @@ pub fn empty(status: StatusCode) -> Response {
     response
 }
 
-/// The usual status for `code`. A front end overrides the rows in which its peer differs.
+/// The usual status for `code`. A front end overrides the codes for which the server that it replaces
+/// differs.
 pub fn http_status(code: Code) -> StatusCode {
     match code {
         Code::Cancelled => StatusCode::BAD_REQUEST,

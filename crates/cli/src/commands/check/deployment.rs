@@ -55,7 +55,7 @@ impl Deployment {
         if !matches!(&server.loading, Loading::Explicit(names) if !names.is_empty()) {
             server.loading = Loading::All;
         }
-        // One try at each version is what shows every fault.
+        // Trying each version exactly once shows every error.
         (server.fall_back, server.retries, server.poll) = (false, 0, None);
         // Nothing is served, so the files are taken as they are.
         server.settle = Default::default();

@@ -91,7 +91,7 @@ struct Check<'a> {
 impl Check<'_> {
     async fn run(&self, report: &mut Report) {
         let started = self.server.start().await;
-        // What the cache holds says nothing of what the store does.
+        // A cached copy would hide an unreachable store.
         if let Some(error) = started.err().or_else(|| storage::fallbacks().into_values().next()) {
             return report.add(Problem::error(&error));
         }
@@ -106,7 +106,7 @@ impl Check<'_> {
             self.check_model(versions, report).await;
         }
         self.warnings.take_all().iter().for_each(|text| report.add(Problem::warning(text)));
-        // The verdict stands even if a model is slow to leave.
+        // The report is complete even if a model is slow to unload.
         let _ = tokio::time::timeout(Shutdown::default().timeout, self.server.stop()).await;
     }
 

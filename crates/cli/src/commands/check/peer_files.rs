@@ -38,7 +38,7 @@ pub fn is_model_list(path: &Path) -> bool {
     is_text && read_config_file(path).is_ok_and(has_list)
 }
 
-/// The sound entries of a model list. The faults of the others go to `report`.
+/// The valid entries of a model list. The errors of the others go to `report`.
 pub fn model_list(path: &Path, options: &ModelOptions, report: &mut Report) -> Vec<ModelListEntry> {
     let Ok(bytes) = read_config_file(path) else { return Vec::new() };
     let Reading { message, positions, faults } = text::read::<ModelServerConfig>(&bytes);

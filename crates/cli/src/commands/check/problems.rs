@@ -1,4 +1,4 @@
-//! What is wrong, where, and how to mend it.
+//! What is wrong, where, and how to fix it.
 
 use std::path::Path;
 
@@ -74,7 +74,8 @@ impl Problem {
     }
 }
 
-/// Skips what needs the surroundings: the folder's name, the model's files, and this machine.
+/// Checks a configuration file alone. Skips what depends on the folder's name, the model's files, and this
+/// machine.
 pub fn of_lone_config(path: &Path, report: &mut Report) {
     let review = match read_config_file(path) {
         Ok(bytes) => Review::of(&bytes),

@@ -54,7 +54,7 @@ pub fn batch_by_version(folder: &Path, options: &mut ModelOptions) -> Result<()>
 }
 
 /// Applies the model list at each `interval`, or without one just once, for the sake of its errors.
-/// Applying it even when it is unchanged undoes what clients have asked for, as the peer does.
+/// Applying it even when it is unchanged undoes what clients have asked for, as TensorFlow Serving does.
 pub fn follow(
     server: Server,
     path: PathBuf,
@@ -88,7 +88,7 @@ pub fn follow(
 
 fn log_new(known: &mut Vec<Error>, faults: Vec<Error>) {
     for error in faults.iter().filter(|fault| !known.contains(fault)) {
-        tracing::error!(%error, "fault in --model_config_file; the rest serves on");
+        tracing::error!(%error, "error in --model_config_file; other models keep serving");
     }
     *known = faults;
 }

@@ -1,4 +1,4 @@
-//! The flags of TensorFlow Serving's that do nothing here. Each draws a warning.
+//! The flags of TensorFlow Serving's that do nothing here. Each logs a warning.
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 

@@ -1,5 +1,5 @@
-//! The flags of Triton's that do nothing here. Each draws a warning, or is refused if carrying on
-//! without it would leave its user's clients with nothing to talk to.
+//! The flags of Triton's that do nothing here. Each logs a warning, or is refused if clients depend on an
+//! endpoint that it would have opened.
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use infermux_engine::{Code, Error, Result};

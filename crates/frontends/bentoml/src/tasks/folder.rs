@@ -9,7 +9,8 @@ use infermux_engine::Target;
 use infermux_web::encode_segment;
 
 /// Under `state` a service is known by its name alone, so that replicas and upgrades may have its
-/// code anywhere. In the user's own folder, all that tells one target from another counts.
+/// code anywhere. In the default folder, the name also has a digest of the target, so that projects do not
+/// share tasks.
 pub fn folder_of(service: &Target, state: Option<&Path>) -> Option<PathBuf> {
     let Target::Service { name, target, folder, parameters } = service else { return None };
     let name = encode_segment(name);
@@ -45,7 +46,7 @@ pub fn make_private_file(path: &Path) -> io::Result<()> {
     }
 }
 
-/// A restore from a backup, or Kubernetes' `fsGroup`, may have let them in.
+/// A restore from a backup, or Kubernetes' `fsGroup`, may have given other users access.
 fn restrict_permissions(path: &Path) -> io::Result<()> {
     let mode = fs::metadata(path)?.permissions().mode();
     if mode & 0o077 == 0 { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode & 0o700)) }

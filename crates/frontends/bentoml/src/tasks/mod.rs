@@ -89,7 +89,7 @@ impl Tasks {
         outcome.await.inspect_err(|cause| self.log(cause))
     }
 
-    /// A lasting fault is met twice a second, and is logged once a minute.
+    /// A lasting error recurs twice a second, and is logged once a minute.
     fn log(&self, cause: &StorageError) {
         let (text, mut last) = (cause.to_string(), self.last_logged.lock());
         if last.as_ref().is_none_or(|(logged, at)| *logged != text || at.elapsed() > LOG_AGAIN_AFTER) {

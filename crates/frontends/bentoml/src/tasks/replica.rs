@@ -19,7 +19,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Also removes the files of the dead. Call it under the database's write lock, or a replica
+    /// Also removes the files of dead replicas. Call it under the database's write lock, or a replica
     /// that has made its file and not yet locked it could be taken for one.
     pub fn register(folder: PathBuf) -> Result<Self> {
         make_private_folder(&folder)?;

@@ -23,20 +23,20 @@ const PERIOD: Duration = Duration::from_millis(500);
 const FORGET_PERIOD: Duration = Duration::from_secs(600);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CLAIMED_AT_ONCE: usize = 64;
-/// A streamed result that grows past this waits for its turn.
+/// A streamed result that grows past this waits for a permit.
 const LARGE_RESULT_BYTES: usize = 256 << 10;
 
 type Loaded = (ModelHandle, Arc<Service>);
 
 #[derive(Clone)]
 struct Run {
-    /// After a reload, the run takes nothing from the new workers.
+    /// Tells runs from before a reload apart, since those use none of the new workers' capacity.
     service: Arc<Service>,
     api: usize,
     abort: AbortHandle,
 }
 
-/// One visit to the database.
+/// One round of reading and updating the database.
 struct Poll<F> {
     server: Server,
     loaded: F,
@@ -169,7 +169,7 @@ async fn run(model: ModelHandle, service: Arc<Service>, api: usize, task: Claime
     }
 }
 
-/// Gives the whole answer, and its turn among the large ones if it took one.
+/// Gives the whole answer, and its permit if it is a large one.
 async fn call<'a>(
     model: &ModelHandle,
     service: &'a Service,

@@ -20,7 +20,7 @@ pub const BINARY: u8 = b'b';
 pub const CLOSE: u8 = b'c';
 
 const FILE_NAME: &str = "inbox";
-/// The worker connects before it accepts, so this passes only if the worker is at fault.
+/// The worker connects before it accepts, so this timeout expires only if the worker has failed.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A socket in a private folder, which exists only during the handshake.

@@ -74,7 +74,7 @@ impl Session {
                 close = inward => (close, true),
             };
             let deadline = Instant::now() + APPLICATION_GRACE;
-            // The message in hand still gets its answer.
+            // The message being handled still gets its answer.
             if is_answering && close.code == CloseCode::Restart {
                 tokio::time::timeout_at(deadline, outward).await.ok();
             }
@@ -129,7 +129,7 @@ async fn relay_to_application(
             break close;
         }
         if inbox.put(kind, &bytes).await.is_err() {
-            // The application has ended, and its own last words close the WebSocket.
+            // The application has ended, and its own closing frame closes the WebSocket.
             return std::future::pending().await;
         }
     };

@@ -21,7 +21,7 @@ pub(super) struct Decoded {
     pub model: String,
     pub version: String,
     pub id: Name,
-    /// An error here is the request's alone, and does not end a stream.
+    /// An error here fails only this request, and does not end a stream.
     pub inference: Result<Inference>,
 }
 

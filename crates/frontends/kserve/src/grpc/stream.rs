@@ -64,7 +64,7 @@ pub(super) fn answer(state: Arc<State>, headers: HeaderMap, messages: Messages<I
 
 struct Session {
     requests: Option<BoxStream<'static, Result<Admitted>>>,
-    /// A request keeps its room until its answer leaves.
+    /// A request holds its permits until its answer has been sent.
     ordered: FuturesOrdered<BoxFuture<'static, (Outgoing, Option<OwnedSemaphorePermit>)>>,
     decoupled: SelectAll<BoxStream<'static, Outgoing>>,
 }
@@ -170,7 +170,7 @@ impl RequestReader {
     }
 }
 
-/// How the caller wants its messages.
+/// What the call's headers ask of its responses.
 #[derive(Clone, Copy)]
 struct ResponseOptions {
     encoding: Option<Encoding>,

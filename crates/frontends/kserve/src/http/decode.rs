@@ -95,7 +95,7 @@ struct Fields<'a> {
     datatype: Option<DataType>,
     shape: Option<Shape>,
     parameters: TensorParameters,
-    /// Where `data` starts, and its values if they could be read at first sight.
+    /// Where `data` starts, and its values if they could be read in the first pass.
     data: Option<(Reader<'a>, Option<(DataType, Builder)>)>,
 }
 

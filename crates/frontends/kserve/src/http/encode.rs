@@ -69,7 +69,8 @@ pub(super) fn csv(outputs: &Outputs, response: Response) -> Result<Encoded> {
     Ok(Encoded { json: text, binary: None })
 }
 
-/// For the JSON of those of `tensors` that are `written`, which can be several times their size.
+/// Reserves memory for the JSON of those of `tensors` that are `written`, which can be several times their
+/// size.
 pub(super) fn make_room(
     out: &mut Vec<u8>,
     tensors: &[NamedTensor],

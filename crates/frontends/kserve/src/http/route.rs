@@ -73,7 +73,7 @@ impl ModelPath<'_> {
         metadata::resolve(state, &name, &version).await.map_err(|error| self.unknown(error))
     }
 
-    /// A path with an unknown label leads nowhere. Where the model has no labels to suggest, the answer
+    /// A path with an unknown label is a 404. Where the model has no labels to suggest, the answer
     /// is Triton's for a path that it does not have.
     pub fn unknown(self, error: Error) -> Error {
         let is_label = self.version.bytes().any(|byte| !byte.is_ascii_digit());

@@ -29,7 +29,7 @@ pub(crate) struct Inference {
     pub parameters: RequestParameters,
     pub tensors: Vec<NamedTensor>,
     shared_inputs: Vec<inputs::SharedInput>,
-    /// Only for the outputs that ask for more than the default.
+    /// One for each output that asks for binary data, classification or shared memory.
     deliveries: Vec<Delivery>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Waits for the one answer, and has `encode` spell it, on another thread if it is large. The trace
+    /// Waits for the one answer, and has `encode` write it, on another thread if it is large. The trace
     /// ends when it is dropped, so the caller keeps it until the answer is ready to send.
     pub async fn answer<T: Send + 'static>(
         self,

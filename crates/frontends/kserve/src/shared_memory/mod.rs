@@ -23,7 +23,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 /// How many bytes are copied in the time that one of JSON is parsed.
 const COPY_SPEEDUP: usize = 16;
-/// A call to CUDA may wait for a busy card, so it is priced too high for an I/O thread.
+/// A call to CUDA may wait for a busy card, so its cost is set high enough to keep it off the I/O threads.
 const CUDA_COST: usize = 1 << 30;
 
 /// The regions, as one API key may know them.

@@ -55,7 +55,7 @@ impl Layer {
         }
     }
 
-    /// The count of traces still to take runs on, unless `recount`.
+    /// The number of traces still to take is reset only if `recount`.
     fn recompute(&mut self, inherited: &TraceSettings, recount: bool) -> Result<()> {
         let left = self.settings.count;
         self.settings = inherited.clone();
@@ -85,7 +85,7 @@ impl Tracer {
         self.any_on.load(Ordering::Relaxed).then(|| Box::new(Trace::begin(transport)))
     }
 
-    /// Keeps `trace` if it is this request's turn.
+    /// Keeps `trace` if this request is sampled.
     pub fn sample(&self, mut trace: Box<Trace>, model: &Model, request: &Request) -> Option<Box<Trace>> {
         let Layers { global, models, last_id } = &mut *self.layers.lock();
         let Layer { settings, seen, .. } = models.get_mut(model.name().as_str()).unwrap_or(global);

@@ -19,7 +19,8 @@ pub struct TraceSettings {
     /// Each numbered file holds this many traces; at 0 there is one file.
     pub(super) log_frequency: u64,
     pub(super) file: String,
-    /// Under `mode=opentelemetry`, each `opentelemetry,KEY=VALUE`. Those traces are taken at the edge.
+    /// Under `mode=opentelemetry`, each `opentelemetry,KEY=VALUE`. The `telemetry` crate records those
+    /// traces.
     pub(super) opentelemetry: Option<Vec<(String, String)>>,
 }
 

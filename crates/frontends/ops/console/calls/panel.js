@@ -30,7 +30,7 @@ export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}
   let readings = 0;
   signal?.addEventListener("abort", () => sending.abort());
 
-  /** Reads the form, and shows its call or its mistake. */
+  /** Reads the form, and shows its call or its error. */
   async function refresh() {
     const reading = ++readings;
     const call = await form.read().catch(messageOf);

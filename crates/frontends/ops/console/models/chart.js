@@ -1,4 +1,4 @@
-// A small chart of the recent past, with its latest values in words.
+// A small chart of recent samples, with its latest values in words.
 
 import { div, fill, h, setText, span, svg } from "../shared/dom.js";
 import { sum } from "../shared/format.js";

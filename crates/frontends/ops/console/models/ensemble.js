@@ -25,7 +25,7 @@ export function ensembleGraph(steps, signature) {
     )
     .filter((edge) => edge.names.length);
 
-  // The server refuses cycles, so as many passes as there are steps settle every column.
+  // The server refuses cycles, so as many passes as there are steps fix every column.
   for (let pass = 0; pass <= steps.length; pass++) {
     for (const { from, to } of edges) to.column = Math.max(to.column, from.column + 1);
   }

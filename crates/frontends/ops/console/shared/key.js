@@ -24,7 +24,7 @@ export async function askForKey(wasRefused) {
   return !declined;
 }
 
-/** What the old key could see must go, so the page starts afresh. */
+/** Reloads the page, to drop whatever only the old key could see. */
 export async function changeKey() {
   if (await showDialog("Needed only if the server was started with keys.")) location.reload();
 }

@@ -1,4 +1,4 @@
-//! Spells an entry point's samples as a request. It is text, since a tree of values would take
+//! Writes an entry point's samples as a request. It is text, since a tree of values would take
 //! some forty times the memory.
 
 use serde_json::{Map, Value, json};
@@ -49,7 +49,7 @@ impl Entry<'_> {
             .collect()
     }
 
-    /// Nothing, if some input that must be sent has no sample that the protocol can spell.
+    /// Nothing, if some input that must be sent has no sample that the protocol can express.
     pub fn example(&self, protocol: Protocol) -> Option<String> {
         let sent = self
             .inputs

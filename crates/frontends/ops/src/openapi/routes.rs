@@ -94,7 +94,7 @@ pub fn add(document: &mut Document, server: &Server, sample: Option<&Model>) {
             let (method, target) = route.0.split_once(' ').unwrap_or_default();
             let (pattern, query) = target.split_once('?').unwrap_or((target, ""));
             for path in spellings(pattern) {
-                // What changes a model is not made one click away.
+                // Only GET routes get an example model name, so that one click cannot change a model.
                 let sample = sample.filter(|_| method == "get");
                 let operation = operation(tag, route, parameters(&path, query, sample));
                 items.entry(path).or_insert(Value::Null)[method] = operation;

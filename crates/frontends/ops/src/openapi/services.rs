@@ -1,4 +1,4 @@
-//! Takes in a service's own `/docs.json`, which is OpenAPI 3.0 and names things as if it were alone.
+//! Merges a service's own `/docs.json`, which is OpenAPI 3.0 and names things as if it were alone.
 
 use infermux_engine::Model;
 use serde_json::{Value, json};
@@ -51,7 +51,7 @@ pub fn add(document: &mut Document, model: &Model) {
     }
 }
 
-/// Respells `nullable`, and points references at the schemas' new names.
+/// Rewrites `nullable` for OpenAPI 3.1, and points references at the schemas' new names.
 fn upgrade_to_3_1(value: &mut Value, prefix: &str) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| upgrade_to_3_1(item, prefix)),

@@ -1,4 +1,4 @@
-//! Keeps the tasks within their limits. Only those that have ended leave, the oldest first.
+//! Keeps the tasks within their limits. Only those that have ended are evicted, the oldest first.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ pub const LIMITS: Limits = Limits { tasks: 100_000, bytes: 1 << 30, result_bytes
 /// Counted for each task: its row, and the answer that the server stores if it fails the task.
 pub const OVERHEAD: i64 = 1024;
 pub(super) const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
-/// So that one transaction holds up no request for long.
+/// Tasks removed in one transaction. It is bounded so that no request waits long.
 const EXPIRED_AT_ONCE: i64 = 1000;
 
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +49,7 @@ impl Limits {
         Ok(if fits { Ok(()) } else { Err(NoRoom::ForNow) })
     }
 
-    /// Nothing leaves for a result that would not fit even so.
+    /// Evicts nothing for a result that would still not fit.
     pub(super) fn make_room_for_result(self, connection: &Connection, bytes: i64) -> Result<bool> {
         Ok(unfinished_bytes(connection)? + bytes <= self.bytes && self.evict(connection, 0, bytes)?)
     }
@@ -72,7 +72,7 @@ fn unfinished_bytes(connection: &Connection) -> Result<i64> {
 }
 
 impl Database {
-    /// Removes the tasks that ended over a day ago, and gives their room back to the disk.
+    /// Removes the tasks that ended over a day ago, and shrinks the file.
     pub fn expire(&mut self, now: SystemTime) -> Result<()> {
         let before = micros(now) - KEPT_FOR.as_micros() as i64;
         if !read(&mut self.connection)?.prepare("SELECT 1 FROM tasks WHERE ended < ?1")?.exists([before])? {

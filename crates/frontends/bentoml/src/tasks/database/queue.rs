@@ -1,4 +1,4 @@
-//! Takes tasks from queued to running to ended, and settles those whose replica has died.
+//! Takes tasks from queued to running to ended, and recovers those whose replica has died.
 
 use std::collections::HashSet;
 use std::time::SystemTime;
@@ -46,7 +46,7 @@ impl Database {
         Ok(found.into_iter().map(|(_, id, route)| (id, route)).collect())
     }
 
-    /// Marks as running those that are still to be had. They will never be given out again.
+    /// Marks as running those that are still queued. They will never be given out again.
     pub fn claim(&mut self, ids: Vec<String>) -> Result<Vec<Claimed>> {
         if ids.is_empty() {
             return Ok(Vec::new());
