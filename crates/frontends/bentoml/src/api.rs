@@ -27,6 +27,7 @@ use crate::service::{Begun, Service};
 use crate::tasks::{self, Tasks};
 use crate::websocket::Handshake;
 
+const API: ApiKind = ApiKind("service");
 const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Debug, Clone)]
@@ -199,7 +200,7 @@ impl Api {
     fn unloaded(&self, path: &str, method: &Method) -> Response {
         let response = not_loaded(path, self.server.is_live());
         if method == Method::POST {
-            let mut count = self.server.count_request(ApiKind::Service);
+            let mut count = self.server.count_request(API);
             if let Some(slot) = self.slots.iter().find(|slot| slot.service(&self.server).is_none()) {
                 count.asked_for(&slot.name, &VersionChoice::Latest);
             }
@@ -307,7 +308,7 @@ impl Api {
 
 pub(crate) fn begin_count(model: &Model, operation: Operation) -> RequestCount<'static> {
     match operation {
-        Operation::Infer => model.count_request(ApiKind::Service),
+        Operation::Infer => model.count_request(API),
         _ => RequestCount::none(),
     }
 }

@@ -65,7 +65,7 @@ pub fn of_server(server: &Server, models: &[Arc<Model>]) -> Value {
         let mut statistics = model.statistics();
         *requests.entry(model.name()).or_default() += statistics.requests.values().sum::<u64>();
         // A call from another model is left out, since the client's request is already counted.
-        statistics.requests.retain(|(api, _), _| *api != ApiKind::Internal);
+        statistics.requests.retain(|(api, _), _| *api != ApiKind::INTERNAL);
         total.add(&statistics);
     }
     server.unserved_requests().iter().for_each(|(_, counts)| total.add_requests(counts));

@@ -22,7 +22,7 @@ impl Model {
         let mut span = ModelSpan::begin(&self.spec, &mut request.trace, &request.id, request.signature);
         let admitted = self.admit(request, &mut span);
         if is_internal && let Err(error) = &admitted {
-            self.recorder.requests.add(ApiKind::Internal, error.code().http_status());
+            self.recorder.requests.add(ApiKind::INTERNAL, error.code().http_status());
         }
         if let Some(span) = span {
             span.end(&self.spec, admitted.as_ref().map_or_else(Outcome::Refused, |_| Outcome::Cached));
@@ -111,7 +111,7 @@ impl Model {
             if let Some(response) = cache_key.as_ref().and_then(|key| cache.get(key)) {
                 self.recorder.cache_hit(now, Instant::now());
                 if !request.callers.is_empty() {
-                    self.recorder.requests.add(ApiKind::Internal, 200);
+                    self.recorder.requests.add(ApiKind::INTERNAL, 200);
                 }
                 return Ok(Reply::ready(Ok(response)));
             }

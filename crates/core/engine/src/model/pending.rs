@@ -187,7 +187,7 @@ impl Pending {
             recorder.batch(rows, timing);
         }
         if self.is_internal {
-            recorder.requests.add(ApiKind::Internal, failure.map_or(200, Code::http_status));
+            recorder.requests.add(ApiKind::INTERNAL, failure.map_or(200, Code::http_status));
         }
     }
 

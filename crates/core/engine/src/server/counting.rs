@@ -26,7 +26,7 @@ pub struct RequestCount<'a> {
 impl RequestCount<'_> {
     /// For a call that is not inference, and shares its code with those that are.
     pub fn none() -> Self {
-        Self { api: ApiKind::Internal, recorder: None, server: None }
+        Self { api: ApiKind::INTERNAL, recorder: None, server: None }
     }
 
     /// Says which version the request has found.

@@ -4,34 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+/// The `api` label of `infermux_requests_total`. Each front end names its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ApiKind {
-    V2Http,
-    V2Grpc,
-    V2GrpcStream,
-    Generate,
-    TfServingRest,
-    TfServingGrpc,
-    Service,
-    Mlflow,
-    /// An ensemble's step or a call from Python, whose client's request is counted elsewhere.
-    Internal,
-}
+pub struct ApiKind(pub &'static str);
 
 impl ApiKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::V2Http => "v2_http",
-            Self::V2Grpc => "v2_grpc",
-            Self::V2GrpcStream => "v2_grpc_stream",
-            Self::Generate => "generate",
-            Self::TfServingRest => "tfserving_rest",
-            Self::TfServingGrpc => "tfserving_grpc",
-            Self::Service => "service",
-            Self::Mlflow => "mlflow",
-            Self::Internal => "internal",
-        }
-    }
+    /// An ensemble's step or a call from Python, whose client's request is counted elsewhere.
+    pub const INTERNAL: Self = Self("internal");
 }
 
 /// By API and HTTP status. A gRPC code counts as its usual HTTP status.
@@ -77,10 +56,10 @@ mod tests {
                 scope.spawn(move || {
                     let mut statuses: Vec<u16> = (200..600).collect();
                     fastrand::Rng::with_seed(seed).shuffle(&mut statuses);
-                    statuses.into_iter().for_each(|status| counters.add(ApiKind::Service, status));
+                    statuses.into_iter().for_each(|status| counters.add(ApiKind("service"), status));
                 });
             }
         });
-        assert_eq!(counters.snapshot(), (200..600).map(|status| ((ApiKind::Service, status), 4)).collect());
+        assert_eq!(counters.snapshot(), (200..600).map(|status| ((ApiKind("service"), status), 4)).collect());
     }
 }

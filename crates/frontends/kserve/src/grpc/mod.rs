@@ -49,8 +49,8 @@ pub(crate) fn operation(method: &str) -> Option<Operation> {
 
 pub(crate) fn begin_count<'a>(state: &'a State, path: &str) -> RequestCount<'a> {
     match path.strip_prefix(SERVICE) {
-        Some("ModelInfer") => state.server.count_request(ApiKind::V2Grpc),
-        Some("ModelStreamInfer") => state.server.count_request(ApiKind::V2GrpcStream),
+        Some("ModelInfer") => state.server.count_request(ApiKind("v2_grpc")),
+        Some("ModelStreamInfer") => state.server.count_request(stream::API),
         _ => RequestCount::none(),
     }
 }

@@ -28,6 +28,7 @@ use crate::inference::{Outputs, RequestContext, Running};
 use crate::trace::{Trace, Transport};
 use crate::{State, metadata};
 
+pub(super) const API: ApiKind = ApiKind("v2_grpc_stream");
 /// The most unanswered requests on one stream. Each counts once for every [`SHARE_BYTES`] it has.
 const IN_FLIGHT: usize = 8192;
 const SHARE_BYTES: usize = 32 << 10;
@@ -116,7 +117,7 @@ impl RequestReader {
     async fn next(&mut self) -> Result<Option<Admitted>> {
         let Some(message) = self.messages.next().await.transpose() else { return Ok(None) };
         let (state, options) = (&*self.state, self.options);
-        let mut count = state.server.count_request(ApiKind::V2GrpcStream);
+        let mut count = state.server.count_request(API);
         let message = message.inspect_err(|error| count.fail(error))?;
         let trace = state.tracer.begin(Transport::Grpc);
         let shares = message.len().div_ceil(SHARE_BYTES).clamp(1, IN_FLIGHT) as u32;

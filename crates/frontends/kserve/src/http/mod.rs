@@ -66,8 +66,8 @@ pub(crate) fn count_refusal(state: &State, route: Route, path: &str, error: &Err
 
 fn begin_count(state: &State, route: Route) -> RequestCount<'_> {
     match route.action {
-        Action::Infer => state.server.count_request(ApiKind::V2Http),
-        Action::Generate { .. } => state.server.count_request(ApiKind::Generate),
+        Action::Infer => state.server.count_request(ApiKind("v2_http")),
+        Action::Generate { .. } => state.server.count_request(ApiKind("generate")),
         Action::Admin(_) => RequestCount::none(),
     }
 }

@@ -127,8 +127,8 @@ fn requests(page: &mut Page, rows: &[Row], unserved: &[(Name, RequestCounts)]) {
     let help = "Clients' requests, by API and by the HTTP status that each got";
     let family = page.family("infermux_requests_total", "counter", help);
     let mut write = |labels: &str, counts: &RequestCounts| {
-        for ((api, status), count) in counts.iter().filter(|((api, _), _)| *api != ApiKind::Internal) {
-            family.sample(format_args!("{labels},api=\"{}\",code=\"{status}\"", api.name()), count);
+        for ((api, status), count) in counts.iter().filter(|((api, _), _)| *api != ApiKind::INTERNAL) {
+            family.sample(format_args!("{labels},api=\"{}\",code=\"{status}\"", api.0), count);
         }
     };
     rows.iter().for_each(|row| write(&row.labels, &row.statistics.requests));

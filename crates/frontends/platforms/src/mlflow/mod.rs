@@ -53,7 +53,7 @@ impl Api {
     }
 
     async fn invocations(&self, request: Request) -> Response {
-        let mut count = self.server.count_request(ApiKind::Mlflow);
+        let mut count = self.server.count_request(ApiKind("mlflow"));
         let (head, body) = request.into_parts();
         // A client that is still sending may never see an early refusal.
         let body = read_body(&head.headers, body, self.options.max_request_bytes).await;
@@ -170,7 +170,7 @@ impl FrontEnd for Api {
 
     fn count_refusal(&self, route: &Route, _: &Request, error: &Error) {
         if matches!(route, Route::Invocations) {
-            self.server.count_request(ApiKind::Mlflow).fail(error);
+            self.server.count_request(ApiKind("mlflow")).fail(error);
         }
     }
 }

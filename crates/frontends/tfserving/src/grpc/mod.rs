@@ -66,7 +66,7 @@ pub fn operation(path: &str) -> Option<Operation> {
 impl Api {
     pub(crate) fn count_call(&self, path: &str) -> RequestCount<'_> {
         match operation(path) {
-            Some(Operation::Infer) => self.server.count_request(ApiKind::TfServingGrpc),
+            Some(Operation::Infer) => self.server.count_request(ApiKind("tfserving_grpc")),
             _ => RequestCount::none(),
         }
     }

@@ -36,7 +36,7 @@ impl Api {
     /// Only inference takes POST.
     pub(crate) fn count_rest(&self, method: &http::Method) -> RequestCount<'_> {
         match *method {
-            http::Method::POST => self.server.count_request(ApiKind::TfServingRest),
+            http::Method::POST => self.server.count_request(ApiKind("tfserving_rest")),
             _ => RequestCount::none(),
         }
     }
