@@ -37,3 +37,77 @@ impl FrontEnds {
             .with(infermux_ops::Api::new(server.clone(), self.ops))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use infermux_engine::access::{Key, Operation};
+    use infermux_server::net::{Listener, Network, Ports, Role};
+    use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// Claims every path that reaches it.
+    struct Later;
+
+    impl FrontEnd for Later {
+        type Route = ();
+
+        fn route(&self, _: &Request, _: Offer) -> Option<()> {
+            Some(())
+        }
+
+        fn access<'a>(&self, _: &'a (), _: &Request) -> Access<'a> {
+            Operation::Static.into()
+        }
+
+        fn seen_by(&self, _: &Key) -> Self {
+            Self
+        }
+
+        async fn handle(&self, _: (), _: Request, _: Client) -> Response {
+            Response::new("the later API".into())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_later_api_gets_the_paths_under_v1_and_v2_that_no_route_has() {
+        let server = Server::new(Default::default(), Vec::new());
+        let router = FrontEnds::default().router(&server, Telemetry::default()).with(Later);
+        let listeners = vec![Listener::tcp(Role::Http, "127.0.0.1", 0)];
+        let mut ports = Ports::bind(Network { listeners, ..Network::default() }).unwrap();
+        ports.open(Box::leak(Box::new(router))).unwrap();
+        let is_free = async |path: &str| {
+            let mut stream =
+                tokio::net::TcpStream::connect(ports.listeners()[0].address.to_string()).await.unwrap();
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+            let mut answer = String::new();
+            stream.read_to_string(&mut answer).await.unwrap();
+            answer.ends_with("the later API")
+        };
+        for path in ["/v2/unclaimed", "/v1/unclaimed", "/v1/models/", "/unclaimed"] {
+            assert!(is_free(path).await, "{path}");
+        }
+        for path in ["/v2", "/v2/models/m/infer", "/v1/models/m", "/v1/models/m:wrong", "/metrics", "/docs"] {
+            assert!(!is_free(path).await, "{path}");
+        }
+    }
+
+    #[tokio::test]
+    async fn every_grpc_method_in_the_descriptors_has_a_route() {
+        let server = Server::new(Default::default(), Vec::new());
+        let kserve = infermux_kserve::Api::new(server.clone(), Default::default());
+        let tfserving = infermux_tfserving::Api::new(server, Default::default());
+        let has_route =
+            |path: &str| kserve.route_grpc(path).is_some() || tfserving.route_grpc(path).is_some();
+        let mut count = 0;
+        for service in infermux_wire::descriptors().services() {
+            for method in service.methods() {
+                assert!(has_route(&format!("/{}/{}", service.full_name(), method.name())), "{method:?}");
+                count += 1;
+            }
+        }
+        assert!(count >= 27);
+        assert!(!has_route("/tensorflow.serving./tensorflow.serving.ModelService/GetModelStatus"));
+    }
+}

@@ -47,7 +47,7 @@ impl StorageError {
 
 impl From<StorageError> for Box<Answer> {
     fn from(cause: StorageError) -> Self {
-        let cause = match &cause {
+        let reason = match &cause {
             // The messages can hold server paths, so they are only for the log.
             StorageError::Sqlite(_) | StorageError::Io(_) => "its log says why".into(),
             _ => cause.to_string(),
