@@ -188,6 +188,10 @@ def test_parquets_types_keep_their_meaning(server):
     assert echo("texts", note=[2**62 + 1], day=[date(1969, 12, 31)]) == ["1969-12-31", str(2**62 + 1)]
     moment = pd.Timestamp("2024-05-01 14:00:00.25+02:00")
     assert echo("texts", note=["é"], day=[moment], other=[[1]]) == ["2024-05-01T12:00:00.250Z", "é"]
+    local = pd.DataFrame({"note": ["x"], "day": [moment.tz_convert("America/New_York")]})
+    assert "`day` has the time zone `America/New_York`" in refusal(
+        send(server, "texts", parquet(local), PARQUET)
+    )
 
 
 def test_parquet_that_would_unpack_too_far_or_is_damaged_is_refused(server):

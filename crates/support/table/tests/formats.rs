@@ -57,7 +57,7 @@ fn every_form_of_a_table_gives_the_same_tensors() {
     let expected = fraud_rows(&[1200.5, f64::NAN], &[b"NA", MISSING_TEXT], &[MISSING_TEXT, b""]);
     for (format, body) in [
         (Format::Csv, "amount,country,coupon\n1200.5,NA,\nNaN,,\"\"\n".to_owned()),
-        (Format::Csv, "\u{feff}Report;;\r\n\r\nCOUPON;Country;amount\r\n;NA;1.200,5\r\n\"\";N/A;NA\r\n;;\r\n".into()),
+        (Format::Csv, "\u{feff}Report;;\r\n\r\nCOUPON;Country;amount\r\n;NA;1.200,5\r\n\"\";N/A;NA\r\n\r\n".into()),
         (Format::Csv, ", country, amount, coupon\r0, NA, \"1,200.5\", \r1, , , \"\"".into()),
         (Format::Csv, "1200.5,NA,,7\nnull,,\"\",8".into()),
         (Format::Json, r#"[{"country":"NA","amount":"1200.5","x":[1]},{"amount":null,"country":"","coupon":""}]"#.into()),
@@ -94,6 +94,10 @@ fn what_could_be_read_in_two_ways_is_refused_with_its_place() {
         (&named, Format::Csv, "a,b,c\n1,2,\"x\n3,4,y", "line 2, column 3: a quote opens and never closes"),
         (&named, Format::Csv, "a,b\n1,9007199254740993", "FP64 holds exactly"),
         (&named, Format::Csv, "a,b\n", "no rows"),
+        (&named, Format::Csv, "a,b\n1,2\n,\n", "line 3 could be an empty row"),
+        (&named, Format::Csv, ",\n1,2\n", "line 1 could be an empty row"),
+        (&named, Format::Csv, "sep= \na b\n1 2", "no column is headed `a`"),
+        (&named, Format::Json, r#"{"data":[[2,1]],"names":["b","a"]}"#, "the table has data, names"),
         (&matrix(&["a"]), Format::Csv, "a\n1\n\n2", "line 3 could be an empty row"),
         (&unnamed, Format::Csv, "0,1\n5,6", "line 1 could be a header or data"),
         (&unnamed, Format::Json, r#"[{"a":1,"b":2}]"#, "the model has no column names"),
@@ -128,6 +132,14 @@ fn a_model_with_no_names_takes_positions_or_pandas_numbers() {
     ] {
         assert_eq!(inputs(body, format, &matrix(&["", ""])), Ok(expected.clone()), "{body}");
     }
+}
+
+#[test]
+fn spaces_stay_for_a_model_that_was_fitted_with_them() {
+    let work = Column::categorical(" work", vec![Category::Text(" Private".into())]);
+    let layout = layout_of(vec![Column::new("age", ColumnType::Number), work]);
+    let read = inputs("age, work\n39, Private\n", Format::Csv, &layout).unwrap();
+    assert_eq!(read[1].tensor, Tensor::from_strings(&[1], [" Private"]).unwrap());
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod records;
 mod sample;
 
 use self::records::{Field, Record, Records};
-use infermux_tensor::schema::Missing;
+use infermux_tensor::schema::{Category, Missing};
 
 pub(crate) use self::records::{count_lines, whole_lines};
 use crate::batch::{BadRows, Batch};
@@ -44,14 +44,16 @@ impl Table {
         }
         // Excel takes a first line such as `sep=;` as the delimiter.
         let (stated, text) = match whole {
-            [b's', b'e', b'p', b'=', stated @ (b'\t' | b' '..), b'\r' | b'\n', ..] => {
+            [b's', b'e', b'p', b'=', stated @ (b'\t' | b';' | b'|' | b','), b'\r' | b'\n', ..] => {
                 (Some(*stated), &whole[5..])
             }
             _ => (None, whole),
         };
         let delimiter = options.delimiter.or(stated).unwrap_or_else(|| sample::delimiter(text));
         let (mut rows, error) = sample::first_rows(text, delimiter);
-        let titles = rows.drain(..sample::titles(&rows, layout));
+        let titles = sample::titles(&rows, layout);
+        let after_titles = rows[..titles].last().map_or(0, |row| row.end);
+        let titles = rows.drain(..titles);
         let notes: Vec<_> = titles.map(|row| format!("skipped line {}, as a title", row.line)).collect();
         let first = rows.first().ok_or_else(|| error.unwrap_or_else(TableError::no_rows))?;
         let at_first = |error: TableError| error.at(format_args!("line {}", first.line));
@@ -70,14 +72,19 @@ impl Table {
 
         let width = used.iter().chain(&binding.kept).max().map_or(1, |last| last + 1);
         let later = first.cells.get(1..width).unwrap_or_default();
+        // A model that was fitted on such a file, spaces and all, has them in its names and texts too.
+        let has_spaces = binding.plan.schema.columns().iter().any(|column| {
+            let is_spaced = |it: &Category| matches!(it, Category::Text(text) if text.starts_with(' '));
+            column.name.starts_with(' ') || column.categories.iter().any(is_spaced)
+        });
         let mut table = Self {
             binding,
             notation: Notation { mark: options.decimal, delimiter },
             width,
             gaps: (0..width).filter(|place| used.binary_search(place).is_err()).collect(),
-            is_spaced: !later.is_empty() && later.iter().all(|cell| cell.starts_with(' ')),
+            is_spaced: !has_spaces && !later.is_empty() && later.iter().all(|cell| cell.starts_with(' ')),
         };
-        let start = if has_heading { first.end } else { first.start };
+        let start = if has_heading { first.end } else { after_titles };
         table.notation.mark = options.decimal.or_else(|| table.decimal_mark(&text[start..]));
         Ok((table, whole.len() - text.len() + start))
     }
@@ -104,7 +111,7 @@ impl Table {
         records::whole_records(text, self.notation.delimiter)
     }
 
-    /// `text` is whole records, from `line` on. Empty rows at its end are harmless only if it `is_last`.
+    /// `text` is whole records, from `line` on. If it `is_last`, blank lines at its end are no rows.
     pub fn decode(&self, text: &[u8], line: u64, is_last: bool, mut batch: Batch<'_>) -> Result<Rows> {
         let (mut records, mut fields) = (Records::new(text, line, self.notation.delimiter), Vec::new());
         // Where the empty rows since the last other row begin.
@@ -123,18 +130,21 @@ impl Table {
             let read = self.read_row(&fields, record.line, &mut batch);
             batch.end_row(read, Origin { line: record.line, text: record.text })?;
         }
-        if let Some(empty) = empty_from.filter(|_| !is_last) {
+        if let Some(empty) = empty_from.filter(|_| !is_last || (self.width > 1 && self.takes_missing())) {
             self.skip_empty_rows(empty, text.len(), &mut batch)?;
         }
         batch.finish()
     }
 
+    fn takes_missing(&self) -> bool {
+        self.binding.plan.schema.columns().iter().any(|column| column.missing != Missing::Refused)
+    }
+
     /// Spreadsheets write an empty row just as pandas writes a row of missing values, and a wrong guess would
-    /// move every later answer to another row. So where the model takes missing values, such a row is refused.
+    /// lose a row, or move the answers after it. So where the model takes missing values, such a row is refused.
     fn skip_empty_rows(&self, mut records: Records<'_>, end: usize, batch: &mut Batch<'_>) -> Result<()> {
         let mut fields = Vec::new();
-        let columns = self.binding.plan.schema.columns();
-        let takes_missing = columns.iter().any(|column| column.missing != Missing::Refused);
+        let takes_missing = self.takes_missing();
         while records.at < end
             && let Some(Record { line, text }) = records.next(&mut fields)?
         {

@@ -103,9 +103,12 @@ fn read_object(reader: &mut Reader<'_>, layout: &Layout, options: &ReadOptions) 
         None => layout.needs_names() && layout.names().any(|name| name == key),
     };
     let under = |name: &str| list_under(name, &fields).filter(|_| !is_column(name));
+    // Any other key beside `data` may be its heading, under a name that is not known.
+    let is_bare = fields.iter().all(|(key, _)| ["data", "index", "schema"].contains(&&**key));
     match (under("columns"), under("data"), layout.lone().and_then(|input| under(&input.name))) {
         (Some(names), Some(rows), _) => return columns::read_split(names, rows, layout, options),
-        (None, Some(mut rows), _) | (_, _, Some(mut rows)) => return read_list(&mut rows, layout, options),
+        (None, Some(mut rows), _) if is_bare => return read_list(&mut rows, layout, options),
+        (_, _, Some(mut rows)) => return read_list(&mut rows, layout, options),
         _ => {}
     }
     let first = fields.iter().find(|(key, _)| is_column(key)).or(fields.first());
