@@ -1,6 +1,6 @@
 //! Whether the shapes of a graph's inputs alone decide how long it runs.
 //!
-//! A yes lets the core run the model on an I/O thread, so whatever is in doubt gets a no.
+//! The core may then run the model on an I/O thread, so any doubt counts as a variable cost.
 
 use infermux_model::Signature;
 use infermux_tensor::DataType;

@@ -1,4 +1,4 @@
-//! Works round how ONNX Runtime's CUDA provider keeps its convolutions' plans.
+//! Works around how ONNX Runtime's CUDA provider keeps its convolutions' plans.
 //!
 //! Each convolution has one plan, for the shape that it saw last. It notes a new shape first and plans
 //! for it afterwards, so if planning fails, for want of memory or because the shape is too small, the
@@ -15,9 +15,9 @@ use tract_onnx::pb::GraphProto;
 use crate::graph::all_nodes;
 use crate::run_size::RunSize;
 
-/// As the ends of names, so `FusedConv` is one.
+/// Matched as suffixes, so `FusedConv` counts too.
 const OPERATORS: [&str; 2] = ["Conv", "ConvTranspose"];
-const MOST_SPOILED: usize = 64;
+const MAX_UNPLANNED: usize = 64;
 
 type Tensors = Vec<NamedTensor>;
 
@@ -25,17 +25,17 @@ pub fn are_made_for(graph: &GraphProto) -> bool {
     all_nodes(graph).iter().any(|node| OPERATORS.iter().any(|name| node.op_type.ends_with(name)))
 }
 
-/// Of one session, which must see no runs but these.
+/// The state of one session's plans. Every run of that session must go through it.
 #[derive(Default)]
 pub struct Plans {
     /// Whether rows are known to be independent, and a steady batch size is worth having.
     pub may_regroup: bool,
     size: RunSize,
-    /// Those of the last run that succeeded, and whether others have been tried since.
+    /// The shapes of the last run that succeeded, and whether others have been tried since.
     good: Option<Shapes>,
     has_strayed: bool,
-    /// Those that a convolution may have noted since then, and has no plan for.
-    spoiled: VecDeque<(Shapes, Error)>,
+    /// Shapes that a convolution may have noted since then, and has no plan for.
+    unplanned: VecDeque<(Shapes, Error)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,7 +57,7 @@ impl Plans {
         let size = self.size.choose(rows);
         let outcome =
             call_in_sizes(inputs.clone(), size, &[size], gather, |it| self.run_safely(&it, &evaluate));
-        if outcome.as_ref().is_err_and(is_for_want_of_memory) {
+        if outcome.as_ref().is_err_and(is_out_of_memory) {
             self.size.does_not_fit(size);
         }
         // The probe cannot foresee every input, nor outputs whose rows follow from the values.
@@ -70,7 +70,7 @@ impl Plans {
         evaluate: &impl Fn(&[NamedTensor]) -> Result<Tensors>,
     ) -> Result<Tensors> {
         let shapes = Shapes::of(inputs);
-        if let Some(zeros) = self.cure_before(&shapes).and_then(|cure| cure.zeros()) {
+        if let Some(zeros) = self.reset_shapes(&shapes).and_then(|reset| reset.zeros()) {
             drop(self.attempt(&zeros, evaluate));
         }
         match self.failure_of(&shapes) {
@@ -80,15 +80,15 @@ impl Plans {
     }
 
     /// Shapes whose run would make every convolution forget those that failed.
-    fn cure_before(&self, wanted: &Shapes) -> Option<Shapes> {
-        self.spoiled.front()?;
-        let is_sound = |shapes: &Shapes| self.failure_of(shapes).is_none();
-        if let Some(good) = self.good.clone().filter(is_sound) {
+    fn reset_shapes(&self, wanted: &Shapes) -> Option<Shapes> {
+        self.unplanned.front()?;
+        let has_not_failed = |shapes: &Shapes| self.failure_of(shapes).is_none();
+        if let Some(good) = self.good.clone().filter(has_not_failed) {
             return (good != *wanted).then_some(good);
         }
         // Memory comes back, and clients may never send another size.
-        self.failure_of(wanted).filter(|error| is_for_want_of_memory(error))?;
-        (1..MOST_SPOILED / 2).filter_map(|rows| wanted.with_rows(rows)).find(is_sound)
+        self.failure_of(wanted).filter(|error| is_out_of_memory(error))?;
+        (1..MAX_UNPLANNED / 2).filter_map(|rows| wanted.with_rows(rows)).find(has_not_failed)
     }
 
     fn attempt(
@@ -106,15 +106,15 @@ impl Plans {
                     self.size.forget();
                 }
                 self.size.observe(shapes.rows().unwrap_or(0), started.elapsed());
-                self.spoiled.clear();
+                self.unplanned.clear();
                 self.good = Some(shapes);
             }
             Err(error) if !was_planned && let Some(name) = failed_convolution(error) => {
                 // It has forgotten the shape that it noted before.
-                self.spoiled
+                self.unplanned
                     .retain(|(_, earlier)| name.is_empty() || failed_convolution(earlier) != Some(name));
-                self.spoiled.truncate(MOST_SPOILED - 1);
-                self.spoiled.push_front((shapes, error.clone()));
+                self.unplanned.truncate(MAX_UNPLANNED - 1);
+                self.unplanned.push_front((shapes, error.clone()));
             }
             Err(_) => {}
         }
@@ -122,7 +122,7 @@ impl Plans {
     }
 
     fn failure_of(&self, shapes: &Shapes) -> Option<&Error> {
-        self.spoiled.iter().find(|(spoiled, _)| spoiled == shapes).map(|(_, error)| error)
+        self.unplanned.iter().find(|(unplanned, _)| unplanned == shapes).map(|(_, error)| error)
     }
 
     fn has_planned_rows_like(&self, shapes: &Shapes) -> bool {
@@ -130,11 +130,11 @@ impl Plans {
     }
 }
 
-fn is_for_want_of_memory(error: &Error) -> bool {
+fn is_out_of_memory(error: &Error) -> bool {
     error.code() == Code::ResourceExhausted
 }
 
-/// Its name, which may be empty. A message names any branch or loop that it is in first.
+/// The failed convolution's name, which may be empty. A message first names any branch or loop around it.
 fn failed_convolution(error: &Error) -> Option<&str> {
     let (before, after) = error.message().rsplit_once(" node. Name:'")?;
     after.split("' Status Message").next().filter(|_| OPERATORS.iter().any(|name| before.ends_with(name)))
@@ -150,7 +150,7 @@ impl Shapes {
         )
     }
 
-    /// If there are any, and all inputs agree.
+    /// The row count, if there are inputs and all agree.
     fn rows(&self) -> Option<usize> {
         let mut counts = self.0.iter().map(|(.., shape)| shape.first().copied());
         counts.next()?.filter(|&first| first > 0 && counts.all(|count| count == Some(first)))
@@ -213,16 +213,18 @@ mod tests {
             let (mut random, card) = (fastrand::Rng::with_seed(seed), Card::default());
             let mut plans = Plans { may_regroup: random.bool(), ..Plans::default() };
             // In half of the histories memory comes and goes, and then a good batch may fail too.
-            let is_crowded = random.bool();
+            let runs_out_of_memory = random.bool();
             for _ in 0..200 {
-                card.room.set(if is_crowded { random.usize(4..12) } else { 8 });
+                card.room.set(if runs_out_of_memory { random.usize(4..12) } else { 8 });
                 let (rows, width) = (random.usize(1..9), [1, 2, 3, 3, 3, 3, 4][random.usize(..7)]);
                 let values: Vec<u8> = (0..rows * width).map(|_| random.u8(..)).collect();
                 let inputs =
                     vec![NamedTensor::new("x", Tensor::from_slice(&[rows, width], &values).unwrap())];
                 match plans.run(inputs.clone(), |_| None, |inputs| card.evaluate(inputs)) {
                     Ok(outputs) => assert_eq!(outputs, inputs),
-                    Err(error) => assert!(is_crowded || width < 3 || rows > 6, "seed {seed}: {error}"),
+                    Err(error) => {
+                        assert!(runs_out_of_memory || width < 3 || rows > 6, "seed {seed}: {error}")
+                    }
                 }
             }
             card.room.set(64);

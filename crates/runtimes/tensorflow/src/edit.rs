@@ -1,6 +1,6 @@
 //! Edits a graph before TensorFlow reads it: as bytes, which keeps every field that we know nothing of.
 //!
-//! Of a field that comes twice the last counts, so most edits only append.
+//! In protobuf the last occurrence of a field wins, so most edits only append.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;

@@ -87,7 +87,7 @@ fn tagged_graph(saved_model: &[u8], tags: &[String]) -> Option<MetaGraphDef> {
     MetaGraphDef::decode(found).ok()
 }
 
-/// Whether any signature may, as far as can be read before the model is loaded.
+/// Whether any signature may loop or block, as far as can be read before the model is loaded.
 fn may_hang(folder: &Path, tags: &[String], ops: &OpList) -> Option<bool> {
     let meta_graph = tagged_graph(&edit::read_saved_model(folder).ok()?, tags)?;
     let callable = meta_graph.signature_def.iter().filter(|(name, _)| !NOT_ENTRY_POINTS.contains(&&name[..]));
@@ -126,7 +126,7 @@ fn survey<'a>(api: &Api, saved_model: &[u8], tags: &[String], wiring: &'a Wiring
     wiring.plan(&Graph::new(&meta_graph.graph_def.unwrap_or_default(), &known_ops(api)?), &signatures)
 }
 
-/// TensorFlow's words for a half-copied model often name neither the file nor the cause.
+/// TensorFlow's error for a half-copied model often names neither the file nor the cause.
 fn explain_load(error: Error, folder: &Path) -> Error {
     let says = |words| error.message().contains(words);
     let is_damage = matches!(error.code(), Code::DataLoss | Code::OutOfRange);

@@ -64,11 +64,11 @@ impl<'a> Wiring<'a> {
         }
         let wiring =
             Self { api, kernels: Kernels::register(api)?, gpu: infermux_gpu::gpu(gpu as i64)?, config };
-        wiring.try_out(session).map(|()| wiring)
+        wiring.self_test(session).map(|()| wiring)
     }
 
-    /// Negates two numbers, so that no model relies on kernels that this TensorFlow does not run rightly.
-    fn try_out(&self, config: &ConfigProto) -> Result<()> {
+    /// Runs a graph that negates two numbers, to check that our kernels work with this TensorFlow.
+    fn self_test(&self, config: &ConfigProto) -> Result<()> {
         let node = |name: &str, op: &str, type_key: &str| Node {
             name: name.into(),
             op: op.into(),
@@ -134,7 +134,7 @@ impl<'a> Wiring<'a> {
     }
 }
 
-/// Whether the configuration has Triton's switch for it.
+/// Whether the configuration asks for wiring, with Triton's `gpu_io`.
 pub fn is_asked_for(config: &ModelConfig) -> bool {
     let accelerators = config.optimization.iter().flat_map(|it| &it.execution_accelerators);
     accelerators.flat_map(|it| &it.gpu_execution_accelerator).any(|it| it.name == "gpu_io")

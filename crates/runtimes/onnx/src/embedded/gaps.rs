@@ -11,7 +11,7 @@ use super::ml;
 use super::operators::table;
 use crate::graph::all_nodes;
 
-/// Names them all.
+/// Names every unsupported operator and attribute, if there is any.
 pub fn describe(graph: &GraphProto) -> Option<String> {
     let gaps: BTreeSet<String> = all_nodes(graph).into_iter().filter_map(gap).collect();
     let noun = if gaps.len() == 1 { "operator" } else { "operators" };

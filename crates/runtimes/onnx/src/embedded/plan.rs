@@ -14,7 +14,7 @@ use tract_onnx::tract_core::ops::cast::cast;
 
 use super::{contain, limits, operators};
 
-/// Each holds its own packed copy of the weights.
+/// Each plan holds its own packed copy of the weights.
 const KEPT_PLANS: usize = 8;
 
 /// Lengths tried for free dimensions, to learn at load whether ordinary shapes can be planned.
@@ -154,7 +154,7 @@ fn translate(graph: InferenceModel) -> TractResult<TypedModel> {
 
 pub struct Plan {
     steps: Arc<TypedSimplePlan>,
-    /// Working state from finished runs, which spares the next run from building it.
+    /// Working state from finished runs, so that the next run need not build it.
     idle: Mutex<Vec<TypedSimpleState>>,
 }
 
@@ -162,8 +162,8 @@ impl Plan {
     fn optimized(mut graph: TypedModel) -> TractResult<Self> {
         graph.declutter()?;
         // The engine picks a vector kernel only for a tensor that it can prove large, and a free
-        // dimension might be 0. It is told otherwise only now, when the graph's logic is settled.
-        // Proofs slow the load, so a graph with only small tensors is told nothing.
+        // dimension might be 0. Lengths are asserted to be positive only now, after translation.
+        // The assertions slow the load, so a graph with only small tensors gets none.
         let least_size =
             |fact: &TypedFact| fact.shape.iter().filter_map(TDim::as_i64).fold(1, i64::saturating_mul);
         let is_large =
@@ -184,7 +184,7 @@ impl Plan {
 
     fn for_shapes(graph: &InferenceModel, shapes: &Shapes) -> TractResult<Self> {
         let graph = translate_for(graph, shapes)?;
-        // The optimiser fails on a few shapes of a sound graph, whose requests are still owed an answer.
+        // The optimiser fails on a few shapes of a valid graph, which then runs unoptimised.
         contain(|| Self::optimized(graph.clone())).or_else(|_| Self::new(graph))
     }
 

@@ -132,7 +132,7 @@ impl Library {
 }
 
 /// The system's loader does not look in wheels, but takes a library that is already open for one of
-/// the same name. One that does not open is left for the provider to miss, and to name.
+/// the same name. One that does not open is skipped, and the provider's error names it.
 fn preload(folders: &[PathBuf], names: &[&str]) {
     let files = folders.iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
     let files: Vec<_> = files.collect();

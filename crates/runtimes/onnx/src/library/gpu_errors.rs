@@ -1,4 +1,4 @@
-//! Tells from ONNX Runtime's words whether a failure on a GPU is the request's, the card's or the
+//! Tells from ONNX Runtime's message whether a failure on a GPU is the request's, the card's or the
 //! installation's.
 
 use std::path::Path;

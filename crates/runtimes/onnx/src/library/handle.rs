@@ -6,7 +6,7 @@ use std::ptr;
 
 use ort::sys::{OrtApi, OrtStatusPtr};
 
-/// Why a call failed, in the library's words.
+/// The library's message for a failed call.
 pub struct Failure {
     pub message: String,
 }

@@ -132,11 +132,11 @@ impl Library {
     }
 }
 
-/// The release function of what the library goes on owning.
+/// A release function that does nothing, for objects that the library still owns.
 extern "system" fn keep<T>(_: *mut T) {}
 
 /// Its errors also come back from the call that met them, and its warnings are mostly about
-/// exporters' habits, so both are kept for the verbose log. Only TensorRT tells its causes nowhere else.
+/// exporters' habits, so both are kept for the verbose log. TensorRT alone reports its causes only here.
 unsafe extern "system" fn log(
     _context: *mut c_void,
     severity: OrtLoggingLevel,

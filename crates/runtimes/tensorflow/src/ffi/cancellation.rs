@@ -100,8 +100,8 @@ impl Drop for Manager {
 /// Lets `context` cancel what `run` asks of a session. Its ops must go to TensorFlow's own threads, so
 /// that the run's manager is the only one made on this one.
 pub fn stoppable<T>(context: RunContext<'_>, run: impl FnOnce() -> T) -> T {
-    struct Adopting;
-    impl Drop for Adopting {
+    struct ParentGuard;
+    impl Drop for ParentGuard {
         fn drop(&mut self) {
             PARENT.set(ptr::null_mut());
         }
@@ -111,6 +111,6 @@ pub fn stoppable<T>(context: RunContext<'_>, run: impl FnOnce() -> T) -> T {
     let shared = Arc::clone(&manager);
     context.on_stop(move || shared.cancel());
     PARENT.set(manager.object.cast());
-    let _adopting = Adopting;
+    let _guard = ParentGuard;
     run()
 }

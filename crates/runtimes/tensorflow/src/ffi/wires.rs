@@ -1,7 +1,7 @@
 //! Runs a graph that was rewired to take and leave its tensors on a GPU.
 //!
-//! The copies are ours, through pinned memory and on streams of their own, so one batch's go on
-//! while TensorFlow computes another.
+//! The server makes the copies, through pinned memory and on separate streams, so one batch is
+//! copied while TensorFlow computes another.
 
 use std::ffi::{CStr, CString};
 use std::ops::Range;

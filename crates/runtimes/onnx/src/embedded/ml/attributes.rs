@@ -60,7 +60,7 @@ impl<'a> Attributes<'a> {
         self.find(name).and_then(|it| it.t.as_ref()).map(self.load).transpose()
     }
 
-    /// From `name`, or from its FP64 twin `name_as_tensor`.
+    /// From `name`, or from its FP64 form `name_as_tensor`.
     pub fn doubles(&self, name: &str) -> TractResult<Vec<f64>> {
         match self.tensor(&format!("{name}_as_tensor"))? {
             Some(tensor) => elements(&tensor),

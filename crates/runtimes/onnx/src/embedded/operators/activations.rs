@@ -1,4 +1,4 @@
-//! Activations, where the engine's overflow, stop short of their limits or make a number of a NaN.
+//! Activations whose versions in the engine overflow, stop short of their limits or lose a NaN.
 
 use tract_onnx::tract_core::ops::math;
 use tract_onnx::tract_hir::internal::*;

@@ -1,4 +1,4 @@
-//! Operators on single elements, where the engine's overflow, lose a NaN or round otherwise.
+//! Elementwise operators whose versions in the engine overflow, lose a NaN or round differently.
 
 use half::bf16;
 use tract_onnx::pb::tensor_proto::DataType;
@@ -170,7 +170,7 @@ pub fn max_or_min(node: &mut Wiring<'_>) -> Outlets {
     Ok(tvec!(value))
 }
 
-/// The larger or smaller of two tensors. The engine's would answer a NaN with an ordinary number.
+/// The larger or smaller of two tensors. The engine's version would answer a NaN with an ordinary number.
 fn extreme(node: &mut Wiring<'_>, a: OutletId, b: OutletId, larger: bool) -> TractResult<OutletId> {
     match node.fact(a)?.datum_type {
         DatumType::F32 => extreme_of_floats::<f32>(node, a, b, larger),

@@ -1,4 +1,4 @@
-//! Operators that take indices, where the engine's fail on one that is negative or out of range.
+//! Operators that take indices, whose versions in the engine fail on one that is negative or out of range.
 
 use tract_onnx::prelude::tract_ndarray::ArrayD;
 use tract_onnx::tract_core::ops::logic::Iff;

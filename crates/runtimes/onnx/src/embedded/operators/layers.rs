@@ -1,4 +1,4 @@
-//! Layers that are the engine's, in all but a few forms.
+//! Layers that use the engine's own translation, except in a few forms.
 
 use tract_onnx::tract_hir::internal::*;
 

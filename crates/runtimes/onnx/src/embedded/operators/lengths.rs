@@ -50,7 +50,7 @@ pub fn as_numbers(node: &mut Wiring<'_>, outlet: OutletId) -> TractResult<Outlet
     }
 }
 
-/// Makes numbers of lengths that have no symbol in them.
+/// Converts symbolic lengths that hold no symbol to plain integers.
 pub fn settle(node: &mut Wiring<'_>, outlet: OutletId) -> TractResult<OutletId> {
     let is_settled = node.fact(outlet)?.datum_type == DatumType::TDim && node.known::<i64>(outlet).is_some();
     if is_settled { as_numbers(node, outlet) } else { Ok(outlet) }
@@ -98,7 +98,7 @@ pub fn keep_measured(graph: &mut TypedModel) -> TractResult<()> {
     Ok(())
 }
 
-/// Whether that is certain, with no free dimension shorter than `shortest`.
+/// Whether `length` is certainly 0 or more, if no free dimension is shorter than `shortest`.
 fn is_never_negative(length: &TDim, shortest: i64) -> bool {
     least(length, shortest).is_some_and(|least| least >= 0)
 }

@@ -90,7 +90,7 @@ pub fn assumed_nonempty(graph: &InferenceModel) -> Vec<Symbol> {
     nodes.flat_map(|node| node.0.nonempty.lock().clone()).collect()
 }
 
-/// A node, as the engine wants one.
+/// Adapts a node to the engine's trait for operators.
 #[derive(Clone)]
 struct Untranslated(Arc<Node>);
 

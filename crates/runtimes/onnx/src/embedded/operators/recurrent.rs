@@ -1,4 +1,4 @@
-//! `RNN`, `GRU` and `LSTM`. The engine's mistake the number of rows in a batch once optimised.
+//! `RNN`, `GRU` and `LSTM`. Once optimised, the engine's own versions get a batch's row count wrong.
 //!
 //! The input's share of every gate is one product over the whole sequence. The rest is a small plan
 //! that runs once for each step.
@@ -105,7 +105,7 @@ struct Cell<'a, 'b> {
     side: usize,
     hidden: usize,
     width: usize,
-    /// The input's share of them.
+    /// The input's contribution to the gates.
     gates: OutletId,
     recurrence: OutletId,
     bias: OutletId,

@@ -1,4 +1,4 @@
-//! Operators along axes, where the engine's overflow or mistake an infinity.
+//! Operators along axes, where the engine's own versions overflow or mishandle an infinity.
 
 use std::cmp::Ordering;
 
@@ -13,7 +13,7 @@ use super::arithmetic::pick;
 use super::wiring::{Outlets, Wiring, axis_of};
 use crate::embedded::limits;
 
-/// The engine's takes the logarithm of a probability that may have rounded to 0.
+/// The engine's version takes the logarithm of a probability that may have rounded to 0.
 pub fn log_softmax(node: &mut Wiring<'_>) -> Outlets {
     let input = node.input(0)?;
     let rank = node.fact(input)?.rank();
@@ -66,7 +66,8 @@ fn reduced_axes(node: &Wiring<'_>, rank: usize) -> TractResult<Vec<usize>> {
     Ok(axes)
 }
 
-/// The reductions that are sums. The engine's fail on a free dimension that turns out empty, as one may after a filter.
+/// The reductions that are sums. The engine's versions fail on a free dimension that turns out
+/// empty, as one may after a filter.
 pub fn sum(node: &mut Wiring<'_>) -> Outlets {
     let mut input = node.input(0)?;
     let fact = node.fact(input)?;
@@ -100,7 +101,7 @@ pub fn sum(node: &mut Wiring<'_>) -> Outlets {
     Ok(tvec!(value))
 }
 
-/// The engine's cannot run with a `k` that is a free length, which is how a sort is exported.
+/// The engine's version cannot run with a `k` that is a free length, which is how a sort is exported.
 pub fn top_k(node: &mut Wiring<'_>) -> Outlets {
     let (input, k) = (node.input(0)?, node.input(1)?);
     let fact = node.fact(input)?;
@@ -115,7 +116,7 @@ pub fn top_k(node: &mut Wiring<'_>) -> Outlets {
     })
 }
 
-/// `ArgMax` and `ArgMin`. The engine's start from the largest finite magnitude, and so miss an infinity.
+/// `ArgMax` and `ArgMin`. The engine's versions start from the largest finite magnitude, and so miss an infinity.
 pub fn place_of_extreme(node: &mut Wiring<'_>) -> Outlets {
     let input = node.input(0)?;
     let fact = node.fact(input)?;

@@ -24,10 +24,10 @@ enum Takes {
 type Translate = fn(&mut Wiring<'_>) -> Outlets;
 
 pub struct Operator {
-    /// Those that share this row, with spaces between.
+    /// The operators that share this row, with spaces between.
     names: &'static str,
     takes: Takes,
-    /// Those that may have any value, with spaces between.
+    /// The attributes that may have any value, with spaces between.
     attributes: &'static str,
     pub(super) translate: Translate,
 }
@@ -67,7 +67,7 @@ const fn engine(names: &'static str, takes: Takes, attributes: &'static str) -> 
     ours(names, takes, attributes, |node| node.by_engine())
 }
 
-/// Those of `com.microsoft`, which ONNX Runtime's optimiser writes.
+/// The operators of `com.microsoft` that ONNX Runtime's optimiser writes.
 pub const MICROSOFT: [&str; 4] = ["BiasGelu", "FastGelu", "QuickGelu", "SkipLayerNormalization"];
 
 static OPERATORS: &[Operator] = &[
