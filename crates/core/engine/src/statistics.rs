@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
-use infermux_model::{Code, Error, Timing};
+use infermux_model::{Code, Timing};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
 
@@ -99,10 +99,11 @@ pub struct Statistics {
 
 impl Statistics {
     /// Adds `other`'s counters.
-    fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         other.requests.iter().for_each(|(&key, count)| *self.requests.entry(key).or_default() += count);
         self.inference_count += other.inference_count;
         self.execution_count += other.execution_count;
+        self.pending += other.pending;
         self.success.merge(other.success);
         self.fail.merge(other.fail);
         self.failures.rejected += other.failures.rejected;
@@ -223,10 +224,6 @@ impl Recorder {
         statistics.success.add(latency);
         statistics.latency[LATENCY_BOUNDS_US.partition_point(|&bound| bound < micros)] += 1;
         rest(statistics);
-    }
-
-    pub fn failure(&self, error: &Error, ran: bool, latency: Duration) {
-        self.fail(error.code(), ran, latency);
     }
 
     pub fn fail(&self, code: Code, ran: bool, latency: Duration) {

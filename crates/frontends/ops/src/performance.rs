@@ -3,7 +3,7 @@
 use infermux_engine::{CostCurve, Model, Reason, Statistics, Tally};
 use serde_json::{Value, json};
 
-use crate::traffic::Traffic;
+use crate::traffic;
 
 /// The stages of a request, in order, each with the time of all requests so far.
 pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
@@ -20,8 +20,6 @@ pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
 
 pub fn describe(model: &Model) -> Value {
     let (statistics, curves) = (model.statistics(), model.cost_curves(0));
-    let mut traffic = Traffic::default();
-    traffic.add(&statistics);
     let mut description = json!({
         "name": model.name().as_str(),
         "version": model.version(),
@@ -29,7 +27,7 @@ pub fn describe(model: &Model) -> Value {
         "batching": model.batching_summary(),
         "why": why(&model.spec().reason, model.spec().padding_note(), &statistics, &curves),
     });
-    traffic.describe_in(&mut description);
+    traffic::describe_in(&mut description, &statistics);
     description["cost_curves"] = curves.iter().map(curve).collect();
     description
 }

@@ -1,11 +1,11 @@
 //! Checks a request, and answers it from the cache or hands it to a scheduler.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use infermux_model::scheduling::Scheduling;
 use infermux_model::{Calls, Code, Error, ModelSpan, Outcome, Owner, Reply, Request, Result, Trace};
+use infermux_system::files::hash_of;
 
 use super::{Callees, Job, Model, Pending};
 use crate::columns;
@@ -97,9 +97,7 @@ impl Model {
             && self.callees().is_some_and(Callees::reach_sequences)
             && !measure.runs_alone()
         {
-            let mut hasher = DefaultHasher::new();
-            (measure.shape, &request.owner).hash(&mut hasher);
-            measure.shape = hasher.finish();
+            measure.shape = hash_of(&(measure.shape, &request.owner));
         }
 
         let now = Instant::now();
@@ -120,7 +118,7 @@ impl Model {
         if request.callers.is_empty() {
             request.sequence.as_ref().map_or(Ok(()), |step| self.serving.sequences.admit(step))?;
             let admitted = self.backlog.check(&self.spec.name, measure.bytes);
-            admitted.inspect_err(|error| self.recorder.failure(error, false, Duration::ZERO))?;
+            admitted.inspect_err(|error| self.recorder.fail(error.code(), false, Duration::ZERO))?;
         }
 
         entry.contract.reshape_inputs(&mut request.payload)?;
