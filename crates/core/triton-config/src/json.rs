@@ -3,22 +3,23 @@
 use infermux_model::{Error, Result};
 use infermux_wire::inference::ModelConfig;
 use infermux_wire::{descriptor, text};
-use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, SerializeOptions, prost};
 use serde_json::Value;
 
 use super::hint_for_unknown_field;
 
-/// Triton's spelling: the schema's own names, 64-bit integers as numbers, zeros and empty lists
-/// present, and unset messages absent. `perf_analyzer` tells schedulers apart by that absence.
-pub fn to_json(config: &ModelConfig) -> Value {
+/// A configuration, or another of Triton's messages, as Triton spells it: the schema's own names, 64-bit
+/// integers as numbers, zeros and empty lists present, and unset messages absent. `perf_analyzer` tells
+/// schedulers apart by that absence, and reads statistics without checking that they are there.
+pub fn to_json<M: prost::Name>(source: &M) -> Value {
     let options = SerializeOptions::new()
         .use_proto_field_name(true)
         .stringify_64_bit_integers(false)
         .skip_default_fields(false);
-    let mut message = DynamicMessage::new(descriptor::<ModelConfig>());
+    let mut message = DynamicMessage::new(descriptor::<M>());
     let mut text = Vec::new();
     // By way of text, so that a float prints as its author wrote it and not widened to a double.
-    let written = message.transcode_from(config).is_ok()
+    let written = message.transcode_from(source).is_ok()
         && message.serialize_with_options(&mut serde_json::Serializer::new(&mut text), &options).is_ok();
     serde_json::from_slice(&text).ok().filter(|_| written).unwrap_or_default()
 }

@@ -4,7 +4,6 @@ use std::time::UNIX_EPOCH;
 
 use infermux_engine::{Error, Model, Result, Tally, VersionChoice};
 use infermux_wire::inference::{InferBatchStatistics, InferStatistics, ModelStatistics, StatisticDuration};
-use serde_json::{Value, json};
 
 use crate::{State, metadata};
 
@@ -60,41 +59,4 @@ fn of(model: &Model) -> ModelStatistics {
         batch_stats: batches.collect(),
         ..ModelStatistics::default()
     }
-}
-
-/// perf_analyzer reads every one of these without checking that it is there, and as an integer.
-pub(crate) fn to_json(model: &ModelStatistics) -> Value {
-    let duration = |duration: Option<StatisticDuration>| {
-        let StatisticDuration { count, ns } = duration.unwrap_or_default();
-        json!({"count": count, "ns": ns})
-    };
-    let requests = model.inference_stats.unwrap_or_default();
-    let batches = model.batch_stats.iter().map(|batch| {
-        json!({
-            "batch_size": batch.batch_size,
-            "compute_input": duration(batch.compute_input),
-            "compute_infer": duration(batch.compute_infer),
-            "compute_output": duration(batch.compute_output),
-        })
-    });
-    json!({
-        "name": model.name,
-        "version": model.version,
-        "last_inference": model.last_inference,
-        "inference_count": model.inference_count,
-        "execution_count": model.execution_count,
-        "inference_stats": {
-            "success": duration(requests.success),
-            "fail": duration(requests.fail),
-            "queue": duration(requests.queue),
-            "compute_input": duration(requests.compute_input),
-            "compute_infer": duration(requests.compute_infer),
-            "compute_output": duration(requests.compute_output),
-            "cache_hit": duration(requests.cache_hit),
-            "cache_miss": duration(requests.cache_miss),
-        },
-        "response_stats": {},
-        "batch_stats": Value::from_iter(batches),
-        "memory_usage": [],
-    })
 }

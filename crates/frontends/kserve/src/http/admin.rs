@@ -73,7 +73,7 @@ pub(super) async fn answer(
         Admin::Config => config::to_json(path.find(state).await?.config()),
         Admin::Statistics => {
             let models = statistics::collect(state, &name, &version)?;
-            json!({"model_stats": Value::from_iter(models.iter().map(statistics::to_json))})
+            json!({"model_stats": Value::from_iter(models.iter().map(config::to_json))})
         }
         Admin::Trace => trace_settings(state, &name, &body)?,
         Admin::Logging => {
@@ -122,12 +122,7 @@ async fn index(state: &State, body: &[u8]) -> Result<Value> {
 
 fn regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Result<Value> {
     match action {
-        RegionAction::Status => {
-            let regions = state.regions.status(name)?.into_iter().map(|RegionStatus { name, key, offset, byte_size }| {
-                json!({"name": name, "key": key, "offset": offset, "byte_size": byte_size})
-            });
-            return Ok(regions.collect());
-        }
+        RegionAction::Status => return Ok(state.regions.status(name)?.iter().map(config::to_json).collect()),
         RegionAction::Unregister => state.regions.unregister(name)?,
         RegionAction::Register => {
             let (mut key, mut offset, mut byte_size) = (None, 0, None);
@@ -149,9 +144,7 @@ fn regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Resu
 
 async fn cuda_regions(state: &State, name: &str, action: RegionAction, body: &[u8]) -> Result<Value> {
     Ok(match action {
-        RegionAction::Status => (state.regions.cuda_status(name)?.into_iter())
-            .map(|it| json!({"name": it.name, "device_id": it.device_id, "byte_size": it.byte_size}))
-            .collect(),
+        RegionAction::Status => state.regions.cuda_status(name)?.iter().map(config::to_json).collect(),
         RegionAction::Register => state.regions.register_cuda(cuda_region(name, body)).await?.into(),
         RegionAction::Unregister => state.regions.unregister_cuda(name).await?.into(),
     })
