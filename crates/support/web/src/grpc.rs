@@ -132,6 +132,16 @@ pub fn prefix(length: usize) -> Result<[u8; PREFIX]> {
     Ok([0, a, b, c, d])
 }
 
+/// One whole uncompressed message, with its [`prefix`].
+pub fn encode(message: &impl prost::Message) -> Result<Vec<u8>> {
+    let length = message.encoded_len();
+    let prefix = prefix(length)?;
+    let mut out = Vec::with_capacity(PREFIX + length);
+    out.extend(prefix);
+    message.encode_raw(&mut out);
+    Ok(out)
+}
+
 /// Compresses one message, whose first piece starts with its [`prefix`]. The answer that carries
 /// it must be marked with [`set_encoding`].
 pub async fn compress(mut message: Vec<Bytes>, encoding: Encoding) -> Result<Vec<Bytes>> {

@@ -3,13 +3,13 @@
 use hyper::body::Incoming;
 use infermux_engine::{Code, Error, Parameter, Result};
 use infermux_web::Response;
-use infermux_web::grpc::{Messages, unary_response};
+use infermux_web::grpc::{Messages, encode, unary_response};
 use infermux_wire::inference::system_shared_memory_status_response::RegionStatus;
 use infermux_wire::inference::*;
 use prost::Message;
 
 use super::decode::malformed;
-use super::{encode, unknown_method};
+use super::unknown_method;
 use crate::{State, control, logging, metadata, statistics, trace};
 
 pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incoming>) -> Result<Response> {
@@ -90,7 +90,7 @@ fn read<M: prost::Name + Default>(message: bytes::Bytes) -> Result<M> {
 
 /// `()` stands for any message with no field set.
 fn send(message: &impl Message) -> Result<Response> {
-    encode::message(message).map(unary_response)
+    encode(message).map(unary_response)
 }
 
 fn refuse_repository(name: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use infermux_engine::{Error, Parameter, Response, Result};
 use infermux_tensor::NamedTensor;
-use infermux_web::grpc::{PREFIX, prefix};
+use infermux_web::grpc::{PREFIX, encode, prefix};
 use infermux_wire::inference::infer_parameter::ParameterChoice;
 use infermux_wire::inference::model_infer_response::InferOutputTensor;
 use infermux_wire::inference::{InferParameter, ModelInferResponse, ModelStreamInferResponse};
@@ -25,15 +25,6 @@ pub(super) enum Call {
     Stream {
         is_final: bool,
     },
-}
-
-/// One whole message, with its prefix.
-pub(super) fn message(message: &impl Message) -> Result<Bytes> {
-    let length = message.encoded_len();
-    let mut out = Vec::with_capacity(PREFIX + length);
-    out.extend(prefix(length)?);
-    message.encode_raw(&mut out);
-    Ok(out.into())
 }
 
 pub(super) fn answer(outputs: &Outputs, response: Response, call: Call) -> Result<Vec<Bytes>> {
@@ -93,7 +84,7 @@ pub(super) fn failure(id: &str, error: &Error, is_final: bool) -> Result<Bytes> 
     // An empty message would read as success.
     let error_message =
         Some(error.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "failed".into());
-    message(&ModelStreamInferResponse { error_message, infer_response: Some(response) })
+    encode(&ModelStreamInferResponse { error_message, infer_response: Some(response) }).map(Bytes::from)
 }
 
 fn describe(NamedTensor { name, tensor }: &NamedTensor) -> InferOutputTensor {

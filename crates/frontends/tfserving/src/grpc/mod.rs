@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use infermux_engine::access::Operation;
 use infermux_engine::{ApiKind, Code, Error, ModelHandle, RequestCount, Result, VersionChoice};
-use infermux_web::grpc::{self, Messages};
+use infermux_web::grpc::{self, Messages, encode};
 use infermux_web::{Request, Response, offload};
 use infermux_wire::tensorflow::SerialisedInput;
 use infermux_wire::tensorflow::serving::inference_result::Result as TaskResult;
@@ -253,15 +253,6 @@ async fn decode<M: prost::Name + Default + 'static>(message: Bytes) -> Result<M>
         M::decode(message).map_err(|error| Error::invalid(format!("malformed request: {error}")))
     })
     .await
-}
-
-fn encode(message: &impl Message) -> Result<Vec<u8>> {
-    let length = message.encoded_len();
-    let prefix = grpc::prefix(length)?;
-    let mut out = Vec::with_capacity(prefix.len() + length);
-    out.extend_from_slice(&prefix);
-    message.encode(&mut out).map_err(|error| Error::internal(error.to_string()))?;
-    Ok(out)
 }
 
 fn named(spec: &Option<ModelSpec>) -> Result<(&ModelSpec, VersionChoice)> {

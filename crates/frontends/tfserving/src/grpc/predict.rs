@@ -6,11 +6,11 @@ use std::time::Instant;
 use infermux_engine::memory::Reservation;
 use infermux_engine::{Error, Result, Stage, TensorSpec};
 use infermux_tensor::{Name, NamedTensor, Tensor};
+use infermux_web::grpc::encode;
 use infermux_web::offload;
 use infermux_wire::tensorflow::serving::PredictResponse;
 use infermux_wire::tensorflow::{DataType, TensorProto};
 
-use super::encode;
 use crate::target::{Method, Target};
 use crate::{Api, MAX_GROWTH, excerpt, listing};
 
