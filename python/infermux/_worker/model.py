@@ -138,7 +138,7 @@ class Description:
     timeout: float | None = None
     #: Shown beside Python's version, such as `torch 2.9.0`.
     engine: str = ""
-    #: Any JSON. Front ends find it as the model's description.
+    #: Of a service, as `infermux_model::service::ServiceInfo` reads it.
     service: Any = None
     #: Of a table model, as `infermux_tensor::schema::Schema` reads it.
     schema: dict[str, Any] | None = None

@@ -129,7 +129,7 @@ pub(super) struct Blocked {
 }
 
 impl Version {
-    /// Marks its versions for reloading, if they are still wanted.
+    /// Forgets its failures and marks it for reloading, if it is still wanted.
     pub fn outdate(&mut self) {
         (self.blocked, self.failures, self.measured) = (None, 0, None);
         if let Some(live) = &mut self.live {
