@@ -61,6 +61,7 @@ impl Runtimes {
     /// Called before any thread starts, so a runtime may set environment variables. Where two match the same
     /// files equally well, the earlier gets them.
     pub fn build(self) -> Vec<Arc<dyn Runtime>> {
+        // Each runtime starts its engine at its first model, so an unused one costs nothing.
         let onnx: Arc<dyn Runtime> = Arc::new(Onnx::new(self.onnx));
         let python: Arc<dyn Runtime> = Arc::new(Python::new(self.python));
         let trees: Arc<dyn Runtime> = Arc::new(Trees::new(python.clone()));
@@ -71,7 +72,6 @@ impl Runtimes {
             trees,
             Arc::new(TensorFlow::new(self.tensorflow)),
             Arc::new(Text::new(onnx)),
-            // Each runtime starts its engine at its first model, so an unused one costs nothing.
             Arc::new(Ensembles),
         ]
     }

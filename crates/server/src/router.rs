@@ -115,11 +115,11 @@ impl Router {
         is_recorded: bool,
     ) -> Answer<'a> {
         let origin = self.guard.allowed_origin(claimed.request.headers());
-        let pass = self.guard.identify(claimed.request.headers_mut());
-        let key_name = pass.as_ref().filter(|_| is_recorded).map(|pass| KeyName(pass.key.name().clone()));
+        let entry = self.guard.identify(claimed.request.headers_mut());
+        let key_name = entry.as_ref().filter(|_| is_recorded).map(|entry| KeyName(entry.key.name().clone()));
         let answer = match origin.as_ref().and_then(|_| self.guard.preflight(&claimed.request)) {
             Some(preflight) => Box::pin(std::future::ready(preflight)),
-            None => self.admit(claimed, pass, arrival),
+            None => self.admit(claimed, entry, arrival),
         };
         if origin.is_none() && key_name.is_none() {
             return answer;
@@ -139,11 +139,11 @@ impl Router {
     fn admit<'a, F: FrontEnd>(
         &'a self,
         mut claimed: Claimed<'a, F>,
-        pass: Option<Arc<KeyEntry<KeyViews>>>,
+        entry: Option<Arc<KeyEntry<KeyViews>>>,
         Arrival { offer, client, .. }: Arrival,
     ) -> Answer<'a> {
         let Claimed { front_end, route, request, .. } = &mut claimed;
-        let (access, key) = (front_end.access(route, request), pass.as_ref().map(|pass| &pass.key));
+        let (access, key) = (front_end.access(route, request), entry.as_ref().map(|entry| &entry.key));
         let Access { operation, skips_screening, .. } = access;
         let allows = |origin: &str| front_end.allows_origin(route, origin);
         if let Err(refusal) = self.guard.admit(request, &access, key, client, allows) {
@@ -154,17 +154,17 @@ impl Router {
         let screens = self.front_ends.iter().filter(|_| is_screened && may_describe_models(operation));
         let screens: Vec<_> = screens.filter_map(|it| it.screen(request, operation, client)).collect();
         // What needs no key is the same for every key.
-        let mut pass = pass.filter(|_| operation.scope() != Scope::Open);
+        let mut entry = entry.filter(|_| operation.scope() != Scope::Open);
         Box::pin(async move {
             let mut hidden = Vec::new();
             for screen in screens {
                 hidden.extend(screen.await);
             }
             if !hidden.is_empty() {
-                pass = Some(Arc::new(KeyEntry { key: Key::refused_by(hidden), view: OnceLock::new() }));
+                entry = Some(Arc::new(KeyEntry { key: Key::refused_by(hidden), view: OnceLock::new() }));
             }
             let Claimed { front_end, index, route, request } = claimed;
-            match pass.as_deref().map_or(Some(front_end), |pass| self.view(pass, index)) {
+            match entry.as_deref().map_or(Some(front_end), |entry| self.view(entry, index)) {
                 Some(view) => view.handle(route, request, client).await,
                 None => front_end.render_error(&route, &Error::internal("this API has no view for the key")),
             }

@@ -71,12 +71,12 @@ impl Guard {
         for name in [API_KEY, AUTHORIZATION] {
             let shown = headers.get(&name).map(HeaderValue::as_bytes);
             let secret = if name == AUTHORIZATION { shown.and_then(bearer) } else { shown };
-            if let Some(pass) = secret.and_then(|secret| keys.find(secret)) {
+            if let Some(entry) = secret.and_then(|secret| keys.find(secret)) {
                 // A restriction may need the same header. `check_restrictions` then removes it.
                 if !self.restricted_names().any(|restricted| restricted == name) {
                     headers.remove(name);
                 }
-                found = found.or(Some(pass));
+                found = found.or(Some(entry));
             }
         }
         found

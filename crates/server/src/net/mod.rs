@@ -170,7 +170,7 @@ enum Stage {
     Closed,
 }
 
-/// Returns at [`Stage::Closed`], or at [`Stage::Leaving`] if `closes_early` says so then.
+/// Returns at [`Stage::Closed`], or at [`Stage::Draining`] if `closes_early` says so then.
 async fn wait_for_close(closing: &mut watch::Receiver<Stage>, closes_early: impl Fn() -> bool) {
     // This fails only once the sender has been dropped, which also means that the server is closing.
     let _ = closing

@@ -1,8 +1,7 @@
 //! Finds clients that do not read their answers, which would hold memory and models for ever.
 //!
-//! An HTTP/2 client can stall by keeping its flow-control window shut while its socket stays writable, so the
-//! socket
-//! tells nothing. Instead, each piece of an answer counts itself as the HTTP layer uses it up.
+//! An HTTP/2 client can stall by keeping its flow-control window shut while its socket stays writable,
+//! so the socket tells nothing. Instead, each piece of an answer counts itself as the HTTP layer uses it up.
 
 use std::pin::Pin;
 use std::sync::Arc;

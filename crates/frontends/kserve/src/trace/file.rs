@@ -23,13 +23,13 @@ pub(super) struct Writer(SyncSender<Command>);
 
 impl Writer {
     pub fn start(path: String, epoch: Instant) -> Self {
-        let (orders, inbox) = mpsc::sync_channel(BACKLOG);
+        let (commands, inbox) = mpsc::sync_channel(BACKLOG);
         if let Err(cause) =
             std::thread::Builder::new().name("trace".into()).spawn(move || serve(&path, epoch, inbox))
         {
             tracing::error!("traces will not be written: {cause}");
         }
-        Self(orders)
+        Self(commands)
     }
 
     pub fn send(&self, record: Record) {
