@@ -17,6 +17,21 @@ from harness.stores import isolated
 IDS = np.int64([[2, 9, 20, 3]])
 TENSORS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "token_type_ids": np.zeros_like(IDS)}
 LOADED_LATE = "loaded the ONNX file for a request of tensors"
+CALLER = """
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        calls = [
+            pb_utils.InferenceRequest(model_name="exported", inputs=it.inputs(), requested_output_names=[])
+            for it in requests
+        ]
+        return [pb_utils.InferenceResponse(call.exec().output_tensors()) for call in calls]
+"""
+CALLER_CONFIG = """
+input { name: "text" data_type: TYPE_STRING dims: -1 }
+output { name: "embedding" data_type: TYPE_FP32 dims: [-1, 36] }
+"""
 
 
 @pytest.fixture
@@ -106,7 +121,7 @@ def test_a_folder_in_a_bucket_is_a_target(start, models, tmp_path):
         assert_close(embed(server, "modules", TEXTS), expected("modules"))
 
 
-def test_onnx_models_keep_their_tensors_and_join_ensembles_by_text(start, copy, models, repository):
+def test_onnx_models_keep_their_tensors_and_take_text_from_other_models(start, copy, models, repository):
     for name in ["exported", "unknown"]:
         folder = copy("both", f"models/{name}/1")
         (folder / "onnx/model.onnx").rename(folder / "model.onnx")
@@ -120,7 +135,9 @@ def test_onnx_models_keep_their_tensors_and_join_ensembles_by_text(start, copy, 
         ensemble_scheduling { step { model_name: "exported" model_version: -1
           input_map { key: "text" value: "in" } output_map { key: "embedding" value: "out" } } }""",
     )
+    repository.add("caller", CALLER, CALLER_CONFIG)
     server = start("serve", repository.path)
+    assert_close(call(server, "caller", text=TEXTS)["embedding"], expected("both"))
     for name in ["exported", "unknown"]:
         assert_takes_tensors(server, name, models)
     assert_close(embed(server, "exported", TEXTS), expected("both"))

@@ -30,6 +30,7 @@ struct Onnx {
     engine: String,
     executor: Arc<dyn BatchExecutor>,
     signature: Signature,
+    /// 0 until it has loaded.
     instances: usize,
     config: Option<ModelConfig>,
 }
@@ -71,15 +72,13 @@ pub fn load(runtime: &Arc<dyn Runtime>, source: &ModelSource) -> Result<Loaded> 
 fn load_text(runtime: &Arc<dyn Runtime>, source: &ModelSource, onnx: &mut Option<Onnx>) -> Result<Text> {
     let (folder, settings) = (Folder::read(&source.path)?, &source.options.text);
     let groups = &source.config.instance_group;
-    let native = match () {
-        () if settings.engine == TextEngine::Onnx => {
-            Err(Error::invalid("its settings have `engine = \"onnx\"`"))
-        }
-        () if groups.iter().any(|group| group.kind() == Kind::Gpu || !group.gpus.is_empty()) => {
-            Err(Error::invalid("it is to run on a GPU"))
-        }
-        () => Architecture::read(&folder.config)
-            .and_then(|it| if Weights::are_in(&folder.path) { Ok(it) } else { Err(files::no_weights()) }),
+    let native = if settings.engine == TextEngine::Onnx {
+        Err(Error::invalid("its settings have `engine = \"onnx\"`"))
+    } else if groups.iter().any(|group| group.kind() == Kind::Gpu || !group.gpus.is_empty()) {
+        Err(Error::invalid("it is to run on a GPU"))
+    } else {
+        Architecture::read(&folder.config)
+            .and_then(|it| if Weights::are_in(&folder.path) { Ok(it) } else { Err(files::no_weights()) })
     };
     let cause = match native {
         Ok(architecture) => {

@@ -12,6 +12,7 @@ use crate::folder::{Folder, read_json, read_text};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
     Bert,
+    Deberta,
     DistilBert,
     MpNet,
     Roberta,
@@ -24,7 +25,10 @@ fn class(folder: &Folder) -> Class {
         [&folder.tokenizer_config, &folder.config].into_iter().find_map(|it| it["tokenizer_class"].as_str());
     let name = named.or(folder.config["model_type"].as_str()).unwrap_or_default().to_lowercase();
     match name.trim_end_matches("fast").trim_end_matches("tokenizer") {
-        "bert" | "electra" | "albert" | "mobilebert" | "convbert" | "squeezebert" => Class::Bert,
+        "bert" | "electra" | "ernie" | "nomic_bert" | "mobilebert" | "convbert" | "squeezebert" => {
+            Class::Bert
+        }
+        "deberta" | "debertav2" | "deberta-v2" => Class::Deberta,
         "distilbert" => Class::DistilBert,
         "mpnet" => Class::MpNet,
         "roberta" => Class::Roberta,
@@ -37,7 +41,7 @@ fn class(folder: &Folder) -> Class {
 pub fn gives_types(folder: &Folder) -> bool {
     match folder.tokenizer_config["model_input_names"].as_array() {
         Some(names) => names.iter().any(|name| name == "token_type_ids"),
-        None => class(folder) == Class::Bert,
+        None => matches!(class(folder), Class::Bert | Class::Deberta),
     }
 }
 
