@@ -33,7 +33,7 @@ Examples:
   infermux infer iris '[5.1, 3.5, 1.4, 0.2]'
   infermux infer iris flowers.csv --output predictions.csv
   infermux infer resnet cat.jpg dog.png --pixels imagenet
-  infermux infer all-MiniLM-L6-v2 --text 'a cat' --text 'a dog'
+  infermux infer all-MiniLM-L6-v2 --text cat --text dog
   infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";
 
 pub const SCORE: &str = "\
