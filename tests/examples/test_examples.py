@@ -1,6 +1,7 @@
 """The examples, run as their own instructions say."""
 
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -11,7 +12,6 @@ import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
-from tokenizers import Tokenizer
 
 from harness import ROOT, binary, free_ports, run
 from harness.inference import infer
@@ -59,26 +59,6 @@ def test_interleaved_sequences_match_a_single_threaded_run(start, engine):
     assert "read 7, labelled 7" in printed.stdout, printed
 
 
-def test_text_is_embedded_by_the_ensemble(start, tmp_path):
-    example = shutil.copytree(EXAMPLES / "text_embedding", tmp_path / "example")
-    runpy.run_path(example / "download.py", run_name="__main__")
-    server = start("serve", example / "models")
-    texts = ["Short.", "A rather longer sentence, which makes the other one need padding.", "Ünïcödé 模型"]
-    with server.http_client() as client:
-        answers = runpy.run_path(example / "client.py")["embed"](client, texts)
-
-    tokenizer = Tokenizer.from_file(str(example / "models/tokenizer/1/tokenizer.json"))
-    tokenizer.no_padding()
-    session = onnxruntime.InferenceSession(example / "models/minilm/1/model.onnx")
-    for text, answer in zip(texts, answers, strict=True):
-        ids = np.array([tokenizer.encode(text).ids])
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        mean = session.run(None, inputs)[0][0].mean(0)
-        np.testing.assert_allclose(answer, mean / np.linalg.norm(mean), atol=1e-4)
-    printed = run(example / "client.py", server.address, executable=sys.executable)
-    assert "Knead the dough" in printed.stdout.splitlines()[1], printed
-
-
 def test_the_fraud_model_goes_from_a_frame_to_served_called_and_scored(start, tmp_path):
     example = shutil.copytree(EXAMPLES / "fraud", tmp_path / "example")
     train = runpy.run_path(example / "train.py", run_name="__main__")
@@ -101,3 +81,10 @@ def test_the_fraud_model_goes_from_a_frame_to_served_called_and_scored(start, tm
     expected = model.predict_proba(frame.drop(columns="payment_id"))[:, 1]
     np.testing.assert_allclose(scores["probabilities[1]"], expected, atol=1e-5)
     assert train["roc_auc_score"](is_fraud, scores["probabilities[1]"]) > 0.85
+
+
+def test_the_search_finds_the_paragraph_that_answers(start):
+    script = EXAMPLES / "search/search.py"
+    server = start("serve", *re.findall(r"hf://\S+", script.read_text()))
+    printed = run(script, "How do I terminate a loop?", f"--url={server.url}", executable=sys.executable)
+    assert "terminates the" in printed.stdout.partition("\n")[0], printed
