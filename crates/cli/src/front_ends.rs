@@ -12,6 +12,7 @@ pub struct FrontEnds {
     pub tfserving: infermux_tfserving::Options,
     pub service: infermux_bentoml::Options,
     pub mlflow: infermux_platforms::mlflow::Options,
+    pub openai: infermux_openai::Options,
     pub ops: infermux_ops::Options,
     pub guard: Guard,
 }
@@ -21,12 +22,14 @@ impl FrontEnds {
         (self.kserve.http.max_request_bytes, self.kserve.grpc.max_request_bytes) = (bytes, bytes);
         (self.tfserving.max_request_bytes, self.service.body_limit) = (bytes, bytes);
         self.mlflow.max_request_bytes = bytes;
+        self.openai.max_request_bytes = bytes;
     }
 
     /// The first front end that has a path gets it. A new API goes after `services`, so that it can never
     /// hide a route or a mount of a user's service.
     pub fn router(mut self, server: &Server, telemetry: Telemetry) -> Router {
         self.service.lists_routes = self.guard.is_open();
+        self.openai.lists_models_at_v1 = !self.tfserving.is_drop_in;
         let services = infermux_bentoml::Api::new(server.clone(), self.service, infermux_ops::index);
         Router::new(self.guard, telemetry)
             .with(services.declared_paths())
@@ -34,6 +37,7 @@ impl FrontEnds {
             .with(infermux_tfserving::Api::new(server.clone(), self.tfserving))
             .with(services)
             .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
+            .with(infermux_openai::Api::new(server.clone(), self.openai))
             .with(infermux_ops::Api::new(server.clone(), self.ops))
     }
 }

@@ -8,6 +8,7 @@ pub mod cors;
 mod front_end;
 pub mod grpc;
 pub mod limits;
+mod model_object;
 mod offload;
 mod read;
 mod respond;
@@ -16,6 +17,7 @@ mod upgrade;
 
 pub use body::Body;
 pub use front_end::{Access, Client, FrontEnd, Offer};
+pub use model_object::model_object;
 pub use offload::offload;
 pub use read::{DEFAULT_BODY_LIMIT, discard_body, read_body, read_encoded_body, to_utf8};
 pub use respond::{empty, error_response, http_status, json, respond};

@@ -39,10 +39,11 @@ pub fn document(
     base: Base,
 ) -> Result<String> {
     models.retain(|model| server.is_default(model));
+    let has_text = models.iter().any(|model| model.interface().text().is_some());
 
     let mut document = Document {
         base,
-        tags: routes::tags(models.iter().any(|model| services.contains(model.name()))),
+        tags: routes::tags(models.iter().any(|model| services.contains(model.name())), has_text),
         schemas: serde_json::from_str(include_str!("schemas.json")).map_err(unwritable)?,
         paths: Vec::new(),
         taken: HashSet::new(),
@@ -53,7 +54,7 @@ pub fn document(
     for model in &models {
         models::add(&mut document, server, model);
     }
-    routes::add(&mut document, server, models.first().map(|model| &**model));
+    routes::add(&mut document, server, models.first().map(|model| &**model), has_text);
     document.text()
 }
 

@@ -58,6 +58,18 @@ const TENSORFLOW: &[Route] = &[
 ];
 
 #[rustfmt::skip]
+const TEXT: &[Route] = &[
+    ("post /v1/embeddings", "Embed texts, as OpenAI does", "EmbeddingsRequest", "Object"),
+    ("get /openai/v1/models", "The text models", "", "Object"),
+    ("post /v2/rerank", "Rank documents for a query, as Cohere does", "RerankRequest", "Object"),
+    ("post /embed", "Embed texts", "TextsRequest", "Any"),
+    ("post /predict", "Classify a text, or a pair", "TextsRequest", "Any"),
+    ("post /tokenize", "Split texts into tokens", "TextsRequest", "Any"),
+    ("get /info?model", "A text model's kind and limits", "", "Object"),
+];
+const TEXT_GROUP: (&str, &str) = ("Text", "The APIs of OpenAI, Cohere and Text Embeddings Inference.");
+
+#[rustfmt::skip]
 const OWN: &[Route] = &[
     ("get /_infermux/live", "Whether the server is alive", "", ""),
     ("get /_infermux/ready", "Whether the server is ready", "", ""),
@@ -78,18 +90,23 @@ const GROUPS: [(&str, &str, &[Route]); 3] = [
     ("infermux", "This server's own routes.", OWN),
 ];
 
-pub fn tags(has_services: bool) -> Vec<Value> {
+pub fn tags(has_services: bool, has_text: bool) -> Vec<Value> {
     let bentoml =
         has_services.then_some((BENTOML, "The routes that every service has. Its APIs are under its name."));
-    let tags = GROUPS.iter().map(|&(name, about, _)| (name, about)).chain(bentoml);
+    let tags = GROUPS
+        .iter()
+        .map(|&(name, about, _)| (name, about))
+        .chain(has_text.then_some(TEXT_GROUP))
+        .chain(bentoml);
     tags.map(|(name, about)| json!({ "name": name, "description": about })).collect()
 }
 
 /// `sample` is the model that examples name.
-pub fn add(document: &mut Document, server: &Server, sample: Option<&Model>) {
+pub fn add(document: &mut Document, server: &Server, sample: Option<&Model>, has_text: bool) {
+    let text = has_text.then_some((TEXT_GROUP.0, TEXT));
     let control = server.may_control().then_some((GROUPS[0].0, CONTROL));
     let mut items = Map::new();
-    for (tag, routes) in GROUPS.iter().map(|&(tag, _, routes)| (tag, routes)).chain(control) {
+    for (tag, routes) in GROUPS.iter().map(|&(tag, _, routes)| (tag, routes)).chain(control).chain(text) {
         for route in routes {
             let (method, target) = route.0.split_once(' ').unwrap_or_default();
             let (pattern, query) = target.split_once('?').unwrap_or((target, ""));

@@ -8,7 +8,7 @@ use infermux_wire::tensorflow::serving::{
     ClassificationResult, GetModelStatusResponse, RegressionResult, SignatureDefMap,
 };
 use prost_reflect::{DynamicMessage, SerializeOptions};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::instances::Form;
 
@@ -148,7 +148,12 @@ pub fn results(list: &[u8], with_alias: bool) -> Vec<u8> {
 
 /// Indented as TensorFlow Serving does it, since health probes grep for `"state": "AVAILABLE"`.
 /// `readiness` is the model's name and whether it answers, which is what KServe V1 has at this path.
-pub fn status(response: &GetModelStatusResponse, readiness: Option<(&str, bool)>) -> Vec<u8> {
+/// The status is added to `answer`, an object or null.
+pub fn status(
+    response: &GetModelStatusResponse,
+    readiness: Option<(&str, bool)>,
+    mut answer: Value,
+) -> Vec<u8> {
     let versions = response.model_version_status.iter().map(|version| {
         let status = version.status.clone().unwrap_or_default();
         json!({
@@ -157,7 +162,7 @@ pub fn status(response: &GetModelStatusResponse, readiness: Option<(&str, bool)>
             "status": {"error_code": status.error_code().as_str_name(), "error_message": status.error_message},
         })
     });
-    let mut answer = json!({"model_version_status": versions.collect::<Vec<_>>()});
+    answer["model_version_status"] = versions.collect();
     if let Some((name, is_ready)) = readiness {
         (answer["name"], answer["ready"]) = (name.into(), is_ready.into());
     }

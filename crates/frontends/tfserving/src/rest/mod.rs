@@ -126,9 +126,13 @@ impl Api {
     }
 
     fn rest_status(&self, Route { model, version, .. }: &Route<'_>) -> Result<Vec<u8>> {
-        let is_ready = || self.server.ready_model(model, version).is_ok_and(|model| model.is_ready());
-        let readiness = (!self.options.is_drop_in).then(|| (&**model, is_ready()));
-        Ok(answer::status(&self.status(model, version)?, readiness))
+        let found = self.server.ready_model(model, version).ok().filter(|_| !self.options.is_drop_in);
+        let is_ready = found.as_ref().is_some_and(|model| model.is_ready());
+        let readiness = (!self.options.is_drop_in).then_some((&**model, is_ready));
+        // OpenAI's clients ask for a text model at this path.
+        let text = found.filter(|model| model.interface().text().is_some());
+        let object = text.map(|model| infermux_web::model_object(model.name())).unwrap_or_default();
+        Ok(answer::status(&self.status(model, version)?, readiness, object))
     }
 
     async fn rest_predict(

@@ -1,0 +1,89 @@
+//! Chooses the model that a request is for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use infermux_engine::{Code, Error, Model, ModelHandle, RequestCount, Result, VersionChoice};
+use infermux_tensor::Name;
+
+use crate::Api;
+use crate::call::{EMBED, EMBED_IDS};
+
+const MAX_NAMES_IN_HINT: usize = 8;
+
+impl Api {
+    /// `name` is a model's, with `@` and a version or a label if wanted. Without one, the request goes
+    /// to the only model that has `signature`.
+    pub(crate) async fn choose_model(
+        &self,
+        name: Option<&str>,
+        signature: &str,
+        count: &mut RequestCount<'_>,
+    ) -> Result<ModelHandle> {
+        let only;
+        let (name, version) = match name.filter(|name| !name.is_empty()) {
+            Some(name) => match name.rsplit_once('@').filter(|_| !self.server.has_model(name)) {
+                Some((name, version)) => (name, VersionChoice::parse(version)),
+                None => (name, VersionChoice::Latest),
+            },
+            None => {
+                only = self.only_model(if signature == EMBED_IDS { EMBED } else { signature })?;
+                (&*only, VersionChoice::Latest)
+            }
+        };
+        let found = self.server.resolve(name, &version).await.inspect(|model| count.reached(model));
+        found.map_err(|error| {
+            count.asked_for(name, &version);
+            match (error.code(), error.hint()) {
+                (Code::NotFound, None) => error.with_hint("GET /openai/v1/models lists the text models"),
+                _ => error,
+            }
+        })
+    }
+
+    fn only_model(&self, signature: &str) -> Result<Name> {
+        let models = self.text_models();
+        let having = |places: usize| -> BTreeSet<Name> {
+            let has =
+                |model: &&Arc<Model>| model.signatures().iter().take(places).any(|it| it.name == signature);
+            models.iter().filter(has).map(|model| model.name().clone()).collect()
+        };
+        // A model whose own task it is comes first. Last, a lone model can say what it does instead.
+        let candidates = [having(1), having(usize::MAX), self.text_model_names()];
+        let names = match self.server.loads_on_demand() {
+            // Which models happen to be loaded must not decide whose vectors a client gets.
+            true => self.text_model_names(),
+            false => candidates.into_iter().find(|names| !names.is_empty()).unwrap_or_default(),
+        };
+        match names.first() {
+            Some(only) if names.len() == 1 => Ok(only.clone()),
+            Some(_) => {
+                let shown: Vec<&str> = names.iter().take(MAX_NAMES_IN_HINT).map(Name::as_str).collect();
+                Err(Error::invalid("the request names no model, and the server has several")
+                    .with_hint(format!("give `model` in the body or the query: {}", shown.join(", "))))
+            }
+            None if self.server.is_ready() => Err(Error::new(Code::NotFound, "the server has no text model")
+                .with_hint("serve a Hugging Face folder, as in `infermux serve hf://OWNER/NAME`")),
+            None => Err(Error::new(Code::Unavailable, "no text model is ready yet")),
+        }
+    }
+
+    fn text_models(&self) -> Vec<Arc<Model>> {
+        let mut models = self.server.ready_models();
+        models.retain(|model| model.interface().text().is_some());
+        models
+    }
+
+    /// Where models load on demand, any that is not loaded may be one.
+    pub(crate) fn text_model_names(&self) -> BTreeSet<Name> {
+        if !self.server.loads_on_demand() {
+            return self.text_models().iter().map(|model| model.name().clone()).collect();
+        }
+        let mut names: BTreeSet<_> =
+            self.server.statuses(None).into_iter().map(|status| status.name).collect();
+        for model in self.server.ready_models().iter().filter(|model| model.interface().text().is_none()) {
+            names.remove(model.name());
+        }
+        names
+    }
+}
