@@ -210,3 +210,14 @@ def test_an_ordered_category_that_could_be_either_column_is_named_in_the_setting
     loaded = load(model, schema=[{"name": "price band", "type": "category"}])
     assert loaded.columns["price band"]["ordered"]
     np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))
+
+
+def test_a_marked_column_of_integers_is_not_taken_for_another_category(load):
+    stars = pd.cut(TARGET, [-9, -1, -0.3, 0.3, 1, 9], labels=[1, 2, 3, 4, 5])
+    frame = pd.DataFrame({"channel": np.arange(60) % 3, "stars": stars})
+    model = lightgbm.LGBMRegressor(n_estimators=3, min_child_samples=2, verbose=-1)
+    model.fit(frame, TARGET, categorical_feature=["channel"])
+    with pytest.raises(LoadError, match="does not say which columns"):
+        load(model)
+    loaded = load(model, schema=[{"name": "stars", "type": "category"}])
+    np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))

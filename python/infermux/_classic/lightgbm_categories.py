@@ -43,12 +43,24 @@ def find_places(
             elif score == rival.score:
                 best[count + 1] = rival._replace(is_tied=True)
     found = best[-1]
-    if found is None or found.is_tied:
+    if found is None or found.is_tied or _has_rival(lists, found.places, ranges, known):
         raise LoadError(
             "the LightGBM model does not say which columns its pandas categories belong to; hint: name them "
             'in the settings file, as in `schema = [{ name = "COLUMN", type = "category" }]`'
         )
     return found.places
+
+
+def _has_rival(
+    lists: Sequence[Sequence[Any]], places: Sequence[int], ranges: Sequence[str], known: Mapping[int, bool]
+) -> bool:
+    """`categorical_feature` can mark a plain column of integers, and leave out the one that a list is for."""
+    others = {span for place, span in enumerate(ranges) if place not in places and known.get(place, True)}
+    return any(
+        f"[0:{len(categories) - 1}]" in others and _holds_codes(ranges[place], len(categories) - 1)
+        for place, categories in zip(places, lists)
+        if not (has_text(categories) or place in known)
+    )
 
 
 def _holds_codes(span: str, count: int) -> bool:

@@ -125,5 +125,33 @@ fn find_places(lists: &[Vec<Category>], features: &[Feature]) -> Option<Vec<usiz
     let chosen = std::iter::successors(found.last, |&choice| choices[choice].1);
     let mut places: Vec<_> = chosen.map(|choice| choices[choice].0).collect();
     places.reverse();
-    Some(places)
+    // `categorical_feature` can mark a plain column of integers, and leave out the one that the list is for.
+    let is_doubtful = |count: usize| {
+        let (chosen, length) = (&features[places[count]], Some(lists[count].len()));
+        let is_rival = |(place, it): (usize, &Feature)| {
+            it.starts_at_zero && it.least_categories == length && places.binary_search(&place).is_err()
+        };
+        !(has_text[count] || chosen.is_declared || chosen.least_categories == length)
+            && features.iter().enumerate().any(is_rival)
+    };
+    if (0..places.len()).any(is_doubtful) { None } else { Some(places) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_does_not_outweigh_a_column_that_spans_the_codes() {
+        let lists = [(1..=5).map(Category::Integer).collect::<Vec<_>>()];
+        let places = |marked, is_declared| {
+            find_places(
+                &lists,
+                &[Feature::new(marked, false, true), Feature::new("[0:4]", is_declared, false)],
+            )
+        };
+        assert_eq!(places("-1:0:1:2", false), None);
+        assert_eq!(places("-1:0:1:2", true), Some(vec![1]));
+        assert_eq!(places("-1:0:1:2:3:4", false), Some(vec![0]));
+    }
 }
