@@ -67,3 +67,14 @@ class Stateless(TransformerMixin, BaseEstimator):
 
     def transform(self, frame):
         return frame.assign(city=frame["city"].str.len())
+
+
+MERCHANT_KINDS = {"7995": "bets", "5411": "food"}
+
+
+def is_gambling(frame):
+    return frame.assign(code=frame["code"].isin(["7995", "6051"]), count=frame["count"] == 1)
+
+
+def merchant_kinds(frame):
+    return frame.assign(code=frame["code"].map(MERCHANT_KINDS), count=frame["count"] == 1)

@@ -221,3 +221,14 @@ def test_a_marked_column_of_integers_is_not_taken_for_another_category(load):
         load(model)
     loaded = load(model, schema=[{"name": "stars", "type": "category"}])
     np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))
+
+
+@pytest.mark.parametrize("function", [steps.is_gambling, steps.merchant_kinds])
+def test_digits_that_a_step_compares_as_texts_stay_texts(load, function):
+    frame = pd.DataFrame({"code": np.where(TARGET > 0, "7995", "5411"), "count": np.arange(60) % 3})
+    encoder = make_column_transformer((pipelines.one_hot(), ["code"]), remainder="passthrough")
+    model = make_pipeline(FunctionTransformer(function), encoder, Ridge()).fit(frame, TARGET)
+    loaded = load(model)
+    assert loaded.types == {"code": "text", "count": "number"}
+    assert [name for name, column in loaded.columns.items() if column["ambiguous"]] == ["count"]
+    np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))

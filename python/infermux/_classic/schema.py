@@ -28,6 +28,8 @@ class Column:
     missing: str = "nan"
     #: Further cells that count as missing.
     missing_values: Sequence[str] = ()
+    #: Whether it is served as numbers, though the model takes any text in it too.
+    ambiguous: bool = False
     #: What gave the type: `model`, `mlflow`, `config` or `settings`.
     source: str = "model"
 
@@ -75,6 +77,7 @@ class Column:
             "unread": self.unread,
             "missing": self.missing,
             "missing_values": list(self.missing_values),
+            "ambiguous": self.ambiguous,
             "source": self.source,
         }
 

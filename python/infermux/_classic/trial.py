@@ -10,13 +10,14 @@ import itertools
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from infermux._worker.arrays import Array
 
+from .literals import digit_texts
 from .predictor import Predictor
 from .rows import RowReader
 from .schema import Column, by_name, is_number
@@ -31,6 +32,8 @@ _NANOSECONDS = 1.7e18
 #: The most runs spent on looking for types, and the most columns in all those runs.
 _MAX_RUNS = 1000
 _MAX_CELLS = 40_000
+#: How many of a step's own texts of digits are tried in a column.
+_MAX_LITERALS = 8
 _LIBRARIES = ("sklearn", "pandas", "numpy", "scipy", "joblib", "infermux", "contextlib")
 
 #: New values for some of a column's fields.
@@ -147,9 +150,14 @@ class Trial:
                 if self._attempt():
                     continue
             with _changed(column, _TEXT):
-                if not self._attempt():
+                takes_any_text = not self._attempt()
+            if takes_any_text:
+                if self._knows_digits(column):
+                    _change([column], _TEXT)
+                else:
+                    column.ambiguous = True
                     self.ambiguous.append(name)
-                    continue
+                continue
             with _changed(column, {"examples": [_NANOSECONDS]}):
                 if self._attempt():
                     continue
@@ -158,6 +166,31 @@ class Trial:
                 if not self._attempt():
                     break
                 _restore([column], before)
+
+    def _knows_digits(self, column: Column) -> bool:
+        """Whether a text of digits in a step's own code changes the answer, where that number does not."""
+
+        def answers(change: _Change) -> list[Array]:
+            self._runs_left -= 1
+            with _changed(column, change):
+                return list(self._run(slice(None)).values())
+
+        def differ(one: list[Array], other: list[Array]) -> bool:
+            return not all(_agree(a, np.split(b, len(b))) for a, b in zip(one, other))
+
+        steps = [each.step for each in self._predictor.custom_steps if column in each.columns]
+        for text in (text for step in steps for text in digit_texts(step, _MAX_LITERALS)):
+            if self._runs_left <= 0:
+                break
+            unknown = text + "97531"
+            with suppress(Exception):
+                known = answers({**_TEXT, "examples": [text]})
+                if not differ(known, answers({**_TEXT, "examples": [unknown]})):
+                    continue
+                as_number = answers({"examples": [float(text)]})
+                if not differ(as_number, answers({"examples": [float(unknown)]})):
+                    return True
+        return False
 
     def _compare_with_single_rows(self) -> None:
         try:

@@ -121,6 +121,11 @@ impl<'a> Rules<'a> {
             Cell::Float(value) => Number::Float(value),
             Cell::Text(text) if !self.is_strict => match utf8(text)?.trim() {
                 text if text.is_empty() || self.counts_as_missing(text) => return Ok(None),
+                _ if self.column.ambiguous => {
+                    return Err(self.unfit(cell, "a number").with_hint(
+                        "the model does not show this column's type; set it in `schema` in the settings file",
+                    ));
+                }
                 text if text.eq_ignore_ascii_case("true") => Number::Integer(1),
                 text if text.eq_ignore_ascii_case("false") => Number::Integer(0),
                 text => Number::parse(text).ok_or_else(|| self.unfit(cell, "a number"))?,

@@ -53,6 +53,13 @@ fn fraud_rows(amounts: &[f64], countries: &[&[u8]], coupons: &[&[u8]]) -> Vec<Na
 }
 
 #[test]
+fn digits_in_quotes_are_refused_where_the_model_may_take_texts() {
+    let layout = layout_of(vec![Column { ambiguous: true, ..Column::new("code", ColumnType::Number) }]);
+    assert!(refusal(r#"[{"code":"7995"}]"#, Format::Json, &layout).contains("set it in `schema`"));
+    assert!(inputs(r#"[{"code":7995}]"#, Format::Json, &layout).is_ok());
+}
+
+#[test]
 fn every_form_of_a_table_gives_the_same_tensors() {
     let expected = fraud_rows(&[1200.5, f64::NAN], &[b"NA", MISSING_TEXT], &[MISSING_TEXT, b""]);
     for (format, body) in [

@@ -35,6 +35,9 @@ pub struct Column {
     /// Further cells that count as missing, such as `-` or `-999`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub missing_values: Vec<String>,
+    /// It is served as numbers, though the model takes texts too. So a text of digits may not be that number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ambiguous: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Source,
 }
@@ -109,6 +112,7 @@ impl Column {
             unread: false,
             missing: Missing::Nan,
             missing_values: Vec::new(),
+            ambiguous: false,
             source: Source::Model,
         }
     }
