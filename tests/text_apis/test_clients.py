@@ -99,11 +99,13 @@ def test_cohere_ranks_objects_by_their_fields(server, reranker):
 
 @pytest.mark.parametrize("path", ["", "/embed"])
 def test_huggingface_feature_extraction(server, embedder, path):
-    close(InferenceClient(server.url + path, token=False).feature_extraction(QUERY), embedder.encode([QUERY]))
+    close(
+        InferenceClient(server.url + path, token="none").feature_extraction(QUERY), embedder.encode([QUERY])
+    )
 
 
 def test_huggingface_similarity_health_and_info(server, embedder):
-    client = InferenceClient(server.url, token=False)
+    client = InferenceClient(server.url, provider="hf-inference", token="none")
     close(client.sentence_similarity(QUERY, TEXTS), embedder.encode(TEXTS) @ embedder.encode(QUERY))
     assert client.health_check()
     info = server.get("/info", params={"model": NAME}).json()
@@ -120,7 +122,7 @@ def test_classification(server, small):
         close([each["score"] for each in ours], [each["score"] for each in theirs])
 
     single, pair = pipeline([QUERY, {"text": QUERY, "text_pair": TEXTS[0]}])
-    same(InferenceClient(server.url, token=False).text_classification(QUERY, top_k=2), single[:2])
+    same(InferenceClient(server.url, token="none").text_classification(QUERY, top_k=2), single[:2])
     same(server.post("/predict", json={"inputs": QUERY}).json(), single)
     same(server.post("/predict", json={"inputs": [QUERY, TEXTS[0]]}).json(), pair)
     first, second = server.post("/predict", json={"inputs": [[QUERY], [QUERY, TEXTS[0]]]}).json()

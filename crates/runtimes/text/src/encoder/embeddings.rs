@@ -60,8 +60,8 @@ impl Embeddings {
             let (row, padding) = row.split_at_mut(width);
             padding.fill(0.0);
             row.copy_from_slice(&self.words[id as usize * width..][..width]);
-            let types = self.types.chunks_exact(width).take(usize::from(sequence.type_at(index)) + 1);
-            for term in types.last().into_iter().chain([&self.positions[position * width..][..width]]) {
+            let mut types = self.types.chunks_exact(width).take(usize::from(sequence.type_at(index)) + 1);
+            for term in types.next_back().into_iter().chain([&self.positions[position * width..][..width]]) {
                 row.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
             }
         }

@@ -24,6 +24,7 @@ pub struct Head {
     pub normalizes: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a model has only a few steps")]
 enum Step {
     Dense { layer: Linear, activation: Activation, residual: Residual },
     LayerNorm(LayerNorm),
