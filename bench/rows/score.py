@@ -67,7 +67,7 @@ def score(library: str, form: str, millions: int, rig: Rig) -> list[Figure]:
     def command(rows: Path) -> Words:
         return [rig.binary, "score", model, rows, "--output", ours, "--keep", "id"]
 
-    commands = [command(source), [sys.executable, PEER, library, model, source, theirs]]
+    commands: list[Words] = [command(source), [sys.executable, PEER, library, model, source, theirs]]
     rounds = [[_measure(each, rig) for each in commands] for _ in range(rig.repeats if millions == 1 else 1)]
     got, wanted = _answers(ours).to_numpy(float), _answers(theirs).to_numpy(float)
     if got.shape != wanted.shape or not np.allclose(
