@@ -38,6 +38,7 @@ def write(predictor: Predictor, path: str) -> None:
     has_usual_outputs = list(predictor.outputs) == (["label", "probabilities"] if labels else ["prediction"])
     if predictor.mismatch or not (columns and has_usual_outputs and all(map(_is_plain, labels))):
         return
+    body: dict[str, Any]
     if (booster := _booster_file(model)) is not None:
         coded = [place for place, column in enumerate(columns) if column.dtype == "code"]
         header, body, thresholds = None, {"booster": booster}, {}
