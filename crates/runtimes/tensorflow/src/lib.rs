@@ -14,7 +14,6 @@ mod replicas;
 mod saved_model;
 mod warmup;
 mod wiring;
-mod working;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -49,9 +49,7 @@ impl Repository {
             pause = LONGEST_PAUSE.min(pause * 2);
         };
         let unload = move |repository: &Arc<Self>| {
-            let unloading = memory::ModelChange::unload();
-            drop((model, files));
-            drop(unloading);
+            memory::with_shrinking_heaps(|| drop((model, files)));
             if !repository.state.lock().is_stopping {
                 memory::start_afresh();
             }
