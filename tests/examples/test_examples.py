@@ -83,8 +83,8 @@ def test_the_fraud_model_goes_from_a_frame_to_served_called_and_scored(start, tm
     assert train["roc_auc_score"](is_fraud, scores["probabilities[1]"]) > 0.85
 
 
-def test_the_search_finds_the_paragraph_that_answers(start):
+def test_the_search_puts_a_paragraph_about_break_first(start):
     script = EXAMPLES / "search/search.py"
     server = start("serve", *re.findall(r"hf://\S+", script.read_text()))
     printed = run(script, "How do I terminate a loop?", f"--url={server.url}", executable=sys.executable)
-    assert "terminates the" in printed.stdout.partition("\n")[0], printed
+    assert '"break"' in printed.stdout.partition("\n")[0], printed
