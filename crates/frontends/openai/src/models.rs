@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use infermux_engine::{Code, Error, Model, ModelHandle, RequestCount, Result, VersionChoice};
+use infermux_engine::{Code, Error, Model, ModelHandle, RequestCount, Result, TextTask, VersionChoice};
 use infermux_tensor::Name;
 
 use crate::Api;
-use crate::call::{EMBED, EMBED_IDS};
+use crate::call::{CLASSIFY, EMBED, EMBED_IDS};
 
 const MAX_NAMES_IN_HINT: usize = 8;
 
@@ -43,13 +43,14 @@ impl Api {
 
     fn only_model(&self, signature: &str) -> Result<Name> {
         let models = self.text_models();
-        let having = |places: usize| -> BTreeSet<Name> {
-            let has =
-                |model: &&Arc<Model>| model.signatures().iter().take(places).any(|it| it.name == signature);
-            models.iter().filter(has).map(|model| model.name().clone()).collect()
+        let names_of = |is_fit: &dyn Fn(&Model) -> bool| -> BTreeSet<Name> {
+            models.iter().filter(|model| is_fit(model)).map(|model| model.name().clone()).collect()
         };
-        // A model whose own task it is comes first. Last, a lone model can say what it does instead.
-        let candidates = [having(1), having(usize::MAX), self.text_model_names()];
+        let is_able = |model: &Model| model.signatures().iter().any(|it| it.name == signature);
+        let reranks = |model: &Model| model.interface().text().is_some_and(|it| it.task == TextTask::Rerank);
+        // A reranker can classify too, but a classifier comes first. Last, a lone model says what it does.
+        let is_preferred = |model: &Model| is_able(model) && !(signature == CLASSIFY && reranks(model));
+        let candidates = [names_of(&is_preferred), names_of(&is_able), names_of(&|_| true)];
         let names = match self.server.loads_on_demand() {
             // Which models happen to be loaded must not decide whose vectors a client gets.
             true => self.text_model_names(),
