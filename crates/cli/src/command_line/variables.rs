@@ -49,7 +49,7 @@ fn attach_to(command: Command, serve: &[String], environment: Environment<'_>) -
 fn read_from(mut flag: Arg, names: Vec<OsString>, environment: Environment<'_>) -> Arg {
     let is_switch = matches!(flag.get_action(), ArgAction::SetTrue);
     if is_switch {
-        flag = flag.value_parser(BoolishValueParser::new()).hide_possible_values(true);
+        flag = flag.value_parser(BoolishValueParser::new());
     }
     let mut set = names.iter().filter_map(|name| Some((name, environment(name)?)));
     match set.find(|(name, value)| counts_as_set(name, value, is_switch)) {
