@@ -1,6 +1,7 @@
 """CUDA's kernels check no index into a table, so the server does before a run.
 
-The stand-in computes on the CPU, which would refuse these too. So each test shows that no run began.
+The stand-in computes on the CPU, which would refuse these too. So each test shows that no run began,
+or that the error is not the kernel's.
 """
 
 import numpy as np
@@ -56,6 +57,10 @@ def server(gpus, tmp_path_factory):
         "cast": lookup(*cast, indirect, dtype=np.float32, column=np.int64([-1, 1])),
         "columns": lookup(node("Gather", ["table", "x"], ["y"], axis=-1), shape=(5, "n", 1)),
         "offset": lookup(node("Sub", ["x", "ten"], ["ids"]), indirect, ten=np.int64(10)),
+        "sliced": lookup(
+            node("Slice", ["x", "zero", "two"], ["ids"]), indirect, zero=np.int64([0]), two=np.int64([2])
+        ),
+        "own_rows": lookup(node("Cast", ["x"], ["rows"], to=1), node("Gather", ["rows", "x"], ["y"])),
         "shift": model([node("Add", ["x", "one"], ["y"])], *ids, {"one": np.int64(1)}),
         "fused": embed_layer(),
     }.items():
@@ -92,6 +97,18 @@ def test_an_index_outside_its_table_is_refused_before_the_run(gpus, client, name
 
 def test_an_input_that_the_graph_computes_with_is_not_held_to_the_table(client):
     assert infer(client, "offset", {"x": np.int64([[14]])})["y"].tolist() == [[[8, 9]]]
+
+
+@pytest.mark.parametrize(
+    ("name", "inside", "outside"),
+    [("offset", [5, 14], [4, 15]), ("sliced", [-5, 4], [-6, 5]), ("own_rows", [-1, 0], [-2, 1])],
+)
+def test_an_index_that_no_input_shows_is_checked_in_the_graph(client, name, inside, outside):
+    for index in outside:
+        with refused("INVALID_ARGUMENT", "an index is outside its table"):
+            infer(client, name, {"x": np.int64([[index]])})
+    for index in inside:
+        assert infer(client, name, {"x": np.int64([[index]])})["y"].size
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,14 @@ def onnx_sized():
             (np.int64, [1]),
             {**ends, "one": np.int64([1])},
         ),
+        "products": summed(
+            *counting,
+            node("Cast", ["count"], ["floats"], to=1),
+            node("Unsqueeze", ["floats", "inner"], ["matrices"]),
+            node("MatMul", ["matrices", "matrices"], ["big"]),
+            **ends,
+            inner=np.int64([1, 2]),
+        ),
         "top": summed(node("TopK", ["w", "n"], ["big", "places"]), w=np.ones(8, np.float32)),
         "attention": _onnx(attention, [("ids", np.int64, ["tokens"])], (np.float32, [1, 1]), table),
         "ones": _onnx([node("Tile", ["w", "n"], ["y"])], [n], (np.float32, ["m"]), {"w": np.float32([1])}),
@@ -86,13 +94,50 @@ def onnx_working():
         return model([end, *nodes, node("Size", ["big"], ["y"])], *ends, constants, opset=20)
 
     ones = node("ConstantOfShape", ["n"], ["ones"], value=numpy_helper.from_array(np.array([True])))
+    rows = [node("Concat", ["two", "n"], ["shape"], axis=0), node("Expand", ["w", "shape"], ["rows"])]
+    top = node("TopK", ["rows", "n"], ["sorted", "places"])
+    pairs = {"two": np.int64([2]), "w": np.float32([1])}
+    box = [node("Cast", ["n"], ["side"], to=1), node("Mul", ["side", "corners"], ["box"])]
+    pooling = node("RoiAlign", ["image", "box", "axes"], ["big"])
+    picture = {"image": np.ones((1, 4, 2, 2), np.float32), "corners": np.float32([[0, 0, 1, 1]])}
+    labels = [node("Min", ["count", "start"], ["places"]), node("Gather", ["labels", "places"], ["big"])]
+    few = [node("TopK", ["w", "one"], ["top", "place"]), node("Add", ["count", "place"], ["moved"])]
     doubling = node("Loop", ["end", "true", "text"], ["big"], body=body)
     return {
         "nonzero": (counted(ones, node("NonZero", ["ones"], ["big"])), 100_000_000),
         "unique": (counted(counting, node("Unique", ["count"], ["big"])), 50_000_000),
         "nearest": (counted(node("Resize", ["w", "", "", "n"], ["big"]), w=np.float32([1, 1])), 100_000_000),
+        "sorted_rows": (
+            counted(*rows, top, node("Gather", ["places", "start"], ["big"]), **pairs),
+            15_000_000,
+        ),
+        "pooled": (counted(*box, pooling, **picture), 6000),
+        "labels": (counted(counting, *labels, labels=np.array(["a" * 1000], object)), 2_000_000),
+        "unique_beside_top": (
+            counted(counting, *few, node("Unique", ["moved"], ["big"]), w=np.float32([1]), one=np.int64([1])),
+            10_000_000,
+        ),
         "doubled_text": (counted(doubling, true=True, text=np.array(["ab"], object)), 60),
     }
+
+
+def onnx_of_fixed_cost():
+    """Stretches its input by a constant. The table of each output's source takes twice the output's room."""
+    nodes = [
+        helper.make_node("Resize", ["x", "", "scale"], ["big"]),
+        helper.make_node("ReduceMax", ["big"], ["y"]),
+    ]
+    return _onnx(nodes, [("x", np.float32, ["n"])], (np.float32, [1]), {"scale": np.float32([10_000])})
+
+
+def onnx_in_steps():
+    """Holds several tensors of `n` numbers at once, none of which passes the limit alone."""
+    node = helper.make_node
+    counting = [node("Squeeze", ["n", "axes"], ["end"]), node("Range", ["start", "end", "step"], ["t0"])]
+    steps = [node("CumSum", [f"t{at}", "start"], [f"t{at + 1}"]) for at in range(8)]
+    ends = [node("Concat", [f"t{at}" for at in range(9)], ["all"], axis=0), node("ReduceMin", ["all"], ["y"])]
+    constants = {"start": np.int64(0), "step": np.int64(1), "axes": np.int64([0])}
+    return _onnx([*counting, *steps, *ends], [("n", np.int64, [1])], (np.int64, [1]), constants)
 
 
 def onnx_by_rows(*nodes, **constants):
@@ -127,6 +172,30 @@ def onnx_loop(keeps_turns=False):
     return onnx_by_rows(loop, true=True, nothing=np.int64([0]), wide=np.zeros(256, np.int64))
 
 
+#: Signatures of the SavedModel `working`, each with a size at which its tensors fit in 500 MiB, and no more.
+TENSORFLOW_WORKING = {
+    "unique": 20_000_000,
+    "one_row": 40_000_000,
+    "tile": 2_000_000,
+    "few_tiles": 600,
+    "gather": 2_000_000,
+    "pad": 2_000_000,
+    "join": 2_000_000,
+    "in_place": 2_000_000,
+    "width": 2_000_000,
+    "separator": 2_000_000,
+    "rewrite": 2_000_000,
+    "ngrams": 1_000_000,
+    "characters": 40_000_000,
+    "code_points": 60_000_000,
+    "cross": 1500,
+    "doubled": 60,
+    "stacked": 1000,
+    "list": 2**31 - 1,
+    "empty_rows": 100_000_000,
+}
+
+
 def export_all(folder):
     done = subprocess.run([sys.executable, __file__, folder], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -157,6 +226,13 @@ def _export(folder):
                 kept = kept.write(kept.size(), tf.fill([1024], turn + inner))
         return tf.reshape(tf.reduce_sum(kept.stack()), [1])
 
+    def in_steps(n):
+        made = [tf.range(n[0])]
+        for _ in range(8):
+            made.append(tf.cumsum(made[-1]))
+        return tf.reduce_min(tf.concat(made, 0), keepdims=True)
+
+    save("in_steps", in_steps, n)
     save("constant", lambda n: tf.reduce_sum(tf.fill(n, 1.0), keepdims=True), n)
     save("tile", lambda n: tf.reduce_sum(tf.tile([1.0], n), keepdims=True), n)
     save("range", lambda n: tf.reduce_max(tf.range(n[0]), keepdims=True), n)
@@ -173,7 +249,90 @@ def _export(folder):
     )
     save("lowered", lambda text: tf.strings.lower(text, "utf-8"), tf.TensorSpec([None], tf.string, "text"))
     save("loop", loop, rows)
+    matrix = tf.TensorSpec([None, 4], tf.float32, "x")
+    save("clip_all", lambda x: tf.maximum(x, tf.reduce_max(x) - 1e6), matrix)
+    save("clip_rows", lambda x: tf.maximum(x, tf.reduce_max(x, 1, keepdims=True) - 1e6), matrix)
+    _export_working(folder / "working" / "1")
     save("hoard", tf.function(hoard), n)
+
+
+def _export_working(path):
+    import tensorflow as tf
+
+    raw, strings = tf.raw_ops, tf.strings
+    wide = "a" * 1000
+
+    def repeated(text, n):
+        return tf.fill([n], text)
+
+    def long(n):
+        """A string of `n` bytes, in thousands."""
+        return strings.reduce_join(repeated(wide, (n + 999) // 1000))
+
+    def huge(n):
+        return long(2_000_000 + tf.minimum(n, 0))
+
+    def cross(n):
+        row = repeated(wide, n)[None]
+        return tf.sparse.cross([row, row]).values
+
+    def doubled(n):
+        state = [tf.zeros([], tf.int64), tf.constant("ab")]
+        return tf.while_loop(lambda turn, _: turn < n, lambda turn, it: [turn + 1, it + it], state)[1]
+
+    def stacked(n):
+        text = huge(n)
+        return tf.map_fn(lambda _: text, tf.range(n), fn_output_signature=tf.string)
+
+    def reserved(n):
+        items = raw.TensorListReserve(element_shape=-1, num_elements=int(n), element_dtype=tf.float32)
+        return raw.TensorListLength(input_handle=items)
+
+    def empty_rows(n):
+        none = {"indices": tf.zeros([0, 2], tf.int64), "values": tf.zeros([0]), "default_value": 0.0}
+        return raw.SparseFillEmptyRows(dense_shape=[n, 1], **none)[1]
+
+    bodies = {
+        "unique": lambda n: tf.unique(tf.range(n)).y,
+        "one_row": lambda n: tf.image.resize(tf.ones([1, 2, 1]), [1, int(n)]),
+        "tile": lambda n: tf.tile([wide], [n]),
+        "few_tiles": lambda n: tf.tile(huge(n)[None], [n]),
+        "gather": lambda n: tf.gather([wide, ""], tf.zeros([n], tf.int64)),
+        "pad": lambda n: tf.pad([""], [[0, n]], constant_values=wide),
+        "join": lambda n: strings.join([repeated("a", n), wide]),
+        "in_place": lambda n: repeated("a", n) + wide,
+        "width": lambda n: strings.as_string(tf.range(n), width=1000),
+        "separator": lambda n: strings.reduce_join(repeated("a", n), separator=wide),
+        "rewrite": lambda n: strings.regex_replace(long(n), "a", wide),
+        "ngrams": lambda n: strings.ngrams(repeated("a" * 20, n + 50), 50),
+        "characters": lambda n: strings.bytes_split(long(n)[None]).values,
+        "code_points": lambda n: strings.unicode_decode_with_offsets(long(n), "UTF-8")[1],
+        "cross": cross,
+        "doubled": doubled,
+        "stacked": stacked,
+        "list": reserved,
+        "empty_rows": empty_rows,
+    }
+
+    def measured(body):
+        """It reads every element, or else the optimiser would need only the shape."""
+
+        def function(n):
+            made = body(n[0])
+            sizes = strings.length(made) if made.dtype == tf.string else made
+            return {"y": tf.cast(tf.reduce_max(sizes), tf.int64)[None]}
+
+        return tf.function(function).get_concrete_function(tf.TensorSpec([1], tf.int64, "n"))
+
+    def unpacking(body):
+        function = tf.function(lambda text: {"y": tf.cast(tf.reduce_max(body(text[0])), tf.int64)[None]})
+        return function.get_concrete_function(tf.TensorSpec([1], tf.string, "text"))
+
+    signatures = {name: measured(body) for name, body in bodies.items()}
+    signatures["serving_default"] = signatures["unique"]
+    signatures["inflate"] = unpacking(lambda text: strings.length(tf.io.decode_compressed(text, "ZLIB")))
+    signatures["jpeg"] = unpacking(lambda text: tf.io.decode_jpeg(text, ratio=8))
+    tf.saved_model.save(tf.Module(), str(path), signatures=signatures)
 
 
 if __name__ == "__main__":

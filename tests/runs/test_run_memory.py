@@ -1,14 +1,27 @@
 """Runs and their answers take only the room that is left under the memory limit, on every engine."""
 
+import io
 import re
 import resource
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from runs.sized_models import ENDLESS, onnx_counting, onnx_loop, onnx_sized, onnx_working
+from PIL import Image
+from runs.sized_models import (
+    ENDLESS,
+    TENSORFLOW_WORKING,
+    onnx_counting,
+    onnx_in_steps,
+    onnx_loop,
+    onnx_of_fixed_cost,
+    onnx_sized,
+    onnx_working,
+)
 
 from harness import Repository, Server, wait_until
+from harness.calls import Load
 from harness.inference import infer, refused, send
 
 LIMIT = 600
@@ -58,15 +71,21 @@ def servers(tmp_path_factory, saved_models):
             return started[engine]
         models = Repository(tmp_path_factory.mktemp(engine))
         if engine == "tensorflow":
-            for name in {*onnx_sized(), "hollow", "hoard", "lowered"} - {"top", "sorted"}:
+            for name in {*onnx_sized(), "hollow", "hoard", "lowered", "working", "in_steps"} - {
+                "top",
+                "sorted",
+                "products",
+            }:
                 models.add(name, saved_models / name / "1", filename="model.savedmodel")
         else:
             for name, graph in onnx_sized().items():
                 if engine != "embedded" or name not in NOT_EMBEDDED:
                     models.add(name, graph)
             models.add("counting", onnx_counting(), IN_PAIRS)
+            models.add("in_steps", onnx_in_steps())
         if engine == "onnxruntime":
             models.add("hoard", onnx_loop(keeps_turns=True))
+            models.add("stretch", onnx_of_fixed_cost())
             for name, (graph, _) in onnx_working().items():
                 models.add(name, graph)
         models.add("ensemble", config=ENSEMBLE)
@@ -119,12 +138,61 @@ def test_a_nodes_working_memory_counts(server, name):
     assert infer(client, name, sized(name, 4))["y"] == (1 if name == "doubled_text" else 4)
 
 
-@pytest.mark.parametrize("engine", ["embedded"])
-def test_the_room_to_sort_in_counts(server):
+@pytest.mark.parametrize("engine", ["onnxruntime"])
+def test_working_memory_counts_where_shapes_alone_decide_the_cost(server):
     client = server.grpc_client()
     with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
-        infer(client, "sorted", sized("sorted", 40_000_000))
-    assert infer(client, "sorted", sized("sorted", 4))["y"] == 3
+        infer(client, "stretch", {"x": np.ones(8000, np.float32)})
+    assert infer(client, "stretch", {"x": np.float32([1, 2])})["y"] == 2
+
+
+def work(client, signature, inputs):
+    return infer(client, "working", inputs, parameters={"signature_name": signature})["y"]
+
+
+@pytest.mark.parametrize("name", TENSORFLOW_WORKING)
+@pytest.mark.parametrize("engine", ["tensorflow"])
+def test_an_ops_working_memory_counts(server, name):
+    client = server.grpc_client()
+    with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+        work(client, name, sized(name, TENSORFLOW_WORKING[name]))
+    assert work(client, name, sized(name, 4)) >= 0
+
+
+@pytest.mark.parametrize("engine", ["tensorflow"])
+def test_what_a_small_file_unpacks_to_counts(server):
+    Image.new("L", (16, 16), 7).save(file := io.BytesIO(), "JPEG", progressive=True)
+    start, rest = file.getvalue().split(b"\xff\xc2")
+    enlarged = start + b"\xff\xc2" + rest[:3] + 2 * (20_000).to_bytes(2, "big") + rest[7:]
+    packer = zlib.compressobj(1)
+    zeros = b"".join(packer.compress(bytes(1 << 20)) for _ in range(LIMIT // 2)) + packer.flush()
+    client = server.grpc_client()
+    for name, large, small in [
+        ("jpeg", enlarged, file.getvalue()),
+        ("inflate", zeros, zlib.compress(bytes(7))),
+    ]:
+        with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+            work(client, name, {"text": np.array([large], object)})
+        assert work(client, name, {"text": np.array([small], object)}) == 7
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_requests_that_could_never_fit_are_told_so_whatever_else_is_running(server):
+    client = server.grpc_client()
+    with Load({"small": lambda: infer(client, "range", sized("range", 100_000))}, 0) as others:
+        for request in [send(client, "in_steps", sized("in_steps", 9_000_000)) for _ in range(2)]:
+            with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+                request.result()
+    assert not others.failures
+
+
+@pytest.mark.parametrize(("name", "size", "answer"), [("sorted", 40_000_000, 3), ("products", 2_000_000, 14)])
+@pytest.mark.parametrize("engine", ["embedded"])
+def test_the_room_to_sort_or_pack_in_counts(server, name, size, answer):
+    client = server.grpc_client()
+    with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+        infer(client, name, sized(name, size))
+    assert infer(client, name, sized(name, 4))["y"] == answer
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "embedded"])

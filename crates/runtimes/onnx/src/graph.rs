@@ -61,6 +61,16 @@ impl Graph {
         let repaired = repairs.splice(&bytes, &body).map_err(|error| not_onnx(error.to_string()))?;
         Ok(Self { path: path.to_owned(), header, body, signature, repaired })
     }
+
+    /// Adds encoded fields to what ONNX Runtime is to load.
+    pub fn append(&mut self, fields: &[u8]) -> Result<()> {
+        let file = self.repaired.take().map_or_else(|| std::fs::read(&self.path), Ok);
+        let mut file = file
+            .map_err(|error| Error::new(Code::NotFound, format!("cannot read the model's file: {error}")))?;
+        file.extend_from_slice(fields);
+        self.repaired = Some(file);
+        Ok(())
+    }
 }
 
 /// Every node of `graph` and of the graphs inside its nodes.
@@ -68,6 +78,10 @@ pub fn all_nodes(graph: &GraphProto) -> Vec<&NodeProto> {
     let attributes = graph.node.iter().flat_map(|node| &node.attribute);
     let inner = attributes.flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs));
     graph.node.iter().chain(inner.flat_map(all_nodes)).collect()
+}
+
+pub fn integer(node: &NodeProto, attribute: &str) -> Option<i64> {
+    node.attribute.iter().find(|it| it.name == attribute).map(|it| it.i)
 }
 
 /// The tensors whose values a client can change without changing an input's shape.

@@ -1,7 +1,8 @@
-//! Checks the inputs that a graph uses as indices into its tables, for instances on a GPU.
+//! Checks the indices that a graph uses, for instances on a GPU.
 //!
 //! The CPU's kernels refuse an index that is out of range. CUDA's `Gather` gives zeros for it, and
-//! `EmbedLayerNormalization` reads wherever it points.
+//! `EmbedLayerNormalization` reads wherever it points. Inputs are checked before the run, and what the
+//! graph computes by [nodes that are added to it](crate::index_guard).
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
@@ -11,6 +12,8 @@ use infermux_tensor::{DataType, Element, Name, NamedTensor, Tensor};
 use tract_onnx::pb::tensor_proto::DataType::{Int32, Int64};
 use tract_onnx::pb::{GraphProto, NodeProto};
 
+use crate::graph::integer;
+use crate::index_guard::Lookup;
 use crate::run_error;
 
 /// Each keeps every value of its first input, in some other shape.
@@ -32,36 +35,60 @@ enum Rule {
 pub struct Bounds(BTreeSet<(Name, Rule)>);
 
 impl Bounds {
-    /// Nodes inside `If` and `Loop` are left out, since they may never run.
-    pub fn find(graph: &GraphProto, signature: &Signature) -> Self {
-        let producers = graph.node.iter().filter_map(|node| Some((node.output.first()?.as_str(), node)));
+    /// Also gives the look-ups that the bounds do not cover. Nodes inside `If` and `Loop` are left out, since
+    /// they may never run.
+    pub fn find<'a>(graph: &'a GraphProto, signature: &'a Signature) -> (Self, Vec<Lookup<'a>>) {
+        let producers =
+            graph.node.iter().flat_map(|node| node.output.iter().map(move |it| (it.as_str(), node)));
         let tracer = Tracer { graph, signature, producers: producers.collect() };
-        let mut bounds = BTreeSet::new();
+        let mut varying: HashSet<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
+        let (mut bounds, mut uncovered) = (BTreeSet::new(), Vec::new());
         for node in &graph.node {
             let input = |place: usize| node.input.get(place).map_or("", String::as_str);
-            let mut add = |place, rule| {
-                bounds.extend(tracer.sources(input(place), rule).into_iter().map(|name| (name, rule)));
+            let lookup = |table, axis, indices, may_count_back| Lookup {
+                table: input(table),
+                axis,
+                indices: input(indices),
+                may_count_back,
             };
-            match node.op_type.as_str() {
+            let lookups = match node.op_type.as_str() {
                 "Gather" | "GatherElements" | "GatherBlockQuantized" => {
-                    let axis = integer(node, "axis").or(integer(node, "gather_axis")).unwrap_or(0);
-                    if let Some(length) = tracer.table_length(input(0), axis) {
-                        add(1, Rule::Values(-length, length - 1));
-                    }
+                    vec![lookup(
+                        0,
+                        integer(node, "axis").or(integer(node, "gather_axis")).unwrap_or(0),
+                        1,
+                        true,
+                    )]
                 }
                 "EmbedLayerNormalization" => {
-                    for (ids, table) in EMBEDDINGS {
-                        let Some(length) = tracer.table_length(input(table), 0) else { continue };
-                        match input(ids) {
-                            "" if (ids, table) == EMBEDDINGS[2] => add(0, Rule::Length(length)),
-                            _ => add(ids, Rule::Values(0, length - 1)),
-                        }
+                    let (ids, table) = EMBEDDINGS[2];
+                    if let ("", Some(length)) = (input(ids), tracer.table_length(input(table), 0)) {
+                        let rule = Rule::Length(length);
+                        bounds.extend(tracer.sources(input(0), rule).0.into_iter().map(|name| (name, rule)));
                     }
+                    EMBEDDINGS.map(|(ids, table)| lookup(table, 0, ids, false)).into()
                 }
-                _ => {}
+                _ => Vec::new(),
+            };
+            for lookup in lookups.into_iter().filter(|it| !it.indices.is_empty()) {
+                let is_covered = match tracer.table_length(lookup.table, lookup.axis) {
+                    Some(length) => {
+                        let rule = Rule::Values(if lookup.may_count_back { -length } else { 0 }, length - 1);
+                        let (inputs, computed) = tracer.sources(lookup.indices, rule);
+                        bounds.extend(inputs.into_iter().map(|name| (name, rule)));
+                        !computed.iter().any(|name| varying.contains(name))
+                    }
+                    // A graph takes fixed parts of its own shapes and tensors all the time.
+                    None => !varying.contains(lookup.indices) && signature.input(lookup.table).is_none(),
+                };
+                uncovered.extend((!is_covered).then_some(lookup));
+            }
+            let has_body = node.attribute.iter().any(|it| it.g.is_some());
+            if has_body || node.input.iter().any(|name| varying.contains(name.as_str())) {
+                varying.extend(node.output.iter().map(String::as_str));
             }
         }
-        Self(bounds)
+        (Self(bounds), uncovered)
     }
 
     pub fn covers(&self, input: &str) -> bool {
@@ -114,10 +141,6 @@ fn first_outside(tensor: &Tensor, least: i64, most: i64) -> Option<String> {
     }
 }
 
-fn integer(node: &NodeProto, attribute: &str) -> Option<i64> {
-    node.attribute.iter().find(|it| it.name == attribute).map(|it| it.i)
-}
-
 /// Follows tensors back to where they come from.
 struct Tracer<'a> {
     graph: &'a GraphProto,
@@ -147,9 +170,10 @@ impl<'a> Tracer<'a> {
         None
     }
 
-    /// The inputs that must keep `rule` if `indices` is to.
-    fn sources(&self, indices: &'a str, rule: Rule) -> Vec<Name> {
+    /// The inputs that must keep `rule` if `indices` is to, and the computed tensors that must too.
+    fn sources(&self, indices: &'a str, rule: Rule) -> (Vec<Name>, Vec<&'a str>) {
         let (mut sources, mut pending, mut seen) = (Vec::new(), vec![indices], HashSet::new());
+        let mut computed = Vec::new();
         while let Some(name) = pending.pop() {
             let Some(node) = self.producers.get(name) else {
                 sources.extend(self.signature.input(name).map(|input| input.name.clone()));
@@ -162,8 +186,9 @@ impl<'a> Tracer<'a> {
                 (operator, Rule::Values(..)) if REARRANGING.contains(&operator) => 1,
                 _ => 0,
             };
+            computed.extend((passed == 0).then_some(name));
             pending.extend(node.input.iter().take(passed).map(String::as_str).filter(|it| seen.insert(*it)));
         }
-        sources
+        (sources, computed)
     }
 }

@@ -8,6 +8,7 @@ mod cost;
 mod coupling;
 mod embedded;
 mod graph;
+mod index_guard;
 mod indices;
 #[allow(unsafe_code)]
 mod library;
@@ -158,7 +159,7 @@ impl Runtime for Onnx {
         let path = if source.path.is_dir() { source.path.join(FILENAME) } else { source.path.clone() };
         settings.op_libraries = op_libraries::find(source, library.is_some())?;
         let graph = Graph::read(&path, &source.config, &mut warnings)?;
-        if settings.intra_op_threads == 0 && allocations::repeat_text(&graph.body, &graph.signature) {
+        if settings.intra_op_threads == 0 && allocations::are_unbounded(&graph.body, &graph.signature) {
             settings.intra_op_threads = 1;
         }
         for warning in warnings {

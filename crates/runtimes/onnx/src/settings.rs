@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use infermux_model::{Error, Result};
+use infermux_system::environment;
 use infermux_wire::inference::ModelConfig;
 
 use crate::providers::{CUDA_PARAMETERS, Providers};
@@ -40,6 +41,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// How many share one node's work.
+    pub fn threads(&self) -> usize {
+        if self.intra_op_threads == 0 { environment::cores() } else { self.intra_op_threads.into() }
+    }
+
     /// Also returns a warning for each setting that will have no effect.
     pub fn read(config: &ModelConfig, has_onnx_runtime: bool) -> Result<(Self, Vec<String>)> {
         let (mut settings, mut warnings, mut understood) = (Self::default(), Vec::new(), Vec::new());

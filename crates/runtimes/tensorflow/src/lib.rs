@@ -14,6 +14,7 @@ mod replicas;
 mod saved_model;
 mod warmup;
 mod wiring;
+mod working;
 
 use std::path::Path;
 use std::sync::Arc;

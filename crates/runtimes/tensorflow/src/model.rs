@@ -126,7 +126,10 @@ impl BatchExecutor for Model {
         };
         let member = METER.join();
         let result = if entry.traits.may_hang() { stoppable(call.context, run) } else { run() };
-        if result.as_ref().is_err_and(|error| error.code() == Code::ResourceExhausted) {
+        // A decoder that is refused memory blames the image.
+        let may_lack_memory =
+            |error: &Error| error.code() == Code::ResourceExhausted || error.message().contains("Decode");
+        if result.as_ref().is_err_and(may_lack_memory) {
             member.failed_to_allocate();
         }
         drop(member);

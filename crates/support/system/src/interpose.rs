@@ -1,7 +1,8 @@
 //! Redirects the calls that one loaded library makes to a function of another.
 //!
 //! ONNX Runtime and TensorFlow have no setting that bounds all they allocate. But such calls go through
-//! the caller's table of imports, and changing an entry there leaves the rest of the process alone.
+//! the caller's table of imports, or a class's table of virtual functions, and changing an entry there
+//! leaves the rest of the process alone.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
@@ -46,6 +47,8 @@ mod elf {
     const DT_RELACOUNT: usize = 0x6fff_fff9;
     /// `GLOB_DAT` and `JUMP_SLOT`, the relocations that fill the table of imports.
     const IMPORTS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
+    /// A plain address, as in a table of virtual functions.
+    const ABSOLUTE: u32 = if cfg!(target_arch = "x86_64") { 1 } else { 257 };
 
     /// `Elf64_Rela`.
     #[repr(C)]
@@ -102,16 +105,17 @@ mod elf {
             // The relative ones come first, and are by far the most.
             let data = table(DT_RELA, DT_RELASZ).and_then(|all| all.get(value(DT_RELACOUNT).unwrap_or(0)..));
             let relocations = table(DT_JMPREL, DT_PLTRELSZ).into_iter().chain(data).flatten();
-            let mut changed = 0;
-            for relocation in relocations.filter(|it| IMPORTS.contains(&(it.info as u32))) {
+            let (sealed, mut changed) = (segment(libc::PT_GNU_RELRO).unwrap_or_default(), 0);
+            for relocation in relocations {
+                let (kind, entry) = (relocation.info as u32, base + relocation.offset);
                 let symbol = &*symbols.add((relocation.info >> 32) as usize);
-                if symbol.st_shndx != 0 {
+                let is_virtual = kind == ABSOLUTE && relocation.addend == 0 && sealed.contains(&entry);
+                if !(is_virtual || (IMPORTS.contains(&kind) && symbol.st_shndx == 0)) {
                     continue;
                 }
                 let name = CStr::from_ptr((names + symbol.st_name as usize) as *const c_char);
                 if let Some((_, replacement)) = redirections.iter().find(|(wanted, _)| *wanted == name) {
-                    let sealed = segment(libc::PT_GNU_RELRO).unwrap_or_default();
-                    changed += usize::from(store(base + relocation.offset, *replacement as usize, sealed));
+                    changed += usize::from(store(entry, *replacement as usize, sealed.clone()));
                 }
             }
             Some(changed)

@@ -18,14 +18,14 @@ use std::fs;
 use std::path::Path;
 
 pub use account::{Reservation, configure, start_afresh};
-pub(crate) use account::{held, make_room, measure, shortage};
+pub(crate) use account::{has_all_room, held, is_busy, make_room, measure, shortage};
 pub use blocks::{Block, usable_size};
 pub use ledger::Shortage;
 pub(crate) use meter::metered;
 pub use meter::{Member, SharedMeter, charge, charge_anyway, expect, is_in_run, refund, was_refused};
 pub use metered::{Metered, Metering};
 pub use processes::Processes;
-pub use system_heap::with_shrinking_heaps;
+pub use system_heap::ModelChange;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Room {

@@ -166,6 +166,7 @@ impl Repository {
         let mut has_worked = false;
         while let Some(mut job) = self.update(next) {
             let tries = (job.progress.changed_tries, job.progress.retries);
+            let _loading = infermux_system::memory::ModelChange::load();
             let outcome = self.load_complete_files(&mut job);
             has_worked |= !matches!(outcome, Outcome::Paused(_))
                 || tries != (job.progress.changed_tries, job.progress.retries);

@@ -49,7 +49,9 @@ impl Repository {
             pause = LONGEST_PAUSE.min(pause * 2);
         };
         let unload = move |repository: &Arc<Self>| {
-            memory::with_shrinking_heaps(|| drop((model, files)));
+            let unloading = memory::ModelChange::unload();
+            drop((model, files));
+            drop(unloading);
             if !repository.state.lock().is_stopping {
                 memory::start_afresh();
             }

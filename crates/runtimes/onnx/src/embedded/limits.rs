@@ -17,6 +17,9 @@ use tract_onnx::tract_core::plan::eval;
 
 /// An input of up to so many elements may be a size or a shape.
 const MOST_SIZING_ELEMENTS: usize = 64;
+/// Parts of the names of the engine's operators that build even a small result in a vector.
+const BUILD_VECTORS: [&str; 8] = ["EinSum", "Gather", "GridSample", "Lrn", "Pad", "Pool", "Reduce", "Resize"];
+const SMALLEST_RESERVED: usize = 1 << 20;
 
 thread_local! {
     /// Here, since the bodies of `If`, `Scan` and recurrent operators run inside a step, which is told of no run.
@@ -53,7 +56,12 @@ pub fn run(state: &mut TypedSimpleState, inputs: TVec<TValue>) -> TractResult<TV
         if node.op_is::<OptMatMul>() {
             return Metering::Count.during(|| eval(turn, op_state, node, inputs));
         }
-        eval(turn, op_state, node, inputs)
+        let outputs = eval(turn, op_state, node, inputs)?;
+        // The allocator counts no short string.
+        if node.outputs.iter().any(|output| output.fact.datum_type == DatumType::String) {
+            memory::charge_anyway(outputs.iter().flat_map(|it| text_bytes(it)).sum());
+        }
+        Ok::<_, TractError>(outputs)
     })
 }
 
@@ -68,7 +76,7 @@ pub fn reserve_for_output(value: &TValue, datatype: DataType) -> TractResult<()>
     reserve(bytes)
 }
 
-/// What a node is about to allocate; 0 if that is unknown, or no more than one of its inputs holds.
+/// What a node is about to allocate; 0 if that is unknown, or if it can be refused and may not be needed.
 fn working_bytes(node: &TypedNode, inputs: &[TValue], symbols: &SymbolValues) -> usize {
     if inputs.is_empty() {
         return 0;
@@ -81,9 +89,10 @@ fn working_bytes(node: &TypedNode, inputs: &[TValue], symbols: &SymbolValues) ->
             (has_text || !node.op.mints_runtime_symbols()).then(|| facts_for_values(node, inputs))??;
         size_of_outputs(node, facts.iter(), inputs, symbols)
     });
-    // Most nodes of that size compute in place.
+    // Most nodes of that size compute in place, or ask the allocator for a tensor.
     let is_held = |bytes| inputs.iter().any(|input| input.len() * input.datum_type().size_of() >= bytes);
-    bytes.filter(|&bytes| !is_held(bytes)).unwrap_or(0)
+    let builds_vector = || BUILD_VECTORS.iter().any(|family| node.op.name().contains(family));
+    bytes.filter(|&bytes| !is_held(bytes) || (bytes >= SMALLEST_RESERVED && builds_vector())).unwrap_or(0)
 }
 
 #[cold]
@@ -110,6 +119,7 @@ fn size_of_outputs<'a>(
         let shape: TVec<usize> = lengths.collect::<Option<_>>()?;
         let count = product(shape.iter().copied());
         let bytes = match fact.datum_type {
+            _ if fact.exotic_fact.is_some() => packed_size(node, fact, count, &inputs[0], symbols)?,
             DatumType::String => text_size(node, count, &inputs[0]),
             _ if node.op.name() == "Resize" => resize_size(&shape, inputs[0].shape()),
             other => count.saturating_mul(other.size_of()),
@@ -119,11 +129,30 @@ fn size_of_outputs<'a>(
     Some(total)
 }
 
+/// Each of `count` matrices is packed into a buffer of its own, which may be too small to refuse.
+fn packed_size(
+    node: &TypedNode,
+    fact: &TypedFact,
+    count: usize,
+    source: &TValue,
+    symbols: &SymbolValues,
+) -> Option<usize> {
+    /// What describes and aligns one.
+    const OVERHEAD: usize = 512;
+    /// For fewer elements, working the size out would slow the run.
+    const FEWEST: usize = 8 << 10;
+    if count < 2 || source.len() < FEWEST || node.op.name().starts_with("Lazy") {
+        return Some(0);
+    }
+    let sizes = fact.exotic_fact.as_ref()?.buffer_sizes().into_iter().map(|it| it.maybe_eval_to_i64(symbols));
+    Some(count.saturating_mul(sizes.sum::<Option<i64>>()? as usize + OVERHEAD))
+}
+
 /// Each string of the output has its own copy of its text. Indices may choose the longest every time.
 fn text_size(node: &TypedNode, count: usize, source: &TValue) -> usize {
     let each = match node.op.name().contains("Gather") {
         true => text_bytes(source).max().unwrap_or(0),
-        false if count <= source.len() => 0,
+        false if count <= source.len() => text_bytes(source).sum::<usize>().div_ceil(count.max(1)),
         false => text_bytes(source).sum::<usize>().div_ceil(source.len().max(1)),
     };
     count.saturating_mul(size_of::<String>() + each.next_multiple_of(8))
@@ -149,7 +178,7 @@ fn product(lengths: impl Iterator<Item = usize>) -> usize {
 }
 
 /// The lengths of a tensor's strings; none if it holds numbers.
-fn text_bytes(value: &TValue) -> impl Iterator<Item = usize> {
+pub fn text_bytes(value: &Tensor) -> impl Iterator<Item = usize> {
     let is_text = value.datum_type() == DatumType::String;
     let strings = is_text.then(|| value.try_as_plain_ram().ok()?.as_slice::<String>().ok()).flatten();
     strings.into_iter().flatten().map(String::len)

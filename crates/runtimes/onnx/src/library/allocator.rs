@@ -2,6 +2,9 @@
 //!
 //! Tensors come from an allocator that is registered in place of the library's arenas. The text of
 //! strings and kernels' working vectors come from `operator new`, which is counted where it calls `malloc`.
+//!
+//! Both are refused by an exception. In work that is shared among threads, that would leave the others in a
+//! dead stack frame. So a node's tensors come with [headroom](crate::allocations) for what it may allocate there.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -9,7 +12,9 @@ use std::sync::Once;
 use std::{mem, ptr};
 
 use infermux_system::interpose;
-use infermux_system::memory::{self, Block, usable_size};
+use infermux_system::memory;
+use infermux_system::memory::{Block, usable_size};
+use infermux_tensor::NamedTensor;
 use ort::sys::{ORT_API_VERSION, OrtAllocator, OrtEnv, OrtMemoryInfo};
 
 use super::handle::{Api, Failure, Handle};
@@ -19,6 +24,8 @@ use crate::settings::Settings;
 const HEADER: usize = Block::ALIGNMENT;
 /// What `malloc` keeps beside each allocation.
 const BOOKKEEPING: usize = 8;
+/// What any node may take without asking, which covers the sharing of its work.
+const UNASKED: usize = 1 << 20;
 
 type Allocate = unsafe extern "system" fn(*mut OrtAllocator, usize) -> *mut c_void;
 /// The library's allocators report a failure by a C++ exception, and its code checks for nothing else.
@@ -28,49 +35,91 @@ type AllocateOrThrow = unsafe extern "system-unwind" fn(*mut OrtAllocator, usize
 #[derive(Clone, Copy)]
 pub struct Habits {
     recycles: bool,
-    objects: Objects,
+    /// As a multiple of the run's largest tensor.
+    headroom: usize,
+    /// If not, the run is refused its next tensor instead.
+    may_refuse_objects: bool,
 }
 
-/// What becomes of calls of `operator new`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Objects {
-    /// Counting costs a little on each, and a model whose cost is fixed takes few.
-    Ignored,
-    /// An exception in a node that is shared among threads would leave the others in a dead stack
-    /// frame. So the run is refused its next tensor instead.
-    Counted,
-    Refusable,
+/// This thread's calls of `operator new`.
+struct Heap {
+    /// `None` outside a run.
+    habits: Cell<Option<Habits>>,
+    largest_input: Cell<usize>,
+    headroom: Cell<usize>,
+    /// Taken since the last tensor, and not charged yet.
+    owed: Cell<usize>,
 }
 
 thread_local! {
-    static HABITS: Cell<Habits> = const { Cell::new(Habits { recycles: false, objects: Objects::Ignored }) };
+    static HEAP: Heap = const {
+        Heap { habits: Cell::new(None), largest_input: Cell::new(0), headroom: Cell::new(0), owed: Cell::new(0) }
+    };
 }
 
 impl Habits {
-    pub fn new(settings: &Settings, fixed_cost: bool, allocates_in_threads: bool) -> Self {
+    /// `headroom` is `None` if what nodes allocate in threads has no bound.
+    pub fn new(settings: &Settings, headroom: Option<usize>) -> Self {
         static REDIRECTED: Once = Once::new();
-        let objects = if fixed_cost {
-            Objects::Ignored
-        } else if allocates_in_threads && settings.intra_op_threads != 1 {
-            Objects::Counted
-        } else {
-            Objects::Refusable
-        };
-        if objects != Objects::Ignored {
-            let calls =
-                [(c"malloc", counted_malloc as *const c_void), (c"free", counted_free as *const c_void)];
-            // SAFETY: they are `malloc` and `free`, but for a refusal, on which `operator new` throws.
-            REDIRECTED.call_once(|| _ = unsafe { interpose::redirect("libstdc++", &calls) });
+        let calls = [(c"malloc", counted_malloc as *const c_void), (c"free", counted_free as *const c_void)];
+        // SAFETY: they are `malloc` and `free`, but for a refusal, on which `operator new` throws.
+        REDIRECTED.call_once(|| _ = unsafe { interpose::redirect("libstdc++", &calls) });
+        let has_foreign_code = !settings.op_libraries.is_empty() || settings.providers.tensorrt.is_some();
+        Self {
+            recycles: !settings.frees_after_runs,
+            headroom: headroom.unwrap_or(0),
+            may_refuse_objects: headroom.is_some() && !has_foreign_code,
         }
-        Self { recycles: !settings.frees_after_runs, objects }
+    }
+
+    /// A memory pattern is kept for each set of input shapes. Where values decide sizes, one large request would
+    /// have every later one ask for as much. And its one block would be taken for the largest tensor.
+    pub fn suit_a_pattern(self, fixed_cost: bool) -> bool {
+        fixed_cost && self.headroom == 0
     }
 
     /// `call` is of the library, and does not unwind.
-    pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
-        let before = HABITS.replace(self);
-        let outcome = call();
-        HABITS.set(before);
-        outcome
+    pub fn during<T>(self, inputs: &[NamedTensor], call: impl FnOnce() -> T) -> T {
+        let on_host = inputs.iter().filter(|it| self.headroom > 0 && it.tensor.device_slice().is_none());
+        HEAP.with(|heap| {
+            heap.largest_input.set(on_host.map(|it| it.tensor.byte_size()).max().unwrap_or(0));
+            heap.habits.set(Some(self));
+            let outcome = call();
+            heap.habits.set(None);
+            heap.owed.set(0);
+            memory::refund(heap.headroom.take());
+            outcome
+        })
+    }
+}
+
+impl Heap {
+    /// Every node allocates its outputs before it shares its work.
+    fn make_headroom(&self, tensor: usize) -> bool {
+        let Some(habits) = self.habits.get() else { return true };
+        memory::charge_anyway(self.owed.take());
+        let wanted = tensor.max(self.largest_input.get()).saturating_mul(habits.headroom);
+        let more = wanted.saturating_sub(self.headroom.get());
+        let is_granted = more == 0 || memory::charge(more);
+        self.headroom.update(|held| if is_granted { held + more } else { held });
+        is_granted
+    }
+
+    fn take(&self, habits: Habits, bytes: usize) -> bool {
+        let owed = self.owed.get().saturating_add(bytes);
+        if owed > self.headroom.get() + UNASKED && habits.may_refuse_objects {
+            return memory::charge(bytes);
+        }
+        self.owed.set(owed);
+        true
+    }
+
+    fn give_back(&self, bytes: usize) {
+        let owed = self.owed.get();
+        self.owed.set(owed.saturating_sub(bytes));
+        if bytes > owed {
+            memory::refund(bytes - owed);
+        }
     }
 }
 
@@ -129,14 +178,17 @@ unsafe extern "system-unwind" fn allocate(this: *mut OrtAllocator, size: usize) 
     let start = block.into_raw();
     // SAFETY: the block has room for the header and then `size` bytes.
     unsafe {
-        start.cast::<Purpose>().write(Purpose { is_charged, recycles: HABITS.get().recycles });
+        start.cast::<Purpose>().write(Purpose {
+            is_charged,
+            recycles: HEAP.with(|heap| heap.habits.get().is_some_and(|it| it.recycles)),
+        });
         start.byte_add(HEADER)
     }
 }
 
 /// A block costs nothing until it is written, so it is had first and then charged at its true size.
 fn charged_block(size: usize) -> Option<Block> {
-    if memory::was_refused() {
+    if !HEAP.with(|heap| heap.make_headroom(size)) || memory::was_refused() {
         return None;
     }
     let block = Block::new(size);
@@ -175,27 +227,23 @@ unsafe extern "system" fn describe(this: *const OrtAllocator) -> *const OrtMemor
 
 unsafe extern "C" fn counted_malloc(size: usize) -> *mut c_void {
     // SAFETY: what `malloc` gives is null or live, and is not used once it is freed.
-    unsafe {
+    HEAP.with(|heap| unsafe {
         let start = libc::malloc(size);
         let footprint = || usable_size(start).max(size).saturating_add(BOOKKEEPING);
-        match HABITS.get().objects {
-            Objects::Counted => memory::charge_anyway(footprint()),
-            Objects::Refusable if !memory::charge(footprint()) => {
-                libc::free(start);
-                return ptr::null_mut();
-            }
-            Objects::Refusable | Objects::Ignored => {}
+        if heap.habits.get().is_some_and(|habits| !heap.take(habits, footprint())) {
+            libc::free(start);
+            return ptr::null_mut();
         }
         start
-    }
+    })
 }
 
 unsafe extern "C" fn counted_free(start: *mut c_void) {
     // SAFETY: the caller gives what `free` takes.
-    unsafe {
-        if HABITS.get().objects != Objects::Ignored && !start.is_null() {
-            memory::refund(usable_size(start) + BOOKKEEPING);
+    HEAP.with(|heap| unsafe {
+        if heap.habits.get().is_some() && !start.is_null() {
+            heap.give_back(usable_size(start) + BOOKKEEPING);
         }
         libc::free(start);
-    }
+    })
 }

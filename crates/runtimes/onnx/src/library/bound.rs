@@ -124,7 +124,7 @@ impl OnGpu {
                 ))?;
             }
             let run = |options| (api.RunWithBinding)(session.session.get(), options, binding.get());
-            api.check(session.under(context, run)?)?;
+            api.check(session.under(context, inputs, run)?)?;
             library.bound_outputs(&binding)
         }
     }

@@ -12,8 +12,8 @@ use super::gpu_errors::gpu_load_error;
 use super::session::Session;
 use crate::graph::Graph;
 use crate::indices::Bounds;
-use crate::plans;
 use crate::settings::Settings;
+use crate::{index_guard, plans};
 
 struct Instances {
     all: Vec<Instance>,
@@ -33,12 +33,17 @@ struct Instance {
 impl Library {
     pub fn load_on_gpus(
         &'static self,
-        graph: Graph,
+        mut graph: Graph,
         settings: &Settings,
         placement: &Placement,
     ) -> Result<Box<dyn BatchExecutor>> {
         let plans_for_each_size = settings.providers.tensorrt.is_none() && plans::are_made_for(&graph.body);
-        let bounds = Bounds::find(&graph.body, &graph.signature);
+        let (bounds, uncovered) = Bounds::find(&graph.body, &graph.signature);
+        // TensorRT would take the nodes into an engine, which fixes its shapes or drops what no output needs.
+        if !uncovered.is_empty() && settings.providers.tensorrt.is_none() {
+            let guard = index_guard::encode(&uncovered);
+            graph.append(&guard)?;
+        }
         let indices = graph.signature.inputs.iter().filter(|input| bounds.covers(&input.name));
         let index_types = indices.map(|input| input.datatype).collect();
         let (path, repaired, mut graph) = (graph.path.clone(), graph.repaired.clone(), Some(graph));

@@ -67,18 +67,18 @@ impl Library {
         let outputs = signature.outputs.iter().map(port).collect::<Result<_, Failure>>()?;
         let coupling = crate::coupling::find(&body, &signature);
         let fixed_cost = cost::is_fixed(&body, &signature);
-        // A provider's kernels are not the ones whose allocations are known.
-        let in_threads = gpu.is_some() || allocations::may_be_in_threads(&body, &signature);
+        let habits = Habits::new(settings, allocations::headroom(&body, &signature, settings.threads()));
         // The library reads the file itself, so our copy of the weights goes first.
         drop(body);
-        let session = self.open_session(&path, repaired.as_deref(), settings, gpu, fixed_cost)?;
+        let session =
+            self.open_session(&path, repaired.as_deref(), settings, gpu, habits.suit_a_pattern(fixed_cost))?;
         let shrink_arenas = settings.shrink_arenas.as_deref().map(CString::new).transpose()?;
         Ok(Session {
             library: self,
             session,
             run_options: Arc::new(self.run_options(shrink_arenas.as_deref())?),
             shrink_arenas,
-            habits: Habits::new(settings, fixed_cost, in_threads),
+            habits,
             inputs,
             outputs,
             fixed_cost,
@@ -92,9 +92,9 @@ impl Library {
         repaired: Option<&[u8]>,
         settings: &Settings,
         gpu: Option<usize>,
-        fixed_cost: bool,
+        suits_pattern: bool,
     ) -> Result<Handle<OrtSession>, Failure> {
-        let (api, options) = (self.api, self.session_options(settings, gpu.is_some(), fixed_cost)?);
+        let (api, options) = (self.api, self.session_options(settings, gpu.is_some(), suits_pattern)?);
         gpu.map_or(Ok(()), |gpu| self.add_providers(&options, &settings.providers, gpu))?;
         let folder = CString::new(path.parent().unwrap_or(path).as_os_str().as_bytes())?;
         let path = CString::new(path.as_os_str().as_bytes())?;
@@ -118,7 +118,7 @@ impl Library {
         &self,
         settings: &Settings,
         on_gpu: bool,
-        fixed_cost: bool,
+        suits_pattern: bool,
     ) -> Result<Handle<OrtSessionOptions>, Failure> {
         let api = self.api;
         let level = match settings.optimization {
@@ -152,9 +152,7 @@ impl Library {
             }
             api.check((api.DisableCpuMemArena)(options))?;
             set(c"session.use_env_allocators", c"1")?;
-            // A pattern is kept for each set of input shapes. Where values decide sizes, one large request
-            // would have every later one ask for as much.
-            if settings.no_memory_pattern || !(fixed_cost || on_gpu) {
+            if settings.no_memory_pattern || !(suits_pattern || on_gpu) {
                 api.check((api.DisableMemPattern)(options))?;
             }
             if on_gpu {
@@ -206,7 +204,13 @@ impl Session {
         gpu: Option<usize>,
     ) -> Result<Self, Failure> {
         Ok(Self {
-            session: self.library.open_session(path, repaired, settings, gpu, self.fixed_cost)?,
+            session: self.library.open_session(
+                path,
+                repaired,
+                settings,
+                gpu,
+                self.habits.suit_a_pattern(self.fixed_cost),
+            )?,
             run_options: Arc::clone(&self.run_options),
             shrink_arenas: self.shrink_arenas.clone(),
             inputs: self.inputs.clone(),
@@ -220,16 +224,17 @@ impl Session {
     pub fn under<T>(
         &self,
         context: RunContext<'_>,
+        inputs: &[NamedTensor],
         run: impl FnOnce(*const OrtRunOptions) -> T,
     ) -> Result<T, Failure> {
         if !context.can_be_stopped() {
-            return Ok(self.habits.during(|| run(self.run_options.get())));
+            return Ok(self.habits.during(inputs, || run(self.run_options.get())));
         }
         let options = Arc::new(self.library.run_options(self.shrink_arenas.as_deref())?);
         let (api, shared) = (self.library.api, Arc::clone(&options));
         // SAFETY: the options are held, and this call is made to be used while they are in a run.
         context.on_stop(move || drop(unsafe { api.check((api.RunOptionsSetTerminate)(shared.get())) }));
-        Ok(self.habits.during(|| run(options.get())))
+        Ok(self.habits.during(inputs, || run(options.get())))
     }
 
     fn evaluate(&self, call: &Call<'_>) -> Result<Vec<NamedTensor>, Failure> {
@@ -251,7 +256,7 @@ impl Session {
         // SAFETY: each list has the length given and outlives the call. A session may be run from
         // many threads at once, and only reads its options and inputs. The results become ours.
         let results: Few<Handle<OrtValue>> = unsafe {
-            api.check(self.under(call.context, |options| {
+            api.check(self.under(call.context, call.inputs, |options| {
                 (api.Run)(
                     self.session.get(),
                     options,

@@ -8,9 +8,11 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
 use infermux_system::interpose;
-use infermux_system::memory::{Block, SharedMeter};
+use infermux_system::memory::{Block, SharedMeter, usable_size};
 
-/// Ops run on TensorFlow's own threads, so its runs cannot be told apart.
+use super::compute;
+
+/// Ops run on TensorFlow's own threads.
 pub static METER: SharedMeter = SharedMeter::new();
 
 /// Smaller tensors are not worth the meter's lock.
@@ -30,6 +32,9 @@ pub(super) fn install() {
     // SAFETY: each has the type of the function named, and deals in the system allocator's memory as that
     // does, so either may free what the other gave.
     let changed = unsafe { interpose::redirect("libtensorflow_framework", &calls) };
+    let calls = [(c"malloc", malloc as *const c_void), (c"calloc", calloc as _), (c"realloc", realloc as _)];
+    // SAFETY: each is the function named, but for a refusal where the caller checks for one.
+    unsafe { interpose::redirect("libtensorflow", &calls) };
     if changed == 0 && cfg!(target_os = "linux") {
         tracing::warn!(
             "the memory of TensorFlow's runs cannot be limited, since this build has no \
@@ -39,6 +44,9 @@ pub(super) fn install() {
 }
 
 fn allocate(size: usize, alignment: usize) -> *mut c_void {
+    if !compute::admit_tensor(size) {
+        return ptr::null_mut();
+    }
     if size < SMALLEST_COUNTED || alignment > Block::ALIGNMENT || !METER.is_counting() {
         let mut start = ptr::null_mut();
         // SAFETY: the call checks its arguments, and stores an address only on success.
@@ -46,12 +54,16 @@ fn allocate(size: usize, alignment: usize) -> *mut c_void {
         return start;
     }
     // A block costs nothing until it is written, so it is had first and then charged at its true size.
-    let block = Block::new(size);
-    match (METER.charge(block.as_ref().map_or(size, Block::size)), block) {
-        (true, Some(block)) => return block.into_raw(),
-        (true, None) => METER.refund(size),
-        (false, _) => {}
+    let (start, size) = Block::new(size).map_or((ptr::null_mut(), size), |block| {
+        let size = block.size();
+        (block.into_raw(), size)
+    });
+    if METER.charge(compute::step(), start.addr(), size) && !start.is_null() {
+        return start;
     }
+    METER.refund(start.addr(), false);
+    // SAFETY: it is null, or a block that nothing else has seen.
+    unsafe { libc::free(start) };
     ptr::null_mut()
 }
 
@@ -74,8 +86,8 @@ unsafe extern "C" fn free(start: *mut c_void) {
     let Some(block) = (unsafe { Block::from_raw(start) }) else { return };
     let size = block.size();
     if size >= SMALLEST_COUNTED && block.is_aligned() && METER.is_counting() {
+        METER.refund(start.addr(), false);
         block.recycle();
-        METER.refund(size);
     }
 }
 
@@ -87,6 +99,28 @@ unsafe extern "C" fn aligned_delete(start: *mut c_void, _alignment: usize) {
 unsafe extern "C" fn sized_delete(start: *mut c_void, _size: usize, _alignment: usize) {
     // SAFETY: as above.
     unsafe { free(start) }
+}
+
+extern "C" fn malloc(size: usize) -> *mut c_void {
+    // SAFETY: it takes no pointer.
+    if compute::admit_buffer(size) { unsafe { libc::malloc(size) } } else { ptr::null_mut() }
+}
+
+extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    let is_admitted = compute::admit_buffer(count.saturating_mul(size));
+    // SAFETY: it takes no pointer.
+    if is_admitted { unsafe { libc::calloc(count, size) } } else { ptr::null_mut() }
+}
+
+unsafe extern "C" fn realloc(start: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: the caller gives what `realloc` takes.
+    unsafe {
+        if compute::admit_buffer(size.saturating_sub(usable_size(start))) {
+            libc::realloc(start, size)
+        } else {
+            ptr::null_mut()
+        }
+    }
 }
 
 /// Turns off the arena that TensorFlow uses with oneDNN. Setting the variable would do so in Python

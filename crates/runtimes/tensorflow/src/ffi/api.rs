@@ -52,9 +52,9 @@ impl Buffer {
 
 pub(super) type Deallocator = unsafe extern "C" fn(*mut c_void, usize, *mut c_void);
 
-/// Declares each function once, for both its field and its look-up.
+/// Declares each function once, for both its field and its look-up. One of C++ is given its symbol.
 macro_rules! functions {
-    ($table:ident: $($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+    ($table:ident: $($name:ident($($argument:ty),*) $(-> $result:ty)? $(= $symbol:expr)?;)*) => {
         #[allow(non_snake_case)]
         pub struct $table {
             #[allow(dead_code)]
@@ -65,7 +65,7 @@ macro_rules! functions {
         impl $table {
             fn look_up(library: &'static Library) -> Result<Self, libloading::Error> {
                 // SAFETY: the types are those of the headers in `tensorflow/c`, which are stable in 2.x.
-                unsafe { Ok(Self { library, $($name: *library.get(stringify!($name))?,)* }) }
+                unsafe { Ok(Self { library, $($name: *library.get([$($symbol,)? stringify!($name)][0])?,)* }) }
             }
         }
     };
@@ -151,7 +151,9 @@ impl Api {
                 let api = Self::open(flag)?;
                 super::allocator::install();
                 super::cancellation::install(api.library);
-                Ok(API.get_or_init(|| api))
+                let api = API.get_or_init(|| api);
+                super::compute::install(api);
+                Ok(api)
             }
         }
     }

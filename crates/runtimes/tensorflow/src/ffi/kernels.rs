@@ -33,7 +33,7 @@ type Compute = unsafe extern "C" fn(*mut c_void, Handle);
 
 /// `TF_StringView`.
 #[repr(C)]
-pub(super) struct StringView(*const u8, usize);
+pub(super) struct StringView(pub *const u8, pub usize);
 
 // Apart from `Api`, since a TensorFlow that is too old to have them all serves without.
 functions! {

@@ -3,6 +3,7 @@
 mod allocator;
 mod api;
 mod cancellation;
+mod compute;
 mod kernels;
 mod session;
 mod tensor;
@@ -11,6 +12,8 @@ mod wires;
 pub use allocator::METER;
 pub use api::{Api, quieten};
 pub use cancellation::stoppable;
+pub use compute::{Input, Op};
 pub use kernels::{KEEP, Kernels, LEND};
 pub use session::{Port, Session};
+pub use tensor::STRING_SIZE;
 pub use wires::Wires;

@@ -15,7 +15,7 @@ use infermux_wire::tensorflow::DataType;
 use super::api::{Api, Handle};
 
 /// The size of a `TF_TString`.
-const STRING_SIZE: usize = 24;
+pub const STRING_SIZE: usize = 24;
 
 /// Gives a `TF_TString` its text.
 type Assign = unsafe extern "C" fn(Handle, *const u8, usize);
@@ -180,21 +180,28 @@ impl Tensors {
         }
     }
 
+    /// # Safety
+    /// `slot` is an element of one of these tensors, and that holds strings.
+    pub unsafe fn text(&self, slot: &[u8]) -> &[u8] {
+        let slot = slot.as_ptr().cast();
+        // SAFETY: it is a `TF_TString`, which lives as long as its tensor.
+        unsafe {
+            match (self.api.TF_StringGetSize)(slot) {
+                0 => &[],
+                size => slice::from_raw_parts((self.api.TF_StringGetDataPointer)(slot), size),
+            }
+        }
+    }
+
     /// A copy of a tensor that is on the host, or empty.
     pub fn read(&self, index: usize) -> Result<Tensor> {
-        let (api, (dtype, shape, data)) = (self.api, self.describe(index)?);
+        let (dtype, shape, data) = self.describe(index)?;
         // SAFETY: the elements live as long as the tensor.
         let data = unsafe { &*data };
         let tensor = match dtype.layout() {
             Some(Ours::Bytes) => {
-                let slots = data.chunks_exact(STRING_SIZE).map(|slot| slot.as_ptr().cast());
-                // SAFETY: each slot of a string tensor is a `TF_TString` that lives as long as it.
-                let mut texts = slots.map(|slot| unsafe {
-                    match (api.TF_StringGetSize)(slot) {
-                        0 => &[],
-                        size => slice::from_raw_parts((api.TF_StringGetDataPointer)(slot), size),
-                    }
-                });
+                // SAFETY: these are its elements.
+                let mut texts = data.chunks_exact(STRING_SIZE).map(|slot| unsafe { self.text(slot) });
                 let size = strings::encoded_size(texts.len(), texts.clone().map(<[u8]>::len).sum());
                 charge(size)?;
                 let mut encoded = Vec::with_capacity(size);

@@ -8,7 +8,7 @@ use infermux_tensor::NamedTensor;
 use parking_lot::Mutex;
 
 use super::ledger::{Ledger, Shortage};
-use super::{Room, blocks, room_for_runs};
+use super::{Room, blocks, room_for_runs, system_heap};
 
 /// What a run or an answer may use without asking.
 pub(super) const ALLOWANCE: u64 = 4 << 20;
@@ -94,6 +94,17 @@ pub fn make_room(bytes: u64) -> bool {
     ACCOUNT.lock().ledger.fits(bytes, blocks::spare_bytes())
 }
 
+/// Whether runs hold enough that waiting for them would help.
+pub(crate) fn is_busy() -> bool {
+    !ACCOUNT.lock().ledger.is_alone(0)
+}
+
+/// Whether a run that began now would have as much room as any could.
+pub(crate) fn has_all_room() -> bool {
+    let bytes = ACCOUNT.lock().ledger.nearly_all();
+    make_room(bytes)
+}
+
 fn reclaim() {
     blocks::free_spare();
     trim();
@@ -118,6 +129,9 @@ pub fn measure() -> Room {
     account.ledger.measured(&before, room, spare.min(blocks::spare_bytes()));
     account.fresh_until = Some(started + FRESH.max(started.elapsed() * FRESH_PER_COST));
     blocks::set_capacity(account.ledger.capacity());
+    let best = account.ledger.nearly_all();
+    drop(account);
+    system_heap::fit_to(best);
     room
 }
 

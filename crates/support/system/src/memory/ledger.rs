@@ -31,7 +31,7 @@ pub(super) struct Ledger {
 pub struct Shortage {
     /// The caller's total, had the reservation been granted.
     pub need: u64,
-    was_alone: bool,
+    pub was_alone: bool,
     best: u64,
     room: Room,
 }
@@ -100,10 +100,20 @@ impl Ledger {
         self.best = 0;
     }
 
+    /// Whether all but one who holds `own` hold next to nothing.
+    pub fn is_alone(&self, own: u64) -> bool {
+        self.held <= own + self.best / 16
+    }
+
+    /// As good as all the room there has been.
+    pub fn nearly_all(&self) -> u64 {
+        self.best - self.best / 8
+    }
+
     /// For one who holds `own`, and was refused `bytes` more.
     pub fn shortage(&self, own: u64, bytes: u64) -> Shortage {
         let (need, best) = (own.saturating_add(bytes), self.best.max(self.capacity));
-        Shortage { need, was_alone: self.held <= own, best, room: self.room }
+        Shortage { need, was_alone: self.is_alone(own), best, room: self.room }
     }
 }
 
@@ -112,12 +122,6 @@ impl Shortage {
     #[must_use]
     pub fn beside(self, bytes: u64) -> Self {
         Self { need: self.need.saturating_add(bytes), ..self }
-    }
-
-    /// For one of several who share a reservation, of whom only the last wish is known.
-    #[must_use]
-    pub fn of_one_among_several(self, bytes: u64) -> Self {
-        Self { need: bytes, was_alone: false, ..self }
     }
 
     /// For a run that is known to have had all the room there was.

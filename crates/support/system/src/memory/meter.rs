@@ -4,7 +4,7 @@
 //! a library's own threads share a [`SharedMeter`].
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
@@ -141,14 +141,20 @@ pub fn was_refused() -> bool {
     REFUSED.get().is_some()
 }
 
-/// One meter for all the runs of a library whose threads cannot say for which run they allocate.
+/// One meter for all the runs of a library that allocates on threads of its own.
 pub struct SharedMeter {
     runs: AtomicUsize,
     /// So that runs with only small tensors take no lock.
     is_used: AtomicBool,
     refusals: AtomicU64,
-    /// With the latest refusals.
-    state: Mutex<(Meter, VecDeque<Shortage>)>,
+    state: Mutex<Shared>,
+}
+
+struct Shared {
+    meter: Meter,
+    /// By address: the library's own number for the run, where that is known, and the size.
+    charges: BTreeMap<usize, (Option<i64>, u64)>,
+    latest_refusals: VecDeque<Shortage>,
 }
 
 impl SharedMeter {
@@ -158,7 +164,11 @@ impl SharedMeter {
             runs: AtomicUsize::new(0),
             is_used: AtomicBool::new(false),
             refusals: AtomicU64::new(0),
-            state: Mutex::new((Meter::NEW, VecDeque::new())),
+            state: Mutex::new(Shared {
+                meter: Meter::NEW,
+                charges: BTreeMap::new(),
+                latest_refusals: VecDeque::new(),
+            }),
         }
     }
 
@@ -173,24 +183,36 @@ impl SharedMeter {
         self.runs.load(SeqCst) > 0
     }
 
-    /// On false the allocation must not be made.
+    /// Adds to what is charged under `address`. On false the allocation must not be made.
     #[must_use]
-    pub fn charge(&self, bytes: usize) -> bool {
-        let (meter, latest) = &mut *self.state.lock();
+    pub fn charge(&self, run: Option<i64>, address: usize, bytes: usize) -> bool {
+        let (Shared { meter, charges, latest_refusals }, bytes) = (&mut *self.state.lock(), bytes as u64);
         self.is_used.store(true, SeqCst);
         if !self.is_counting() {
             return true;
         }
-        let Err(shortage) = meter.charge(bytes as u64) else { return true };
-        let is_alone = self.runs.load(SeqCst) == 1;
-        latest.truncate(REMEMBERED_REFUSALS - 1);
-        latest.push_front(if is_alone { shortage } else { shortage.of_one_among_several(bytes as u64) });
+        let Err(mut shortage) = meter.charge(bytes) else {
+            charges.entry(address).or_insert((run, 0)).1 += bytes;
+            return true;
+        };
+        if self.runs.load(SeqCst) > 1 {
+            let own = charges.values().filter(|(owner, _)| run.is_some() && *owner == run);
+            shortage = account::shortage(own.map(|(_, size)| size).sum(), bytes);
+        }
+        latest_refusals.truncate(REMEMBERED_REFUSALS - 1);
+        latest_refusals.push_front(shortage);
         self.refusals.fetch_add(1, SeqCst);
         false
     }
 
-    pub fn refund(&self, bytes: usize) {
-        self.state.lock().0.refund(bytes as u64);
+    /// What `may_last` is left for a measurement to find, or to find gone.
+    pub fn refund(&self, address: usize, may_last: bool) {
+        let Shared { meter, charges, .. } = &mut *self.state.lock();
+        let Some((_, bytes)) = charges.remove(&address) else { return };
+        if may_last {
+            account::release(0, bytes);
+        }
+        meter.refund(bytes);
     }
 }
 
@@ -204,7 +226,7 @@ impl Member<'_> {
     /// Attributes the run's failure to a refusal made since it joined, if there was one. Of several it takes
     /// the smallest, so that no client is blamed for another's allocation.
     pub fn failed_to_allocate(&self) {
-        let (_, latest) = &*self.meter.state.lock();
+        let latest = &self.meter.state.lock().latest_refusals;
         let count = (self.meter.refusals.load(SeqCst) - self.refusals) as usize;
         if let Some(&smallest) = latest.iter().take(count).min_by_key(|it| (it.is_final(), it.need)) {
             REFUSED.set(Some(smallest));
@@ -216,9 +238,10 @@ impl Drop for Member<'_> {
     fn drop(&mut self) {
         let shared = self.meter;
         if shared.runs.fetch_sub(1, SeqCst) == 1 && shared.is_used.load(SeqCst) {
-            let (meter, _) = &mut *shared.state.lock();
+            let Shared { meter, charges, .. } = &mut *shared.state.lock();
             if !shared.is_counting() {
                 shared.is_used.store(false, SeqCst);
+                charges.clear();
                 std::mem::replace(meter, Meter::NEW).close();
             }
         }

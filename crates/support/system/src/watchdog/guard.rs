@@ -11,6 +11,7 @@ use crate::memory::{self, Shortage};
 
 /// TensorRT builds its engines, and other GPU libraries their kernels, during the first runs.
 pub const GPU_START_LIMIT: Duration = Duration::from_secs(900);
+const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(30);
 
 /// A runtime's panic fails its batch and nothing else.
 pub fn call_guarded(
@@ -21,14 +22,8 @@ pub fn call_guarded(
     let call = Call { context: RunContext(watched.map(|watched| &*watched.signal as _)), ..call };
     let cause = || watched.and_then(|watched| watched.signal.cause());
     let mut outcome = call_metered(model, call);
-    // The account errs on the safe side while a run holds memory, and the other runs may have ended.
-    if let (Err(_), Some(shortage)) = &outcome
-        && !beside_inputs(*shortage, &call).is_final()
-        && cause().is_none()
-        && model.is_stateless(call.signature)
-        && memory::make_room(shortage.need)
-    {
-        outcome = call_metered(model, call);
+    if matches!(outcome, (Err(_), Some(_))) && model.is_stateless(call.signature) {
+        try_again(model, call, watched, &mut outcome);
     }
     let (result, shortage) = outcome;
     result.map_err(|error| match (shortage, cause()) {
@@ -47,6 +42,42 @@ fn call_metered(model: &dyn BatchExecutor, call: Call<'_>) -> (Result<Vec<NamedT
         catch_unwind(AssertUnwindSafe(|| model.run(call)))
             .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))
     })
+}
+
+/// A run that grows by steps is refused at its share of the room, which does not tell whether it could ever
+/// fit. So it is tried again once other runs have let go.
+#[cold]
+fn try_again(
+    model: &dyn BatchExecutor,
+    call: Call<'_>,
+    watched: Option<&Watched>,
+    outcome: &mut (Result<Vec<NamedTensor>>, Option<Shortage>),
+) {
+    let started = Instant::now();
+    let is_wanted = || watched.is_none_or(|it| it.signal.cause().is_none());
+    let may_wait = || watched.is_some() && is_wanted() && started.elapsed() < PATIENCE_FOR_ROOM;
+    let (mut is_first, mut had_all_room) = (true, false);
+    while let (Err(_), Some(shortage)) = outcome
+        && !beside_inputs(*shortage, &call).is_final()
+    {
+        // The account errs on the safe side while a run holds memory, so there may be room already.
+        if !(is_first && memory::make_room(shortage.need)) {
+            while memory::is_busy() && may_wait() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+        let has_all_room = memory::has_all_room();
+        // What it lacked was its own: memory that only measurements saw.
+        if had_all_room && has_all_room && shortage.was_alone {
+            return *shortage = shortage.made_final();
+        }
+        let may_differ = is_first || (may_wait() && (has_all_room || !shortage.was_alone));
+        if !(may_differ && is_wanted() && memory::make_room(shortage.need)) {
+            return;
+        }
+        (is_first, had_all_room) = (false, has_all_room);
+        *outcome = call_metered(model, call);
+    }
 }
 
 fn beside_inputs(shortage: Shortage, call: &Call<'_>) -> Shortage {

@@ -42,6 +42,7 @@ impl Index {
     }
 
     fn find(&self, input: &Tensor) -> TractResult<Vec<Option<usize>>> {
+        super::reserve(input.len() * (size_of::<i64>() + size_of::<Option<usize>>()))?;
         Ok(match self {
             Self::Texts(places) => input
                 .try_as_plain_ram()?

@@ -23,10 +23,14 @@ use tract_onnx::pb::NodeProto;
 use tract_onnx::tract_hir::internal::*;
 
 use self::attributes::Attributes;
+use super::limits::{reserve, text_bytes};
 use super::operators::Facts;
 
 /// A small request to a model with very many classes or categories could otherwise fill the memory.
 const LARGEST_OUTPUT: i64 = 1 << 28;
+
+/// What an operator's vectors take for each element of an output, which is a double or a score and a class.
+const WORKING_BYTES: usize = 12;
 
 type Reader = fn(&Attributes<'_>) -> TractResult<Arc<dyn Operator>>;
 
@@ -119,7 +123,10 @@ fn tensor<T: Datum>(shape: &[usize], elements: Vec<T>) -> TractResult<Tensor> {
 /// The elements at `indexes` along the last dimension, which must all be within it.
 fn select(from: &Tensor, indexes: &[usize]) -> TractResult<Tensor> {
     fn typed<T: Datum>(from: &Tensor, indexes: &[usize]) -> TractResult<Tensor> {
-        let (mut shape, mut chosen) = (from.shape().to_vec(), Vec::new());
+        let count =
+            (from.len() / from.shape().last().map_or(1, |&width| width.max(1))).saturating_mul(indexes.len());
+        reserve(count.saturating_mul(size_of::<T>() + text_bytes(from).max().unwrap_or(0)))?;
+        let (mut shape, mut chosen) = (from.shape().to_vec(), Vec::with_capacity(count));
         for_rows(from, |row: &[T]| chosen.extend(indexes.iter().map(|&index| row[index].clone())))?;
         *shape.last_mut().context("a scalar has no features")? = indexes.len();
         tensor(&shape, chosen)
@@ -175,6 +182,7 @@ impl EvalOp for Node {
                 size <= LARGEST_OUTPUT,
                 "its output would have over {LARGEST_OUTPUT} elements; send fewer rows"
             );
+            reserve(size as usize * WORKING_BYTES)?;
         }
         Ok(self.operator.run(&inputs)?.into_iter().map(Tensor::into_tvalue).collect())
     }
