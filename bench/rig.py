@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -77,7 +79,8 @@ class Rig:
     def measure(self, load: Load, seconds: int) -> tuple[Run, float]:
         """One run, and the CPU seconds that the server spent on it."""
         before = load.server.cpu_seconds()
-        run = load.run(seconds, self.load_cpus, self.folder)
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            run = load.run(seconds, self.load_cpus, Path(scratch))
         spent = load.server.cpu_seconds() - before
         # This also waits out the requests that the run left behind, which would slow the next server.
         load.verify()
@@ -89,15 +92,31 @@ class Rig:
             load.verify()
             self.measure(load, 1)
         rounds = [[self.measure(load, self.seconds) for load in loads.values()] for _ in range(self.repeats)]
-        return {
-            name: Rate(
-                runs=[run.requests / run.seconds for run, _ in turns],
-                cpu_microseconds=1e6
-                * sum(spent for _, spent in turns)
-                / sum(run.requests for run, _ in turns),
-            )
-            for name, turns in zip(loads, zip(*rounds, strict=True), strict=True)
-        }
+        return _rates(list(loads), rounds)
+
+    def race_at_once(self, loads: Mapping[str, Load]) -> dict[str, Rate]:
+        """Runs the servers on their core together, and gives each one's requests per second of its CPU time.
+
+        All meet the same noise, so this resolves the few percent between two builds or settings.
+        """
+
+        def measure(load: Load) -> tuple[Run, float]:
+            run, spent = self.measure(load, self.seconds)
+            return Run(run.requests, spent), spent
+
+        with ThreadPoolExecutor(len(loads)) as pool:
+            _warm_up, *rounds = (list(pool.map(measure, loads.values())) for _ in range(1 + self.repeats))
+        return _rates(list(loads), rounds)
+
+
+def _rates(names: Sequence[str], rounds: Sequence[Sequence[tuple[Run, float]]]) -> dict[str, Rate]:
+    return {
+        name: Rate(
+            runs=[run.requests / run.seconds for run, _ in turns],
+            cpu_microseconds=1e6 * sum(spent for _, spent in turns) / sum(run.requests for run, _ in turns),
+        )
+        for name, turns in zip(names, zip(*rounds, strict=True), strict=True)
+    }
 
 
 @dataclass(frozen=True)

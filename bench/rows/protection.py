@@ -48,7 +48,8 @@ def _idle(rig: Rig, name: str, connect: Callable[[Server], tuple[Connection, byt
                 raise BenchError(f"wrong answer: {answer[:500]!r}")
         time.sleep(1)
         megabytes = crowded.resident_megabytes() - before
-        rates = rig.race({"infermux": tiny.load(crowded, ["tiny"], 1), "none": tiny.load(quiet, ["tiny"], 1)})
+        loads = {"infermux": tiny.load(crowded, ["tiny"], 1), "none": tiny.load(quiet, ["tiny"], 1)}
+        rates = rig.race_at_once(loads)
     return [
         Figure(f"Memory for 10,000 idle {name} connections", "MB", megabytes, at_most=200),
         speedup(f"Tiny model beside 10,000 idle {name} connections", rates, "none", 0.95),
@@ -93,7 +94,7 @@ def keys_and_traces(rig: Rig) -> list[Figure]:
     tracing = [f"--otlp-endpoint=http://{HOST}:{collector.server_port}", "--trace-sample-rate=0.01"]
     flags = {"infermux": [f"--api-keys={keys}", *tracing], "neither": []}
     servers = {name: rig.infermux("serve", repository, tiny.EMBEDDED, *own) for name, own in flags.items()}
-    rates = rig.race(
+    rates = rig.race_at_once(
         {name: replace(tiny.load(it, ["tiny"], 1), headers=headers) for name, it in servers.items()}
     )
     if not collector.has_spans.wait(15):

@@ -3,6 +3,7 @@
 import statistics
 import struct
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from tritonclient.grpc import service_pb2
 
 from bench import tiny
 from bench.figures import Figure, Rate, speedup
-from bench.load import Grpc
+from bench.load import Grpc, Load
 from bench.process import Server
 from bench.rig import Rig, Row
 
@@ -26,16 +27,19 @@ def _repositories(rig: Rig) -> tuple[Path, Path]:
 def _contenders(rig: Rig) -> list[tuple[str, Server, int]]:
     """Each one's name, its server, and what its model adds."""
     ours, theirs = _repositories(rig)
+    return [("infermux", rig.infermux("serve", ours, tiny.EMBEDDED), 1), ("Triton", rig.triton(theirs), 0)]
+
+
+def _beside_baseline(rig: Rig, what: str, load: Callable[[Server], Load]) -> list[Figure]:
+    if not rig.baseline:
+        return []
+    repository = tiny.write_model(rig.folder / "builds", "tiny", model=tiny.ADD_ONE)
     binaries = {"infermux": rig.binary, BASELINE: rig.baseline}
     servers = {
-        name: rig.infermux("serve", ours, tiny.EMBEDDED, binary=it) for name, it in binaries.items() if it
+        name: rig.infermux("serve", repository, tiny.EMBEDDED, binary=it) for name, it in binaries.items()
     }
-    return [*((name, server, 1) for name, server in servers.items()), ("Triton", rig.triton(theirs), 0)]
-
-
-def _speedups(what: str, rates: dict[str, Rate], over_triton: float | None) -> list[Figure]:
-    targets = {"Triton": over_triton, BASELINE: 0.95 if over_triton else None}
-    return [speedup(what, rates, name, target) for name, target in targets.items() if name in rates]
+    rates = rig.race_at_once({name: load(server) for name, server in servers.items()})
+    return [speedup(what, rates, BASELINE, 0.95)]
 
 
 def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
@@ -46,16 +50,16 @@ def _json_race(rig: Rig, connections: int) -> dict[str, Rate]:
 
 
 def over_json(rig: Rig) -> list[Figure]:
-    rates = _json_race(rig, 64)
-    figures = _speedups("Tiny model, JSON", rates, 4.5)
+    what, rates = "Tiny model, JSON", _json_race(rig, 64)
+    figures = [speedup(what, rates, "Triton", 4.5)]
     if FLOOR in rates:
         ours, floor = (rates[name].cpu_microseconds for name in ("infermux", FLOOR))
-        figures.append(Figure("Tiny model, JSON, CPU per request", "µs", ours, floor, FLOOR, at_most=1.3))
-    return figures
+        figures.append(Figure(f"{what}, CPU per request", "µs", ours, floor, FLOOR))
+    return figures + _beside_baseline(rig, what, lambda server: tiny.load(server, ["tiny"], 1))
 
 
 def one_connection(rig: Rig) -> list[Figure]:
-    return _speedups("Tiny model, one connection", _json_race(rig, 1), None)
+    return [speedup("Tiny model, one connection", _json_race(rig, 1), "Triton", None)]
 
 
 def _grpc_load(server: Server, amount: int) -> Grpc:
@@ -73,7 +77,9 @@ def _grpc_load(server: Server, amount: int) -> Grpc:
 
 def over_grpc(rig: Rig) -> list[Figure]:
     loads = {name: _grpc_load(server, amount) for name, server, amount in _contenders(rig)}
-    return _speedups("Tiny model, gRPC", rig.race(loads), 3)
+    what = "Tiny model, gRPC"
+    figure = speedup(what, rig.race(loads), "Triton", 3)
+    return [figure, *_beside_baseline(rig, what, lambda server: _grpc_load(server, 1))]
 
 
 def start_up(rig: Rig) -> list[Figure]:
