@@ -193,6 +193,22 @@ TENSORFLOW_WORKING = {
     "stacked": 1000,
     "list": 2**31 - 1,
     "empty_rows": 100_000_000,
+    "columns": 1_000_000,
+    "points": 2_000_000,
+    "ragged_text": 2_000_000,
+    "ragged_rows": 40_000,
+    "sparse_examples": 15_000,
+    # The tensors of these do not fit, and their kernels would not check that they got them.
+    "default_examples": 1_000_000,
+    "padded_examples": 1_000_000,
+    "padded_lists": 1_000_000,
+}
+#: More of them, each with a size that fits easily and would not with the worst values, and its answer.
+TENSORFLOW_ORDINARY = {
+    "mixed_rows": (10_000, 2_000_000),
+    "mixed_points": (10_000, 2_000_000),
+    "mixed_ragged": (10_000, 2_000_000),
+    "dense_examples": (5000, 1),
 }
 
 
@@ -292,7 +308,55 @@ def _export_working(path):
         none = {"indices": tf.zeros([0, 2], tf.int64), "values": tf.zeros([0]), "default_value": 0.0}
         return raw.SparseFillEmptyRows(dense_shape=[n, 1], **none)[1]
 
+    def mixed(n):
+        """Rows of two strings, of which only the first is long."""
+        return tf.reshape(tf.concat([huge(n)[None], repeated("a", 2 * n - 1)], 0), [-1, 2])
+
+    def ragged(values, *lengths):
+        return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+
+    def parsed(n, **wanted):
+        example = tf.train.Example()
+        example.features.feature["ids"].int64_list.value.extend(1000 * [1])
+        if "weights" in wanted:
+            example.features.feature["weights"].float_list.value.extend(1000 * [0.5])
+        return tf.io.parse_example(repeated(example.SerializeToString(), n), wanted)["ids"]
+
+    def among_empty(n, example):
+        return tf.concat([[example.SerializeToString()], repeated("", n)], 0)
+
+    def padded_examples(n):
+        example = tf.train.Example()
+        example.features.feature["ids"].int64_list.value.extend(1000 * [1])
+        return tf.io.parse_example(among_empty(n, example), any_length)["ids"]
+
+    def padded_lists(n):
+        example = tf.train.SequenceExample()
+        for _ in range(1000):
+            example.feature_lists.feature_list["ids"].feature.add().int64_list.value.append(1)
+        return tf.io.parse_sequence_example(among_empty(n, example), None, any_length)[1]["ids"]
+
+    def unbatched(n):
+        """Decoding joins the rows in a tensor that the op constructs itself."""
+        row = raw.RaggedTensorToVariant(
+            rt_nested_splits=[tf.stack([0, n])], rt_dense_values=zeros(n), batched_input=False
+        )
+        kinds = {"input_ragged_rank": 1, "output_ragged_rank": 2, "Tvalues": tf.int64}
+        return raw.RaggedTensorFromVariant(encoded_ragged=tf.stack(4 * [row]), **kinds)[1]
+
+    def default_examples(n):
+        return tf.io.parse_example(repeated("", n), {"ids": fixed([1000], tf.int64, 1000 * [1])})["ids"]
+
+    def zeros(n):
+        return tf.zeros([n], tf.int64)
+
+    corner, fixed = [["", ""], ["", wide]], tf.io.FixedLenFeature
+    any_length = {"ids": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)}
     bodies = {
+        "default_examples": default_examples,
+        "padded_examples": padded_examples,
+        "padded_lists": padded_lists,
+        "unbatched": unbatched,
         "unique": lambda n: tf.unique(tf.range(n)).y,
         "one_row": lambda n: tf.image.resize(tf.ones([1, 2, 1]), [1, int(n)]),
         "tile": lambda n: tf.tile([wide], [n]),
@@ -312,6 +376,17 @@ def _export_working(path):
         "stacked": stacked,
         "list": reserved,
         "empty_rows": empty_rows,
+        "columns": lambda n: tf.gather(corner, tf.stack([zeros(n), zeros(n) + 1]), axis=1, batch_dims=-1),
+        "points": lambda n: tf.gather_nd(corner, tf.ones([n, 2], tf.int64)),
+        "ragged_text": lambda n: tf.gather(ragged(["", wide], [1, 1]), zeros(n) + 1).values,
+        "ragged_rows": lambda n: (
+            tf.gather(ragged(zeros(0), n[None], zeros(n)), zeros(1000)).values.row_splits
+        ),
+        "sparse_examples": lambda n: parsed(n, ids=tf.io.VarLenFeature(tf.int64)).values,
+        "mixed_rows": lambda n: tf.gather(mixed(n), tf.range(n)),
+        "mixed_points": lambda n: tf.gather_nd(mixed(n), tf.range(n)[:, None]),
+        "mixed_ragged": lambda n: tf.gather(ragged(mixed(n), zeros(n) + 1), tf.range(n)).values,
+        "dense_examples": lambda n: parsed(n, ids=fixed([1000], tf.int64), weights=fixed([1000], tf.float32)),
     }
 
     def measured(body):

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from runs.sized_models import (
     ENDLESS,
+    TENSORFLOW_ORDINARY,
     TENSORFLOW_WORKING,
     onnx_counting,
     onnx_in_steps,
@@ -119,6 +120,18 @@ def as_json(size):
     return {"inputs": [{"name": "n", "datatype": "INT64", "shape": [1], "data": [size]}]}
 
 
+def ask_for_most(server):
+    return server.post("/v2/models/tile/infer", json=as_json(90 << 20))
+
+
+def unread_answer(server):
+    """It stays in memory until it is closed."""
+    binary = {**as_json(50 << 20), "parameters": {"binary_data_output": True}}
+    unread = server.post("/v2/models/ones/infer", json=binary, headers={"Accept-Encoding": None}, stream=True)
+    assert unread.ok
+    return unread
+
+
 @on_each_engine("constant", "tile", "resize", "range", "attention", "ensemble")
 def test_a_request_that_could_never_fit_is_refused_by_the_limits_name(server, name):
     client = server.grpc_client()
@@ -157,6 +170,21 @@ def test_an_ops_working_memory_counts(server, name):
     with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
         work(client, name, sized(name, TENSORFLOW_WORKING[name]))
     assert work(client, name, sized(name, 4)) >= 0
+
+
+def test_an_op_that_cannot_be_refused_its_tensor_fails_and_the_server_lives(repository, saved_models):
+    repository.add("working", saved_models / "working/1", filename="model.savedmodel")
+    with limited("serve", repository) as server, server.grpc_client() as client:
+        with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+            work(client, "unbatched", sized("unbatched", 14_000_000))
+        assert work(client, "unbatched", sized("unbatched", 4)) == 0
+
+
+@pytest.mark.parametrize("name", TENSORFLOW_ORDINARY)
+@pytest.mark.parametrize("engine", ["tensorflow"])
+def test_an_op_is_not_refused_for_what_other_values_would_take(server, name):
+    size, answer = TENSORFLOW_ORDINARY[name]
+    assert work(server.grpc_client(), name, sized(name, size)) == answer
 
 
 @pytest.mark.parametrize("engine", ["tensorflow"])
@@ -222,6 +250,9 @@ def test_a_large_tensor_reuses_the_memory_of_the_last_run(server):
         return count() - before
 
     client = server.grpc_client()
+    # The room that was last measured is then small.
+    with unread_answer(server):
+        assert ask_for_most(server).status_code == 503
     assert min(page_faults_of_a_run() for _ in range(4)) < 18
 
 
@@ -279,19 +310,11 @@ def test_an_empty_tensor_of_countless_lists_is_not_written(server):
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "tensorflow"])
 def test_a_request_that_only_lacks_room_now_is_told_to_come_back(server):
-    def ask():
-        return server.post("/v2/models/tile/infer", json=as_json(90 << 20))
-
-    assert ask().ok
-    # An answer that nobody reads stays in memory.
-    binary = {**as_json(50 << 20), "parameters": {"binary_data_output": True}}
-    with server.post(
-        "/v2/models/ones/infer", json=binary, headers={"Accept-Encoding": None}, stream=True
-    ) as unread:
-        assert unread.ok
-        response = ask()
+    assert ask_for_most(server).ok
+    with unread_answer(server):
+        response = ask_for_most(server)
         assert response.status_code == 503 and response.headers["Retry-After"]
-    wait_until(lambda: ask().ok)
+    wait_until(lambda: ask_for_most(server).ok)
 
 
 def test_tensorflow_servings_command_keeps_to_the_limit_with_onednn(saved_models):

@@ -25,8 +25,25 @@ void *TF_GetRegisteredKernelsForOp(const char *op, void *status) {
     return TF_NewBufferFromString(strncmp(op, "LookupTable", 11) ? "\022\003GPU" : "\022\003CPU", 5);
 }
 
-void *TF_NewKernelBuilder(const char *op, const char *device, void *create, void *compute, void *delete) {
-    return REAL(TF_NewKernelBuilder)(op, strcmp(device, "GPU") ? device : "CPU", create, compute, delete);
+typedef void Compute(void *kernel, void *context);
+static Compute *gpu_kernels[2];
+static __thread int in_gpu_kernel;
+
+static void compute_on_gpu(int which, void *kernel, void *context) {
+    in_gpu_kernel = 1;
+    gpu_kernels[which](kernel, context);
+    in_gpu_kernel = 0;
+}
+
+static void first_kernel(void *kernel, void *context) { compute_on_gpu(0, kernel, context); }
+static void second_kernel(void *kernel, void *context) { compute_on_gpu(1, kernel, context); }
+
+void *TF_NewKernelBuilder(const char *op, const char *device, void *create, Compute *compute, void *delete) {
+    static int count;
+    if (strcmp(device, "GPU")) return REAL(TF_NewKernelBuilder)(op, device, create, compute, delete);
+    if (count == 2) abort();
+    gpu_kernels[count] = compute;
+    return REAL(TF_NewKernelBuilder)(op, "CPU", create, count++ ? second_kernel : first_kernel, delete);
 }
 
 /* The tensors that are on a GPU. What a run leaves is on the GPU that its thread last lent from, or on 0. */
@@ -65,11 +82,12 @@ void *TF_TensorData(const void *tensor) {
     return is_on_gpu(tensor) ? (void *)on_device(data, run_gpu) : data;
 }
 
-/* A kernel's first input is in host memory. */
+/* A GPU kernel's first input is in host memory, as are all those of a CPU kernel. */
 void TF_GetInput(void *context, int index, void **tensor, void *status) {
     REAL(TF_GetInput)(context, index, tensor, status);
-    if (index && getenv("STAND_IN_KEEP_STALE")) memset(TF_TensorData(*tensor), 0, TF_TensorByteSize(*tensor));
-    if (index) mark(*tensor);
+    if (!index || !in_gpu_kernel) return;
+    if (getenv("STAND_IN_KEEP_STALE")) memset(TF_TensorData(*tensor), 0, TF_TensorByteSize(*tensor));
+    mark(*tensor);
 }
 
 void TF_SetOutput(void *context, int index, const void *tensor, void *status) {

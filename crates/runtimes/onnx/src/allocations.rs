@@ -79,7 +79,10 @@ fn copies_of_text(graph: &GraphProto, signature: &Signature) -> usize {
     let graphs = attributes().filter_map(|it| it.g.as_ref()).chain([graph]);
     let stored: Vec<&TensorProto> =
         graphs.flat_map(|it| &it.initializer).chain(attributes().filter_map(|it| it.t.as_ref())).collect();
-    let listed = attributes().filter(|it| it.name.ends_with("strings")).flat_map(|it| &it.strings);
+    // A vocabulary that is only searched is never copied.
+    let is_copied =
+        |name: &str| name.ends_with("strings") && !matches!(name, "pool_strings" | "keys_strings");
+    let listed = attributes().filter(|it| is_copied(&it.name)).flat_map(|it| &it.strings);
     let longest = stored.iter().flat_map(|it| &it.string_data).chain(listed).map(Vec::len).max();
     let is_given = signature.inputs.iter().any(|input| input.datatype == DataType::Bytes);
     let has_text = is_given || longest.is_some() || nodes.iter().any(|node| makes_text(node));

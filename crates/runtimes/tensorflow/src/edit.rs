@@ -87,17 +87,25 @@ pub fn rewrite(
 }
 
 /// What the fields of `path` lead to, or `None` if `message` is not one.
-pub fn values<'a>(mut message: &'a [u8], path: &[u32]) -> Option<Vec<&'a [u8]>> {
-    let [wanted, rest @ ..] = path else { return Some(vec![message]) };
+pub fn values<'a>(message: &'a [u8], path: &[u32]) -> Option<Vec<&'a [u8]>> {
     let mut found = Vec::new();
+    visit(message, path, &mut |value| found.push(value)).map(|()| found)
+}
+
+/// The same, one at a time.
+pub fn visit<'a>(mut message: &'a [u8], path: &[u32], see: &mut impl FnMut(&'a [u8])) -> Option<()> {
+    let [wanted, rest @ ..] = path else {
+        see(message);
+        return Some(());
+    };
     while !message.is_empty() {
         if let (field, Some(value)) = next_field(&mut message)?
             && field == *wanted
         {
-            found.extend(values(value, rest)?);
+            visit(value, rest, see)?;
         }
     }
-    Some(found)
+    Some(())
 }
 
 /// A field's number, and its value if that is a string or a message.

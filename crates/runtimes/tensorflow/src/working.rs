@@ -3,6 +3,9 @@
 //!
 //! Sizes are floats, which cannot overflow. A vector that grows by doubling is counted three times.
 
+mod examples;
+mod gathers;
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::LazyLock;
@@ -23,10 +26,12 @@ pub struct Need {
     pub per_string: usize,
     /// It is a C library's, which survives being refused by `malloc`.
     pub checks_malloc: bool,
+    /// Its tensors are part of `at_once`, since it would not survive being refused one.
+    pub covers_tensors: bool,
 }
 
 impl Need {
-    pub const NONE: Self = Self { at_once: 0, per_string: 0, checks_malloc: false };
+    pub const NONE: Self = Self { at_once: 0, per_string: 0, checks_malloc: false, covers_tensors: false };
 }
 
 /// Gives what is needed at once, and what for each string.
@@ -37,18 +42,22 @@ const STORED_TEXT: f64 = 256.0;
 /// So much more than a tensor's own size.
 const AS_MUCH_AGAIN: f64 = STRING_SIZE as f64;
 const DECODERS: &str = "DecodeAndCropJpeg DecodeGif DecodeImage DecodeJpeg DecodeJxl DecodePng DecodeWebP";
+const PARSERS: &str =
+    "ParseExample ParseExampleV2 ParseSequenceExample ParseSequenceExampleV2 ParseSingleExample";
 
 /// These apply only where an output holds strings.
 const FOR_TEXT: &[(&str, Rule)] = &[
-    // Each copies an input's strings once, or all of them equally often.
+    // Each copies an input's strings once at most.
     (
-        "BroadcastTo Concat ConcatV2 ConjugateTranspose DeepCopy DepthToSpace DynamicPartition DynamicStitch Fill \
-         InplaceUpdate MirrorPad OneHot Pack Pad PadV2 ParallelDynamicStitch RandomShuffle Reverse ReverseSequence \
-         ReverseV2 Roll ScatterNd Select Slice SpaceToDepth SparseToDense Split SplitV StatelessShuffle \
-         TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack",
-        |op| (copy(op), mean_copy(op)),
+        "Concat ConcatV2 ConjugateTranspose DeepCopy DepthToSpace DynamicPartition DynamicStitch InplaceUpdate Pack \
+         ParallelDynamicStitch RandomShuffle Reverse ReverseSequence ReverseV2 Roll ScatterNd Select Slice \
+         SpaceToDepth Split SplitV StatelessShuffle TensorScatterUpdate Transpose Unpack",
+        |op| (copy(op), 0.0),
     ),
-    ("Gather GatherV2", gather),
+    ("Fill OneHot Pad PadV2 SparseToDense", |op| (copy(op), filler(op))),
+    // Each copies all of an input's strings about equally often.
+    ("BroadcastTo MirrorPad TensorStridedSliceUpdate Tile", |op| (copy(op), mean_copy(op))),
+    ("Gather GatherV2", |op| (gathers::along_axis(op).unwrap_or(0.0), 0.0)),
     ("StridedSlice", |op| match (op.input(0), op.input(1).integers().next()) {
         // A loop that takes one string in each turn must not read them all.
         (all, Some(index @ 0..)) if all.shape.len() == 1 && op.number("shrink_axis_mask") == 1 => {
@@ -56,7 +65,7 @@ const FOR_TEXT: &[(&str, Rule)] = &[
         }
         _ => (copy(op), 0.0),
     }),
-    ("GatherNd", |op| (0.0, on_heap(longest(op)))),
+    ("GatherNd", |op| (gathers::by_coordinates(op).unwrap_or(0.0), 0.0)),
     ("LookupTableFind LookupTableFindV2", |op| (0.0, STORED_TEXT + on_heap(longest_of(&op.input(2))))),
     ("ResourceGather ResourceGatherNd", |_| (0.0, STORED_TEXT)),
     (
@@ -128,16 +137,13 @@ const FOR_ANY: &[(&str, Rule)] = &[
          SparseReorder SparseSlice SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseSplit RaggedTensorToSparse",
         |op| (32.0 * elements(op) + 2.0 * copy(op), 0.0),
     ),
-    // It keeps a range for each innermost row, of which only a nested tensor has more than it has indices.
-    ("RaggedGather", |op| {
-        (48.0 * elements(op), on_heap(longest(op)) + 3.0 * AS_MUCH_AGAIN * f64::from(op.inputs().count() > 3))
-    }),
+    ("RaggedGather", |op| (gathers::ragged(op).unwrap_or(0.0), 0.0)),
     // A value says how many rows these keep something for.
     ("RaggedTensorToTensor", |op| {
         let rows = largest(op, 3).max(op.input(0).integers().next().unwrap_or(0) as f64);
-        (16.0 * (elements(op) + rows) + copy(op), mean_copy(op))
+        (16.0 * (elements(op) + rows) + copy(op), on_heap(longest_of(&op.input(2))))
     }),
-    ("RaggedFillEmptyRows SparseFillEmptyRows", |op| (24.0 * first(op, 2) + copy(op), mean_copy(op))),
+    ("RaggedFillEmptyRows SparseFillEmptyRows", |op| (24.0 * first(op, 2) + copy(op), filler(op))),
     ("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum", |op| {
         (8.0 * first(op, 2), 0.0)
     }),
@@ -189,11 +195,8 @@ const FOR_ANY: &[(&str, Rule)] = &[
     ("DecodeCSV", |op| {
         (96.0 * longest(op) + 2.0 * text(op), on_heap(op.inputs().skip(1).map(|it| longest_of(&it)).sum()))
     }),
-    (
-        "ParseExample ParseExampleV2 ParseSequenceExample ParseSequenceExampleV2 ParseSingleExample \
-         ParseSingleSequenceExample",
-        examples,
-    ),
+    (PARSERS, |op| (examples::need(op), 0.0)),
+    ("ParseSingleSequenceExample", |op| (64.0 * text(op), 0.0)),
     (
         "DecodeJSONExample DecodeProtoV2 DeserializeManySparse DeserializeSparse EncodeProto SerializeSparse StringFormat",
         |op| (64.0 * (text(op) + elements(op)), 0.0),
@@ -204,19 +207,21 @@ const FOR_ANY: &[(&str, Rule)] = &[
 ];
 
 pub fn need(op: &Op) -> Need {
-    /// With whether the rule is only for text, and whether the op is a decoder.
-    type Row = (Rule, bool, bool);
+    /// With whether the rule is only for text, and its flags.
+    type Row = (Rule, bool, Need);
     static RULES: LazyLock<HashMap<&[u8], Row>> = LazyLock::new(|| {
         let rows = FOR_TEXT.iter().map(|row| (row, true)).chain(FOR_ANY.iter().map(|row| (row, false)));
         rows.flat_map(|(&(names, rule), is_for_text)| {
-            names.split(' ').map(move |name| (name.as_bytes(), (rule, is_for_text, names == DECODERS)))
+            let flags =
+                Need { checks_malloc: names == DECODERS, covers_tensors: names == PARSERS, ..Need::NONE };
+            names.split(' ').map(move |name| (name.as_bytes(), (rule, is_for_text, flags)))
         })
         .collect()
     });
     match RULES.get(op.name()) {
-        Some(&(rule, is_for_text, checks_malloc)) if !is_for_text || has_text(op) => {
+        Some(&(rule, is_for_text, flags)) if !is_for_text || has_text(op) => {
             let (at_once, per_string) = rule(op);
-            Need { at_once: at_once as usize, per_string: per_string.ceil() as usize, checks_malloc }
+            Need { at_once: at_once as usize, per_string: per_string.ceil() as usize, ..flags }
         }
         _ => Need::NONE,
     }
@@ -275,13 +280,9 @@ fn mean_copy(op: &Op) -> f64 {
     op.inputs().map(|it| copy_of(&it) / it.count().max(1) as f64).fold(0.0, f64::max)
 }
 
-/// From a vector, which may be a whole vocabulary, only the chosen strings are read.
-fn gather(op: &Op) -> (f64, f64) {
-    let table = op.input(0);
-    if table.shape.len() > 1 {
-        return (0.0, on_heap(longest(op)));
-    }
-    (op.input(1).integers().map(|index| on_heap(table.text(index as usize).len() as f64)).sum(), 0.0)
+/// A copy of the scalar that fills the gaps.
+fn filler(op: &Op) -> f64 {
+    op.inputs().filter(|it| it.shape.is_empty()).map(|it| copy_of(&it)).fold(0.0, f64::max)
 }
 
 /// Its inputs are broadcast. It may write in the place of one, and so allocate no tensor.
@@ -307,24 +308,12 @@ fn split(op: &Op) -> (f64, f64) {
     (64.0 * (tokens as f64 + elements(op)) + copy(op), 0.0)
 }
 
-/// A number of one byte takes 8, and an empty string 24. But a large example is mostly an image or the like.
-fn examples(op: &Op) -> (f64, f64) {
-    /// From an `Example` to its strings.
-    const TO_STRINGS: [u32; 5] = [1, 1, 2, 1, 1];
-    let of_example = |example: &[u8]| {
-        let strings = (example.len() > 16 << 10).then(|| edit::values(example, &TO_STRINGS)).flatten();
-        let plain: usize = strings.iter().flatten().map(|it| it.len()).sum();
-        (36 * (example.len() - plain) + 3 * plain + 24 * op.outputs().count()) as f64
-    };
-    let defaults = op.inputs().skip(1).map(|it| on_heap(longest_of(&it))).fold(0.0, f64::max);
-    (op.input(0).texts().map(of_example).sum(), defaults)
-}
-
 /// Of a serialised tensor.
 fn last_string(op: &Op) -> f64 {
     const STRING_VAL: u32 = 8;
-    edit::values(op.input(0).text(0), &[STRING_VAL]).and_then(|all| Some(all.last()?.len())).unwrap_or(0)
-        as f64
+    let mut last = 0;
+    edit::visit(op.input(0).text(0), &[STRING_VAL], &mut |text| last = text.len());
+    last as f64
 }
 
 /// Only inflating tells the size, so that is done twice if it could be large.

@@ -16,12 +16,26 @@ pub type Redirection = (&'static CStr, *const c_void);
 /// # Safety
 /// Each replacement has the type of the function that it replaces, and does all that its callers rely on.
 pub unsafe fn redirect(library: &str, redirections: &[Redirection]) -> usize {
+    // SAFETY: as the caller promised.
+    unsafe { change(library, redirections, false) }
+}
+
+/// The same, and also for a library's calls to a function that it exports itself.
+///
+/// # Safety
+/// As for [`redirect`].
+pub unsafe fn redirect_own_too(library: &str, redirections: &[Redirection]) -> usize {
+    // SAFETY: as the caller promised.
+    unsafe { change(library, redirections, true) }
+}
+
+unsafe fn change(library: &str, redirections: &[Redirection], own_too: bool) -> usize {
     #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
     // SAFETY: as the caller promised.
-    return unsafe { elf::redirect(library, redirections) };
+    return unsafe { elf::redirect(library, redirections, own_too) };
     #[allow(unreachable_code)]
     {
-        let _ = (library, redirections);
+        let _ = (library, redirections, own_too);
         0
     }
 }
@@ -61,11 +75,12 @@ mod elf {
     struct Search<'a> {
         library: &'a str,
         redirections: &'a [Redirection],
+        own_too: bool,
         changed: usize,
     }
 
-    pub unsafe fn redirect(library: &str, redirections: &[Redirection]) -> usize {
-        let mut search = Search { library, redirections, changed: 0 };
+    pub unsafe fn redirect(library: &str, redirections: &[Redirection], own_too: bool) -> usize {
+        let mut search = Search { library, redirections, own_too, changed: 0 };
         // SAFETY: `visit` is given the search, which outlives the call.
         unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
         search.changed
@@ -77,13 +92,13 @@ mod elf {
             let (object, search) = (&*object, &mut *search.cast::<Search<'_>>());
             let file = CStr::from_ptr(object.dlpi_name).to_bytes().rsplit(|&byte| byte == b'/').next();
             if file.is_some_and(|file| file.starts_with(search.library.as_bytes())) {
-                search.changed += patch(object, search.redirections).unwrap_or(0);
+                search.changed += patch(object, search.redirections, search.own_too).unwrap_or(0);
             }
         }
         0
     }
 
-    unsafe fn patch(object: &dl_phdr_info, redirections: &[Redirection]) -> Option<usize> {
+    unsafe fn patch(object: &dl_phdr_info, redirections: &[Redirection], own_too: bool) -> Option<usize> {
         let base = object.dlpi_addr as usize;
         // SAFETY: these are the tables by which the loader itself linked the object.
         unsafe {
@@ -110,7 +125,7 @@ mod elf {
                 let (kind, entry) = (relocation.info as u32, base + relocation.offset);
                 let symbol = &*symbols.add((relocation.info >> 32) as usize);
                 let is_virtual = kind == ABSOLUTE && relocation.addend == 0 && sealed.contains(&entry);
-                if !(is_virtual || (IMPORTS.contains(&kind) && symbol.st_shndx == 0)) {
+                if !(is_virtual || (IMPORTS.contains(&kind) && (own_too || symbol.st_shndx == 0))) {
                     continue;
                 }
                 let name = CStr::from_ptr((names + symbol.st_name as usize) as *const c_char);

@@ -18,7 +18,7 @@ use std::fs;
 use std::path::Path;
 
 pub use account::{Reservation, configure, start_afresh};
-pub(crate) use account::{has_all_room, held, is_busy, make_room, measure, shortage};
+pub(crate) use account::{has_all_room, has_room, held, is_busy, make_room, measure, shortage};
 pub use blocks::{Block, usable_size};
 pub use ledger::Shortage;
 pub(crate) use meter::metered;

@@ -3,13 +3,20 @@
 //! Its only setting for this is the size of an arena, which is fixed at start, holds the weights too, and
 //! never shrinks. So the few functions from which its allocators get aligned memory are redirected here. A
 //! refusal fails the run with `RESOURCE_EXHAUSTED`.
+//!
+//! A kernel that constructs a tensor by itself, and not through its context, writes to it without a check. It
+//! is never refused, and fails once it has ended.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::OnceLock;
 
 use infermux_system::interpose;
 use infermux_system::memory::{Block, SharedMeter, usable_size};
+use libloading::os::unix::Library;
 
+use super::api::Handle;
 use super::compute;
 
 /// Ops run on TensorFlow's own threads.
@@ -18,8 +25,22 @@ pub static METER: SharedMeter = SharedMeter::new();
 /// Smaller tensors are not worth the meter's lock.
 const SMALLEST_COUNTED: usize = 16 << 10;
 
+/// `Tensor(DataType, const TensorShape&)`.
+const CONSTRUCT: &CStr = c"_ZN10tensorflow6TensorC1ENS_8DataTypeERKNS_11TensorShapeE";
+static ORIGINAL: OnceLock<unsafe extern "C" fn(Handle, c_int, Handle)> = OnceLock::new();
+
+thread_local! {
+    static IS_UNCHECKED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Called once, before TensorFlow has made any tensor.
-pub(super) fn install() {
+pub(super) fn install(library: &Library) {
+    // SAFETY: the mangled name fixes the arguments. The replacement calls the original, which is stored first.
+    unsafe {
+        if library.get(CONSTRUCT.to_bytes_with_nul()).is_ok_and(|original| ORIGINAL.set(*original).is_ok()) {
+            interpose::redirect_own_too("libtensorflow", &[(CONSTRUCT, construct as *const c_void)]);
+        }
+    }
     let calls = [
         (c"posix_memalign", posix_memalign as *const c_void),
         (c"free", free as *const c_void),
@@ -43,8 +64,24 @@ pub(super) fn install() {
     }
 }
 
+unsafe extern "C" fn construct(this: Handle, dtype: c_int, shape: Handle) {
+    let Some(original) = ORIGINAL.get() else { return };
+    IS_UNCHECKED.set(true);
+    // SAFETY: these are its arguments.
+    unsafe { original(this, dtype, shape) };
+    IS_UNCHECKED.set(false);
+}
+
+/// Says whether a tensor that has no room is given all the same.
+fn must_give() -> bool {
+    if IS_UNCHECKED.get() {
+        compute::fail_afterwards();
+    }
+    IS_UNCHECKED.get()
+}
+
 fn allocate(size: usize, alignment: usize) -> *mut c_void {
-    if !compute::admit_tensor(size) {
+    if !(compute::admit_tensor(size) || must_give()) {
         return ptr::null_mut();
     }
     if size < SMALLEST_COUNTED || alignment > Block::ALIGNMENT || !METER.is_counting() {
@@ -58,12 +95,13 @@ fn allocate(size: usize, alignment: usize) -> *mut c_void {
         let size = block.size();
         (block.into_raw(), size)
     });
-    if METER.charge(compute::step(), start.addr(), size) && !start.is_null() {
+    let is_given =
+        compute::covers_tensors() || METER.charge(compute::step(), start.addr(), size) || must_give();
+    if is_given && !start.is_null() {
         return start;
     }
-    METER.refund(start.addr(), false);
     // SAFETY: it is null, or a block that nothing else has seen.
-    unsafe { libc::free(start) };
+    METER.refund(start.addr(), false, || unsafe { libc::free(start) });
     ptr::null_mut()
 }
 
@@ -86,8 +124,7 @@ unsafe extern "C" fn free(start: *mut c_void) {
     let Some(block) = (unsafe { Block::from_raw(start) }) else { return };
     let size = block.size();
     if size >= SMALLEST_COUNTED && block.is_aligned() && METER.is_counting() {
-        METER.refund(start.addr(), false);
-        block.recycle();
+        METER.refund(start.addr(), false, || block.recycle());
     }
 }
 

@@ -149,7 +149,7 @@ impl Api {
             Some(api) => Ok(api),
             None => {
                 let api = Self::open(flag)?;
-                super::allocator::install();
+                super::allocator::install(api.library);
                 super::cancellation::install(api.library);
                 let api = API.get_or_init(|| api);
                 super::compute::install(api);
@@ -191,17 +191,21 @@ impl Api {
     pub fn runs_on_gpus(&self, op: &str) -> bool {
         /// A `KernelDef`'s `device_type`, encoded. The second serves any device.
         const DEVICES: [&[u8]; 2] = [b"\x12\x03GPU", b"\x12\x07DEFAULT"];
-        let Ok(op) = CString::new(op) else { return false };
+        let kernels = self.kernels_of(op.as_bytes());
+        DEVICES.iter().any(|&device| kernels.windows(device.len()).any(|field| field == device))
+    }
+
+    /// A serialised `KernelList`, which is empty if there is no such op.
+    pub(super) fn kernels_of(&self, op: &[u8]) -> Vec<u8> {
+        let Ok(op) = CString::new(op) else { return Vec::new() };
         // SAFETY: the name outlives the call, and the buffer, null on failure, is read before it is deleted.
         let found = self.checked(|status| unsafe {
             let list = (self.TF_GetRegisteredKernelsForOp)(op.as_ptr(), status);
-            let kernels = list.as_ref().map_or(&[][..], Buffer::bytes);
-            let found =
-                DEVICES.iter().any(|&device| kernels.windows(device.len()).any(|field| field == device));
+            let kernels = list.as_ref().map_or(&[][..], Buffer::bytes).to_vec();
             (self.TF_DeleteBuffer)(list);
-            found
+            kernels
         });
-        found.unwrap_or(false)
+        found.unwrap_or_default()
     }
 
     pub fn version(&self) -> String {

@@ -17,24 +17,22 @@ use libloading::os::unix::Library;
 use super::allocator::METER;
 use super::api::{Api, Handle, functions};
 use super::kernels::StringView;
+use super::layout::Layout;
 use super::tensor::{STRING_SIZE, Tensors};
 use crate::working::{self, Need};
 
 const COMPUTE: &std::ffi::CStr =
     c"_ZN10tensorflow16ThreadPoolDevice7ComputeEPNS_8OpKernelEPNS_15OpKernelContextE";
-const ONLY_TENSORS: &str = "with this TensorFlow, only the tensors of its ops are kept to the memory limit; \
-    use the one from `pip install tensorflow-cpu`";
+const NODE_TABLE: &str = "_ZTVN10tensorflow7NodeDefE";
 /// What a kernel may take before the meter hears of it.
 const UNASKED: usize = 64 << 10;
-/// More words than lie before an `OpKernel`'s views of its name and its op.
-const KERNEL_WORDS: usize = 40;
 
 /// `AttrSlice`, with room to spare.
 type Attributes = [usize; 8];
 
 /// `std::string_view`, as libstdc++ has it.
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) struct View(usize, *const u8);
 
 functions! {
@@ -49,6 +47,10 @@ functions! {
         "_ZN10tensorflow14TryGetNodeAttrERKNS_9AttrSliceESt17basic_string_viewIcSt11char_traitsIcEEPi";
     numbers(*const Attributes, View, *mut [*mut i32; 3]) -> bool =
         "_ZN10tensorflow14TryGetNodeAttrERKNS_9AttrSliceESt17basic_string_viewIcSt11char_traitsIcEEPSt6vectorIiSaIiEE";
+    find(*const Attributes, View) -> Handle =
+        "_ZNK10tensorflow9AttrSlice4FindESt17basic_string_viewIcSt11char_traitsIcEE";
+    encoded_size(Handle) -> usize = "_ZNK10tensorflow9AttrValue12ByteSizeLongEv";
+    encode(Handle, *mut u8, c_int) -> bool = "_ZNK6google8protobuf11MessageLite16SerializeToArrayEPvi";
     TF_GetOpKernelName(Handle) -> StringView;
     TF_StepId(Handle) -> i64;
     TF_NumInputs(Handle) -> c_int;
@@ -69,11 +71,13 @@ struct Running {
     need: Cell<Need>,
     taken: Cell<usize>,
     charged: Cell<usize>,
+    /// It was given a tensor for which there was no room.
+    is_over: Cell<bool>,
 }
 
 thread_local! {
     static RUNNING: Running = const {
-        Running { context: Cell::new(ptr::null_mut()), need: Cell::new(Need::NONE), taken: Cell::new(0), charged: Cell::new(0) }
+        Running { context: Cell::new(ptr::null_mut()), need: Cell::new(Need::NONE), taken: Cell::new(0), charged: Cell::new(0), is_over: Cell::new(false) }
     };
 }
 
@@ -83,8 +87,38 @@ pub(super) fn install(api: &'static Api) {
     // SAFETY: the replacement calls the original, which has been stored by then, or fails the kernel.
     let redirect = || unsafe { interpose::redirect("libtensorflow", &[(COMPUTE, compute as *const c_void)]) };
     if !(is_found && redirect() > 0) && cfg!(target_os = "linux") {
-        tracing::warn!("{ONLY_TENSORS}");
+        warn_of_tensors_only(api);
     }
+}
+
+fn warn_of_tensors_only(api: &Api) {
+    tracing::warn!(
+        "this build of TensorFlow {} is not made as expected, so its tensors are kept to the memory limit, and what \
+         its ops take beside them is not; use `pip install 'tensorflow-cpu==2.22.*'`",
+        api.version()
+    );
+}
+
+/// `None` if this TensorFlow's kernels cannot be read.
+///
+/// # Safety
+/// `context` is that of `kernel`, which is about to run.
+unsafe fn layout(api: &Api, own: &ComputeApi, kernel: Handle, context: Handle) -> Option<Layout> {
+    static LAYOUT: OnceLock<Option<Layout>> = OnceLock::new();
+    // SAFETY: the name lasts as long as the kernel, and only the table's address is taken.
+    let find = || unsafe {
+        let StringView(start, length) = (own.TF_GetOpKernelName)(context);
+        let (name, table) =
+            (ptr::slice_from_raw_parts(start, length).as_ref()?, api.library.get::<Handle>(NODE_TABLE).ok()?);
+        Layout::find(kernel.addr(), name, (*table).addr(), |op| !api.kernels_of(op).is_empty())
+    };
+    *LAYOUT.get_or_init(|| {
+        let layout = find();
+        if layout.is_none() {
+            warn_of_tensors_only(api);
+        }
+        layout
+    })
 }
 
 /// TensorFlow's number for the run whose kernel is on this thread.
@@ -97,6 +131,16 @@ pub(super) fn step() -> Option<i64> {
 /// Before a tensor is allocated. A kernel learns only on the way how many strings it will make.
 pub(super) fn admit_tensor(size: usize) -> bool {
     RUNNING.with(|it| it.take((size / STRING_SIZE).saturating_mul(it.need.get().per_string)))
+}
+
+/// Whether the tensors of this thread's kernel are reserved already.
+pub(super) fn covers_tensors() -> bool {
+    RUNNING.with(|it| it.need.get().covers_tensors)
+}
+
+/// Fails this thread's kernel once it has ended.
+pub(super) fn fail_afterwards() {
+    RUNNING.with(|it| it.is_over.set(!it.context.get().is_null()));
 }
 
 /// Before `malloc` and its kin.
@@ -121,24 +165,34 @@ impl Running {
 
 unsafe extern "C" fn compute(device: Handle, kernel: Handle, context: Handle) {
     let Some((api, own)) = APIS.get() else { return };
-    let op = Op { api, own, kernel, context, inputs: OnceCell::new() };
-    let need = working::need(&op);
-    // While its inputs are held, the kernel could not compute in their place.
-    drop(op);
+    // SAFETY: TensorFlow is starting the kernel.
+    let layout = unsafe { layout(api, own, kernel, context) };
+    // The op is dropped at once: while its inputs are held, the kernel could not compute in their place.
+    let need = layout.map_or(Need::NONE, |layout| {
+        working::need(&Op { api, own, layout, kernel, context, inputs: OnceCell::new() })
+    });
     // SAFETY: these are the arguments of the original. The message and then the status are copied.
     RUNNING.with(|it| unsafe {
         // A kernel may run a function's kernels on its own thread.
-        let outer = (it.context.replace(context), it.need.replace(need), it.taken.take(), it.charged.take());
-        if it.take(need.at_once) {
+        let outer = (
+            it.context.replace(context),
+            it.need.replace(need),
+            it.taken.take(),
+            it.charged.take(),
+            it.is_over.take(),
+        );
+        let is_admitted = it.take(need.at_once);
+        if is_admitted {
             (own.compute)(device, kernel, context);
-        } else {
+        }
+        if it.is_over.replace(outer.4) || !is_admitted {
             let _ = api.checked(|status| {
                 (own.TF_SetStatus)(status, Code::ResourceExhausted as c_int, c"no room for an op".as_ptr());
                 (own.TF_OpKernelContext_Failure)(context, status);
             });
         }
         if it.charged.get() > 0 {
-            METER.refund(context.addr(), true);
+            METER.refund(context.addr(), true, || ());
         }
         it.context.set(outer.0);
         it.need.set(outer.1);
@@ -151,6 +205,7 @@ unsafe extern "C" fn compute(device: Handle, kernel: Handle, context: Handle) {
 pub struct Op {
     api: &'static Api,
     own: &'static ComputeApi,
+    layout: Layout,
     kernel: Handle,
     context: Handle,
     inputs: OnceCell<Tensors>,
@@ -165,21 +220,10 @@ pub struct Input<'a> {
 }
 
 impl Op {
-    /// The C API gives only the node's name. The kernel keeps a view of that, and then one of its op's.
+    /// The op's, and not the node's.
     pub fn name(&self) -> &[u8] {
-        static PLACE: OnceLock<Option<usize>> = OnceLock::new();
-        let view = |word| self.kernel.wrapping_byte_add(word * size_of::<usize>()).cast::<View>();
-        // SAFETY: the search ends within the kernel, and the views last as long as it does.
-        unsafe {
-            let place = PLACE.get_or_init(|| {
-                let StringView(start, length) = (self.own.TF_GetOpKernelName)(self.context);
-                (0..KERNEL_WORDS).find(|&word| *view(word) == View(length, start)).or_else(|| {
-                    tracing::warn!("{ONLY_TENSORS}");
-                    None
-                })
-            });
-            place.map_or(&[], |word| slice::from_raw_parts((*view(word + 2)).1, (*view(word + 2)).0))
-        }
+        // SAFETY: the kernel outlives `self`.
+        unsafe { self.layout.op(self.kernel) }
     }
 
     pub fn step(&self) -> i64 {
@@ -242,6 +286,10 @@ impl Op {
 
     /// An attribute's number, or the sum of its numbers. One that is negative or absent counts as 0.
     pub fn number(&self, name: &str) -> usize {
+        self.signed(name).max(0) as usize
+    }
+
+    pub fn signed(&self, name: &str) -> i64 {
         let (mut number, mut list) = (0, [ptr::null_mut(); 3]);
         // SAFETY: a `std::vector` starts with its two ends, is empty if they are null, and is the heap's.
         self.attribute(name, |all, name| unsafe {
@@ -254,18 +302,26 @@ impl Op {
                 libc::free(list[0].cast());
             }
         });
-        number.max(0) as usize
+        number.into()
+    }
+
+    /// An attribute's serialised `AttrValue`. Empty if the node has no such attribute.
+    pub fn encoded(&self, name: &str) -> Vec<u8> {
+        // SAFETY: the value lasts as long as the kernel, and the call writes no more than it is told.
+        self.attribute(name, |all, name| unsafe {
+            let value = (self.own.find)(all, name);
+            let mut bytes = vec![0; if value.is_null() { 0 } else { (self.own.encoded_size)(value) }];
+            if !bytes.is_empty() && !(self.own.encode)(value, bytes.as_mut_ptr(), bytes.len() as c_int) {
+                bytes.clear();
+            }
+            bytes
+        })
     }
 
     fn attribute<T>(&self, name: &str, read: impl FnOnce(*const Attributes, View) -> T) -> T {
         let mut all = Attributes::default();
-        // SAFETY: a kernel's second word points to its `NodeProperties`, whose `NodeDef` is at their second.
-        unsafe {
-            (self.own.attributes)(
-                &mut all,
-                (*self.kernel.cast::<Handle>().add(1)).byte_add(size_of::<usize>()),
-            )
-        };
+        // SAFETY: the slice has room, and the node lasts as long as the kernel.
+        unsafe { (self.own.attributes)(&mut all, self.layout.node(self.kernel)) };
         read(&all, View(name.len(), name.as_ptr()))
     }
 }
@@ -287,6 +343,15 @@ impl<'a> Input<'a> {
             self.data.chunks_exact(STRING_SIZE).nth(index).filter(|_| self.dtype == DataType::DtString);
         // SAFETY: it is one of its elements.
         slot.map_or(&[], |slot| unsafe { self.tensors.text(slot) })
+    }
+
+    pub fn integer(&self, index: usize) -> Option<i64> {
+        match self.dtype {
+            DataType::DtInt16 => self.data.as_chunks().0.get(index).map(|&it| i16::from_ne_bytes(it).into()),
+            DataType::DtInt32 => self.data.as_chunks().0.get(index).map(|&it| i32::from_ne_bytes(it).into()),
+            DataType::DtInt64 => self.data.as_chunks().0.get(index).map(|&it| i64::from_ne_bytes(it)),
+            _ => None,
+        }
     }
 
     /// None unless it holds INT32 or INT64.

@@ -5,6 +5,7 @@ mod api;
 mod cancellation;
 mod compute;
 mod kernels;
+mod layout;
 mod session;
 mod tensor;
 mod wires;

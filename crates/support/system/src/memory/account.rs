@@ -94,6 +94,11 @@ pub fn make_room(bytes: u64) -> bool {
     ACCOUNT.lock().ledger.fits(bytes, blocks::spare_bytes())
 }
 
+/// Whether `bytes` would be granted once the spare blocks were freed. It measures nothing.
+pub(crate) fn has_room(bytes: u64) -> bool {
+    ACCOUNT.lock().ledger.fits(bytes, 0)
+}
+
 /// Whether runs hold enough that waiting for them would help.
 pub(crate) fn is_busy() -> bool {
     !ACCOUNT.lock().ledger.is_alone(0)
@@ -128,9 +133,10 @@ pub fn measure() -> Room {
     let mut account = ACCOUNT.lock();
     account.ledger.measured(&before, room, spare.min(blocks::spare_bytes()));
     account.fresh_until = Some(started + FRESH.max(started.elapsed() * FRESH_PER_COST));
-    blocks::set_capacity(account.ledger.capacity());
-    let best = account.ledger.nearly_all();
+    // The capacity would not do: it stays low for a while after a measurement that saw a large answer.
+    let best = account.ledger.best();
     drop(account);
+    blocks::fit_to(best);
     system_heap::fit_to(best);
     room
 }

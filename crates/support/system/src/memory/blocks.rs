@@ -112,8 +112,8 @@ pub(super) fn spare_bytes() -> u64 {
     SPARE_BYTES.load(Relaxed)
 }
 
-pub(super) fn set_capacity(capacity: u64) {
-    MOST_SPARE.store((capacity / 10).max(LEAST_SPARE), Relaxed);
+pub(super) fn fit_to(room: u64) {
+    MOST_SPARE.store((room / 10).max(LEAST_SPARE), Relaxed);
 }
 
 pub(super) fn free_spare() {

@@ -40,8 +40,8 @@ impl Ledger {
     pub const NEW: Self =
         Self { capacity: 0, best: 0, held: 0, unmeasured: 0, peak: 0, retained: 0, room: Room::UNLIMITED };
 
-    pub fn capacity(&self) -> u64 {
-        self.capacity
+    pub fn best(&self) -> u64 {
+        self.best
     }
 
     pub fn held(&self) -> u64 {

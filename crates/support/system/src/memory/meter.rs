@@ -205,9 +205,11 @@ impl SharedMeter {
         false
     }
 
-    /// What `may_last` is left for a measurement to find, or to find gone.
-    pub fn refund(&self, address: usize, may_last: bool) {
+    /// `free` is called first, so that no other run is granted memory that is still resident. What `may_last` is
+    /// left for a measurement to find, or to find gone.
+    pub fn refund(&self, address: usize, may_last: bool, free: impl FnOnce()) {
         let Shared { meter, charges, .. } = &mut *self.state.lock();
+        free();
         let Some((_, bytes)) = charges.remove(&address) else { return };
         if may_last {
             account::release(0, bytes);

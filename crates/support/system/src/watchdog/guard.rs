@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use infermux_model::{BatchExecutor, Call, Code, Error, ModelSource, Result, RunContext};
 use infermux_tensor::NamedTensor;
+use parking_lot::Mutex;
 
 use super::{Cause, RunPolicy, Watched};
 use crate::memory::{self, Shortage};
@@ -45,7 +46,7 @@ fn call_metered(model: &dyn BatchExecutor, call: Call<'_>) -> (Result<Vec<NamedT
 }
 
 /// A run that grows by steps is refused at its share of the room, which does not tell whether it could ever
-/// fit. So it is tried again once other runs have let go.
+/// fit. So it is tried again with ever more room, and at last with all of it.
 #[cold]
 fn try_again(
     model: &dyn BatchExecutor,
@@ -53,30 +54,41 @@ fn try_again(
     watched: Option<&Watched>,
     outcome: &mut (Result<Vec<NamedTensor>>, Option<Shortage>),
 ) {
+    /// Held by a run that is to have all the room. Two at once would only refuse each other again.
+    static TURN: Mutex<()> = Mutex::new(());
     let started = Instant::now();
     let is_wanted = || watched.is_none_or(|it| it.signal.cause().is_none());
     let may_wait = || watched.is_some() && is_wanted() && started.elapsed() < PATIENCE_FOR_ROOM;
-    let (mut is_first, mut had_all_room) = (true, false);
+    let (mut growth, mut is_measured, mut had_all_room) = (1_u64, false, false);
     while let (Err(_), Some(shortage)) = outcome
         && !beside_inputs(*shortage, &call).is_final()
     {
+        let wanted = shortage.need.saturating_mul(growth);
         // The account errs on the safe side while a run holds memory, so there may be room already.
-        if !(is_first && memory::make_room(shortage.need)) {
-            while memory::is_busy() && may_wait() {
-                std::thread::sleep(Duration::from_millis(10));
+        let has_room = if is_measured { memory::has_room(wanted) } else { memory::make_room(wanted) };
+        is_measured = true;
+        let turn = if has_room || memory::is_busy() { None } else { TURN.try_lock() };
+        if has_room || turn.is_some() {
+            let has_all_room = memory::has_all_room();
+            // What it lacked was its own: memory that only measurements saw.
+            if had_all_room && has_all_room && shortage.was_alone {
+                return *shortage = shortage.made_final();
+            }
+            let may_differ = growth == 1 || (may_wait() && (has_room || has_all_room || !shortage.was_alone));
+            if may_differ && is_wanted() && memory::make_room(shortage.need) {
+                (growth, had_all_room) = (growth.saturating_mul(2), has_all_room);
+                *outcome = call_metered(model, call);
+                continue;
+            }
+            if !memory::is_busy() {
+                return;
             }
         }
-        let has_all_room = memory::has_all_room();
-        // What it lacked was its own: memory that only measurements saw.
-        if had_all_room && has_all_room && shortage.was_alone {
-            return *shortage = shortage.made_final();
-        }
-        let may_differ = is_first || (may_wait() && (has_all_room || !shortage.was_alone));
-        if !(may_differ && is_wanted() && memory::make_room(shortage.need)) {
+        drop(turn);
+        if !may_wait() {
             return;
         }
-        (is_first, had_all_room) = (false, has_all_room);
-        *outcome = call_metered(model, call);
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 
