@@ -46,6 +46,7 @@ def queries(requests: int) -> Batches:
     return [[" ".join(text.split()[: lengths.randint(4, 15)])] for text in _paragraphs()[:requests]]
 
 
+@functools.cache
 def folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "vocab.txt", "model.safetensors"]))
 
@@ -108,10 +109,12 @@ def embeddings(
 class Passes:
     """One client that sends all of a load's requests in turn, and checks each answer.
 
-    It makes whole passes, since a run cut at a fixed time would lose much of a slow request.
+    It makes whole passes, since a run cut at a fixed time would lose much of a slow request. A run counts
+    the texts of `batches`, which are what the requests hold.
     """
 
     load: Http
+    batches: Batches
 
     @property
     def server(self) -> Server:
@@ -121,8 +124,8 @@ class Passes:
         """Every run does."""
 
     def run(self, seconds: int, cpus: Sequence[int], scratch: Path) -> Run:
-        requests, started = 0, time.perf_counter()
+        texts, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             self.load.verify()
-            requests += len(self.load.body)
-        return Run(requests, elapsed)
+            texts += sum(map(len, self.batches))
+        return Run(texts, elapsed)

@@ -47,5 +47,7 @@ def start(rig: Rig, model: Path, *flags: str) -> Server:
         f"--port={ports.http}",
         *flags,
     ]
-    env = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": str(len(rig.server_cpus))}
+    # Left to itself, ONNX Runtime pins a thread to each of the machine's cores, whatever `taskset` said.
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS"], str(len(rig.server_cpus)))
+    env = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", **threads}
     return rig.start(command, ports, env=env, cwd=rig.folder, ready="/health")

@@ -86,18 +86,17 @@ def _figure(
     rates: Mapping[str, Rate],
     peer: str,
     at_least: float | None,
-    each: int = 1,
     ours: str = "infermux",
 ) -> Figure:
-    """Against the fastest contender whose name starts with `peer`, for requests of `each` texts."""
+    """Against the fastest contender whose name starts with `peer`."""
     peers = [name for name in rates if name.startswith(peer) and name != ours]
     best = max(peers, key=lambda name: rates[name].per_second)
     shown = {name: rates[name] for name in [ours, *peers]}
     return Figure(
         what,
         "texts/s",
-        each * rates[ours].per_second,
-        each * rates[best].per_second,
+        rates[ours].per_second,
+        rates[best].per_second,
         best,
         at_least,
         rates=shown,
@@ -105,8 +104,8 @@ def _figure(
 
 
 def queries(rig: Rig) -> list[Figure]:
-    # The library's files are read first, so that the start is from the page cache.
     batches = texts.queries(32)
+    # This reads the model's files, so that the starts are from the page cache.
     what = f"MiniLM, queries of {texts.mean_tokens(batches)} tokens"
     servers = {"infermux": _ours(rig, MINILM), **_infinities(rig)}
     figures = []
@@ -150,13 +149,13 @@ class _InProcess:
             dict(tokenize(ordered[at : at + self.size], padding=True, return_tensors="np")) for at in starts
         ]
         os.sched_setaffinity(0, self.cpus)
-        requests, started = 0, time.perf_counter()
+        done, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             for feed in feeds:
                 self.session.run(None, feed)
-            requests += len(self.batches)
+            done += len(ordered)
         os.sched_setaffinity(0, cpus)
-        return Run(requests, elapsed)
+        return Run(done, elapsed)
 
 
 def paragraphs(rig: Rig) -> list[Figure]:
@@ -164,7 +163,7 @@ def paragraphs(rig: Rig) -> list[Figure]:
     # Infinity pads each batch, so small ones suit it best here.
     servers = {"infermux": _ours(rig, MINILM), **_infinities(rig, "--batch-size=4")}
     loads: dict[str, Load] = {
-        name: Passes(texts.embeddings(it, MINILM, batches)) for name, it in servers.items()
+        name: Passes(texts.embeddings(it, MINILM, batches), batches) for name, it in servers.items()
     }
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -174,7 +173,7 @@ def paragraphs(rig: Rig) -> list[Figure]:
         loads[f"ONNX Runtime in-process, sorted, in batches of {size}"] = direct
     rates = rig.race(loads)
     what = f"MiniLM, requests of 32 paragraphs of {texts.mean_tokens(batches)} tokens"
-    return [_figure(what, rates, "Infinity", 3, 32), _figure("The same", rates, "ONNX Runtime", 1.1, 32)]
+    return [_figure(what, rates, "Infinity", 3), _figure("The same", rates, "ONNX Runtime", 1.1)]
 
 
 def cores_and_int8(rig: Rig) -> list[Figure]:
@@ -187,10 +186,10 @@ def cores_and_int8(rig: Rig) -> list[Figure]:
             _ours(rig, MINILM, 'precision = "int8"'), MINILM, batches, least_cosine=0.99
         ),
     }
-    rates = rig.race({name: Passes(load) for name, load in loads.items()})
+    rates = rig.race({name: Passes(load, batches) for name, load in loads.items()})
     return [
-        _figure("MiniLM, paragraphs, one client, two cores", rates, plain, 1.8, 32, "two cores"),
-        _figure("MiniLM, paragraphs, int8", rates, plain, 1.6, 32, "int8"),
+        _figure("MiniLM, paragraphs, one client, two cores", rates, plain, 1.8, "two cores"),
+        _figure("MiniLM, paragraphs, int8", rates, plain, 1.6, "int8"),
     ]
 
 
@@ -200,8 +199,10 @@ def base_size(rig: Rig) -> list[Figure]:
         "Infinity": infinity.start(rig, texts.folder(BASE), "--batch-size=4"),
     }
     batches = [texts.documents(1)[0][:16]]
-    rates = rig.race({name: Passes(texts.embeddings(it, BASE, batches)) for name, it in servers.items()})
-    return [_figure("MPNet base, requests of 16 paragraphs", rates, "Infinity", None, 16)]
+    rates = rig.race(
+        {name: Passes(texts.embeddings(it, BASE, batches), batches) for name, it in servers.items()}
+    )
+    return [_figure("MPNet base, requests of 16 paragraphs", rates, "Infinity", None)]
 
 
 def reranking(rig: Rig) -> list[Figure]:
@@ -215,8 +216,9 @@ def reranking(rig: Rig) -> list[Figure]:
 
     theirs = infinity.start(rig, texts.folder(RERANKER), "--batch-size=4")
     servers = {"infermux": _ours(rig, RERANKER), "Infinity": theirs}
-    rates = rig.race({name: Passes(Http(it, "/v1/rerank", [body], check)) for name, it in servers.items()})
-    return [_figure("MiniLM reranker, 32 paragraphs a request", rates, "Infinity", None, 32)]
+    loads = {name: Http(it, "/v1/rerank", body, check) for name, it in servers.items()}
+    rates = rig.race({name: Passes(load, [documents]) for name, load in loads.items()})
+    return [_figure("MiniLM reranker, 32 paragraphs a request", rates, "Infinity", None)]
 
 
 def general_servers(rig: Rig) -> list[Figure]:
