@@ -75,6 +75,20 @@ impl BatchExecutor for Deferred {
     fn is_deferred(&self) -> bool {
         true
     }
+
+    fn couples_rows_by(&self) -> Option<&str> {
+        self.loaded.get()?.0.couples_rows_by()
+    }
+
+    fn may_regroup_rows(&self) {
+        if let Some((executor, _)) = self.loaded.get() {
+            executor.may_regroup_rows();
+        }
+    }
+
+    fn gpu_instances(&self) -> usize {
+        self.loaded.get().map_or(0, |(executor, _)| executor.gpu_instances())
+    }
 }
 
 fn stamp(path: &Path) -> Option<(u64, SystemTime)> {

@@ -15,7 +15,7 @@ use super::run::{Controls, Runner};
 use super::{Callees, Entry, Model, Serving, warmup};
 use crate::contract::Contract;
 use crate::padding::Padder;
-use crate::plan::{Plan, Planner};
+use crate::plan::{DeferredProbe, Plan, Planner};
 use crate::schedule::{Claim, Instances};
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
@@ -45,11 +45,13 @@ impl Model {
             tracing::warn!(model = %source.name, "the settings for text models have no effect on this one");
         }
 
-        let probed = |index| runner.batch_executor(index).filter(|executor| !executor.is_deferred());
-        let (executor, high_priority_first) = (probed(0), serving.high_priority_first);
+        let (executor, high_priority_first) = (runner.batch_executor(0), serving.high_priority_first);
+        let is_deferred = executor.is_some_and(|executor| executor.is_deferred());
         let planner = Planner { source, declared: &declared, executor, high_priority_first };
         let (mut first, max_batch_size) = planner.plan_default(&signatures[0])?;
         let is_padded = planner.add_padding(&mut first, &signatures[0])?;
+        let deferred_probe =
+            (is_deferred && first.rules.learns).then(|| DeferredProbe::new(source, &signatures[0]));
         // A request executor's code cannot be inspected, so its configuration is taken on trust.
         let (adds_batching, is_inspected) = (first.rules.learns, executor.is_some());
         let decisions = Decisions { max_batch_size, adds_batching, instances, is_inspected };
@@ -59,7 +61,7 @@ impl Model {
         let interface = interface.with_columns(&source.options.table, &signatures[0])?;
         let mut plans = vec![first];
         for (index, signature) in signatures.iter().enumerate().skip(1) {
-            plans.push(Planner { executor: probed(index), ..planner }.plan(index, signature)?);
+            plans.push(Planner { executor: runner.batch_executor(index), ..planner }.plan(index, signature)?);
         }
         for (signature, plan) in signatures.iter_mut().zip(&plans) {
             signature.max_batch_size = plan.max_batch_size;
@@ -86,7 +88,7 @@ impl Model {
             version: source.version,
             format: source.format,
             schedules: plans.iter().enumerate().map(schedule).collect(),
-            reason: reason(&plans, &interface),
+            reason: reason(&plans, &interface, is_deferred),
             calls: runner.request_executor().map_or(Calls::Never, |executor| executor.calls()),
             platform,
             engine,
@@ -108,6 +110,7 @@ impl Model {
 
         if let Some(runner) = &mut runner.batch {
             runner.configure(&spec, &source.options);
+            runner.deferred_probe = deferred_probe;
         }
         let model = Arc::new(Self {
             generation: GENERATION.fetch_add(1, Relaxed),
@@ -138,8 +141,8 @@ impl Model {
 
 /// A service reports its first batching API, otherwise a dependency's batching. Any other model reports
 /// its default signature.
-fn reason(plans: &[Plan], interface: &Interface) -> Reason {
-    if let Some(text) = interface.text().filter(|_| plans[0].max_batch_size == 0) {
+fn reason(plans: &[Plan], interface: &Interface, is_deferred: bool) -> Reason {
+    if let Some(text) = interface.text().filter(|_| is_deferred || plans[0].max_batch_size == 0) {
         return Reason::Tokens { max_tokens: text.batch_tokens };
     }
     match (interface.service(), plans.iter().find(|plan| plan.max_batch_size > 0)) {

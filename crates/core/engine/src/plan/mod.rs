@@ -1,6 +1,7 @@
 //! Decides how each signature of a model batches. The configuration and the flags come first; where they
 //! say nothing, the probe decides.
 
+mod deferred;
 mod probe;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use infermux_model::{
 };
 use infermux_triton_config::{Declared, Scheduler};
 
+pub(crate) use self::deferred::DeferredProbe;
 use self::probe::{ProbeKind, Verdict, probe};
 use crate::padding::{Axes, Padder};
 use crate::schedule::Measure;
@@ -74,6 +76,13 @@ impl Planner<'_> {
                 Plan::new(max_rows, BatchRules::up_to(max_rows), Reason::Declared { max_rows }).lenient()
             }
             (_, None) => Plan::off(0, "the model does not ask for it"),
+            (batching, Some(executor)) if executor.is_deferred() => {
+                if *batching == Batching::Automatic && has_free_first_dimension(real) {
+                    self.learned(AUTOMATIC_ROWS, Vec::new()).lenient()
+                } else {
+                    Plan::off(0, "it cannot be probed until it loads")
+                }
+            }
             (Batching::Fixed(fixed), _) => self.try_once(index, real).map(|()| Plan::fixed(fixed))?,
             (Batching::Automatic, _) => {
                 let rows = if self.is_on_gpu() { AUTOMATIC_GPU_ROWS } else { AUTOMATIC_ROWS };
@@ -196,7 +205,7 @@ impl Planner<'_> {
     }
 
     fn stateless(&self, index: usize) -> Option<&Arc<dyn BatchExecutor>> {
-        self.executor.filter(|executor| executor.is_stateless(index))
+        self.executor.filter(|executor| executor.is_stateless(index) && !executor.is_deferred())
     }
 
     /// The trial inference, for a model that has no warm-up of its own.

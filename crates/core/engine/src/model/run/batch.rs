@@ -22,12 +22,14 @@ use crate::model::Job;
 use crate::model::pending::RunMarks;
 use crate::model::slot::Slot;
 use crate::padding::Padder;
+use crate::plan::DeferredProbe;
 
 /// The most extra runs spent on finding the requests that make a batch fail.
 const BISECT_BUDGET: usize = 128;
 
 pub(in crate::model) struct BatchRunner {
     pub executor: Arc<dyn BatchExecutor>,
+    pub deferred_probe: Option<DeferredProbe>,
     /// For each signature, all that it gives: its outputs, and a sequence's state.
     all_outputs: Vec<Vec<Name>>,
     state_outputs: Vec<Name>,
@@ -48,7 +50,13 @@ struct Run<'a> {
 
 impl BatchRunner {
     pub fn new(executor: Arc<dyn BatchExecutor>) -> Self {
-        Self { executor, all_outputs: Vec::new(), state_outputs: Vec::new(), fixed: None }
+        Self {
+            executor,
+            deferred_probe: None,
+            all_outputs: Vec::new(),
+            state_outputs: Vec::new(),
+            fixed: None,
+        }
     }
 
     pub fn configure(&mut self, spec: &ModelSpec, options: &ModelOptions) {
@@ -66,7 +74,18 @@ impl BatchRunner {
         let may_retry = slot.model.controls.is_none() && self.executor.is_stateless(slot.signature);
         let retries = if may_retry { BISECT_BUDGET } else { 0 };
         let contract = &slot.model.entries[slot.signature].contract;
-        Run { runner: self, slot, contract, dispatched, may_retry, retries, is_brief }.answer(jobs)
+        let mut run = Run { runner: self, slot, contract, dispatched, may_retry, retries, is_brief };
+        let Some(probe) = self.deferred_probe.as_ref().filter(|probe| !probe.has_agreed()) else {
+            return run.answer(jobs);
+        };
+        let mut has_loaded = false;
+        for job in jobs {
+            has_loaded |= run.answer(vec![job]);
+        }
+        if has_loaded {
+            probe.run(&self.executor);
+        }
+        false
     }
 
     fn with_state<'a>(&'a self, outputs: impl Iterator<Item = &'a Name>) -> Vec<Name> {
