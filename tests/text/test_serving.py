@@ -4,11 +4,13 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from stores import mocks
 from text.calls import assert_close, call, counter, embed, strings
-from text.folders import PROSE, TEXTS, edit, expected
+from text.folders import PAIRS, PROSE, TEXTS, edit, expected
+from tfserving.client import Client, tensor
 
 from harness import run, wait_until
 from harness.inference import infer, refused, send
@@ -39,6 +41,14 @@ def copy(models, tmp_path):
     return lambda name, to=None: shutil.copytree(models / name, tmp_path / (to or name))
 
 
+@pytest.fixture
+def both(copy):
+    """Has weights for the built-in encoder, and an ONNX file at its top."""
+    folder = copy("both")
+    (folder / "onnx/model.onnx").rename(folder / "model.onnx")
+    return folder
+
+
 def objects(folder, prefix=""):
     return {f"{prefix}{it.relative_to(folder)}": it.read_bytes() for it in folder.rglob("*") if it.is_file()}
 
@@ -49,12 +59,10 @@ def assert_takes_tensors(server, name, models):
     assert [it["name"] for it in server.get(f"/v2/models/{name}").json()["inputs"]] == list(TENSORS)
 
 
-def test_overwriting_the_files_changes_no_answer(start, copy):
-    folder = copy("both")
-    (folder / "onnx/model.onnx").rename(folder / "model.onnx")
-    server = start("serve", folder, "--poll-secs=3600")
+def test_overwriting_the_files_changes_no_answer(start, both):
+    server = start("serve", both, "--poll-secs=3600")
     for name in ["model.safetensors", "tokenizer.json", "model.onnx"]:
-        (folder / name).write_bytes(b"\xff" * 100)
+        (both / name).write_bytes(b"\xff" * 100)
     assert_close(embed(server, "both", TEXTS), expected("both"))
     with refused("UNAVAILABLE", "has changed since this version loaded"):
         infer(server.grpc_client(), "both", TENSORS)
@@ -143,6 +151,58 @@ def test_onnx_models_keep_their_tensors_and_take_text_from_other_models(start, c
     assert_close(embed(server, "exported", TEXTS), expected("both"))
     assert_close(call(server, "pipeline", **{"in": TEXTS})["out"], expected("both"))
     assert "takes tensors, but no text" in server.log and "median" in server.log
+
+
+@pytest.mark.parametrize("couples_rows", [False, True])
+def test_tensors_that_load_late_are_batched_if_that_changes_no_answer(start, both, couples_rows):
+    if couples_rows:
+        model = onnx.load(both / "model.onnx")
+        model.graph.node.append(onnx.helper.make_node("Softmax", ["last_hidden_state"], ["shares"], axis=0))
+        model.graph.output[0].name = "shares"
+        onnx.save(model, both / "model.onnx")
+    session = onnxruntime.InferenceSession(both / "model.onnx")
+    requests = [TENSORS | {"input_ids": IDS + number % 9} for number in range(64)]
+    answers = [session.run(None, request)[0] for request in requests]
+    server = start("serve", both)
+
+    def has_batched():
+        client = server.grpc_client()
+        for sent, answer in zip([send(client, "both", it) for it in requests], answers, strict=True):
+            assert_close(*sent.result().values(), answer)
+        statistics = server.statistics("both")
+        return statistics["execution_count"] < statistics["inference_count"]
+
+    # The first requests queue while the file loads, and the next find it probed.
+    has_batched()
+    server.wait_for_log("probed its tensors")
+    if couples_rows:
+        assert not has_batched()
+    else:
+        wait_until(has_batched)
+
+
+def test_text_reaches_a_model_with_an_onnx_file_when_no_signature_is_named(start, both, models):
+    server = start("serve", both, models / "electra-reranker", models / "bert-classifier")
+    predict = lambda name, rows: server.post(f"/v1/models/{name}:predict", json={"instances": rows})  # noqa: E731
+    assert_close(predict("both", TEXTS).json()["predictions"], expected("both"))
+    pairs = [{"query": query, "text": text} for query, text in PAIRS]
+    assert_close(predict("electra-reranker", pairs).json()["predictions"], expected("electra-reranker"))
+    texts = {"text": tensor("STRING", [1], string_val=[TEXTS[0].encode()])}
+    answer = Client(server.grpc_address).predict("both", texts)
+    assert_close(answer.outputs["embedding"].float_val, expected("both")[0])
+
+    # With no model named either.
+    assert_close(server.post("/embed", json={"inputs": TEXTS}).json(), expected("both"))
+    ranked = server.post("/v1/rerank", json={"query": "a", "documents": ["b"]}).json()
+    assert ranked["model"] == "electra-reranker"
+    assert len(server.post("/predict", json={"inputs": "a"}).json()) == 3
+    assert "it can embed" in server.post("/predict?model=both", json={"inputs": "a"}).json()["error"]
+    assert LOADED_LATE not in server.log
+
+    row = {name: values[0].tolist() for name, values in TENSORS.items()}
+    (states,) = onnxruntime.InferenceSession(both / "model.onnx").run(None, TENSORS)
+    assert_close(predict("both", [row]).json()["predictions"], states)
+    assert "attention_mask" in predict("both", [{"input_ids": [1]}]).json()["error"]
 
 
 def test_a_folder_that_cannot_run_as_its_library_does_is_refused(copy, tmp_path):

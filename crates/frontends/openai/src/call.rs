@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use infermux_engine::{Error, Model, Parameter, Payload, Request, Response, Result, TextInfo};
+use infermux_engine::{Error, Model, Parameter, Payload, Request, Response, Result, TextInfo, TextTask};
 use infermux_tensor::{Element, NamedTensor, Tensor};
 use serde::Serialize;
 
@@ -58,7 +58,11 @@ impl Call {
 
 /// The index of a text model's signature, or why the model cannot do what is asked.
 pub fn signature_of(model: &Model, signature: &str) -> Result<usize> {
-    text_info(model)?;
+    let task = match text_info(model)?.task {
+        TextTask::Embed => EMBED,
+        TextTask::Rerank => RERANK,
+        TextTask::Classify => CLASSIFY,
+    };
     let (name, signatures) = (model.name(), model.signatures());
     let position = |wanted: &str| signatures.iter().position(|it| it.name == wanted);
     position(signature).ok_or_else(|| match signature {
@@ -70,9 +74,7 @@ pub fn signature_of(model: &Model, signature: &str) -> Result<usize> {
                  are this model's own ids, set `accept_token_ids = true` in its settings",
         ),
         _ => Error::new(WRONG_KIND, format!("model '{name}' cannot {}", signature.trim_end_matches("_ids")))
-            .with_any_hint(
-                signatures.first().map(|own| format!("it can {}; name another `model`", own.name)),
-            ),
+            .with_hint(format!("it can {task}; name another `model`")),
     })
 }
 

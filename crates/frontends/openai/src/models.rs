@@ -42,19 +42,20 @@ impl Api {
     }
 
     fn only_model(&self, signature: &str) -> Result<Name> {
-        let models = self.text_models();
-        let names_of = |is_fit: &dyn Fn(&Model) -> bool| -> BTreeSet<Name> {
-            models.iter().filter(|model| is_fit(model)).map(|model| model.name().clone()).collect()
-        };
         let is_able = |model: &Model| model.signatures().iter().any(|it| it.name == signature);
         let reranks = |model: &Model| model.interface().text().is_some_and(|it| it.task == TextTask::Rerank);
         // A reranker can classify too, but a classifier comes first. Last, a lone model says what it does.
         let is_preferred = |model: &Model| is_able(model) && !(signature == CLASSIFY && reranks(model));
-        let candidates = [names_of(&is_preferred), names_of(&is_able), names_of(&|_| true)];
-        let names = match self.server.loads_on_demand() {
+        let tests: [&dyn Fn(&Model) -> bool; 3] = [&is_preferred, &is_able, &|_| true];
+        let names = if self.server.loads_on_demand() {
             // Which models happen to be loaded must not decide whose vectors a client gets.
-            true => self.text_model_names(),
-            false => candidates.into_iter().find(|names| !names.is_empty()).unwrap_or_default(),
+            self.text_model_names()
+        } else {
+            let models = self.text_models();
+            let names_of = |is_fit: &dyn Fn(&Model) -> bool| -> BTreeSet<Name> {
+                models.iter().filter(|model| is_fit(model)).map(|model| model.name().clone()).collect()
+            };
+            tests.into_iter().map(names_of).find(|names| !names.is_empty()).unwrap_or_default()
         };
         match names.first() {
             Some(only) if names.len() == 1 => Ok(only.clone()),

@@ -1,6 +1,7 @@
 //! Reranking, as Cohere, Jina and TEI ask for it.
 
 use infermux_engine::{Error, Parameter, Result};
+use infermux_tensor::NamedTensor;
 use serde_json::{Value, json};
 
 use crate::call::{Call, Outputs, RERANK, text_input, to_json};
@@ -15,8 +16,7 @@ pub fn either(fields: &Fields<'_>) -> Result<Call> {
 
 pub fn cohere(fields: &Fields<'_>) -> Result<Call> {
     let texts = documents(fields)?;
-    let inputs =
-        vec![text_input("query", &[fields.require::<String>("query")?])?, text_input("text", &texts)?];
+    let inputs = inputs(fields, &texts)?;
     let top_n = fields.get("top_n")?.filter(|&count| count > 0).unwrap_or(usize::MAX);
     // Jina's clients count on the texts unless they say otherwise, and Cohere's ignore them.
     let returns_texts = fields.get("return_documents")?.unwrap_or(true);
@@ -43,8 +43,7 @@ pub fn cohere(fields: &Fields<'_>) -> Result<Call> {
 
 fn tei(fields: &Fields<'_>) -> Result<Call> {
     let texts: Vec<String> = fields.list("texts")?;
-    let inputs =
-        vec![text_input("query", &[fields.require::<String>("query")?])?, text_input("text", &texts)?];
+    let inputs = inputs(fields, &texts)?;
     let returns_texts = fields.get("return_text")?.unwrap_or(false);
     let call = Call::new(RERANK, inputs, move |outputs| {
         let results = ranked(outputs)?.into_iter().map(|(index, score)| match returns_texts {
@@ -54,6 +53,10 @@ fn tei(fields: &Fields<'_>) -> Result<Call> {
         to_json(&results.collect::<Value>())
     });
     with_scale(call, fields)
+}
+
+fn inputs(fields: &Fields<'_>, texts: &[String]) -> Result<Vec<NamedTensor>> {
+    Ok(vec![text_input("query", &[fields.require::<String>("query")?])?, text_input("text", texts)?])
 }
 
 /// Scores are from 0 to 1 unless the client asks for logits.

@@ -57,6 +57,12 @@ impl Target {
         Self { model: model.clone(), index }
     }
 
+    /// A text model's task, if this is the tensors of its ONNX file, which come first and have no name.
+    pub fn text_instead(&self) -> Option<Self> {
+        let is_tensors = self.model.interface().text().is_some() && self.signature().name.is_empty();
+        is_tensors.then(|| Self::at(&self.model, self.index + 1))
+    }
+
     pub fn signature(&self) -> &Signature {
         &self.model.signatures()[self.index]
     }

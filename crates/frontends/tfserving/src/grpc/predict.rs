@@ -30,6 +30,8 @@ impl Api {
         // The core fills in and casts a table model's columns, and then checks them.
         let target = if target.model.interface().table().is_some() {
             Target::at(&target.model, target.model.spec().signature_for(inputs.keys().map(String::as_str)))
+        } else if let Some(text) = target.text_instead().filter(|text| check_inputs(text, &inputs).is_ok()) {
+            text
         } else {
             check_inputs(&target, &inputs).map(|()| target)?
         };

@@ -45,7 +45,15 @@ fn read_call(body: &[u8], model: &Result<ModelHandle>, limit: usize) -> Result<C
         if model.interface().table().is_some() {
             return Ok(Call::of_table(model, form, rows::read_json(model, reader, limit)?));
         }
-        let inputs = instances::read(reader, form, target.signature())?;
+        let start = reader.clone();
+        let (inputs, target) = match instances::read(reader, form, target.signature()) {
+            Ok(inputs) => (inputs, target),
+            Err(refused) => {
+                let Some(text) = target.text_instead() else { return Err(refused) };
+                *reader = start;
+                (instances::read(reader, form, text.signature()).map_err(|_| refused)?, text)
+            }
+        };
         let has_strings = inputs.iter().any(|input| input.tensor.datatype() == DataType::Bytes);
         let plain_strings = has_strings && memchr::memmem::find(body, b"\"b64\"").is_none();
         Ok(Call { target, form, inputs, plain_strings })
