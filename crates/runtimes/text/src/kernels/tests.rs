@@ -87,6 +87,24 @@ fn gelu_is_by_the_error_function() {
 }
 
 #[test]
+fn layer_norm_counts_no_padding_and_leaves_it_zero() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for width in [5, 32, 36, 384] {
+        let (gain, bias) = (noise(&mut random, width), noise(&mut random, width));
+        let rows: Vec<_> = noise(&mut random, 3 * width).iter().map(|value| value + 2.0).collect();
+        let mut results = padded(&rows, width);
+        LayerNorm::new(gain.clone(), bias.clone(), 0.1).apply(&mut results);
+        for (row, result) in rows.chunks(width).zip(results.chunks(stride(width))) {
+            let mean = row.iter().sum::<f32>() / width as f32;
+            let variance = row.iter().map(|value| (value - mean).powi(2)).sum::<f32>() / width as f32;
+            let expected = |at: usize| (row[at] - mean) / (variance + 0.1).sqrt() * gain[at] + bias[at];
+            assert!((0..width).all(|at| (result[at] - expected(at)).abs() < 1e-5));
+            assert!(result[width..].iter().all(|padding| *padding == 0.0));
+        }
+    }
+}
+
+#[test]
 fn each_text_attends_to_itself_alone() {
     let mut random = fastrand::Rng::with_seed(2);
     let (heads, texts) = (3, [0..1, 1..18, 18..50, 50..125]);
