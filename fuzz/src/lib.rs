@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use infermux_web::{Client, FrontEnd, Offer, Request, Response, grpc};
+use infermux_web::{Client, FrontEnd, Incoming, Offer, Request, Response, grpc};
 use tokio::runtime::{Builder, Runtime};
 
 struct Fixture {
@@ -51,11 +51,12 @@ pub fn post(path: &str, headers: &str, body: &[&[u8]]) {
 fn route<F: FrontEnd>(front_end: &F, request: &Request) -> Option<F::Route> {
     match grpc::is_grpc(request.headers()) {
         true => front_end.route_grpc(request.uri().path()),
-        false => front_end.route(request, Offer { http: true, grpc: true, metrics: true }),
+        false => front_end.route(request, Offer { http: true, grpc: true, metrics: true, platform: false }),
     }
 }
 
-async fn answer(request: Request) -> Result<Response, Infallible> {
+async fn answer(request: hyper::Request<hyper::body::Incoming>) -> Result<Response, Infallible> {
+    let request = request.map(Incoming::Connection);
     let Fixture { kserve, tfserving, .. } = &*FIXTURE;
     let response = match (route(kserve, &request), route(tfserving, &request)) {
         (Some(route), _) => kserve.handle(route, request, Client::default()).await,

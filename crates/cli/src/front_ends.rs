@@ -12,6 +12,8 @@ pub struct FrontEnds {
     pub tfserving: infermux_tfserving::Options,
     pub service: infermux_bentoml::Options,
     pub mlflow: infermux_platforms::mlflow::Options,
+    pub sagemaker: Option<infermux_platforms::sagemaker::Options>,
+    pub vertex_ai: Option<infermux_platforms::vertex::Options>,
     pub openai: infermux_openai::Options,
     pub ops: infermux_ops::Options,
     pub guard: Guard,
@@ -36,6 +38,8 @@ impl FrontEnds {
             .with(infermux_kserve::Api::new(server.clone(), self.kserve))
             .with(infermux_tfserving::Api::new(server.clone(), self.tfserving))
             .with(services)
+            .with_any(self.vertex_ai.map(|it| infermux_platforms::vertex::Api::new(server.clone(), it)))
+            .with_any(self.sagemaker.map(|it| infermux_platforms::sagemaker::Api::new(server.clone(), it)))
             .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
             .with(infermux_openai::Api::new(server.clone(), self.openai))
             .with(infermux_ops::Api::new(server.clone(), self.ops))

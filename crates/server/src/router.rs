@@ -1,5 +1,7 @@
 //! Finds the front end for a request, and checks access before that front end sees it.
 
+mod forward;
+
 use std::any::Any;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::{Arc, OnceLock};
@@ -12,6 +14,7 @@ use infermux_telemetry::{Observed, Telemetry};
 use infermux_tensor::Name;
 use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response, error_response, grpc};
 
+use self::forward::Admission;
 use crate::guard::{self, Guard};
 
 /// Boxed, since a front end's future takes kilobytes, which every layer above would copy.
@@ -62,14 +65,26 @@ impl Router {
         self
     }
 
+    /// Adds a front end that may be switched off, and then costs a request nothing.
+    pub fn with_any(self, front_end: Option<impl FrontEnd>) -> Self {
+        front_end.into_iter().fold(self, Self::with)
+    }
+
     /// Called once, after the last request.
     pub fn close(&self) {
         self.front_ends.iter().for_each(|front_end| front_end.close());
         self.telemetry.close();
     }
 
-    pub(crate) fn answer(&self, mut request: Request, arrival: Arrival) -> Observed<Answer<'_>> {
+    pub(crate) fn answer(
+        &'static self,
+        mut request: Request,
+        mut arrival: Arrival,
+    ) -> Observed<Answer<'static>> {
         let is_grpc = grpc::is_grpc(request.headers());
+        if arrival.offer.platform && !is_grpc && self.front_ends.iter().any(|it| it.redirect(&mut request)) {
+            arrival.offer = arrival.offer.once_rewritten();
+        }
         let lookups: &[Lookup] = match (is_grpc, arrival.offer) {
             (true, Offer { grpc: true, .. }) => &[Lookup::Grpc],
             (true, _) => &[],
@@ -89,8 +104,8 @@ impl Router {
     }
 
     fn dispatch<'a, F: FrontEnd>(
-        &'a self,
-        claimed: Claimed<'a, F>,
+        &'static self,
+        mut claimed: Claimed<'a, F>,
         arrival: Arrival,
     ) -> Observed<Answer<'a>> {
         let operation = claimed.front_end.access(&claimed.route, &claimed.request).operation;
@@ -102,6 +117,9 @@ impl Router {
         } else if self.guard.has_checks(&claimed.request) || may_describe_models(operation) {
             self.guarded(claimed, arrival, observation.is_recorded())
         } else {
+            if F::FORWARDS {
+                self.attach_forwarder(&mut claimed.request, Admission { operation, entry: None, arrival });
+            }
             Box::pin(claimed.front_end.handle(claimed.route, claimed.request, arrival.client))
         };
         observation.wrap(answer)
@@ -109,7 +127,7 @@ impl Router {
 
     /// The answer to a recorded request that showed a key gets a [`KeyName`] among its extensions.
     fn guarded<'a, F: FrontEnd>(
-        &'a self,
+        &'static self,
         mut claimed: Claimed<'a, F>,
         arrival: Arrival,
         is_recorded: bool,
@@ -137,11 +155,12 @@ impl Router {
     }
 
     fn admit<'a, F: FrontEnd>(
-        &'a self,
+        &'static self,
         mut claimed: Claimed<'a, F>,
         entry: Option<Arc<KeyEntry<KeyViews>>>,
-        Arrival { offer, client, .. }: Arrival,
+        arrival: Arrival,
     ) -> Answer<'a> {
+        let Arrival { offer, client, .. } = arrival;
         let Claimed { front_end, route, request, .. } = &mut claimed;
         let (access, key) = (front_end.access(route, request), entry.as_ref().map(|entry| &entry.key));
         let Access { operation, skips_screening, .. } = access;
@@ -150,7 +169,8 @@ impl Router {
             return claimed.refuse(refusal);
         }
         // Keys replace screening, and the metrics port is the operator's own.
-        let is_screened = self.guard.keys.is_none() && (offer.http || offer.grpc) && !skips_screening;
+        let is_screened =
+            self.guard.keys.is_none() && (offer.http || offer.grpc || offer.platform) && !skips_screening;
         let screens = self.front_ends.iter().filter(|_| is_screened && may_describe_models(operation));
         let screens: Vec<_> = screens.filter_map(|it| it.screen(request, operation, client)).collect();
         // What needs no key is the same for every key.
@@ -163,10 +183,13 @@ impl Router {
             if !hidden.is_empty() {
                 entry = Some(Arc::new(KeyEntry { key: Key::refused_by(hidden), view: OnceLock::new() }));
             }
-            let Claimed { front_end, index, route, request } = claimed;
+            let Claimed { front_end, index, route, mut request } = claimed;
+            if F::FORWARDS {
+                self.attach_forwarder(&mut request, Admission { operation, entry: entry.clone(), arrival });
+            }
             match entry.as_deref().map_or(Some(front_end), |entry| self.view(entry, index)) {
                 Some(view) => view.handle(route, request, client).await,
-                None => front_end.render_error(&route, &Error::internal("this API has no view for the key")),
+                None => forward::no_view(front_end, &route),
             }
         })
     }
@@ -200,12 +223,20 @@ trait AnyFrontEnd: Send + Sync {
     /// Gives the request back if this front end has no route for it.
     fn try_answer<'a>(
         &'a self,
-        router: &'a Router,
+        router: &'static Router,
         index: usize,
         lookup: Lookup,
         request: Request,
         arrival: Arrival,
     ) -> ControlFlow<Observed<Answer<'a>>, Request>;
+    fn try_forwarded<'a>(
+        &'a self,
+        router: &Router,
+        index: usize,
+        request: Request,
+        admission: &'a Admission,
+    ) -> ControlFlow<Answer<'a>, Request>;
+    fn redirect(&self, request: &mut Request) -> bool;
     fn seen_by(&self, key: &Key) -> Box<dyn Any + Send + Sync>;
     fn screen(
         &self,
@@ -219,7 +250,7 @@ trait AnyFrontEnd: Send + Sync {
 impl<F: FrontEnd> AnyFrontEnd for F {
     fn try_answer<'a>(
         &'a self,
-        router: &'a Router,
+        router: &'static Router,
         index: usize,
         lookup: Lookup,
         request: Request,
@@ -237,6 +268,20 @@ impl<F: FrontEnd> AnyFrontEnd for F {
             }
             None => Continue(request),
         }
+    }
+
+    fn try_forwarded<'a>(
+        &'a self,
+        router: &Router,
+        index: usize,
+        request: Request,
+        admission: &'a Admission,
+    ) -> ControlFlow<Answer<'a>, Request> {
+        router.offer_forwarded(self, index, request, admission)
+    }
+
+    fn redirect(&self, request: &mut Request) -> bool {
+        FrontEnd::redirect(self, request)
     }
 
     fn seen_by(&self, key: &Key) -> Box<dyn Any + Send + Sync> {

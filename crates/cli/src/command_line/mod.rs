@@ -12,7 +12,9 @@ use clap_complete::Shell;
 use infermux_engine::Error;
 
 pub use self::reference::reference;
-use crate::commands::{bench, bentoml, check, infer, score, serve, tensorflow_model_server, tritonserver};
+use crate::commands::{
+    bench, bentoml, check, infer, platforms, score, serve, tensorflow_model_server, tritonserver,
+};
 
 /// The commands that a link to this binary can be named after.
 pub const DROP_INS: [&str; 3] = ["tritonserver", "tensorflow_model_server", "bentoml"];
@@ -78,7 +80,8 @@ pub fn parse(mut words: Vec<OsString>) -> Result<(Command, ArgMatches), clap::Er
     if words.get(1).is_some_and(|command| command == "tensorflow_model_server") {
         tensorflow_model_server::set_aside_unknown(&mut words[2..]);
     }
-    let mut command = variables::attach(declared(), &|name| std::env::var_os(name));
+    let declared = platforms::defaults::complete(declared(), &mut words);
+    let mut command = variables::attach(declared, &|name| std::env::var_os(name));
     let parsed = command.try_get_matches_from_mut(&words);
     let mut matches = parsed.map_err(|error| variables::name_variables(error, &command, &words))?;
     let cli = Cli::from_arg_matches(&matches)?;

@@ -5,6 +5,7 @@ pub mod bentoml;
 pub mod check;
 pub mod infer;
 mod lifecycle;
+pub mod platforms;
 mod protection;
 mod remote;
 pub mod score;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use infermux_engine::{
-    Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, storage,
+    Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target, storage,
 };
 use infermux_kserve::TraceSettings;
 use infermux_server::net::{Address, Listener, Network, Role};
@@ -12,6 +12,7 @@ use infermux_server::shutdown::Shutdown;
 use infermux_tfserving::config::Reloader;
 use infermux_web::Offer;
 
+use super::platforms::PlatformFlags;
 use super::protection::ProtectionFlags;
 use super::shared::{self, ControlMode, SharedFlags};
 use super::{settings, targets};
@@ -37,6 +38,8 @@ pub struct Flags {
     telemetry: infermux_telemetry::TelemetryFlags,
     #[command(flatten)]
     protection: ProtectionFlags,
+    #[command(flatten)]
+    platforms: PlatformFlags,
 }
 
 /// What `check` takes too.
@@ -45,6 +48,10 @@ pub struct ModelFlags {
     /// A model repository, a folder of versions, a model file, a SavedModel, the URL of one, or a Python module:object
     #[arg(required = true, value_name = "TARGET")]
     pub targets: Vec<PathBuf>,
+
+    /// Serve the only model of the only TARGET under this name
+    #[arg(long, value_name = "NAME", value_parser = model_name)]
+    model_name: Option<String>,
 
     /// A TOML file of labels and other settings for each model
     #[arg(long, value_name = "FILE")]
@@ -90,17 +97,17 @@ struct NetworkFlags {
     #[arg(long, env = "INFERMUX_HOST", default_value = "127.0.0.1")]
     host: String,
 
-    /// The port for HTTP; 0 is any free one
-    #[arg(long, value_name = "PORT", default_value = "8000")]
-    http_port: u16,
+    /// The port for HTTP; 0 is any free one [default: 8000, or the platform's]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
 
-    /// The port for gRPC, which may be the same
-    #[arg(long, value_name = "PORT", default_value = "8001")]
-    grpc_port: u16,
+    /// The port for gRPC, which may be the same [default: 8001, or the platform's]
+    #[arg(long, value_name = "PORT")]
+    grpc_port: Option<u16>,
 
-    /// The port for Prometheus metrics, which may be the same
-    #[arg(long, value_name = "PORT", default_value = "8002")]
-    metrics_port: u16,
+    /// The port for Prometheus metrics, which may be the same [default: 8002, or the platform's]
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
 
     /// Serve everything on this Unix socket, in place of the ports
     #[arg(long, value_name = "FILE")]
@@ -176,9 +183,30 @@ struct RunningFlags {
     trace_config: Vec<String>,
 }
 
+fn model_name(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.contains('/') { Err("a name has no / in it".into()) } else { Ok(text.into()) }
+}
+
 impl ModelFlags {
     pub fn of(target: PathBuf, config: Option<PathBuf>) -> Self {
-        Self { targets: vec![target], config, no_auto_batching: false, latency_target: None }
+        Self {
+            targets: vec![target],
+            model_name: None,
+            config,
+            no_auto_batching: false,
+            latency_target: None,
+        }
+    }
+
+    fn named_targets(&self) -> Result<Vec<Target>> {
+        let found: Vec<_> = self.targets.iter().map(|path| targets::target(path)).collect::<Result<_>>()?;
+        match (self.model_name.as_deref(), &found[..]) {
+            (None, _) => Ok(found),
+            (Some(name), [Target::Path(path)]) => {
+                Ok(vec![Target::Named { name: name.into(), path: path.clone() }])
+            }
+            _ => Err(Error::invalid("--model-name needs exactly one TARGET, which is a file or a folder")),
+        }
     }
 
     pub fn server_options(&self) -> Result<ServerOptions> {
@@ -187,7 +215,7 @@ impl ModelFlags {
             ModelOptions { batching, latency_target: self.latency_target, ..ModelOptions::default() };
         let settings = self.config.as_ref().map(|path| settings::read(path, &model_options));
         Ok(ServerOptions {
-            targets: self.targets.iter().map(|path| targets::target(path)).collect::<Result<_>>()?,
+            targets: self.named_targets()?,
             settings: settings.transpose()?.unwrap_or_default(),
             model_options,
             fall_back: true,
@@ -198,17 +226,26 @@ impl ModelFlags {
 }
 
 impl NetworkFlags {
-    fn network(self) -> Network {
-        let ports =
-            [(Role::Http, self.http_port), (Role::Grpc, self.grpc_port), (Role::Metrics, self.metrics_port)];
-        let listeners = ports.map(|(role, port)| match &self.unix_socket {
+    /// On a platform everything shares its port, since another container may have the usual ones.
+    fn network(self, platform_port: Option<u16>) -> Network {
+        let ports = [
+            (Role::Http, self.http_port, 8000),
+            (Role::Grpc, self.grpc_port, 8001),
+            (Role::Metrics, self.metrics_port, 8002),
+        ];
+        let listeners = ports.map(|(role, port, usual)| match &self.unix_socket {
             Some(path) => Listener::at(role, Address::Unix(path.clone())),
-            None => Listener::tcp(role, &self.host, port),
+            None => Listener::tcp(role, &self.host, port.or(platform_port).unwrap_or(usual)),
         });
         let defaults = Network::default();
         Network {
             listeners: listeners.into(),
-            offer: Offer { http: !self.no_http, grpc: !self.no_grpc, metrics: !self.no_metrics },
+            offer: Offer {
+                http: !self.no_http,
+                grpc: !self.no_grpc,
+                metrics: !self.no_metrics,
+                platform: false,
+            },
             idle_timeout: self.idle_timeout_secs.unwrap_or(defaults.idle_timeout),
             ..defaults
         }
@@ -217,7 +254,7 @@ impl NetworkFlags {
 
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
-        let Self { models, control, network, running, runtimes, telemetry, protection } = self;
+        let Self { models, control, network, running, runtimes, telemetry, protection, platforms } = self;
         let poll = control.poll_secs.unwrap_or(shared::POLL);
         let store_poll = control.poll_secs.is_none().then_some(storage::POLL);
         let is_polling = control.model_control_mode == ControlMode::Poll;
@@ -263,7 +300,7 @@ impl Flags {
             runtimes: runtimes.into(),
             telemetry,
             front_ends,
-            network: network.network(),
+            network: network.network(platforms.port()),
             open_at_once: true,
             on_failure: if starts_empty { OnFailure::CarryOn } else { OnFailure::ExitIfAll },
             shutdown: Shutdown { delay: running.shared.drain_delay_secs, timeout: running.exit_timeout_secs },
@@ -281,6 +318,7 @@ impl Flags {
             let follow = move |server| settings::follow(server, path, defaults, first, interval);
             launch.follower = Some(Box::new(follow));
         }
-        protection.protect(running.shared.lifecycle.apply(Launch { server, ..launch }))
+        let launch = running.shared.lifecycle.apply(Launch { server, ..launch });
+        protection.protect(platforms.apply(launch, models.model_name.as_deref())?)
     }
 }

@@ -39,6 +39,7 @@ pub fn print_summary(server: &Server, ports: Option<&Ports>) {
             Role::Http => ["HTTP".into(), url(listener)],
             Role::Grpc => ["gRPC".into(), listener.address.to_string()],
             Role::Metrics => ["Metrics".into(), url(listener) + "/metrics"],
+            Role::Platform => ["Platform".into(), url(listener)],
         });
         let web =
             listeners.iter().find(|it| it.role == Role::Http && !matches!(it.address, Address::Unix(_)));

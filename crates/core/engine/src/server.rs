@@ -2,6 +2,7 @@
 
 mod counting;
 mod nested;
+mod registered;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

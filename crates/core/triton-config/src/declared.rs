@@ -86,6 +86,15 @@ impl Declared {
         Self(ModelConfig { name: name.into(), ..self.0 })
     }
 
+    /// Changes the names of the models that an ensemble calls.
+    #[must_use]
+    pub fn with_members(mut self, rename: impl Fn(&str) -> String) -> Self {
+        if let Some(SchedulingChoice::EnsembleScheduling(ensemble)) = &mut self.0.scheduling_choice {
+            ensemble.step.iter_mut().for_each(|step| step.model_name = rename(&step.model_name));
+        }
+        self
+    }
+
     pub fn name(&self) -> &str {
         &self.0.name
     }

@@ -22,6 +22,7 @@ use infermux_tensor::Name;
 use infermux_web::{
     Access, Client, FrontEnd, Offer, Request, Response, empty, error_response, http_status, json, respond,
 };
+pub use openapi::Platforms;
 use page::{Base, PREFIX, Page};
 use serde_json::{Value, json};
 use url::form_urlencoded;
@@ -36,11 +37,18 @@ pub struct Options {
     pub duration_counters: bool,
     /// The models that are services. Where two have a route, the earlier gets it.
     pub services: Vec<Name>,
+    pub platforms: Platforms,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { machine_metrics: true, gpu_metrics: true, duration_counters: true, services: Vec::new() }
+        Self {
+            machine_metrics: true,
+            gpu_metrics: true,
+            duration_counters: true,
+            services: Vec::new(),
+            platforms: Platforms::default(),
+        }
     }
 }
 
@@ -48,12 +56,14 @@ impl Default for Options {
 pub struct Api {
     server: Server,
     services: Arc<[Name]>,
+    platforms: Arc<Platforms>,
     metrics: Arc<metrics::Metrics>,
 }
 
 impl Api {
     pub fn new(server: Server, options: Options) -> Self {
-        Self { server, services: options.services[..].into(), metrics: metrics::Metrics::new(options).into() }
+        let (services, platforms) = (options.services[..].into(), options.platforms.clone().into());
+        Self { server, services, platforms, metrics: metrics::Metrics::new(options).into() }
     }
 
     async fn page(&self, page: Page, request: Request) -> Response {
@@ -92,7 +102,9 @@ impl Api {
         };
         let model = || self.model(parameter("model").as_deref(), parameter("version").as_deref());
         Ok(match page {
-            Page::OpenApi(base) => openapi::document(server, models(), &self.services, base)?,
+            Page::OpenApi(base) => {
+                openapi::document(server, models(), &self.services, &self.platforms, base)?
+            }
             Page::Example => {
                 let (api, signature) = (parameter("api"), parameter("signature"));
                 openapi::example(
@@ -151,7 +163,7 @@ impl FrontEnd for Api {
 
     fn seen_by(&self, key: &Key) -> Self {
         let metrics = self.metrics.for_another_key().into();
-        Self { server: self.server.seen_by(key), services: self.services.clone(), metrics }
+        Self { server: self.server.seen_by(key), metrics, ..self.clone() }
     }
 
     async fn handle(&self, route: Route, request: Request, _: Client) -> Response {

@@ -42,6 +42,8 @@ pub struct Options {
     /// Set under `tensorflow_model_server`: claims all of `/v1/`, does not repeat `results` as
     /// `result`, the name that the published description gives it, and leaves KServe's fields out of a status.
     pub is_drop_in: bool,
+    /// Lists the models at `/v1/models`, and answers 503 for one that is not ready, as KServe V1 does.
+    pub is_kserve_v1: bool,
     /// Where the page of metrics is. Without one, none are kept.
     pub monitoring_path: Option<String>,
     /// Lets clients replace the list of models.
@@ -58,6 +60,7 @@ impl Default for Options {
             tensor_content: false,
             check_method_name: false,
             is_drop_in: false,
+            is_kserve_v1: false,
             monitoring_path: Some(DEFAULT_MONITORING_PATH.to_owned()),
             reloader: None,
         }
@@ -94,7 +97,8 @@ impl FrontEnd for Api {
         if self.options.monitoring_path.as_deref() == Some(path) {
             return Some(Route::Metrics);
         }
-        rest::after_prefix(path).filter(|rest| !matches!(*rest, "" | "/")).map(|_| Route::Rest)
+        let is_ours = |rest: &&str| self.options.is_kserve_v1 || !matches!(*rest, "" | "/");
+        rest::after_prefix(path).filter(is_ours).map(|_| Route::Rest)
     }
 
     fn route_grpc(&self, path: &str) -> Option<Route> {

@@ -16,7 +16,7 @@ use http::{HeaderValue, StatusCode, Version};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use infermux_web::{Client, Offer, Request, UpgradeSlot};
+use infermux_web::{Client, Incoming, Offer, Request, UpgradeSlot};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
@@ -201,7 +201,8 @@ impl Acceptor {
     ) {
         let (is_used, is_http2, detector) =
             (AtomicBool::new(false), AtomicBool::new(false), StallDetector::default());
-        let service = service_fn(|mut request: Request| {
+        let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
+            let mut request = request.map(Incoming::Connection);
             self.limiter.mark_active();
             upgrade.attach_to(&mut request);
             is_used.store(true, Ordering::Relaxed);

@@ -30,6 +30,8 @@ pub enum Role {
     Http,
     Grpc,
     Metrics,
+    /// The routes of SageMaker or Vertex AI.
+    Platform,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,7 +73,7 @@ impl Listener {
     pub fn at(role: Role, address: Address) -> Self {
         let flag = match (&address, role) {
             (Address::Unix(_), _) => "--unix-socket",
-            (_, Role::Http) => "--http-port",
+            (_, Role::Http | Role::Platform) => "--http-port",
             (_, Role::Grpc) => "--grpc-port",
             (_, Role::Metrics) => "--metrics-port",
         };
@@ -109,7 +111,7 @@ impl Default for Network {
     fn default() -> Self {
         Self {
             listeners: Vec::new(),
-            offer: Offer { http: true, grpc: true, metrics: true },
+            offer: Offer { http: true, grpc: true, metrics: true, platform: false },
             separate_protocols: false,
             backlog: 4096,
             max_connections: None,
@@ -122,11 +124,12 @@ impl Default for Network {
 }
 
 impl Network {
-    fn is_on(&self, role: Role) -> bool {
+    pub fn is_on(&self, role: Role) -> bool {
         match role {
             Role::Http => self.offer.http,
             Role::Grpc => self.offer.grpc,
             Role::Metrics => self.offer.metrics,
+            Role::Platform => self.offer.platform,
         }
     }
 
@@ -141,7 +144,12 @@ impl Network {
                 && (own.is_empty() || own.iter().any(|other| listener.is_as_guarded_as(other)));
             self.is_on(role) && (is_own || is_shared)
         };
-        Offer { http: offers(Role::Http), grpc: offers(Role::Grpc), metrics: offers(Role::Metrics) }
+        Offer {
+            http: offers(Role::Http),
+            grpc: offers(Role::Grpc),
+            metrics: offers(Role::Metrics),
+            platform: offers(Role::Platform),
+        }
     }
 }
 

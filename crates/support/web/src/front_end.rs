@@ -4,6 +4,7 @@
 //! front end never looks at a key or a scope: it only decodes, calls the `Server` and encodes.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use infermux_engine::Error;
@@ -18,6 +19,15 @@ pub trait FrontEnd: Send + Sync + Sized + 'static {
 
     /// Whether [`Self::route`] is also asked on listeners without the HTTP APIs, such as the metrics port.
     const ON_EVERY_LISTENER: bool = false;
+
+    /// Whether [`Self::handle`] finds a [`Forwarder`] among its request's extensions.
+    const FORWARDS: bool = false;
+
+    /// Where a platform's routes are offered, may change a request into one for another front end, and says
+    /// whether it has. This comes before routing, so the request is checked as the route that it has become.
+    fn redirect(&self, _request: &mut Request) -> bool {
+        false
+    }
 
     /// Claims an HTTP request. The first front end in the router's list that does so gets it.
     fn route(&self, request: &Request, offer: Offer) -> Option<Self::Route>;
@@ -98,6 +108,30 @@ pub struct Offer {
     pub http: bool,
     pub grpc: bool,
     pub metrics: bool,
+    /// The routes of SageMaker or Vertex AI.
+    pub platform: bool,
+}
+
+impl Offer {
+    /// For a request that a platform's route has redirected or forwarded.
+    pub fn once_rewritten(self) -> Self {
+        Self { http: true, platform: false, ..self }
+    }
+}
+
+/// Sends a rewritten request on to another front end, as the same key sees it. It reaches only the routes
+/// with the [`Operation`] that it was admitted for.
+#[derive(Clone)]
+pub struct Forwarder(Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>);
+
+impl Forwarder {
+    pub fn new(send: impl Fn(Request) -> BoxFuture<'static, Response> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(send))
+    }
+
+    pub fn send(&self, request: Request) -> BoxFuture<'static, Response> {
+        (self.0)(request)
+    }
 }
 
 /// The other end of a connection.

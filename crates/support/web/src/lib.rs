@@ -7,6 +7,7 @@ pub mod compression;
 pub mod cors;
 mod front_end;
 pub mod grpc;
+mod incoming;
 pub mod limits;
 mod model_object;
 mod offload;
@@ -16,14 +17,15 @@ pub mod rows;
 mod upgrade;
 
 pub use body::Body;
-pub use front_end::{Access, Client, FrontEnd, Offer};
+pub use front_end::{Access, Client, Forwarder, FrontEnd, Offer};
+pub use incoming::Incoming;
 pub use model_object::model_object;
 pub use offload::offload;
 pub use read::{DEFAULT_BODY_LIMIT, discard_body, read_body, read_encoded_body, to_utf8};
 pub use respond::{empty, error_response, http_status, json, respond};
 pub use upgrade::UpgradeSlot;
 
-pub type Request = http::Request<hyper::body::Incoming>;
+pub type Request = http::Request<Incoming>;
 pub type Response = http::Response<Body>;
 
 /// Spells a name as one part of a path.

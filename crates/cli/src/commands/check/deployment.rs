@@ -74,7 +74,9 @@ impl Deployment {
 
 /// The server gives up at the first target that it cannot read, which would hide the others' faults.
 fn ensure_readable(target: &Target) -> Result<()> {
-    let (Target::Path(path) | Target::Repository(path)) = target else { return Ok(()) };
+    let (Target::Path(path) | Target::Repository(path) | Target::Named { path, .. }) = target else {
+        return Ok(());
+    };
     let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", path.display()));
     if storage::is_url(path) { Ok(()) } else { path.metadata().map(drop).map_err(unreadable) }
 }

@@ -128,6 +128,7 @@ impl Flags {
             tensor_content: self.enable_serialization_as_tensor_content,
             check_method_name: self.enable_signature_method_name_check,
             is_drop_in: true,
+            is_kserve_v1: false,
             monitoring_path: page.map(|page| match page.path.trim_start_matches('/') {
                 _ if page.path.is_empty() => DEFAULT_MONITORING_PATH.to_owned(),
                 path => format!("/{path}"),

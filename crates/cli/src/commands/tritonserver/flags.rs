@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction};
 use infermux_kserve::HeaderPattern;
 
 use super::inert::InertFlags;
+use crate::commands::platforms::PlatformFlags;
 use crate::commands::protection::ProtectionFlags;
 use crate::commands::shared::{self, ControlMode, SharedFlags};
 use crate::runtimes::RuntimeFlags;
@@ -78,6 +79,10 @@ pub struct Flags {
     /// Demand a header on groups of routes. Repeatable
     #[arg(long, value_name = "GROUPS:KEY=VALUE")]
     pub http_restricted_api: Vec<String>,
+
+    /// The address to listen on for SageMaker. Defaults to --http-address
+    #[arg(long, value_name = "HOST")]
+    pub sagemaker_address: Option<String>,
 
     /// Serve gRPC
     #[arg(long, default_value = "true")]
@@ -217,10 +222,16 @@ pub struct Flags {
     pub telemetry: infermux_telemetry::TelemetryFlags,
     #[command(flatten)]
     pub protection: ProtectionFlags,
+    #[command(flatten)]
+    pub platforms: PlatformFlags,
 }
 
 /// Triton's switches are given a value, as in `--allow-http=false`. Here a bare one means true.
 fn take_boolean_values(flag: Arg) -> Arg {
+    // Shared with `serve`, where a separate value could be taken for a target.
+    if matches!(flag.get_long(), Some("allow-sagemaker" | "allow-vertex-ai")) {
+        return flag.require_equals(false);
+    }
     if !matches!(flag.get_action(), ArgAction::SetTrue) || flag.get_default_values().is_empty() {
         return flag;
     }

@@ -28,7 +28,7 @@ const SHORTEST_POLL: Duration = Duration::from_millis(10);
 impl Flags {
     pub fn launch(self) -> Result<Launch> {
         self.shared.stores.install();
-        let mut warnings = self.inert.warnings()?;
+        let mut warnings = self.inert.warnings.clone();
         let levels = LogSettings {
             file: String::new(),
             info: self.log_info,
@@ -49,7 +49,7 @@ impl Flags {
             warnings,
             ..Launch::default()
         };
-        self.protection.protect(self.shared.lifecycle.apply(launch))
+        self.protection.protect(self.platforms.apply(self.shared.lifecycle.apply(launch), None)?)
     }
 
     fn server(&self, warnings: &mut Vec<String>) -> Result<ServerOptions> {
@@ -171,13 +171,21 @@ impl Flags {
         let metrics_host = self.metrics_address.as_ref().unwrap_or(&self.http_address);
         let http = Listener::tcp(Role::Http, &self.http_address, self.http_port);
         let grpc = Listener::tcp(Role::Grpc, &self.grpc_address, self.grpc_port);
+        let mut listeners = vec![
+            Listener { reuse_port: self.reuse_http_port, ..http },
+            Listener { reuse_port: self.reuse_grpc_port, tls: self.tls()?, ..grpc },
+            Listener::tcp(Role::Metrics, metrics_host, self.metrics_port),
+        ];
+        let sagemaker_host = self.sagemaker_address.as_ref().unwrap_or(&self.http_address);
+        listeners.extend(self.platforms.listeners(sagemaker_host, &self.http_address));
         Ok(Network {
-            listeners: vec![
-                Listener { reuse_port: self.reuse_http_port, ..http },
-                Listener { reuse_port: self.reuse_grpc_port, tls: self.tls()?, ..grpc },
-                Listener::tcp(Role::Metrics, metrics_host, self.metrics_port),
-            ],
-            offer: Offer { http: self.allow_http, grpc: self.allow_grpc, metrics: self.allow_metrics },
+            listeners,
+            offer: Offer {
+                http: self.allow_http,
+                grpc: self.allow_grpc,
+                metrics: self.allow_metrics,
+                platform: false,
+            },
             // Otherwise one protocol's restrictions could be avoided by speaking the other on its port.
             separate_protocols: !(self.http_restricted_api.is_empty()
                 && self.grpc_restricted_protocol.is_empty()),
@@ -241,12 +249,12 @@ mod tests {
             names::<SharedFlags>(),
             names::<ProtectionFlags>(),
             names::<RuntimeFlags>(),
+            names::<crate::commands::platforms::OwnFlags>(),
             names::<infermux_telemetry::TelemetryFlags>(),
         ]
         .concat();
         let state = |name: &str| match name {
             _ if inert::IGNORED.iter().any(|(ignored, _)| *ignored == name) => "warns",
-            _ if inert::REFUSED.iter().any(|(refused, _)| *refused == name) => "refused",
             _ => "works",
         };
         let tritons = names::<Flags>().into_iter().filter(|name| !ours.contains(name));

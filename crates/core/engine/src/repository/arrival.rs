@@ -33,7 +33,9 @@ impl Repository {
 
     pub(super) fn target_paths(&self) -> impl Iterator<Item = &Path> {
         self.options.targets.iter().filter_map(|target| match target {
-            Target::Repository(path) | Target::Path(path) => (!storage::is_url(path)).then_some(&**path),
+            Target::Repository(path) | Target::Path(path) | Target::Named { path, .. } => {
+                (!storage::is_url(path)).then_some(&**path)
+            }
             Target::Service { .. } => None,
         })
     }

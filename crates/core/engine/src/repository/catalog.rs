@@ -1,6 +1,7 @@
 //! Finds which models the targets and the model list hold, and where.
 
 mod catch_up;
+mod named;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -24,6 +25,8 @@ pub(super) enum Location {
     Versions {
         folder: PathBuf,
         leading_zeros: bool,
+        /// The name of the [`Target::Named`] that it is in, which outranks those in its configuration.
+        namespace: Option<Name>,
     },
     /// A model's own file or folder.
     Lone {
@@ -46,6 +49,16 @@ impl Location {
             Self::Lone { path, .. } | Self::Ambiguous(path, _) => path,
         }
     }
+
+    pub fn namespace(&self) -> Option<&Name> {
+        if let Self::Versions { namespace, .. } = self { namespace.as_ref() } else { None }
+    }
+}
+
+/// A folder that was added while the server ran. It is searched only then.
+pub(super) struct Registration {
+    pub folder: PathBuf,
+    pub models: Vec<(Name, Location)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -59,6 +72,7 @@ pub(super) type StoredNames = Arc<Mutex<Option<Vec<Name>>>>;
 
 pub(crate) struct Catalog {
     targets: Vec<Searched>,
+    pub(super) registered: BTreeMap<Name, Registration>,
     defaults: ModelOptions,
     pub(super) specs: Vec<ModelListEntry>,
     pub(super) settings: BTreeMap<Name, ModelSettings>,
@@ -82,6 +96,7 @@ impl Catalog {
         let searched = |target: &Target| Searched { target: target.clone(), models: Vec::new(), error: None };
         Self {
             targets: options.targets.iter().map(searched).collect(),
+            registered: BTreeMap::new(),
             defaults: options.model_options.clone(),
             specs: options.model_list.clone().unwrap_or_default(),
             settings: options.settings.clone(),
@@ -111,7 +126,12 @@ impl Catalog {
 
     /// Of the targets' models, as last searched.
     pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
-        self.targets.iter().flat_map(|searched| &searched.models).map(|(name, _)| name)
+        self.models().map(|(name, _)| name)
+    }
+
+    fn models(&self) -> impl Iterator<Item = &(Name, Location)> {
+        let registered = self.registered.values().flat_map(|registration| &registration.models);
+        self.targets.iter().flat_map(|searched| &searched.models).chain(registered)
     }
 
     pub(super) fn settings_for(&self, name: &str) -> ModelSettings {
@@ -131,7 +151,7 @@ impl Catalog {
 
     fn search_within(&mut self, formats: &Formats, max_age: Option<Duration>) -> BTreeMap<Name, Origin> {
         let paths = self.targets.iter().filter_map(|searched| match &searched.target {
-            Target::Repository(path) | Target::Path(path) => Some(&**path),
+            Target::Repository(path) | Target::Path(path) | Target::Named { path, .. } => Some(&**path),
             Target::Service { .. } => None,
         });
         let uses_store =
@@ -149,7 +169,7 @@ impl Catalog {
                 }
             }
         }
-        let found = self.targets.iter().flat_map(|searched| &searched.models).map(|(name, location)| {
+        let found = self.models().map(|(name, location)| {
             (name.clone(), Origin { location: location.clone(), settings: self.settings_for(name) })
         });
         let mut origins = BTreeMap::<Name, Origin>::new();
@@ -172,16 +192,20 @@ fn listed(spec: &ModelListEntry) -> (Name, Origin) {
         options: spec.options.clone(),
         ..ModelSettings::default()
     };
-    let location = Location::Versions { folder: spec.base_path.clone(), leading_zeros: true };
+    let location =
+        Location::Versions { folder: spec.base_path.clone(), leading_zeros: true, namespace: None };
     (spec.name.clone(), Origin { location, settings })
 }
 
-fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>> {
+pub(super) fn models_in(target: &Target, formats: &Formats) -> Result<Vec<(Name, Location)>> {
     let (path, found) = match target {
         Target::Service { name, target, folder, parameters } => {
             let (target, folder, parameters) = (target.clone(), folder.clone(), parameters.clone());
             let location = Location::Service { target, folder, parameters };
             return Ok(vec![(name.clone(), location)]);
+        }
+        Target::Named { name, path } => {
+            return named::rename(name, models_in(&Target::Path(path.clone()), formats)?);
         }
         Target::Repository(path) if name_in_store(path).is_none() => {
             (path, absolute(path).and_then(|path| repository(&path, false)))
@@ -209,7 +233,7 @@ fn name_in_store(path: &Path) -> Option<Name> {
 }
 
 fn repository(path: &Path, leading_zeros: bool) -> io::Result<Vec<(Name, Location)>> {
-    let model = |(name, folder)| (name, Location::Versions { folder, leading_zeros });
+    let model = |(name, folder)| (name, Location::Versions { folder, leading_zeros, namespace: None });
     Ok(subfolders(path)?.into_iter().map(model).collect())
 }
 
@@ -232,7 +256,8 @@ fn detect(path: &Path, formats: &Formats) -> io::Result<Vec<(Name, Location)>> {
         version_number(name, true).is_some() && !files::exists(&folder.join(CONFIG_FILE))
     };
     if files::exists(&path.join(CONFIG_FILE)) || folders.iter().any(is_version) {
-        return Ok(vec![(name, Location::Versions { folder: path.into(), leading_zeros: true })]);
+        let location = Location::Versions { folder: path.into(), leading_zeros: true, namespace: None };
+        return Ok(vec![(name, location)]);
     }
     // A script or a stray model file may lie beside a repository's models.
     if formats.is_marked(path) || (folders.is_empty() && formats.holds_model(path)) {

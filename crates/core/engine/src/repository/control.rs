@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 255;
 const WAIT_FOR_CALLERS: Duration = Duration::from_secs(10);
 
 impl Repository {
-    fn check_control(&self, name: &str) -> Result<Name> {
+    pub(super) fn check_control(&self, name: &str) -> Result<Name> {
         if !matches!(self.options.loading, Loading::Explicit(_)) {
             return Err(Error::new(
                 Code::Unavailable,
@@ -88,7 +88,11 @@ impl Repository {
         }
         let origin = match (&upload, origins.remove(name)) {
             (Some(upload), _) => {
-                let location = Location::Versions { folder: upload.path().join(name), leading_zeros: false };
+                let location = Location::Versions {
+                    folder: upload.path().join(name),
+                    leading_zeros: false,
+                    namespace: None,
+                };
                 Origin { location, settings: catalog.settings_for(name) }
             }
             (None, Some(origin)) => origin,

@@ -37,7 +37,7 @@ impl Repository {
         let mut review = bytes.as_deref().map(Review::of).unwrap_or_default();
         if let Some(declared) = review.config.clone().filter(|_| has_failed).map(Declared::from) {
             review.add_refusals();
-            if let Err(error) = declared.ensure_named(name) {
+            if let (Err(error), None) = (declared.ensure_named(name), origin.location.namespace()) {
                 review.add("name", error);
             }
             self.compare_with_files(name, &origin, declared.named(name), &mut review);

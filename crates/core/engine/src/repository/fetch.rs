@@ -19,7 +19,7 @@ impl Listing {
         let Some((store, url)) = storage::remote(self.location.path()) else { return Ok(None) };
         let failed = |error: Error| error.prefixed(format_args!("cannot download {url}: "));
         let (location, version, fetched) = match &self.location {
-            Location::Versions { leading_zeros, .. } => {
+            Location::Versions { leading_zeros, namespace, .. } => {
                 let name = self.versions.get(&number).and_then(|path| path.file_name()?.to_str());
                 let name = name.unwrap_or_default();
                 // Only a configuration or code can refer to the files beside the versions.
@@ -33,7 +33,8 @@ impl Listing {
                 };
                 let fetched = store.fetch(url, &wanted, quiet).map_err(failed)?;
                 let (folder, leading_zeros) = (fetched.path.clone(), *leading_zeros);
-                (Location::Versions { folder, leading_zeros }, fetched.path.join(name), fetched)
+                let location = Location::Versions { folder, leading_zeros, namespace: namespace.clone() };
+                (location, fetched.path.join(name), fetched)
             }
             _ => {
                 let fetched = store.fetch(url, &|_| true, quiet).map_err(failed)?;

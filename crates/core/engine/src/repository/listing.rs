@@ -75,7 +75,7 @@ impl Listing {
         formats: &Formats,
     ) -> Result<Self> {
         let (versions, shared) = match location {
-            Location::Versions { folder, leading_zeros } => {
+            Location::Versions { folder, leading_zeros, .. } => {
                 list_versions(folder, *leading_zeros).map_err(|error| unlistable(folder, &error, formats))?
             }
             Location::Lone { path, version } => ([(*version, path.clone())].into(), None),
@@ -93,7 +93,13 @@ impl Listing {
                 previous.declared.clone()
             }
             ConfigSource::Files { .. } if shared.is_none() => Arc::new(bare_config(location)),
-            ConfigSource::Files { config_name, .. } => Arc::new(read_config(location.path(), config_name)?),
+            ConfigSource::Files { config_name, .. } => {
+                let declared = read_config(location.path(), config_name)?;
+                Arc::new(match location.namespace() {
+                    Some(namespace) => declared.named(name).with_members(|it| member_name(namespace, it)),
+                    None => declared,
+                })
+            }
         };
         declared.ensure_named(name)?;
         let overridden = matches!(source, ConfigSource::Given(_)).then(|| {
@@ -149,6 +155,10 @@ impl Listing {
     }
 }
 
+pub(super) fn member_name(namespace: &str, member: &str) -> String {
+    format!("{namespace}.{member}")
+}
+
 pub(super) fn version_number(name: &str, leading_zeros: bool) -> Option<i64> {
     let is_padded = name.len() > 1 && name.starts_with('0');
     let is_number = name.bytes().all(|byte| byte.is_ascii_digit()) && (leading_zeros || !is_padded);
@@ -183,7 +193,7 @@ pub(super) fn config_file(folder: &Path, config_name: Option<&str>) -> Option<Pa
     named.into_iter().chain([folder.join(CONFIG_FILE)]).find(|path| files::exists(path))
 }
 
-fn read_config(folder: &Path, config_name: Option<&str>) -> Result<Declared> {
+pub(super) fn read_config(folder: &Path, config_name: Option<&str>) -> Result<Declared> {
     let Some(path) = config_file(folder, config_name) else { return Ok(Declared::default()) };
     config::parse(&read_config_file(&path)?, path.display()).map(Declared::from)
 }

@@ -21,6 +21,7 @@ mod options;
 mod outcome;
 mod overrides;
 mod policy;
+mod registered;
 mod removed;
 mod retry;
 mod scan;

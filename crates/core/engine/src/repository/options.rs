@@ -17,6 +17,9 @@ pub enum Target {
     Repository(PathBuf),
     /// A repository, a folder of versions, a lone model file or a SavedModel: whichever it holds.
     Path(PathBuf),
+    /// The one model that such a path holds, under this name. An ensemble's members beside it are called
+    /// `NAME.MEMBER`.
+    Named { name: Name, path: PathBuf },
     /// A Python service: the model's name, its `module:Object`, and the folder to import from.
     /// `parameters` become those of its configuration.
     Service { name: Name, target: String, folder: PathBuf, parameters: Vec<(String, String)> },

@@ -1,9 +1,8 @@
 //! Every gRPC method but inference.
 
-use hyper::body::Incoming;
 use infermux_engine::{Code, Error, Parameter, Result};
-use infermux_web::Response;
 use infermux_web::grpc::{Messages, encode, unary_response};
+use infermux_web::{Incoming, Response};
 use infermux_wire::inference::system_shared_memory_status_response::RegionStatus;
 use infermux_wire::inference::*;
 use prost::Message;

@@ -10,13 +10,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use hyper::body::Incoming;
 use infermux_engine::access::Operation;
 use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage, VersionChoice};
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
 use infermux_web::limits::PROBE_BYTES;
-use infermux_web::{Body, Request, Response};
+use infermux_web::{Body, Incoming, Request, Response};
 
 use crate::inference::{RequestContext, Running};
 use crate::trace::Transport;

@@ -15,12 +15,11 @@ use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::{self, BoxStream, FuturesOrdered, SelectAll};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http::HeaderMap;
-use hyper::body::Incoming;
 use infermux_engine::{ApiKind, Code, Error, Payload, Reply, RequestCount, Result, VersionChoice};
 use infermux_tensor::Name;
 use infermux_web::compression::Encoding;
 use infermux_web::grpc::{self, Messages};
-use infermux_web::{Response, offload};
+use infermux_web::{Incoming, Response, offload};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{answer_encoding, compressed, decode, encode};

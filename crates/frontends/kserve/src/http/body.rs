@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
-use hyper::body::Incoming;
 use infermux_engine::{Code, Error, Result};
+use infermux_web::Incoming;
 
 use super::infer::JSON_LENGTH;
 use crate::Options;

@@ -6,11 +6,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use hyper::body::Incoming;
 use infermux_engine::{Code, Error, Model, Payload, Reply, RequestCount, Result, TensorSpec};
 use infermux_tensor::json::{Builder, Dialect, Elements, Kind, Reader, Style, write_string};
 use infermux_tensor::{Name, NamedTensor};
-use infermux_web::{Body, Response, offload, respond, to_utf8};
+use infermux_web::{Body, Incoming, Response, offload, respond, to_utf8};
 
 use super::encode;
 use super::fields::{at, each_field, parameter, skip, string};

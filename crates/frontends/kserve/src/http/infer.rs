@@ -6,10 +6,9 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use hyper::body::Incoming;
 use infermux_engine::{Error, Model, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Body, Response, offload, respond, rows, to_utf8};
+use infermux_web::{Body, Incoming, Response, offload, respond, rows, to_utf8};
 
 use super::decode;
 use super::encode::{self, Encoded};

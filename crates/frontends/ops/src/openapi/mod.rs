@@ -1,6 +1,7 @@
 //! The OpenAPI 3.1 document of the running server. It is made when asked for, from what is loaded.
 
 mod models;
+mod platforms;
 mod routes;
 mod services;
 
@@ -14,6 +15,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
+pub use self::platforms::Platforms;
 use crate::Base;
 use crate::describe::{Protocol, entries};
 
@@ -36,6 +38,7 @@ pub fn document(
     server: &Server,
     mut models: Vec<Arc<Model>>,
     services: &[Name],
+    platforms: &Platforms,
     base: Base,
 ) -> Result<String> {
     models.retain(|model| server.is_default(model));
@@ -54,6 +57,7 @@ pub fn document(
     for model in &models {
         models::add(&mut document, server, model);
     }
+    platforms::add(&mut document, &models, platforms);
     routes::add(&mut document, server, models.first().map(|model| &**model), has_text);
     document.text()
 }

@@ -128,7 +128,11 @@ fn spellings(pattern: &str) -> Vec<String> {
     }
 }
 
-fn operation(tag: &str, &(_, summary, body, answer): &Route, parameters: Value) -> Value {
+pub fn operation(
+    tag: &str,
+    &(_, summary, body, answer): &(&str, &str, &str, &str),
+    parameters: Value,
+) -> Value {
     let content = |name: &str| match name {
         "" => json!({}),
         _ if name.contains('/') => json!({ name: { "schema": { "type": "string" } } }),
@@ -143,7 +147,7 @@ fn operation(tag: &str, &(_, summary, body, answer): &Route, parameters: Value) 
 }
 
 /// A name in braces is required.
-fn parameters(path: &str, query: &str, sample: Option<&Model>) -> Value {
+pub fn parameters(path: &str, query: &str, sample: Option<&Model>) -> Value {
     let in_path = path.split(['/', ':']).filter(|part| part.starts_with('{')).map(|name| (name, "path"));
     let in_query = query.split('&').filter(|name| !name.is_empty()).map(|name| (name, "query"));
     let parameter = |(written, base): (&str, &str)| {

@@ -3,7 +3,6 @@
 mod answer;
 mod body;
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -12,13 +11,13 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_engine::access::{Key, Operation};
 use infermux_engine::{
-    ApiKind, Code, Error, Message, MlflowPredictions, Model, Payload, RequestCount, Result, Server, Stage,
+    ApiKind, Code, Error, Message, MlflowPredictions, Payload, RequestCount, Result, Server, Stage,
 };
 use infermux_tensor::json::write_string;
 use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response, offload, read_body};
 
 use self::body::Media;
-use crate::target;
+use crate::{has_middleware, target};
 
 /// The release of MLflow whose protocol this is. Its clients choose the form of a request by it.
 const PROTOCOL_VERSION: &str = "3.19.0";
@@ -125,10 +124,7 @@ impl FrontEnd for Api {
             "/version" => (Route::Version, "GET"),
             _ => return None,
         };
-        // A service's middleware may answer or rewrite any path, as BentoML's for SageMaker does these.
-        let has_middleware =
-            |model: &Arc<Model>| model.interface().service().is_some_and(|it| it.has_middleware());
-        if !offer.http || self.server.ready_models().iter().any(has_middleware) {
+        if !offer.http || has_middleware(&self.server) {
             return None;
         }
         let method = if request.method() == Method::HEAD { "GET" } else { request.method().as_str() };

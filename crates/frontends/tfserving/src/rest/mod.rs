@@ -3,6 +3,7 @@
 mod answer;
 mod features;
 mod instances;
+mod kserve_v1;
 mod predict;
 mod route;
 mod syntax;
@@ -16,10 +17,9 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use hyper::body::Incoming;
 use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Request, Response, offload, read_encoded_body, rows, to_utf8};
+use infermux_web::{Incoming, Request, Response, offload, read_encoded_body, rows, to_utf8};
 
 use self::instances::Form;
 use self::predict::Call;
@@ -85,6 +85,11 @@ impl Api {
         body: Result<Bytes>,
         count: &mut RequestCount<'_>,
     ) -> Result<Response> {
+        if self.options.is_kserve_v1
+            && let Some(answer) = self.kserve_v1(head)
+        {
+            return answer;
+        }
         let route = Route::parse(&head.method, head.uri.path()).inspect_err(|error| {
             self.metrics.iter().for_each(|metrics| metrics.refused(error));
         })?;
