@@ -158,11 +158,11 @@ def test_a_printed_configuration_loads_back_to_the_same_model(repository, tmp_pa
 
 def test_a_triton_command_line_is_checked_flag_by_flag(repository):
     repository.add("m", unary("Softmax", axis=0))
-    flags = ["--http-thread-count=8", "--htp-port", "1", "--allow-sagemaker=true"]
+    flags = ["--http-thread-count=8", "--htp-port", "1", "--cache-config=redis,host=cache"]
     report = check("--", "/opt/bin/tritonserver", "--model-repository", repository, *flags)
     assert [each["severity"] for each in report["problems"]] == ["error", "error", "warning"]
     assert "--http-port" in report["problems"][0]["fix"]
-    assert "--allow-sagemaker" in said(report) and "--http-thread-count has no effect" in said(report)
+    assert "--cache-config" in said(report) and "--http-thread-count has no effect" in said(report)
     assert report["models"][0]["signatures"][0]["max_batch_size"] == 4
     assert "Triton would batch it" in said(report, "differences")
     assert "--onnx-engine is given beside" in said(check("--onnx-engine=embedded", "--", "serve", repository))

@@ -53,8 +53,9 @@ def start_container(start, folder, container, volumes, **options):
     assert user != "0"
     sandbox = [from_conda_forge("bubblewrap", "0.11.1", "bwrap"), "--die-with-parent", "--cap-drop", "ALL"]
     sandbox += ["--unshare-user", "--uid", user, "--gid", group, "--dev", "/dev", "--bind", "/proc", "/proc"]
+    replaced = REPLACED | {Path(mount["mountPath"]).parts[1] for mount in container["volumeMounts"]}
     for top in Path("/").iterdir():
-        if top.is_dir() and top.name not in REPLACED:
+        if top.is_dir() and top.name not in replaced:
             sandbox += ["--ro-bind", top, top]
     for mount in container["volumeMounts"]:
         source = volumes.get(mount["name"]) or tempfile.mkdtemp(dir=folder)

@@ -66,7 +66,7 @@ def test_the_charts_objects_and_its_pod_are_admitted(cluster, values):
     assert cluster.create(*objects, pod(pod_template(objects)["spec"]), dry_run="server") == ""
 
 
-@pytest.mark.parametrize("name", ["triton", "tensorflow"])
+@pytest.mark.parametrize("name", ["infermux", "triton", "tensorflow"])
 def test_a_serving_runtime_and_its_pod_are_admitted(cluster, name):
     runtime = serving_runtime(name)
     spec = {key: runtime["spec"][key] for key in ("containers", "volumes")}

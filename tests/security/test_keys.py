@@ -127,7 +127,7 @@ def test_every_documented_route_but_health_demands_a_key(server):
     assert len(routes) > 20
     for verb, path in routes:
         code = call(server, f"{verb} {re.sub('{.*?}', '1', path)}", None, "").status_code
-        assert (code == 401) != path.endswith(("/live", "/ready")), (verb, path)
+        assert (code == 401) != path.endswith(("/live", "/ready", "/ping")), (verb, path)
 
 
 def test_every_grpc_method_in_the_descriptors_has_a_scope(server, start, models):
