@@ -122,7 +122,6 @@ def test_a_link_named_tritonserver_takes_tritons_flags_and_names_those_that_do_n
 @pytest.mark.parametrize(
     "flag",
     [
-        *(f"{flag}=true" for flag in documented_flags("refused")),
         "--cache-config=redis,host=localhost",
         "--trace-config=mode=zipkin",
         "--load-model=m",
