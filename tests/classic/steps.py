@@ -78,3 +78,26 @@ def is_gambling(frame):
 
 def merchant_kinds(frame):
     return frame.assign(code=frame["code"].map(MERCHANT_KINDS), count=frame["count"] == 1)
+
+
+def replaced_kinds(frame):
+    return frame.assign(code=frame["code"].replace({"007": "1", "5411": "2"}))
+
+
+def kinds_in_a_table(frame):
+    """Its codes are within a longer text, out of sight."""
+    return frame.assign(code=frame["code"].isin("007,6051".split(",")))  # noqa: SIM905
+
+
+def count_alone(frame):
+    return frame[["count"]]
+
+
+class MeanByCode(TransformerMixin, BaseEstimator):
+    def fit(self, frame, target):
+        self.feature_names_in_ = frame.columns.to_numpy(object)
+        self.means_ = pd.Series(target).groupby(frame["code"]).mean()
+        return self
+
+    def transform(self, frame):
+        return frame.assign(code=frame["code"].map(self.means_).fillna(0))

@@ -212,9 +212,10 @@ def test_an_ordered_category_that_could_be_either_column_is_named_in_the_setting
     np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))
 
 
-def test_a_marked_column_of_integers_is_not_taken_for_another_category(load):
+@pytest.mark.parametrize("channels", [3, 5])
+def test_a_marked_column_of_integers_is_not_taken_for_another_category(load, channels):
     stars = pd.cut(TARGET, [-9, -1, -0.3, 0.3, 1, 9], labels=[1, 2, 3, 4, 5])
-    frame = pd.DataFrame({"channel": np.arange(60) % 3, "stars": stars})
+    frame = pd.DataFrame({"channel": np.arange(60) % channels, "stars": stars})
     model = lightgbm.LGBMRegressor(n_estimators=3, min_child_samples=2, verbose=-1)
     model.fit(frame, TARGET, categorical_feature=["channel"])
     with pytest.raises(LoadError, match="does not say which columns"):
@@ -230,5 +231,28 @@ def test_digits_that_a_step_compares_as_texts_stay_texts(load, function):
     model = make_pipeline(FunctionTransformer(function), encoder, Ridge()).fit(frame, TARGET)
     loaded = load(model)
     assert loaded.types == {"code": "text", "count": "number"}
-    assert [name for name, column in loaded.columns.items() if column["ambiguous"]] == ["count"]
+    assert [name for name, column in loaded.columns.items() if column["ambiguous"]] == []
+    np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("step", "codes", "kind"),
+    [
+        (steps.MeanByCode(), ("007", "5411"), "text"),
+        (steps.MeanByCode(), (7, 5411), "number"),
+        (FunctionTransformer(steps.count_alone), (7, 5411), "number"),
+        (FunctionTransformer(steps.kinds_in_a_table), ("007", "5411"), "ambiguous"),
+        (FunctionTransformer(steps.replaced_kinds), ("007", "5411"), "ambiguous"),
+    ],
+)
+def test_a_column_of_digits_has_the_type_that_its_step_shows_or_is_ambiguous(load, step, codes, kind):
+    frame = pd.DataFrame({"code": np.where(TARGET > 0, *codes), "count": np.arange(60) % 3})
+    model = make_pipeline(step, Ridge()).fit(frame, TARGET)
+    loaded = load(model)
+    assert ["ambiguous" if it["ambiguous"] else it["type"] for it in loaded.columns.values()] == [
+        kind,
+        "number",
+    ]
+    if kind == "ambiguous":
+        loaded = load(model, schema=[{"name": "code", "type": "text"}])
     np.testing.assert_allclose(loaded.predict(frame), model.predict(frame))

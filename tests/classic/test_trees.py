@@ -3,11 +3,14 @@
 import json
 import pickle
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+from bench.peers import install
 from classic import trees
 from harness import cached, run
 from harness.inference import infer, refused
@@ -48,6 +51,23 @@ def test_boosters_answer_as_their_libraries_do_with_no_python(folder, start):
     server = start("serve", folder / "boosters", env=NO_PYTHON)
     check_answers(server, folder / "boosters")
     assert workers(server) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "libraries",
+    [("xgboost==1.7.6", "lightgbm==3.3.5"), ("xgboost-cpu==2.1.4", "lightgbm==4.1.0")],
+    ids="-".join,
+)
+def test_an_older_versions_files_answer_as_that_version_does(start, tmp_path, libraries):
+    of_their_time = "numpy==1.26.4", "pandas==2.1.4", "scikit-learn==1.3.2"
+    python = (
+        install.environment("-".join(libraries).replace("==", "-"), *libraries, *of_their_time) / "bin/python"
+    )
+    subprocess.run(
+        [python, "-m", "classic.older", tmp_path / "older"], cwd=Path(__file__).parents[1], check=True
+    )
+    check_answers(start("serve", tmp_path / "older", env=NO_PYTHON), tmp_path / "older")
 
 
 @pytest.mark.parametrize(

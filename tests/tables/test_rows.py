@@ -186,12 +186,18 @@ def test_parquets_types_keep_their_meaning(server):
 
     assert echo("plain", a=[Decimal("-12.34")], b=pa.array([2**32 - 1], pa.uint32())) == [-12.34, 2**32 - 1]
     assert echo("texts", note=[2**62 + 1], day=[date(1969, 12, 31)]) == ["1969-12-31", str(2**62 + 1)]
-    moment = pd.Timestamp("2024-05-01 14:00:00.25+02:00")
+    moment = pd.Timestamp("2024-05-01 12:00:00.25Z")
     assert echo("texts", note=["é"], day=[moment], other=[[1]]) == ["2024-05-01T12:00:00.250Z", "é"]
-    local = pd.DataFrame({"note": ["x"], "day": [moment.tz_convert("America/New_York")]})
-    assert "`day` has the time zone `America/New_York`" in refusal(
-        send(server, "texts", parquet(local), PARQUET)
+    local = pa.Table.from_pandas(
+        pd.DataFrame({"note": ["x"], "day": [moment.tz_convert("America/New_York")]})
     )
+    # As Polars and PyArrow note the zone, and as fastparquet does.
+    by_pandas = io.BytesIO()
+    with pq.ParquetWriter(by_pandas, local.schema, store_schema=False) as writer:
+        writer.add_key_value_metadata(local.schema.metadata)
+        writer.write_table(local)
+    for body in parquet(local.replace_schema_metadata()), by_pandas.getvalue():
+        assert "`day` has the time zone `America/New_York`" in refusal(send(server, "texts", body, PARQUET))
 
 
 def test_parquet_that_would_unpack_too_far_or_is_damaged_is_refused(server):

@@ -6,6 +6,7 @@ marked as a categorical feature. An ordered one shows only as a feature whose ra
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ def find_places(
     for place, span in enumerate(ranges):
         for count in reversed(range(len(lists) if known.get(place, True) else 0)):
             before, categories = best[count], lists[count]
-            if before is None or not _holds_codes(span, len(categories)):
+            if before is None or _least_categories(span) > len(categories):
                 continue
             # A wrong choice for texts has every request refused; one for numbers would go unnoticed.
             is_exact = has_text(categories) and span == f"[0:{len(categories) - 1}]"
@@ -55,18 +56,27 @@ def _has_rival(
     lists: Sequence[Sequence[Any]], places: Sequence[int], ranges: Sequence[str], known: Mapping[int, bool]
 ) -> bool:
     """`categorical_feature` can mark a plain column of integers, and leave out the one that a list is for."""
-    others = {span for place, span in enumerate(ranges) if place not in places and known.get(place, True)}
-    return any(
-        f"[0:{len(categories) - 1}]" in others and _holds_codes(ranges[place], len(categories) - 1)
-        for place, categories in zip(places, lists)
-        if not (has_text(categories) or place in known)
-    )
+    bounds = [-1, *places, len(ranges)]
+    for categories, before, place, after in zip(lists, bounds, places, bounds[2:]):
+        # If each category equals its code, the trees get the same numbers whichever column it is for.
+        if has_text(categories) or place in known or list(categories) == list(range(len(categories))):
+            continue
+        for other in range(before + 1, after):
+            is_open = other != place and known.get(other, True) and ranges[other].startswith("[0:")
+            if is_open and _least_categories(ranges[place]) <= _least_categories(ranges[other]) <= len(
+                categories
+            ):
+                return True
+    return False
 
 
-def _holds_codes(span: str, count: int) -> bool:
-    """`span` is `[least:greatest]`, a categorical feature's values, or `none` for a feature of no use."""
+def _least_categories(span: str) -> float:
+    """The fewest whose codes could give a feature's values, or infinity if those are no codes.
+
+    `span` is `[least:greatest]`, a categorical feature's values, or `none` for a feature of no use.
+    """
     if span == "none":
-        return True
+        return 0
     values = [float(value) for value in span.strip("[]").split(":")]
     least = 0 if span.startswith("[") else -1
-    return all(value.is_integer() and least <= value < count for value in values)
+    return max(values) + 1 if all(value.is_integer() and value >= least for value in values) else math.inf

@@ -28,7 +28,7 @@ class Column:
     missing: str = "nan"
     #: Further cells that count as missing.
     missing_values: Sequence[str] = ()
-    #: Whether it is served as numbers, though the model takes any text in it too.
+    #: Whether it is served as numbers, though the model may have been fitted on texts.
     ambiguous: bool = False
     #: What gave the type: `model`, `mlflow`, `config` or `settings`.
     source: str = "model"

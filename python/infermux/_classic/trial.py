@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from infermux._worker.arrays import Array
 
-from .literals import digit_texts
+from .literals import literals
 from .predictor import Predictor
 from .rows import RowReader
 from .schema import Column, by_name, is_number
@@ -32,7 +32,7 @@ _NANOSECONDS = 1.7e18
 #: The most runs spent on looking for types, and the most columns in all those runs.
 _MAX_RUNS = 1000
 _MAX_CELLS = 40_000
-#: How many of a step's own texts of digits are tried in a column.
+#: How many of a step's own texts of digits, and how many of its numbers, are tried in a column.
 _MAX_LITERALS = 8
 _LIBRARIES = ("sklearn", "pandas", "numpy", "scipy", "joblib", "infermux", "contextlib")
 
@@ -54,8 +54,6 @@ class Trial:
         self.error: Exception | None = None
         #: Why requests may not be joined.
         self.obstacle = ""
-        #: Columns that are served as numbers, though the model takes any text in them too.
-        self.ambiguous: list[str] = []
         if not predictor.columns:
             self.obstacle = "it does not say how many features it takes"
             return
@@ -65,6 +63,7 @@ class Trial:
             if self.error is None:
                 self._check_guessed_texts()
                 self._find_parsed_dates()
+                self._settle_digits()
                 self._compare_with_single_rows()
         if self.error:
             self.obstacle = f"it refused made-up rows ({str(self.error)[:200]})"
@@ -143,7 +142,7 @@ class Trial:
 
     def _find_parsed_dates(self) -> None:
         """`pandas.to_datetime` raises nothing for a number, which it reads as nanoseconds."""
-        for name, column in by_name(self._predictor.columns).items():
+        for column in self._predictor.columns or ():
             if not (_is_open(column) and column.type == "number") or self._runs_left <= 0:
                 continue
             with _changed(column, {**_TEXT, "examples": _DATES}):
@@ -152,11 +151,7 @@ class Trial:
             with _changed(column, _TEXT):
                 takes_any_text = not self._attempt()
             if takes_any_text:
-                if self._knows_digits(column):
-                    _change([column], _TEXT)
-                else:
-                    column.ambiguous = True
-                    self.ambiguous.append(name)
+                column.ambiguous = True
                 continue
             with _changed(column, {"examples": [_NANOSECONDS]}):
                 if self._attempt():
@@ -167,29 +162,60 @@ class Trial:
                     break
                 _restore([column], before)
 
-    def _knows_digits(self, column: Column) -> bool:
-        """Whether a text of digits in a step's own code changes the answer, where that number does not."""
+    def _settle_digits(self) -> None:
+        """Decides whether digits are numbers or texts, in columns where a custom step takes both."""
+        columns = [each for each in self._predictor.columns or () if _is_open(each) and each.type == "number"]
+        steps = [(each.columns, literals(each.step)) for each in self._predictor.custom_steps if columns]
+        for column in sorted(columns, key=lambda each: not each.ambiguous):
+            held = [value for inputs, values in steps if column in inputs for value in values]
+            texts = [each for each in held if isinstance(each, str) and each.isascii() and each.isdigit()]
+            numbers = [str(each) for each in dict.fromkeys([1, 0, *held]) if isinstance(each, int)]
+            texts, numbers = texts[:_MAX_LITERALS], numbers[:_MAX_LITERALS]
+            if not column.ambiguous:
+                # As after `replace`, which leaves other digits for a later step to read as numbers.
+                groups = [texts[start : start + _ROWS] for start in range(0, len(texts), _ROWS)]
+                column.ambiguous = any(self._differ(column, each, [*map(float, each)]) for each in groups)
+            elif column.name and column.name not in held and self._is_ignored(column):
+                column.ambiguous = False
+            elif any(self._knows_only(column, text, str) for text in texts):
+                _change([column], {**_TEXT, "ambiguous": False})
+            elif any(self._knows_only(column, number, float) for number in numbers):
+                column.ambiguous = False
 
-        def answers(change: _Change) -> list[Array]:
-            self._runs_left -= 1
-            with _changed(column, change):
-                return list(self._run(slice(None)).values())
+    def _knows_only(self, column: Column, digits: str, kind: Callable[[str], str | float]) -> bool:
+        """Whether the model tells these digits from unknown ones as a `kind`, and not as the other kind."""
+        other, unknown = float if kind is str else str, digits + "97531"
+        return (
+            self._differ(column, [kind(digits)], [kind(unknown)]) is True
+            and self._differ(column, [other(digits)], [other(unknown)]) is False
+        )
 
-        def differ(one: list[Array], other: list[Array]) -> bool:
-            return not all(_agree(a, np.split(b, len(b))) for a, b in zip(one, other))
-
-        steps = [each.step for each in self._predictor.custom_steps if column in each.columns]
-        for text in (text for step in steps for text in digit_texts(step, _MAX_LITERALS)):
+    def _differ(self, column: Column, *examples: Sequence[str | float]) -> bool | None:
+        """Whether two lists of values get different answers. `None` if one is refused, or cannot run."""
+        answers = []
+        for values in examples:
             if self._runs_left <= 0:
-                break
-            unknown = text + "97531"
-            with suppress(Exception):
-                known = answers({**_TEXT, "examples": [text]})
-                if not differ(known, answers({**_TEXT, "examples": [unknown]})):
-                    continue
-                as_number = answers({"examples": [float(text)]})
-                if not differ(as_number, answers({"examples": [float(unknown)]})):
-                    return True
+                return None
+            self._runs_left -= 1
+            with _changed(column, {**(_TEXT if isinstance(values[0], str) else {}), "examples": values}):
+                try:
+                    answers.append(self._run(slice(None)).values())
+                except Exception:
+                    return None
+        return not all(_agree(a, np.split(b, len(b))) for a, b in zip(*answers))
+
+    def _is_ignored(self, column: Column) -> bool:
+        """Whether the model answers without looking at the column's cells."""
+        if not self._predictor.takes_frame or self._runs_left <= 0:
+            return False
+        import pandas
+
+        self._runs_left -= 1
+        cell = _WatchedCell()
+        rows = {**self._rows(slice(None)), column.name: pandas.Series([cell] * _ROWS, dtype=object)}
+        with suppress(Exception):
+            self._predictor.predict(rows, self._predictor.outputs)
+            return not cell.was_read
         return False
 
     def _compare_with_single_rows(self) -> None:
@@ -212,12 +238,32 @@ class Trial:
         return None
 
     def _run(self, rows: slice) -> dict[str, Array]:
-        predictor = self._predictor
+        return self._predictor.predict(self._rows(rows), self._predictor.outputs)
+
+    def _rows(self, rows: slice) -> Any:
         arrays = {
             name: np.roll(_examples(column, self._numbers), place)[rows]
-            for place, (name, column) in enumerate(by_name(predictor.columns).items())
+            for place, (name, column) in enumerate(by_name(self._predictor.columns).items())
         }
-        return predictor.predict(RowReader(predictor).read(arrays), predictor.outputs)
+        return RowReader(self._predictor).read(arrays)
+
+
+class _WatchedCell:
+    """Notes being compared, looked up or spelt. Any other use of it raises an error."""
+
+    was_read = False
+
+    def __eq__(self, other: object) -> bool:
+        self.was_read = True
+        return False
+
+    def __hash__(self) -> int:
+        self.was_read = True
+        return 0
+
+    def __repr__(self) -> str:
+        self.was_read = True
+        return ""
 
 
 def _examples(column: Column, numbers: Sequence[float]) -> Array:

@@ -76,11 +76,12 @@ class _ClassicModel(JoiningModel):
         _check_trial(trial, predictor, source)
         if predictor.mismatch and source.instance == 0:
             host.log("warn", f"the model's answers may be wrong: {predictor.mismatch}")
-        if trial.ambiguous and source.instance == 0:
+        ambiguous = [name for name, column in self._columns.items() if column.ambiguous]
+        if ambiguous and source.instance == 0:
             host.log(
                 "warn",
-                f"a custom step takes both numbers and texts in {', '.join(trial.ambiguous)}, which are "
-                f"served as numbers; hint: settle it with {_setting(trial.ambiguous[0], source)}",
+                f"a custom step takes both numbers and texts in {', '.join(ambiguous)}, so texts and CSV "
+                f"are refused there; hint: settle it with {_setting(ambiguous[0], source)}",
             )
 
         self._rows = RowReader(predictor)

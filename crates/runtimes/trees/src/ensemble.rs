@@ -22,6 +22,8 @@ pub struct Ensemble {
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub rounds_to_f32: bool,
+    /// A further value that is missing.
+    pub missing: Option<f64>,
     /// Values no further than this from zero become zero.
     pub zero_within: Option<f64>,
     /// Features in which zero is a missing value.
@@ -151,6 +153,9 @@ impl Inputs {
     fn prepare(&self, rows: &mut [f64], features: usize) -> Result<(), Refused> {
         if self.rounds_to_f32 {
             rows.iter_mut().for_each(|value| *value = f64::from(*value as f32));
+        }
+        if let Some(missing) = self.missing {
+            rows.iter_mut().filter(|value| **value == missing).for_each(|value| *value = f64::NAN);
         }
         if let Some(limit) = self.zero_within {
             rows.iter_mut().for_each(|value| *value = if value.abs() <= limit { 0.0 } else { *value });

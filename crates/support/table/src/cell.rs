@@ -121,17 +121,14 @@ impl<'a> Rules<'a> {
             Cell::Float(value) => Number::Float(value),
             Cell::Text(text) if !self.is_strict => match utf8(text)?.trim() {
                 text if text.is_empty() || self.counts_as_missing(text) => return Ok(None),
-                _ if self.column.ambiguous => {
-                    return Err(self.unfit(cell, "a number").with_hint(
-                        "the model does not show this column's type; set it in `schema` in the settings file",
-                    ));
-                }
+                _ if self.column.ambiguous => return Err(self.number_or_text(cell)),
                 text if text.eq_ignore_ascii_case("true") => Number::Integer(1),
                 text if text.eq_ignore_ascii_case("false") => Number::Integer(0),
                 text => Number::parse(text).ok_or_else(|| self.unfit(cell, "a number"))?,
             },
             Cell::Csv { text, notation, .. } => match utf8(text)?.trim() {
                 text if MISSING_WORDS.contains(&text) || self.counts_as_missing(text) => return Ok(None),
+                _ if self.column.ambiguous => return Err(self.number_or_text(cell)),
                 text => notation.parse(text).map_err(|cause| self.unreadable(cell, &cause))?,
             },
             Cell::Boolean(_) | Cell::Text(_) => return Err(self.unfit(cell, "a number")),
@@ -217,6 +214,18 @@ impl<'a> Rules<'a> {
             }
             false => "the model takes no missing value in this column",
         })
+    }
+
+    fn number_or_text(&self, cell: Cell<'_>) -> TableError {
+        let (cell, name) = (cell.spelt(), self.schema.input_name(self.place));
+        let column = quoted(name.as_bytes());
+        TableError::new(format!(
+            "{cell} cannot be read: the model does not show if {column} holds numbers or texts"
+        ))
+        .with_hint(format!(
+            r#"set it in `schema` in the settings file, as `{{ name = {:?}, type = "text" }}` or "number""#,
+            name.as_str()
+        ))
     }
 
     fn not_a_date(&self, cell: Cell<'_>) -> TableError {

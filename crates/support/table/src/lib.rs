@@ -33,7 +33,7 @@ pub use self::json::{first_item, has_key, is_split, read_json};
 pub use self::layout::{Input, Layout};
 pub use self::options::{Format, ReadOptions, Source};
 pub use self::stream::{Chunk, Decoder, Stream};
-pub use self::write::{Answers, Output, Piece, Writer, write_csv, write_json_rows};
+pub use self::write::{Answers, Output, Piece, Writer, write_csv};
 
 /// The most columns in a heading or a row of CSV, and the most keys that a model does not know.
 const MAX_COLUMNS: usize = 100_000;

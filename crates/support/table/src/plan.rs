@@ -83,8 +83,9 @@ impl Plan {
         let missing = missing_element(input.datatype).unwrap_or(zeros);
         for place in places {
             let (column, at) = (&self.schema.columns()[place], end(self));
-            let is_plain =
-                self.is_strict || (column.missing != Missing::Refused && column.missing_values.is_empty());
+            let has_rules =
+                column.missing == Missing::Refused || !column.missing_values.is_empty() || column.ambiguous;
+            let is_plain = self.is_strict || !has_rules;
             self.slots[place] = match input.datatype {
                 _ if column.unread => Slot::Unread,
                 DataType::Bytes => Slot::Text(at),

@@ -53,9 +53,11 @@ fn fraud_rows(amounts: &[f64], countries: &[&[u8]], coupons: &[&[u8]]) -> Vec<Na
 }
 
 #[test]
-fn digits_in_quotes_are_refused_where_the_model_may_take_texts() {
+fn digits_in_quotes_or_csv_are_refused_where_the_model_may_take_texts() {
     let layout = layout_of(vec![Column { ambiguous: true, ..Column::new("code", ColumnType::Number) }]);
     assert!(refusal(r#"[{"code":"7995"}]"#, Format::Json, &layout).contains("set it in `schema`"));
+    assert!(refusal("code\n007", Format::Csv, &layout).contains("line 2, column 1: `007` cannot be read"));
+    assert!(inputs("code\nNaN", Format::Csv, &layout).is_ok());
     assert!(inputs(r#"[{"code":7995}]"#, Format::Json, &layout).is_ok());
 }
 

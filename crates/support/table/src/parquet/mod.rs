@@ -3,6 +3,7 @@
 mod column;
 mod limits;
 mod thrift;
+mod zones;
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -48,31 +49,6 @@ pub(crate) fn read(body: Bytes, layout: &Layout, options: &ReadOptions) -> Resul
         table.add(&chunk, &mut batch)?;
     }
     Ok(Rows { notes: table.binding.notes.clone(), ..batch.finish()? })
-}
-
-/// Parquet stores a moment in UTC, and only pandas' own notes say that it had another zone. A model that reads
-/// its hour or day would get the wrong one.
-fn refuse_time_zones(metadata: &ParquetMetaData, names: &[String]) -> Result<()> {
-    let mut entries = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let notes = entries.find(|entry| entry.key == "pandas").and_then(|entry| entry.value.as_deref());
-    let notes =
-        notes.filter(|text| text.contains("timezone")).and_then(|text| serde_json::from_str(text).ok());
-    let notes: serde_json::Value = notes.unwrap_or_default();
-    for column in notes["columns"].as_array().into_iter().flatten() {
-        if let (Some(name), Some(zone)) =
-            (column["field_name"].as_str(), column["metadata"]["timezone"].as_str())
-            && !["UTC", "Etc/UTC", "+00:00"].contains(&zone)
-            && names.iter().any(|wanted| wanted == name)
-        {
-            return Err(TableError::new(format!(
-                "the column {} has the time zone {}",
-                quoted(name),
-                quoted(zone)
-            ))
-            .with_hint("give it as the training data had it: with `dt.tz_localize(None)`, or in UTC"));
-        }
-    }
-    Ok(())
 }
 
 /// Which of a file's columns go where.
@@ -127,7 +103,7 @@ impl<R: ChunkReader + 'static> ParquetFile<R> {
         };
         let leaves = wanted.clone().map(leaf).collect::<Result<_>>()?;
         let names: Vec<_> = wanted.map(|source| heading[source].clone()).collect();
-        refuse_time_zones(&metadata, &names[..binding.sources.len()])?;
+        zones::check(metadata.file_metadata(), &heading, binding.sources.iter().map(|(source, _)| *source))?;
         let file = Self {
             file: Arc::new(file),
             metadata,

@@ -88,7 +88,7 @@ impl Answers {
                 text::csv_heading(&mut heading, &self);
                 text::csv_rows(&mut rows, &self)?;
             }
-            Format::Json | Format::JsonLines => text::json_rows(&mut rows, &self, b'\n')?,
+            Format::Json | Format::JsonLines => text::json_lines(&mut rows, &self)?,
         }
         Ok(Piece(Encoded::Text { heading, rows }))
     }
@@ -154,13 +154,4 @@ pub fn write_csv(out: &mut Vec<u8>, outputs: impl IntoIterator<Item = Output>) -
     let answers = Answers::new(outputs)?;
     text::csv_heading(out, &answers);
     text::csv_rows(out, &answers)
-}
-
-/// As a list of records, with `null` for what JSON has no number for.
-pub fn write_json_rows(out: &mut Vec<u8>, outputs: &[NamedTensor]) -> Result<()> {
-    out.push(b'[');
-    text::json_rows(out, &Answers::new(outputs.iter().map(Output::from))?, b',')?;
-    out.pop_if(|last| *last == b',');
-    out.push(b']');
-    Ok(())
 }

@@ -97,8 +97,8 @@ pub(super) fn csv_rows(out: &mut Vec<u8>, answers: &Answers) -> Result<()> {
     Ok(())
 }
 
-/// A record for each row, with `separator` after it.
-pub(super) fn json_rows(out: &mut Vec<u8>, answers: &Answers, separator: u8) -> Result<()> {
+/// With `null` for what JSON has no number for.
+pub(super) fn json_lines(out: &mut Vec<u8>, answers: &Answers) -> Result<()> {
     let mut cursors: Vec<_> =
         answers.outputs.iter().map(|it| (it, Elements::new(&it.tensor, STYLE))).collect();
     let key = |out: &mut Vec<u8>, name: &str| {
@@ -123,7 +123,7 @@ pub(super) fn json_rows(out: &mut Vec<u8>, answers: &Answers, separator: u8) -> 
             out.push(b',');
         }
         out.pop();
-        out.extend([b'}', separator]);
+        out.extend_from_slice(b"}\n");
     }
     Ok(())
 }

@@ -127,14 +127,25 @@ fn find_places(lists: &[Vec<Category>], features: &[Feature]) -> Option<Vec<usiz
     places.reverse();
     // `categorical_feature` can mark a plain column of integers, and leave out the one that the list is for.
     let is_doubtful = |count: usize| {
-        let (chosen, length) = (&features[places[count]], Some(lists[count].len()));
-        let is_rival = |(place, it): (usize, &Feature)| {
-            it.starts_at_zero && it.least_categories == length && places.binary_search(&place).is_err()
-        };
-        !(has_text[count] || chosen.is_declared || chosen.least_categories == length)
-            && features.iter().enumerate().any(is_rival)
+        let (chosen, list) = (&features[places[count]], &lists[count]);
+        let counts = chosen.least_categories..=Some(list.len());
+        let is_rival = |it: &Feature| it.starts_at_zero && counts.contains(&it.least_categories);
+        let start = count.checked_sub(1).map_or(0, |before| places[before] + 1);
+        let end = places.get(count + 1).copied().unwrap_or(features.len());
+        !(has_text[count] || chosen.is_declared || is_own_codes(list))
+            && (start..end).any(|place| place != places[count] && is_rival(&features[place]))
     };
     if (0..places.len()).any(is_doubtful) { None } else { Some(places) }
+}
+
+/// Whether each category equals its code, so that the trees get the same numbers whichever column it is for.
+fn is_own_codes(list: &[Category]) -> bool {
+    list.iter().zip(0u32..).all(|(category, code)| match *category {
+        Category::Boolean(value) => u32::from(value) == code,
+        Category::Integer(value) => value == i64::from(code),
+        Category::Number(value) => value == f64::from(code),
+        Category::Text(_) => false,
+    })
 }
 
 #[cfg(test)]
@@ -143,15 +154,15 @@ mod tests {
 
     #[test]
     fn a_mark_does_not_outweigh_a_column_that_spans_the_codes() {
-        let lists = [(1..=5).map(Category::Integer).collect::<Vec<_>>()];
-        let places = |marked, is_declared| {
-            find_places(
-                &lists,
-                &[Feature::new(marked, false, true), Feature::new("[0:4]", is_declared, false)],
-            )
+        let places = |first: i64, marked, other, is_declared| {
+            let lists = [(first..first + 5).map(Category::Integer).collect::<Vec<_>>()];
+            find_places(&lists, &[Feature::new(marked, false, true), Feature::new(other, is_declared, false)])
         };
-        assert_eq!(places("-1:0:1:2", false), None);
-        assert_eq!(places("-1:0:1:2", true), Some(vec![1]));
-        assert_eq!(places("-1:0:1:2:3:4", false), Some(vec![0]));
+        for marked in ["-1:0:1:2", "-1:0:1:2:3:4"] {
+            assert_eq!(places(1, marked, "[0:4]", false), None);
+            assert_eq!(places(1, marked, "[0:4]", true), Some(vec![1]));
+            assert_eq!(places(1, marked, "[0:1]", false), Some(vec![0]));
+            assert_eq!(places(0, marked, "[0:4]", false), Some(vec![0]));
+        }
     }
 }

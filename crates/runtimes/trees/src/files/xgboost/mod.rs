@@ -57,13 +57,22 @@ pub fn read(bytes: &[u8], options: Options<'_>) -> Result<Booster> {
     }
     let ensemble = Ensemble {
         features,
-        inputs: Inputs { rounds_to_f32: true, ..Inputs::default() },
+        inputs: Inputs { rounds_to_f32: true, missing: own_missing(learner, options), ..Inputs::default() },
         trees: Trees::Single(Sum::new(nodes, features, leaves)?),
         divisor: 1.0,
         link: objective.link,
         classes: objective.classes,
     };
     Ok(Booster { ensemble, columns: columns::read(learner, model, features, options)?, early_stopping })
+}
+
+/// Before version 2.0 a wrapper's file keeps its `missing`, in JSON that has `NaN` for the usual one.
+fn own_missing(learner: &Value<'_>, options: Options<'_>) -> Option<f64> {
+    let wrapper =
+        learner.get("attributes")?.get("scikit_learn")?.as_text().filter(|_| !options.takes_codes)?;
+    let (_, rest) = wrapper.split_once(r#""missing":"#)?;
+    let missing: f64 = rest.split([',', '}']).next()?.trim().parse().ok()?;
+    (!missing.is_nan()).then_some((missing as f32).into())
 }
 
 /// How many trees the call that the file's author would make uses. A scikit-learn wrapper's `predict` stops
