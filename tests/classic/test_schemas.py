@@ -10,7 +10,7 @@ import pytest
 from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 
 from classic import pipelines, steps
 from harness import run
@@ -139,3 +139,40 @@ def test_an_onnx_model_gets_a_schema_from_the_settings(tmp_path):
     ):
         done = check(*names)
         assert done.returncode != 0 and reason in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("engine", ["embedded", "onnxruntime"])
+def test_an_onnx_model_gets_a_missing_text_as_its_encoder_learned_it(repository, start, tmp_path, engine):
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import Int64TensorType, StringTensorType
+
+    def add(name, first, second):
+        rows = np.array([["Oslo", "a"], [first, "b"], ["Lima", second]], object)
+        model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(0.1)).fit(rows, [1, 5, 9])
+        repository.add(name, to_onnx(model, initial_types=[("x", StringTensorType([None, 2]))]))
+        return model.predict(rows)
+
+    answers = {
+        "nan": add("nan", np.nan, np.nan),
+        "none": add("none", None, None),
+        "empty": add("empty", "", ""),
+    }
+    answers["stated"] = add("stated", np.nan, None)
+    add("unstated", np.nan, None)
+    counts = Ridge().fit([[0, 1], [1, 0]], [1, 2])
+    repository.add("counts", to_onnx(counts, initial_types=[("x", Int64TensorType([None, 2]))]))
+    entry = '[models.{}]\nschema = [{{ name = "city", {} }}, {{ name = "kind", {} }}]\n'.format
+    text, integer = 'type = "text"', 'type = "integer"'
+    entries = [entry(name, text, text) for name in ("nan", "none", "empty", "unstated")]
+    entries += [entry("stated", f'{text}, missing = "nan"', f'{text}, missing = "none"')]
+    (tmp_path / "settings.toml").write_text("".join([*entries, entry("counts", integer, integer)]))
+    server = start("serve", repository, "--config", tmp_path / "settings.toml", "--onnx-engine", engine)
+
+    def send(name, rows="Oslo,a\n,b\nLima,"):
+        headers = {"Content-Type": "text/csv"}
+        return server.post(f"/v1/models/{name}:predict", data=f"city,kind\n{rows}", headers=headers).json()
+
+    for name, wanted in answers.items():
+        np.testing.assert_allclose(np.ravel(send(name)["predictions"]), wanted, atol=1e-5, err_msg=name)
+    assert "set its `missing`" in send("unstated")["error"]
+    assert "'kind' takes no missing value" in send("counts", "1,")["error"]

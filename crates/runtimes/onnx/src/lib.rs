@@ -12,6 +12,7 @@ mod index_guard;
 mod indices;
 #[allow(unsafe_code)]
 mod library;
+mod missing_values;
 mod op_libraries;
 mod outline;
 mod plans;
@@ -35,6 +36,7 @@ use infermux_triton_config::OTHER_BACKEND_HINT;
 use crate::embedded::Embedded;
 use crate::graph::Graph;
 use crate::library::Library;
+use crate::missing_values::MissingValues;
 use crate::settings::Settings;
 
 const FILENAME: &str = "model.onnx";
@@ -167,6 +169,7 @@ impl Runtime for Onnx {
         }
         let signatures =
             vec![Signature { concurrency: placement.batches_in_flight(), ..graph.signature.clone() }];
+        let missing_values = MissingValues::of(&graph, &source.options.table);
         let (engine, model) = match library {
             Some(library) if placement.uses_gpus() => {
                 let provider = if settings.providers.tensorrt.is_some() { "TensorRT" } else { "CUDA" };
@@ -181,7 +184,7 @@ impl Runtime for Onnx {
             instances: placement.instances().unwrap_or_else(environment::cores),
 
             config: Some(placement.config),
-            ..Loaded::new(engine, Executor::Batch(model))
+            ..Loaded::new(engine, Executor::Batch(missing_values.around(model)))
         })
     }
 }
