@@ -36,13 +36,13 @@ impl Client {
             endpoint,
             timeout,
         };
-        client.inputs = if client.protocol == Protocol::Grpc {
-            grpc::inputs(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
+        let (inputs, schema) = if client.protocol == Protocol::Grpc {
+            grpc::metadata(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
         } else {
             let metadata = client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?;
-            client.schema = rest::schema(metadata.body()).map(Arc::new);
-            rest::inputs(metadata.body())?
+            (rest::inputs(metadata.body())?, rest::schema(metadata.body()))
         };
+        (client.inputs, client.schema) = (inputs, schema.map(Arc::new));
         if client.target.protocol.is_none()
             && let Ok(answer) = client.call(rest::ask_extensions(&client.endpoint)?).await
             && rest::offers_binary(answer.body())
@@ -57,18 +57,8 @@ impl Client {
     }
 
     /// The columns of a table model.
-    pub async fn schema(&self) -> Option<Arc<Schema>> {
-        if self.protocol != Protocol::Grpc {
-            return self.schema.clone();
-        }
-        // gRPC's metadata has no place for them, but its port answers HTTP too.
-        let target = Target { protocol: Some(Protocol::Json), ..self.target.clone() };
-        let endpoint = Arc::new(Endpoint::new(&target).ok()?);
-        let (call, mut connection) =
-            (rest::ask_metadata(&endpoint, &target).ok()?, Connection::new(endpoint));
-        let answer =
-            tokio::time::timeout(self.timeout, connection.call(call, Keep::Body)).await.ok()?.ok()?;
-        rest::schema(answer.body()).map(Arc::new)
+    pub fn schema(&self) -> Option<Arc<Schema>> {
+        self.schema.clone()
     }
 
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {

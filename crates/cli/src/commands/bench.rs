@@ -149,7 +149,7 @@ impl Flags {
                 let random = Random { batch, length, shapes: shape, values, samples, seed };
                 random.requests(client.inputs()).map_err(error)?
             } else {
-                self.files.read(&client, &self.input, false).await?
+                self.files.read(&client, &self.input, false)?
             };
             let report =
                 load::run(client, requests, self.load.plan(), tokio::signal::ctrl_c(), |it| show(&it));

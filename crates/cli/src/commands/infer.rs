@@ -44,7 +44,7 @@ impl Flags {
                 let message = format!("no input was given; the model takes {}", Spec::list(client.inputs()));
                 return Err(Error::invalid(message).with_hint("see the examples in `infermux infer --help`"));
             }
-            match self.files.read(&client, &self.inputs, true).await?.as_slice() {
+            match self.files.read(&client, &self.inputs, true)?.as_slice() {
                 [inputs] => client.infer(inputs).await.map_err(error),
                 many => {
                     Err(Error::invalid(format!("the file holds {} requests, and one is sent", many.len())))

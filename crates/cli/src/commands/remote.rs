@@ -150,7 +150,7 @@ impl TableFlags {
 
 impl FileFlags {
     /// The inputs of each request that `arguments` hold. Each JSON line is a request, unless `lines_are_rows`.
-    pub async fn read(
+    pub fn read(
         self,
         client: &Client,
         arguments: &[String],
@@ -158,7 +158,7 @@ impl FileFlags {
     ) -> Result<Vec<Vec<NamedTensor>>> {
         let mut inputs = Inputs {
             specs: client.inputs(),
-            schema: client.schema().await,
+            schema: client.schema(),
             table: self.table.options(),
             lines_are_rows,
             pixels: self.pixels,

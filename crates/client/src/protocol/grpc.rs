@@ -5,6 +5,7 @@ use http::header::{CONTENT_TYPE, TE};
 use http::{Request, Response};
 use http_body_util::Full;
 use infermux_tensor::cast::{self, Number};
+use infermux_tensor::schema::Schema;
 use infermux_tensor::{DataType, NamedTensor, Tensor};
 use infermux_wire::inference::infer_parameter::ParameterChoice;
 use infermux_wire::inference::model_infer_request::InferInputTensor;
@@ -51,9 +52,11 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, "ModelMetadata", &ModelMetadataRequest { name: target.model.clone(), version })
 }
 
-pub fn inputs(answer: Response<Bytes>) -> Result<Vec<Spec>> {
-    let metadata: ModelMetadataResponse = message(answer)?;
-    metadata.inputs.iter().map(|input| Spec::new(&input.name, &input.datatype, &input.shape)).collect()
+/// The model's inputs, and a table model's schema.
+pub fn metadata(answer: Response<Bytes>) -> Result<(Vec<Spec>, Option<Schema>)> {
+    let ModelMetadataResponse { inputs, schema, .. } = message(answer)?;
+    let inputs = inputs.iter().map(|input| Spec::new(&input.name, &input.datatype, &input.shape));
+    Ok((inputs.collect::<Result<_>>()?, serde_json::from_str(&schema).ok()))
 }
 
 pub fn ask_inference(endpoint: &Endpoint, target: &Target, inputs: &[NamedTensor]) -> Result<Call> {

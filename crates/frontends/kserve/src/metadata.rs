@@ -85,6 +85,7 @@ pub(crate) fn model(
         platform: model.platform().to_owned(),
         inputs: signature.inputs.iter().map(tensor).collect(),
         outputs: signature.outputs.iter().map(tensor).collect(),
+        schema: String::new(),
     })
 }
 

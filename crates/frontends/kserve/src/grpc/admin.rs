@@ -24,7 +24,9 @@ pub(super) async fn answer(state: &State, method: &str, messages: Messages<Incom
         "ModelMetadata" => {
             let ModelMetadataRequest { name, version } = read(message)?;
             let model = metadata::find(state, &name, &version).await?;
-            send(&metadata::model(state, &model, &version, "")?)
+            let mut answer = metadata::model(state, &model, &version, "")?;
+            answer.schema.extend(model.interface().table().map(|it| serde_json::json!(**it).to_string()));
+            send(&answer)
         }
         "ModelConfig" => {
             let ModelConfigRequest { name, version } = read(message)?;
