@@ -42,6 +42,12 @@ pub fn release_memory() {
     mimalloc::collect(true);
 }
 
+/// Freed memory usually stays resident for seconds, in which a job that streams adds much to its peak.
+pub fn release_memory_promptly() {
+    const DELAY_MILLISECONDS: std::ffi::c_long = 20;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, DELAY_MILLISECONDS);
+}
+
 pub fn tokio_runtime() -> Result<Runtime> {
     // On one core, work stealing buys nothing and costs atomics and wake-ups.
     let mut builder = match environment::cores() {

@@ -78,6 +78,7 @@ impl Flags {
             Destinations::new(&self.files.input, &self.files.output, self.files.rejected.as_deref())?;
 
         logging::start(&LogOptions::up_to(Level::WARN))?;
+        process::release_memory_promptly();
         self.stores.install();
         let mut options = ModelFlags::of(self.target, self.config).server_options()?;
         let mut runtimes = Runtimes::from(self.runtimes);
