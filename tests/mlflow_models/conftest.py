@@ -20,11 +20,13 @@ def cases(folder):
 
 
 @pytest.fixture(scope="module")
-def server(folder, module_repository, module_start, tmp_path_factory):
-    shutil.copytree(folder, module_repository, dirs_exist_ok=True)
+def server(folder, names, module_repository, module_start, tmp_path_factory):
+    """Of the models that the test's file `names`. Importing skops or MLflow takes each worker seconds."""
+    for name in names:
+        shutil.copytree(folder / name, module_repository / name)
     settings = tmp_path_factory.mktemp("settings") / "infermux.toml"
-    tables = [
-        f"[models.{name}]\ntrusted_types = {json.dumps(types)}\n" for name, types in folders.TRUSTED.items()
-    ]
-    settings.write_text("".join(tables))
+    trusted = {name: types for name, types in folders.TRUSTED.items() if name in names}
+    settings.write_text(
+        "".join(f"[models.{name}]\ntrusted_types = {json.dumps(it)}\n" for name, it in trusted.items())
+    )
     return module_start("serve", module_repository, "--config", settings)

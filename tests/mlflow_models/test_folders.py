@@ -11,8 +11,10 @@ from harness import run
 from harness.inference import infer
 from harness.stores import isolated
 from mlflow_models.answers import assert_agrees, invoke
-from mlflow_models.folders import FRAME, IN_PYTHON, NATIVE
+from mlflow_models.folders import FRAME, NATIVE
 
+#: One each of skops, a pickle and `python_function`. The slow tier's side-by-side test has the others too.
+NAMES = [*NATIVE, "pipeline", "probabilities", "function"]
 SERVICE = """
 import infermux
 
@@ -24,7 +26,12 @@ class Greeter:
 """
 
 
-@pytest.mark.parametrize("name", NATIVE + IN_PYTHON)
+@pytest.fixture(scope="module")
+def names():
+    return NAMES
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_each_request_gets_mlflows_answer(server, cases, name):
     assert any(status == 200 for _, _, status, _ in cases[name].values())
     for title, (content_type, body, status, text) in cases[name].items():
@@ -60,8 +67,6 @@ def test_a_python_function_answers_the_other_apis(server):
         "id": texts,
     }
     assert infer(server.grpc_client(), "function", inputs, parameters={"rate": 10})["fee"] == [31]
-    refused = server.post("/v2/models/nested/infer", json={"inputs": []})
-    assert refused.status_code == 400 and "/invocations" in refused.text
 
 
 def test_a_type_that_skops_does_not_trust_needs_the_setting(folder):
@@ -126,6 +131,7 @@ def test_keys_apply_and_one_that_sees_a_single_model_needs_no_name(folder, cases
     assert [server.get(path).status_code for path in ("/ping", "/version")] == [200, 401]
 
 
+@pytest.mark.slow
 def test_a_folder_serves_from_a_store(folder, cases, seaweedfs, start, tmp_path):
     stored = seaweedfs.folder()
     stored.put({f"fraud/{file.name}": file.read_bytes() for file in (folder / "onnx_columns/1").iterdir()})

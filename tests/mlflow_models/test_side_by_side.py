@@ -18,6 +18,11 @@ from mlflow_models.folders import IN_PYTHON, NATIVE, QUIET
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def names():
+    return NATIVE + IN_PYTHON
+
+
 @contextlib.contextmanager
 def mlflow_serve(model, folder):
     (port,), programs = free_ports(1), Path(sys.executable).parent
@@ -70,3 +75,8 @@ def test_both_servers_give_the_same_answers(server, folder, cases, tmp_path, nam
             ours, theirs = server.get(path), call("GET", path)
             assert (seen(ours), ours.text) == (seen(theirs), theirs.text)
         assert seen(server.get("/invocations")) == seen(call("GET", "/invocations"))
+
+
+def test_a_signature_of_lists_answers_only_on_invocations(server):
+    refused = server.post("/v2/models/nested/infer", json={"inputs": []})
+    assert refused.status_code == 400 and "/invocations" in refused.text
