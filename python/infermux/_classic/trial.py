@@ -26,6 +26,7 @@ _ROWS = 3
 #: Each is tried in turn, since a model may take only shares, only flags, or only large numbers.
 _NUMBERS = ((1, 2, 3), (0.25, 0.5, 0.75), (0, 1, 0), (100, 200, 300))
 _TEXTS = ("a first text", "another one")
+_DIGITS = ("1", "2")
 _DATES = ("2024-05-01T12:30:00", "2023-11-19T03:00:00", "2024-01-08T18:45:00")
 #: A date as pandas reads a number.
 _NANOSECONDS = 1.7e18
@@ -77,6 +78,13 @@ class Trial:
             error = self._attempt()
             if error is None or self._search(error, ()):
                 return None
+        if first and (texts := [each for each in self._predictor.columns or () if _is_free_text(each)]):
+            # Codes may be texts of digits, which a later step reads as numbers.
+            self._numbers = _NUMBERS[0]
+            before = _change(texts, {"examples": _DIGITS})
+            if self._attempt() is None:
+                return None
+            _restore(texts, before)
         return first
 
     def _search(self, error: Exception, changed: Sequence[Column]) -> bool:
@@ -264,6 +272,10 @@ class _WatchedCell:
     def __repr__(self) -> str:
         self.was_read = True
         return ""
+
+
+def _is_free_text(column: Column) -> bool:
+    return column.type == "text" and not column.examples
 
 
 def _examples(column: Column, numbers: Sequence[float]) -> Array:
