@@ -132,7 +132,7 @@ def test_broken_models_stop_no_other_and_say_why_without_server_paths(start, rep
     repository.add("good", add_constant(1))
     repository.add("good", b"junk", version=2)
     repository.add("typo", add_constant(1), "max_batch_sise: 4")
-    repository.add("llm", config='backend: "vllm"')
+    repository.add("photos", config='backend: "dali"')
     repository.add("keras", b"x", filename="model.keras")
     repository.add("renamed", add_constant(1), 'name: "other"')
     repository.add("ping", config=ensemble("pong"))
@@ -146,7 +146,7 @@ def test_broken_models_stop_no_other_and_say_why_without_server_paths(start, rep
     index = server.post("/v2/repository/index")
     reasons = {row["name"]: row["reason"] for row in index.json() if row.get("reason")}
     assert "config.pbtxt:1:1" in reasons["typo"]
-    assert "backend `vllm`" in reasons["llm"]
+    assert "backend `dali`" in reasons["photos"]
     assert "model.export" in reasons["keras"]
     assert "must equal model name" in reasons["renamed"]
     assert "numbered version folder" in reasons["flat"]

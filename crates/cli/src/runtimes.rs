@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use infermux_engine::Runtime;
+use infermux_engine::{Result, Runtime};
 use infermux_ensemble::Ensembles;
+use infermux_llm::LanguageModels;
 use infermux_mlflow::Mlflow;
 use infermux_onnx::Onnx;
 use infermux_python::{Python, PythonOptions};
+use infermux_store::HubFiles;
 use infermux_tensorflow::TensorFlow;
 use infermux_text::Text;
 use infermux_trees::Trees;
@@ -71,8 +73,23 @@ impl Runtimes {
             python,
             trees,
             Arc::new(TensorFlow::new(self.tensorflow)),
+            Arc::new(LanguageModels::default()),
             Arc::new(Text::new(onnx)),
             Arc::new(Ensembles),
         ]
+    }
+}
+
+/// See [`infermux_store::ChooseFiles`].
+pub fn choose_hub_files(
+    config: &[u8],
+    paths: &[&str],
+    has_graph: bool,
+    is_graph_named: bool,
+) -> Result<HubFiles> {
+    match infermux_llm::choose_hub_files(config, paths).filter(|_| !is_graph_named) {
+        Some(files) => Ok(HubFiles::WithoutGraph(files)),
+        None => infermux_text::choose_hub_files(config, paths, has_graph, is_graph_named)
+            .map(HubFiles::BesideGraph),
     }
 }

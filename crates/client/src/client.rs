@@ -9,7 +9,7 @@ use infermux_tensor::NamedTensor;
 use infermux_tensor::schema::Schema;
 
 use crate::connection::{Call, Connection, Failure, Keep};
-use crate::protocol::{grpc, rest};
+use crate::protocol::{chat, grpc, rest};
 use crate::target::Endpoint;
 use crate::{Error, Protocol, Result, Spec, Target};
 
@@ -18,7 +18,7 @@ pub struct Client {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) protocol: Protocol,
     pub(crate) timeout: Duration,
-    connection: Connection,
+    pub(crate) connection: Connection,
     inputs: Vec<Spec>,
     schema: Option<Arc<Schema>>,
 }
@@ -36,6 +36,9 @@ impl Client {
             endpoint,
             timeout,
         };
+        if client.protocol == Protocol::Chat {
+            return Ok(client);
+        }
         let (inputs, schema) = if client.protocol == Protocol::Grpc {
             grpc::metadata(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
         } else {
@@ -69,6 +72,12 @@ impl Client {
     pub(crate) fn encode(&self, inputs: &[NamedTensor]) -> Result<Call> {
         match self.protocol {
             Protocol::Grpc => grpc::ask_inference(&self.endpoint, &self.target, inputs),
+            Protocol::Chat => {
+                let texts = inputs.iter().flat_map(|input| input.tensor.strings());
+                let messages: Vec<_> =
+                    texts.map(|it| chat::message("user", &String::from_utf8_lossy(it))).collect();
+                chat::ask(&self.endpoint, &self.target, &messages)
+            }
             other => rest::ask_inference(&self.endpoint, &self.target, inputs, other == Protocol::Binary),
         }
     }

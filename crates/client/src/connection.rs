@@ -45,11 +45,14 @@ impl From<Failure> for Error {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Keep {
+pub(crate) type OnPiece<'a> = &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send);
+
+pub(crate) enum Keep<'a> {
     Body,
     /// Discards a successful answer's body, which saves a copy.
     Nothing,
+    /// Hands over a successful answer's body as it comes.
+    Pieces(OnPiece<'a>),
 }
 
 enum Sender {
@@ -68,7 +71,11 @@ impl Connection {
     }
 
     /// If the future is dropped, the connection closes, and the next call opens another.
-    pub async fn call(&mut self, call: Call, keep: Keep) -> std::result::Result<Response<Bytes>, Failure> {
+    pub async fn call(
+        &mut self,
+        call: Call,
+        keep: Keep<'_>,
+    ) -> std::result::Result<Response<Bytes>, Failure> {
         let mut sender = self.ready_sender().await?;
         let response = match &mut sender {
             Sender::Http1(sender) => sender.send_request(call).await,
@@ -139,15 +146,19 @@ where
 }
 
 /// The whole response, with its trailers among its headers.
-async fn read(response: Response<Incoming>, keep: Keep) -> Result<Response<Bytes>> {
+async fn read(response: Response<Incoming>, mut keep: Keep<'_>) -> Result<Response<Bytes>> {
     let (mut head, mut body) = response.into_parts();
-    let is_kept = keep == Keep::Body || !head.status.is_success();
+    let is_kept = matches!(keep, Keep::Body) || !head.status.is_success();
     let mut kept = Vec::new();
     while let Some(frame) = body.frame().await {
         match frame.context("the answer broke off")?.into_data() {
             Ok(data) if kept.len() + data.len() > MAX_BYTES => fail!("the answer is larger than 2 GiB"),
             Ok(data) if is_kept => kept.extend_from_slice(&data),
-            Ok(_) => {}
+            Ok(data) => {
+                if let Keep::Pieces(on_piece) = &mut keep {
+                    on_piece(&data)?;
+                }
+            }
             Err(frame) => head.headers.extend(frame.into_trailers().unwrap_or_default()),
         }
     }
@@ -156,7 +167,8 @@ async fn read(response: Response<Incoming>, keep: Keep) -> Result<Response<Bytes
 
 fn http_failure(response: &Response<Bytes>) -> Failure {
     let json: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let text = json["error"].as_str().map_or_else(|| String::from_utf8_lossy(response.body()), Into::into);
+    let text = json["error"].as_str().or(json["error"]["message"].as_str());
+    let text = text.map_or_else(|| String::from_utf8_lossy(response.body()), Into::into);
     let error = Error(format!("{}: {}", response.status(), printable(&text, MAX_MESSAGE)));
     match response.status() {
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Failure::Refused(error),

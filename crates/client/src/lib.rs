@@ -1,7 +1,9 @@
-//! A client for any KServe V2 server: single calls with inputs from files, and measured load.
+//! A client for any KServe V2 server: single calls with inputs from files, and measured load. It also chats
+//! with any server that has OpenAI's API.
 
 mod client;
 mod connection;
+mod conversation;
 mod error;
 pub mod files;
 pub mod load;
@@ -9,6 +11,7 @@ mod protocol;
 mod target;
 
 pub use client::Client;
+pub use conversation::Conversation;
 pub use error::{Error, Result};
 pub use protocol::{Protocol, Spec};
 pub use target::Target;

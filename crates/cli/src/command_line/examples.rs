@@ -34,6 +34,7 @@ Examples:
   infermux infer iris flowers.csv --output predictions.csv
   infermux infer resnet cat.jpg dog.png --pixels imagenet
   infermux infer all-MiniLM-L6-v2 --text cat --text dog
+  infermux infer smol --chat Hello
   infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";
 
 pub const SCORE: &str = "\
@@ -47,6 +48,7 @@ pub const BENCH: &str = "\
 Examples:
   infermux bench resnet --connections 32
   infermux bench minilm --rate 50 --length 8..256 --values input_ids=1000..20000 --latency-target 200ms
+  infermux bench smol --chat Hello --parameter max_tokens=64
   infermux bench iris --input flowers.csv --protocol grpc --json run.json --plot run.svg
 
 The exit status is 1 if any request failed. A refusal (429 or 503) is not a failure.";

@@ -44,6 +44,16 @@ pub struct Flags {
     )]
     input: Vec<String>,
 
+    /// Send a language model this message, and time its tokens. Repeatable
+    #[arg(
+        long,
+        value_name = "MESSAGE",
+        allow_hyphen_values = true,
+        conflicts_with_all = ["input", "protocol", "RandomFlags", "TextFlags"],
+        help_heading = "Language models"
+    )]
+    chat: Vec<String>,
+
     #[command(flatten)]
     texts: TextFlags,
 
@@ -140,8 +150,12 @@ impl Flags {
             }
         };
         let report = remote::block_on(self.load.threads.into(), async {
-            let client = self.model.connect().await?;
-            let requests = if let Some(requests) = self.texts.read(self.texts_per_request.into())? {
+            let is_chat = !self.chat.is_empty();
+            let client =
+                if is_chat { self.model.connect_for_chat().await? } else { self.model.connect().await? };
+            let requests = if is_chat {
+                infermux_client::files::text_requests(&self.chat, None, None, 1).map_err(error)?
+            } else if let Some(requests) = self.texts.read(self.texts_per_request.into())? {
                 requests
             } else if self.input.is_empty() {
                 let RandomFlags { batch, length, shape, values, samples } = self.random;

@@ -25,6 +25,15 @@ pub struct Flags {
     #[arg(long)]
     json: bool,
 
+    /// Chat with a language model. Repeat it for further turns; - reads one from each line of standard input
+    #[arg(
+        long,
+        value_name = "MESSAGE",
+        allow_hyphen_values = true,
+        conflicts_with_all = ["inputs", "output", "json", "protocol", "TextFlags"]
+    )]
+    chat: Vec<String>,
+
     #[command(flatten)]
     texts: TextFlags,
 
@@ -34,6 +43,10 @@ pub struct Flags {
 
 impl Flags {
     pub fn run(self) -> Result<u8> {
+        if !self.chat.is_empty() {
+            let chat = async { super::chat::run(self.model.connect_for_chat().await?, &self.chat).await };
+            return remote::block_on(1, chat).map(|()| 0);
+        }
         let format = self.output.as_deref().map(Format::of).transpose().map_err(error)?;
         let outputs = remote::block_on(1, async {
             let mut client = self.model.connect().await?;

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod bentoml;
+mod chat;
 pub mod check;
 pub mod infer;
 mod lifecycle;

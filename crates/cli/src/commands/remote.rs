@@ -55,6 +55,11 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    /// Through OpenAI's API, in place of V2.
+    pub async fn connect_for_chat(self) -> Result<Client> {
+        Self { protocol: Some(Protocol::Chat), ..self }.connect().await
+    }
+
     pub async fn connect(self) -> Result<Client> {
         let port = if self.protocol == Some(Protocol::Grpc) { 8001 } else { 8000 };
         let is_authorised =

@@ -50,7 +50,7 @@ impl StoreFlags {
             poll: poll.unwrap_or_default(),
             verifies_checksums: !self.no_store_checksums,
             allowed: self.store_allow.clone(),
-            choose_hub_files: infermux_text::choose_hub_files,
+            choose_hub_files: crate::runtimes::choose_hub_files,
         })));
     }
 }

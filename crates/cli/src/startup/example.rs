@@ -4,6 +4,7 @@ use infermux_engine::{Model, Server, VersionState};
 use infermux_ops::example_request;
 use infermux_server::net::Address;
 use infermux_tensor::DataType;
+use serde_json::json;
 
 /// Longer lists of values are left for the shell to write.
 const MAX_SPELLED: usize = 16;
@@ -35,6 +36,11 @@ pub fn command(server: &Server, address: &Address) -> Option<String> {
         apis.find_map(|api| Some((&api.route, api.example.as_deref().filter(is_json)?)))
     {
         return Some(format!("{} -H content-type:application/json -d {}", curl_to(route), quote(body)));
+    }
+    if let Some(model) = models.iter().find(|model| model.interface().chat().is_some()) {
+        let messages = json!([{ "role": "user", "content": "Hello" }]);
+        let body = json!({ "model": model.name().as_str(), "messages": messages, "max_tokens": 64 });
+        return Some(with_body(&curl_to("/v1/chat/completions"), &body.to_string()));
     }
     let mut likely = models.iter().filter(|model| !takes_encoded_bytes(model));
     let Some((model, body)) =

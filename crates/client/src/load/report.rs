@@ -41,6 +41,8 @@ pub(super) struct Found {
     pub latency_ms: Option<Percentiles>,
     refusal_latency_ms: Option<Percentiles>,
     send_lag_ms: Option<Percentiles>,
+    #[serde(flatten)]
+    tokens: Option<Tokens>,
     /// The share of the time in which the generator had work.
     generator_busy: f64,
     error_messages: BTreeMap<String, u64>,
@@ -49,6 +51,15 @@ pub(super) struct Found {
     /// Pairs of a quantile and its latency.
     #[serde(skip)]
     pub curve: Vec<(f64, f64)>,
+}
+
+/// What a language model wrote.
+#[derive(Debug, Serialize)]
+struct Tokens {
+    output_tokens: u64,
+    output_tokens_per_second: f64,
+    time_to_first_token_ms: Option<Percentiles>,
+    time_between_tokens_ms: Option<Percentiles>,
 }
 
 #[derive(Debug, Serialize)]
@@ -113,6 +124,12 @@ impl Report {
             latency_ms: Percentiles::of(&tally.answers),
             refusal_latency_ms: Percentiles::of(&tally.refusals),
             send_lag_ms: self.arrivals.and(Percentiles::of(&tally.lag)),
+            tokens: (self.protocol == Protocol::Chat).then(|| Tokens {
+                output_tokens: tally.tokens,
+                output_tokens_per_second: tally.tokens as f64 / seconds,
+                time_to_first_token_ms: Percentiles::of(&tally.first_token),
+                time_between_tokens_ms: Percentiles::of(&tally.between_tokens),
+            }),
             generator_busy: (busy.as_secs_f64() / seconds).min(1.0),
             error_messages: tally.messages.clone(),
             timeline_step_seconds: tally.slice.as_secs_f64(),
@@ -200,6 +217,11 @@ impl fmt::Display for Report {
         }
         if let Some(latency) = &self.found.latency_ms {
             writeln!(f, "Latency   {latency}")?;
+        }
+        if let Some(tokens) = &self.found.tokens {
+            writeln!(f, "Tokens    {}, {}/s", tokens.output_tokens, figure(tokens.output_tokens_per_second))?;
+            tokens.time_to_first_token_ms.iter().try_for_each(|times| writeln!(f, "  first   {times}"))?;
+            tokens.time_between_tokens_ms.iter().try_for_each(|times| writeln!(f, "  between {times}"))?;
         }
         match &self.found.refusal_latency_ms {
             Some(latency) => writeln!(f, "Refused   {}; after {latency}", share(counts.refused))?,

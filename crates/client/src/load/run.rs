@@ -16,8 +16,9 @@ use super::{Arrivals, Plan, Report};
 use crate::client::timed_out;
 use crate::connection::{Call, Connection, Failure, Keep};
 use crate::error::{Context, fail};
+use crate::protocol::chat;
 use crate::target::Endpoint;
-use crate::{Client, Result};
+use crate::{Client, Protocol, Result};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
@@ -33,6 +34,7 @@ pub struct Progress {
 struct Sender {
     endpoint: Arc<Endpoint>,
     calls: Vec<Call>,
+    is_chat: bool,
     timeout: Duration,
     /// A stack, so that an open loop keeps to as few connections as it needs.
     idle: Mutex<Vec<Connection>>,
@@ -57,12 +59,21 @@ pub async fn run(
     let calls = requests.into_iter().map(|inputs| client.encode(&inputs)).collect::<Result<Vec<_>>>()?;
     let Some(first) = calls.first() else { fail!("there is no request to send") };
     if let Err(Failure::Failed(error)) = client.call(first.clone()).await {
-        fail!(
-            "a trial request failed: {error}\nhint: `--shape`, `--values` and `--input` change what is sent"
-        );
+        let flags = if client.protocol == Protocol::Chat {
+            "`--chat` and `--parameter`"
+        } else {
+            "`--shape`, `--values` and `--input`"
+        };
+        fail!("a trial request failed: {error}\nhint: {flags} change what is sent");
     }
-    let Client { endpoint, timeout, .. } = client;
-    let sender = Arc::new(Sender { endpoint, calls, timeout, idle: Mutex::default() });
+    let Client { endpoint, timeout, protocol, .. } = client;
+    let sender = Arc::new(Sender {
+        endpoint,
+        calls,
+        is_chat: protocol == Protocol::Chat,
+        timeout,
+        idle: Mutex::default(),
+    });
 
     let warm_up = Plan { duration: plan.warm_up, seed: !plan.seed, ..plan.clone() };
     let mut stop = std::pin::pin!(stop);
@@ -166,16 +177,24 @@ impl Phase {
     }
 
     async fn send(&self, connection: &mut Connection, turn: u64, due: Duration) {
-        let Sender { calls, timeout, .. } = &*self.sender;
+        let Sender { calls, is_chat, timeout, .. } = &*self.sender;
         let (sent, limit) = (self.start.elapsed(), due + *timeout);
+        let mut stream = chat::Stream::default();
         let failure = if sent < limit {
-            let answer = connection.call(calls[turn as usize % calls.len()].clone(), Keep::Nothing);
+            let mut on_piece = |piece: &[u8]| stream.read(piece).map(drop);
+            let keep = if *is_chat { Keep::Pieces(&mut on_piece) } else { Keep::Nothing };
+            let answer = connection.call(calls[turn as usize % calls.len()].clone(), keep);
             let answer = tokio::time::timeout_at((self.start + limit).into(), answer).await;
             answer.map_or_else(|_| Some(timed_out(*timeout)), |answer| answer.err())
         } else {
             Some(timed_out(*timeout))
         };
         let ended = self.start.elapsed();
-        self.tally.lock().record(due, sent, ended, failure);
+        let failure = failure.or_else(|| is_chat.then(|| stream.finish())?.err().map(Failure::from));
+        let mut tally = self.tally.lock();
+        if *is_chat && failure.is_none() {
+            tally.record_tokens(self.start + due, &stream);
+        }
+        tally.record(due, sent, ended, failure);
     }
 }

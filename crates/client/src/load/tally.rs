@@ -1,7 +1,7 @@
 //! Counts outcomes as they come, in memory that does not grow with their number.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::connection::Failure;
 use crate::error::Context;
+use crate::protocol::chat;
 
 const MAX_MESSAGES: usize = 10;
 const MAX_SLICES: usize = 60;
@@ -45,6 +46,10 @@ pub(super) struct Tally {
     pub refusals: Histogram<u64>,
     /// How long after their due time requests were sent.
     pub lag: Histogram<u64>,
+    /// The next three are of chats that were answered.
+    pub first_token: Histogram<u64>,
+    pub between_tokens: Histogram<u64>,
+    pub tokens: u64,
     pub messages: BTreeMap<String, u64>,
     /// What ended in each stretch of `slice`, which doubles as the run goes on.
     pub slices: Vec<Counts>,
@@ -59,6 +64,9 @@ impl Tally {
             counts: Counts::default(),
             answers: empty.clone(),
             refusals: empty.clone(),
+            first_token: empty.clone(),
+            between_tokens: empty.clone(),
+            tokens: 0,
             lag: empty,
             messages: BTreeMap::new(),
             slices: Vec::new(),
@@ -88,6 +96,14 @@ impl Tally {
         }
         self.counts.add(&one);
         self.slice_at(ended).add(&one);
+    }
+
+    pub fn record_tokens(&mut self, due: Instant, stream: &chat::Stream) {
+        if let Some((first, _)) = stream.times {
+            note(&mut self.first_token, first.saturating_duration_since(due));
+        }
+        stream.gaps.iter().for_each(|gap| note(&mut self.between_tokens, *gap));
+        self.tokens = self.tokens.saturating_add(stream.tokens());
     }
 
     fn slice_at(&mut self, time: Duration) -> &mut Counts {

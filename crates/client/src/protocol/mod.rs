@@ -1,5 +1,6 @@
-//! KServe V2's messages, as a client writes and reads them. Nothing here touches a socket.
+//! KServe V2's messages and OpenAI's, as a client writes and reads them. Nothing here touches a socket.
 
+pub(crate) mod chat;
 pub(crate) mod grpc;
 pub(crate) mod rest;
 
@@ -18,6 +19,8 @@ pub enum Protocol {
     /// HTTP, with tensors as raw bytes after the JSON.
     Binary,
     Grpc,
+    /// OpenAI's streamed chat, whose one input is the text of a message.
+    Chat,
 }
 
 impl fmt::Display for Protocol {
@@ -26,6 +29,7 @@ impl fmt::Display for Protocol {
             Self::Json => "JSON",
             Self::Binary => "binary HTTP",
             Self::Grpc => "gRPC",
+            Self::Chat => "chat",
         })
     }
 }

@@ -158,7 +158,10 @@ impl Server {
     /// A version to describe. If models load on demand, this may wait for the load.
     pub async fn model(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
         match self.ready_model(name, version) {
-            Err(error) if error.code() == Code::NotFound && self.loads_on_demand() => {
+            // A transient error means that a swap has paused the model.
+            Err(error)
+                if error.is_transient() || (error.code() == Code::NotFound && self.loads_on_demand()) =>
+            {
                 // Boxed, so that every request's future does not carry room for this rare path.
                 Box::pin(self.0.load_on_demand(name, version))
                     .await
@@ -309,8 +312,8 @@ impl Server {
     }
 }
 
-/// `model`, if clients may call it `OWNER/NAME`: it is a text model, and not known to have another owner.
+/// `model`, if clients may call it `OWNER/NAME`: it takes text, and is not known to have another owner.
 fn answer_to(hub_id: &str, model: Result<Arc<Model>>) -> Option<Arc<Model>> {
-    let is_meant = |id: &Option<String>| id.as_ref().is_none_or(|id| id.eq_ignore_ascii_case(hub_id));
-    model.ok().filter(|model| model.interface().text().is_some_and(|text| is_meant(&text.hub_id)))
+    let is_meant = |id: Option<&str>| id.is_none_or(|id| id.eq_ignore_ascii_case(hub_id));
+    model.ok().filter(|model| model.interface().takes_text() && is_meant(model.interface().hub_id()))
 }

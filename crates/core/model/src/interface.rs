@@ -5,9 +5,8 @@ use std::sync::Arc;
 use infermux_tensor::schema::{Schema, SchemaSettings};
 use infermux_wire::tensorflow::Description;
 
-use crate::TextInfo;
 use crate::service::ServiceInfo;
-use crate::{Error, Result, Signature, list_names};
+use crate::{ChatInfo, Error, Result, Signature, TextInfo, list_names};
 
 /// A runtime says which, and a front end serves the kinds that it knows in their own terms. Any model
 /// can also be called by its signatures.
@@ -24,11 +23,31 @@ pub enum Interface {
     Table(Arc<Schema>),
     /// An embedder, a reranker or a classifier of text.
     Text(Arc<TextInfo>),
+    /// A language model. Its signatures without outputs take only opaque payloads.
+    Chat(Arc<ChatInfo>),
 }
 
 impl Interface {
     pub fn text(&self) -> Option<&Arc<TextInfo>> {
         if let Self::Text(info) = self { Some(info) } else { None }
+    }
+
+    pub fn chat(&self) -> Option<&Arc<ChatInfo>> {
+        if let Self::Chat(info) = self { Some(info) } else { None }
+    }
+
+    /// Whether OpenAI's clients can call it.
+    pub fn takes_text(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::Chat(_))
+    }
+
+    /// `OWNER/NAME`, if it takes text and came from the Hugging Face hub.
+    pub fn hub_id(&self) -> Option<&str> {
+        match self {
+            Self::Text(info) => info.hub_id.as_deref(),
+            Self::Chat(info) => info.hub_id.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn saved_model(&self) -> Option<&Description> {

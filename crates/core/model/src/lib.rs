@@ -5,6 +5,7 @@
 //! here knows of the engine, so a runtime can be built and tested without it.
 
 mod caller;
+mod chat;
 mod error;
 mod executor;
 mod format;
@@ -27,6 +28,7 @@ mod text;
 mod trace;
 
 pub use caller::{Callee, ModelCaller, Overrides};
+pub use chat::{ChatInfo, EngineSettings};
 pub use error::{Code, Error, Result};
 pub use executor::{BatchExecutor, Call, Executor, RequestExecutor, RunContext, Slot, StopSignal};
 pub use format::{ConfigField, Format, Role, Unreadable};

@@ -18,6 +18,7 @@ pub struct ModelOptions {
     /// The types that a skops file may hold, besides those that skops trusts.
     pub trusted_types: Vec<String>,
     pub text: crate::TextSettings,
+    pub engine: crate::EngineSettings,
 }
 
 /// How requests of different lengths are made to share a batch.

@@ -79,6 +79,8 @@ pub enum Reason {
     Tokens {
         max_tokens: usize,
     },
+    /// The program that generates its text joins requests as they come.
+    InEngine,
     /// Its own code batches, as the text describes.
     InWorkers(String),
 }
@@ -91,6 +93,7 @@ impl fmt::Display for Reason {
             Self::Probed { max_rows } => write!(f, "automatic, up to {max_rows} rows"),
             Self::Tokens { max_tokens } => write!(f, "up to {max_tokens} tokens"),
             Self::Sequences => f.write_str("by sequence"),
+            Self::InEngine => f.write_str("by its engine"),
             Self::InWorkers(how) => write!(f, "in each worker: {how}"),
         }
     }

@@ -80,6 +80,10 @@ pub fn signature_of(model: &Model, signature: &str) -> Result<usize> {
 
 pub fn text_info(model: &Model) -> Result<&Arc<TextInfo>> {
     model.interface().text().ok_or_else(|| {
+        if model.interface().chat().is_some() {
+            return Error::new(WRONG_KIND, format!("model '{}' only generates text", model.name()))
+                .with_hint("call it at /v1/chat/completions");
+        }
         Error::new(WRONG_KIND, format!("model '{}' is not a text model", model.name()))
             .with_hint("call it at /v2/models/NAME/infer, or serve its Hugging Face folder")
     })

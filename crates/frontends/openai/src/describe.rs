@@ -15,7 +15,9 @@ impl Api {
 
     pub(crate) async fn describe_model(&self, name: &str) -> Result<Vec<u8>> {
         let model = self.choose_model(Some(name), TOKENIZE, &mut RequestCount::none()).await?;
-        text_info(&model)?;
+        if model.interface().chat().is_none() {
+            text_info(&model)?;
+        }
         to_json(&model_object(model.name()))
     }
 

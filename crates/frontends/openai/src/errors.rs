@@ -3,7 +3,7 @@
 use http::StatusCode;
 use infermux_engine::{Code, Error};
 use infermux_web::{Response, http_status};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::route::Dialect;
 
@@ -15,10 +15,7 @@ impl Dialect {
         let (code, message) = (error.code(), error.to_string());
         let usual = http_status(code);
         let (status, body) = match self {
-            Self::OpenAi => {
-                let (kind, code) = openai_names(code, usual);
-                (usual, json!({ "error": { "message": message, "type": kind, "param": null, "code": code } }))
-            }
+            Self::OpenAi => (usual, openai_body(error)),
             // Cohere's clients read the first key, and Jina's the second.
             Self::Cohere => (usual, json!({ "message": message, "detail": message })),
             Self::Tei => {
@@ -31,6 +28,11 @@ impl Dialect {
         *response.body_mut() = body.to_string().into_bytes().into();
         response
     }
+}
+
+pub fn openai_body(error: &Error) -> Value {
+    let (kind, code) = openai_names(error.code(), http_status(error.code()));
+    json!({ "error": { "message": error.to_string(), "type": kind, "param": null, "code": code } })
 }
 
 fn openai_names(code: Code, status: StatusCode) -> (&'static str, Option<&'static str>) {

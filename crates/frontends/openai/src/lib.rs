@@ -1,9 +1,10 @@
-//! Text models through the APIs of OpenAI, Cohere, Jina and Text Embeddings Inference (TEI).
+//! Text and language models through the APIs of OpenAI, Cohere, Jina and Text Embeddings Inference (TEI).
 //!
 //! Each route turns its body into a [`Call`] of one of a text model's signatures. Tokenizing, limits
 //! and batching are the runtime's, so every API gives the same answers.
 
 mod call;
+mod chat;
 mod classify;
 mod describe;
 mod embed;
@@ -53,12 +54,12 @@ impl Api {
     fn leaves_paths_to_services(&self) -> bool {
         let models = self.server.ready_models();
         models.iter().any(|model| model.interface().service().is_some())
-            && models.iter().all(|model| model.interface().text().is_none())
+            && models.iter().all(|model| !model.interface().takes_text())
     }
 
     fn count(&self, route: &Route) -> RequestCount<'_> {
         match route.action {
-            Action::Run(_) => self.server.count_request(route.dialect.api_kind()),
+            Action::Run(_) | Action::Generate(_) => self.server.count_request(route.dialect.api_kind()),
             _ => RequestCount::none(),
         }
     }
@@ -70,6 +71,7 @@ impl Api {
         let queried = query.find(|(key, _)| key == "model").map(|(_, name)| name.into_owned());
         let read = match &route.action {
             Action::Run(read) => *read,
+            Action::Generate(_) => return Err(Error::internal("this route has a handler of its own")),
             Action::ListModels => return self.list_models(),
             Action::DescribeModel(name) => return self.describe_model(name).await,
             Action::Info => return self.info(queried.as_deref()).await,
@@ -112,7 +114,7 @@ impl FrontEnd for Api {
 
     fn access<'a>(&self, route: &'a Route, _: &Request) -> Access<'a> {
         Access::from(match route.action {
-            Action::Run(_) => Operation::Infer,
+            Action::Run(_) | Action::Generate(_) => Operation::Infer,
             Action::ListModels | Action::DescribeModel(_) | Action::Info => Operation::Metadata,
             Action::Health => Operation::Health,
             Action::WrongMethod(_) => Operation::Unknown,
@@ -125,10 +127,14 @@ impl FrontEnd for Api {
 
     async fn handle(&self, route: Route, request: Request, _: Client) -> Response {
         let mut count = self.count(&route);
-        let mut response = match self.answer(&route, request, &mut count).await {
-            Ok(body) => infermux_web::json(StatusCode::OK, body),
-            Err(error) => route.dialect.error_response(&error),
+        let answer = match route.action {
+            Action::Generate(signature) => self.generate(signature, request, &mut count).await,
+            _ => self
+                .answer(&route, request, &mut count)
+                .await
+                .map(|body| infermux_web::json(StatusCode::OK, body)),
         };
+        let mut response = answer.unwrap_or_else(|error| route.dialect.error_response(&error));
         if let Action::WrongMethod(allowed) = route.action {
             *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
             response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));

@@ -72,7 +72,7 @@ impl Api {
 
     fn text_models(&self) -> Vec<Arc<Model>> {
         let mut models = self.server.ready_models();
-        models.retain(|model| model.interface().text().is_some());
+        models.retain(|model| model.interface().takes_text());
         models
     }
 
@@ -83,7 +83,7 @@ impl Api {
         }
         let mut names: BTreeSet<_> =
             self.server.statuses(None).into_iter().map(|status| status.name).collect();
-        for model in self.server.ready_models().iter().filter(|model| model.interface().text().is_none()) {
+        for model in self.server.ready_models().iter().filter(|model| !model.interface().takes_text()) {
             names.remove(model.name());
         }
         names

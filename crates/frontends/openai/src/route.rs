@@ -1,7 +1,7 @@
 //! The paths of the text APIs.
 
 use http::Method;
-use infermux_engine::{ApiKind, Result};
+use infermux_engine::{ApiKind, ChatInfo, Result};
 
 use crate::call::Call;
 use crate::fields::Fields;
@@ -24,6 +24,8 @@ pub enum Dialect {
 pub enum Action {
     /// Inference, with the function that reads the body.
     Run(fn(&Fields<'_>) -> Result<Call>),
+    /// Holds the name of a language model's signature.
+    Generate(&'static str),
     ListModels,
     DescribeModel(String),
     Info,
@@ -36,6 +38,12 @@ impl Route {
     pub(crate) fn parse(method: &Method, path: &str) -> Option<Self> {
         let (dialect, action) = match path {
             "/v1/embeddings" | "/openai/v1/embeddings" => (Dialect::OpenAi, Action::Run(embed::openai)),
+            "/v1/chat/completions" | "/openai/v1/chat/completions" => {
+                (Dialect::OpenAi, Action::Generate(ChatInfo::CHAT))
+            }
+            "/v1/completions" | "/openai/v1/completions" => {
+                (Dialect::OpenAi, Action::Generate(ChatInfo::COMPLETIONS))
+            }
             "/v1/models" | "/openai/v1/models" => (Dialect::OpenAi, Action::ListModels),
             "/v1/rerank" | "/v2/rerank" | "/openai/v1/rerank" => {
                 (Dialect::Cohere, Action::Run(rerank::cohere))
@@ -46,7 +54,7 @@ impl Route {
             "/predict" => (Dialect::Tei, Action::Run(classify::tei)),
             "/tokenize" => (Dialect::Tei, Action::Run(tokenize::tei)),
             "/info" => (Dialect::Tei, Action::Info),
-            "/health" => (Dialect::Tei, Action::Health),
+            "/health" | "/health/ready" => (Dialect::Tei, Action::Health),
             "/" if method == Method::POST => (Dialect::Tei, Action::Run(default_task)),
             _ => {
                 let name = infermux_web::decode_path(path.strip_prefix("/openai/v1/models/")?);
@@ -54,8 +62,8 @@ impl Route {
             }
         };
         let action = match (&action, method) {
-            (Action::Run(_), &Method::POST) => action,
-            (Action::Run(_), _) => Action::WrongMethod("POST"),
+            (Action::Run(_) | Action::Generate(_), &Method::POST) => action,
+            (Action::Run(_) | Action::Generate(_), _) => Action::WrongMethod("POST"),
             (_, &Method::GET | &Method::HEAD) => action,
             _ => Action::WrongMethod("GET"),
         };

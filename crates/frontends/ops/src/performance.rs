@@ -47,7 +47,7 @@ fn why(reason: &Reason, padding: &str, statistics: &Statistics, curves: &[CostCu
         Reason::Tokens { .. } => {
             return format!("The texts of all requests are packed in batches of {summary}.");
         }
-        Reason::InWorkers(_) => return format!("Batches are made {summary}."),
+        Reason::InWorkers(_) | Reason::InEngine => return format!("Batches are made {summary}."),
         _ => {}
     }
     if statistics.execution_count == 0 {

@@ -131,11 +131,6 @@ impl Runtime for Onnx {
                 kind: "a pipeline for the `dali` backend",
                 remedy: OTHER_BACKEND_HINT,
             },
-            Unreadable {
-                suffix: "model.json",
-                kind: "a model for the `vllm` backend",
-                remedy: OTHER_BACKEND_HINT,
-            },
         ]
     }
 

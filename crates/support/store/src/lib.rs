@@ -39,7 +39,7 @@ use parking_lot::Mutex;
 use crate::address::Address;
 use crate::cache::{LazyCache, object_name};
 use crate::files::{Files, Request};
-pub use crate::hub::ChooseFiles;
+pub use crate::hub::{ChooseFiles, HubFiles};
 use crate::root::Root;
 use crate::source::Sources;
 
@@ -192,7 +192,7 @@ mod tests {
             poll: Duration::ZERO,
             verifies_checksums: true,
             allowed: vec!["gs://team/models/".into(), "hf://".into(), String::new()],
-            choose_hub_files: |_, _, _, _| Ok(Vec::new()),
+            choose_hub_files: |_, _, _, _| Ok(HubFiles::BesideGraph(Vec::new())),
         });
         stores.admit("s3://ours/a", Asker::Operator).unwrap();
         let admits = |url| stores.admit(url, Asker::Client).is_ok();

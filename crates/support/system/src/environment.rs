@@ -47,6 +47,12 @@ pub fn find_interpreter(flag: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
+/// A program that a package installs: in the environment that holds the binary, the active one, or on `PATH`.
+pub fn find_installed(name: &str) -> Option<PathBuf> {
+    let in_prefixes = prefixes().map(|prefix| prefix.join("bin").join(name)).find(|path| is_program(path));
+    in_prefixes.or_else(|| find_program(Path::new(name)))
+}
+
 /// A shared library that its makers ship in a wheel.
 #[derive(Debug, Clone, Copy)]
 pub struct Library {
@@ -159,7 +165,8 @@ fn children(folder: &Path, start: &str) -> Vec<PathBuf> {
     found
 }
 
-fn find_program(name: &Path) -> Option<PathBuf> {
+/// `name` is a path, or a name on `PATH`.
+pub fn find_program(name: &Path) -> Option<PathBuf> {
     let found = match name.components().count() {
         1 => env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| is_program(path)),
         _ => is_program(name).then(|| name.to_owned()),

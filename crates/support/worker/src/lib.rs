@@ -9,6 +9,7 @@ mod calls;
 mod deadlock;
 mod description;
 mod frame;
+mod group;
 mod in_flight;
 mod journal;
 mod metrics;
@@ -26,5 +27,7 @@ mod tests;
 mod wait_graph;
 mod worker;
 
+pub use backoff::{Backoff, Restart, WorkerRecord};
 pub use description::{Description, Loads, Progress};
+pub use group::ProcessGroup;
 pub use pool::{Pool, PoolOptions, Program};

@@ -1,68 +1,37 @@
-//! A worker's operating-system process: starting it, logging what it prints, and ending it.
+//! A worker's process, with the sockets and the journal that it inherits.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, LazyLock, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
 use infermux_model::{Error, Result};
 use infermux_tensor::Name;
-use rustix::process::{Pid, Signal};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::unix::pipe;
-use tokio::process::{Child, Command};
-use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::process::Command;
 
+use crate::group::{ProcessGroup, on_starter};
 use crate::journal::Journal;
 use crate::pool::Program;
 use crate::socket::Socket;
 
-/// A longer line is logged in pieces.
-const MAX_LINE: u64 = 16 << 10;
 /// Asked of the kernel for each socket, so that a large tensor crosses in few writes.
 const SOCKET_BUFFER: usize = 4 << 20;
 
 pub struct Process {
-    child: Child,
-    /// Also the id of its process group. `None` once that has been killed.
-    pid: Option<Pid>,
+    pub group: ProcessGroup,
     pub journal: Journal,
-    /// Logs the process's output, and returns its last line.
-    printing: JoinHandle<String>,
-    _kill_pipe: Option<(io::PipeReader, io::PipeWriter)>,
 }
-
-type Task = Box<dyn FnOnce() + Send>;
-
-/// The kernel kills a worker when the thread that started it ends, so that thread must last as long
-/// as the server does, which those of a pool do not.
-static STARTER: LazyLock<mpsc::Sender<Task>> = LazyLock::new(|| {
-    let (sender, tasks) = mpsc::channel::<Task>();
-    let thread = std::thread::Builder::new().name("worker-starter".into());
-    thread.spawn(move || tasks.into_iter().for_each(|task| task())).ok();
-    sender
-});
 
 impl Process {
     /// Returns the process with its jobs socket and its control socket.
     pub async fn start(program: &Arc<dyn Program>, model: &Name) -> Result<(Self, Socket, Socket)> {
-        let (program, model, runtime) = (program.clone(), model.clone(), Handle::current());
-        let (sender, started) = oneshot::channel();
-        let task = move || {
-            let _runtime = runtime.enter();
+        let (program, model) = (program.clone(), model.clone());
+        on_starter(move || {
             let failed = |error| Error::internal(format!("{} could not be started: {error}", program.name()));
-            let started =
-                program.command().and_then(|command| Self::spawn(command.into(), model).map_err(failed));
-            sender.send(started).ok();
-        };
-        STARTER.send(Box::new(task)).ok();
-        started.await.map_err(|_| Error::internal("no thread could be made to start a worker from"))?
+            program.command().and_then(|command| Self::spawn(command.into(), model).map_err(failed))
+        })
+        .await
     }
 
     fn spawn(mut command: Command, model: Name) -> io::Result<(Self, Socket, Socket)> {
@@ -73,118 +42,19 @@ impl Process {
             socket2::SockRef::from(socket).set_send_buffer_size(SOCKET_BUFFER).ok();
         }
         let journal = Journal::new()?;
-        let (printed, prints) = io::pipe()?;
         let inherited = [their_jobs.as_raw_fd(), their_control.as_raw_fd(), journal.descriptor()];
         command.args(inherited.map(|descriptor| descriptor.to_string()));
-        // Its own group keeps Ctrl-C from it while the server drains, and lets us end its children.
-        command.stdin(Stdio::null()).stdout(prints.try_clone()?).stderr(prints).process_group(0);
         // SAFETY: between fork and exec, the closure makes only system calls, and allocates nothing.
-        unsafe { command.pre_exec(move || prepare_child(inherited)) };
-        let child = command.kill_on_drop(true).spawn()?;
-        let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let printing = tokio::spawn(log_lines(pipe::Receiver::from_owned_fd(printed.into())?, model));
-        let _kill_pipe = pid.and_then(kill_on_close);
-        Ok((Self { child, pid, journal, printing, _kill_pipe }, Socket::new(jobs)?, Socket::new(control)?))
-    }
-
-    pub async fn exited(&mut self) -> Error {
-        let Ok(status) = self.child.wait().await else { return Error::internal("was lost") };
-        let error = Error::internal(describe_exit(status));
-        // Something else ended it, such as the kernel when memory is short.
-        if matches!(status.signal(), Some(libc::SIGKILL | libc::SIGTERM)) { error.transient() } else { error }
-    }
-
-    pub fn id(&self) -> Option<u32> {
-        self.child.id()
-    }
-
-    pub fn resident_bytes(&self) -> Option<u64> {
-        infermux_system::memory::proc_bytes(&format!("{}/status", self.child.id()?), "VmRSS:")
-    }
-
-    /// Signals the worker to print each thread's stack.
-    pub async fn dump_stacks(&self) {
-        if let Some(pid) = self.pid {
-            rustix::process::kill_process(pid, Signal::USR2).ok();
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    }
-
-    /// Kills it and whatever it started.
-    pub fn kill(&mut self) {
-        if let Some(pid) = self.pid.take() {
-            rustix::process::kill_process_group(pid, Signal::KILL).ok();
-            self.child.start_kill().ok();
-        }
-    }
-
-    /// Waits until all that a dead process printed is in the log, and returns the last line.
-    pub async fn last_line(&mut self) -> String {
-        let last = tokio::time::timeout(Duration::from_millis(200), &mut self.printing).await;
-        last.ok().and_then(Result::ok).unwrap_or_default()
+        unsafe { command.pre_exec(move || inherit(inherited)) };
+        let group = ProcessGroup::spawn(command, model)?;
+        Ok((Self { group, journal }, Socket::new(jobs)?, Socket::new(control)?))
     }
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
-fn prepare_child(inherited: [RawFd; 3]) -> io::Result<()> {
-    // Should the server die before this call, the worker finds its control socket closed and exits.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+fn inherit(inherited: [RawFd; 3]) -> io::Result<()> {
     for descriptor in inherited {
         // SAFETY: `Process::spawn` keeps these open until the child has started.
         rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, rustix::io::FdFlags::empty())?;
     }
     Ok(())
-}
-
-/// A pipe that has the kernel kill `group` when it is closed, as it is however the server dies.
-/// The parent-death signal reaches only the worker, and not the processes that it started.
-#[cfg(target_os = "linux")]
-fn kill_on_close(group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
-    const F_SETSIG: libc::c_int = 10;
-    let (reader, writer) = io::pipe().ok()?;
-    // Whichever end closes first, the other sends its signal.
-    for end in [reader.as_raw_fd(), writer.as_raw_fd()] {
-        // SAFETY: the descriptor is open, and each command takes one integer.
-        unsafe {
-            libc::fcntl(end, libc::F_SETOWN, -group.as_raw_nonzero().get());
-            libc::fcntl(end, F_SETSIG, libc::SIGKILL);
-            libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC);
-        }
-    }
-    Some((reader, writer))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn kill_on_close(_group: Pid) -> Option<(io::PipeReader, io::PipeWriter)> {
-    None
-}
-
-async fn log_lines(printed: pipe::Receiver, model: Name) -> String {
-    let (mut printed, mut line, mut last) = (BufReader::new(printed), Vec::new(), String::new());
-    while let Ok(1..) = (&mut printed).take(MAX_LINE).read_until(b'\n', &mut line).await {
-        // A progress bar redraws itself after each carriage return; its last state is enough.
-        let text = String::from_utf8_lossy(&line);
-        if let Some(shown) = text.trim_end().rsplit('\r').next().filter(|shown| !shown.is_empty()) {
-            tracing::info!(%model, "{shown}");
-            shown.clone_into(&mut last);
-        }
-        line.clear();
-    }
-    last
-}
-
-fn describe_exit(status: ExitStatus) -> String {
-    match (status.code(), status.signal()) {
-        (Some(code), _) => format!("exited with status {code}"),
-        (_, Some(libc::SIGKILL)) => "was killed by SIGKILL, perhaps for want of memory".into(),
-        (_, Some(libc::SIGSEGV)) => "crashed with SIGSEGV".into(),
-        (_, Some(libc::SIGABRT)) => "crashed with SIGABRT".into(),
-        (_, signal) => format!("was ended by signal {}", signal.unwrap_or(0)),
-    }
 }

@@ -109,7 +109,7 @@ impl Worker {
         exchange: Option<&Arc<Exchange>>,
     ) -> Result<Self> {
         let (process, jobs, mut control) = Process::start(&pool.options.program, &pool.options.name).await?;
-        pool.process_ids.lock().extend(process.id().map(|id| (instance, id)));
+        pool.process_ids.lock().extend(process.group.id().map(|id| (instance, id)));
         let arguments = pool.restart_arguments.lock().clone();
         let message = pool.options.program.load_message(instance, first, arguments);
         control.outbox.json(Header::new(kind::LOAD, 0), &message);
@@ -179,8 +179,8 @@ impl Worker {
                     None
                 }
                 // Its sockets stay open if a process that it forked lives on.
-                _ = self.process.exited(), if self.closed_at.is_none() => {
-                    self.process.kill();
+                _ = self.process.group.exited(), if self.closed_at.is_none() => {
+                    self.process.group.kill();
                     self.closed_at = Some(Instant::now());
                     None
                 }
@@ -281,7 +281,7 @@ impl Worker {
     }
 
     fn check_memory(&self, limit: u64) -> Option<WorkerEvent> {
-        let used = self.process.resident_bytes().filter(|&used| used > limit)?;
+        let used = self.process.group.resident_bytes().filter(|&used| used > limit)?;
         let fault = format!("passed its memory limit of {} MiB, with {} MiB", limit >> 20, used >> 20);
         Some(WorkerEvent::Ended(Exit::Fault(fault)))
     }
@@ -303,12 +303,12 @@ impl Worker {
             |code, what: &str| Error::new(code, format!("the worker of model '{}' {what}", self.model));
         let mut error = match &exit {
             Exit::Exited => {
-                let how = timeout(EXIT_WAIT, self.process.exited()).await;
+                let how = timeout(EXIT_WAIT, self.process.group.exited()).await;
                 how.unwrap_or_else(|_| Error::internal("closed its connection to the server"))
                     .prefixed(format_args!("the worker of model '{}' ", self.model))
             }
             Exit::Hung(limit) => {
-                self.process.dump_stacks().await;
+                self.process.group.dump_stacks().await;
                 of_worker(Code::DeadlineExceeded, &format!("gave no answer within its timeout of {limit:?}"))
             }
             Exit::Fault(fault) => of_worker(Code::Internal, fault),
@@ -317,15 +317,15 @@ impl Worker {
                 of_worker(Code::Unavailable, &format!("is restarting: {}", restart.reason))
             }
         };
-        self.process.kill();
-        timeout(EXIT_WAIT, self.process.exited()).await.ok();
+        self.process.group.kill();
+        timeout(EXIT_WAIT, self.process.group.exited()).await.ok();
         while let Ok(Ok(Some(frame))) = timeout(BUSY_CHECK, self.jobs.next()).await {
             self.in_flight.receive(frame, &mut self.control.outbox);
         }
         // Answers that also came by the socket are for jobs that have ended, and are ignored.
         let journal = self.process.journal.read();
         journal.answers.into_iter().for_each(|frame| self.in_flight.receive(frame, &mut self.control.outbox));
-        let last_line = self.process.last_line().await;
+        let last_line = self.process.group.last_lines().await.pop_back().unwrap_or_default();
         if matches!(exit, Exit::Exited) && !self.has_loaded && !last_line.is_empty() {
             let message = format!("{error} while loading; it last printed: {last_line}");
             error = error.with_message(message);

@@ -105,6 +105,8 @@ fn backend(model: &Model, written: &ModelConfig, diagnosis: &Diagnosis) -> WithR
         "config.pbtxt has `ensemble_scheduling`".into()
     } else if model.spec().mlflow.is_some() {
         "its folder has MLmodel".into()
+    } else if served.backend == "vllm" {
+        "its folder has a generative model's config.json, or vLLM's model.json".into()
     } else if served.platform == "tensorflow_savedmodel" {
         "its files are a SavedModel".into()
     } else {
@@ -126,6 +128,7 @@ fn engine(model: &Model, onnx_engine: Engine) -> WithReason {
         ("service", engine) if engine.starts_with("installed bentoml") => {
             "the service needs more of BentoML than the built-in stand-in has"
         }
+        ("vllm" | "llama_cpp", _) => "it is the usual one for these files, or `engine.command` names it",
         ("mlflow", _) => "its flavour needs it",
         (_, engine) if engine.starts_with("embedded") => "the server runs these trees itself, with no Python",
         ("sklearn" | "xgboost" | "lightgbm" | "fil", _) => {
@@ -142,6 +145,7 @@ fn batching(model: &Model, written: &ModelConfig) -> WithReason {
         Reason::Off(why) => ("off".into(), format!("{why}{}", spec.padding_note())),
         Reason::InWorkers(how) => ("in each worker".into(), format!("{how}{}", spec.padding_note())),
         Reason::Tokens { .. } => (summary, "the texts of all requests are packed together".into()),
+        Reason::InEngine => (summary, "it joins requests as they come, a token at a time".into()),
         Reason::Probed { .. } => (summary, "trial rows got the same answers together as alone".into()),
         _ if written.scheduling_choice.is_some() => (summary, "config.pbtxt asks for it".into()),
         _ => (summary, "its code or the batching settings ask for it".into()),

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use infermux_engine::{
-    Batching, FixedBatching, ModelOptions, ModelSettings, Padding, TextEngine, TextPrecision, TextSettings,
-    VersionPolicy,
+    Batching, EngineSettings, FixedBatching, ModelOptions, ModelSettings, Padding, TextEngine, TextPrecision,
+    TextSettings, VersionPolicy,
 };
 use infermux_tensor::schema::{ColumnSettings, SchemaSettings};
 use serde::Deserialize;
@@ -24,6 +24,8 @@ pub struct Entry {
     versions: Option<Versions>,
     instances: Option<std::num::NonZeroU16>,
     memory: Option<String>,
+    #[serde(default)]
+    allow_swap_pause: bool,
     latency_target: Option<String>,
     padding: Option<PaddingEntry>,
     batching: Option<BatchingEntry>,
@@ -38,8 +40,8 @@ pub struct Entry {
     trusted_types: Vec<String>,
     #[serde(default)]
     precision: TextPrecision,
-    #[serde(default)]
-    engine: TextEngine,
+    /// A text model's engine by name, or a language model's as a table.
+    engine: Option<toml::Value>,
     #[serde(default)]
     prompts: BTreeMap<String, String>,
     default_prompt_name: Option<String>,
@@ -132,9 +134,15 @@ impl Entry {
         };
         table.check().map_err(|error| error.to_string())?;
         let trusted_types = self.trusted_types;
+        let (text_engine, engine): (Result<TextEngine, _>, Result<EngineSettings, _>) = match self.engine {
+            None => (Ok(Default::default()), Ok(Default::default())),
+            Some(table @ toml::Value::Table(_)) => (Ok(Default::default()), table.try_into()),
+            Some(name) => (name.try_into(), Ok(Default::default())),
+        };
+        let wrong_engine = |error: toml::de::Error| format!("`engine`: {}", error.message());
         let text = TextSettings {
             precision: self.precision,
-            engine: self.engine,
+            engine: text_engine.map_err(wrong_engine)?,
             prompts: self.prompts,
             default_prompt_name: self.default_prompt_name,
             accept_token_ids: self.accept_token_ids,
@@ -157,10 +165,12 @@ impl Entry {
                 table,
                 trusted_types,
                 text,
+                engine: engine.map_err(wrong_engine)?,
                 ..defaults.clone()
             },
             instances: self.instances.map(Into::into),
             memory: self.memory.as_deref().map(units::bytes).transpose()?,
+            allow_swap_pause: self.allow_swap_pause,
             golden: golden.collect::<Result<_, _>>()?,
             run_limit: self.stuck_run_secs.map(|seconds| units::seconds(&seconds.to_string())).transpose()?,
         })

@@ -70,6 +70,9 @@ pub struct Flags {
     /// Let other processes listen on the HTTP port too
     #[arg(long, default_value = "false")]
     pub reuse_http_port: bool,
+    /// A second HTTP port, for clients of Triton's OpenAI front end
+    #[arg(long, value_name = "PORT")]
+    pub openai_port: Option<u16>,
     /// The largest HTTP request, before and after inflation
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     pub http_max_input_size: Option<u64>,

@@ -176,6 +176,13 @@ impl Flags {
             Listener { reuse_port: self.reuse_grpc_port, tls: self.tls()?, ..grpc },
             Listener::tcp(Role::Metrics, metrics_host, self.metrics_port),
         ];
+        if let Some(port) = self.openai_port {
+            if !self.allow_http {
+                return Err(Error::invalid("--openai-port needs HTTP, which --allow-http turns off"));
+            }
+            let openai = Listener::tcp(Role::Http, &self.http_address, port);
+            listeners.push(Listener { flag: "--openai-port", ..openai });
+        }
         let sagemaker_host = self.sagemaker_address.as_ref().unwrap_or(&self.http_address);
         listeners.extend(self.platforms.listeners(sagemaker_host, &self.http_address));
         Ok(Network {

@@ -44,6 +44,9 @@ impl Model {
         if interface.text().is_none() && source.options.text != Default::default() {
             tracing::warn!(model = %source.name, "the settings for text models have no effect on this one");
         }
+        if interface.chat().is_none() && source.options.engine != Default::default() {
+            tracing::warn!(model = %source.name, "the `engine` table has no effect: this is no language model");
+        }
 
         let (executor, high_priority_first) = (runner.batch_executor(0), serving.high_priority_first);
         let is_deferred = executor.is_some_and(|executor| executor.is_deferred());
@@ -144,6 +147,9 @@ impl Model {
 fn reason(plans: &[Plan], interface: &Interface, is_deferred: bool) -> Reason {
     if let Some(text) = interface.text().filter(|_| is_deferred || plans[0].max_batch_size == 0) {
         return Reason::Tokens { max_tokens: text.batch_tokens };
+    }
+    if interface.chat().is_some() {
+        return Reason::InEngine;
     }
     match (interface.service(), plans.iter().find(|plan| plan.max_batch_size > 0)) {
         (Some(_), Some(batching)) => batching.reason.clone(),

@@ -101,9 +101,10 @@ impl Model {
         &self.spec.signatures
     }
 
-    /// The signatures that take tensors, with their indexes. A service's or MLflow's HTTP-only ones do not.
+    /// The signatures that take tensors, with their indexes. Those for HTTP bodies alone do not.
     pub fn tensor_signatures(&self) -> impl Iterator<Item = (usize, &Signature)> {
-        let has_routes = self.interface().service().is_some() || self.spec.mlflow.is_some();
+        let has_routes = matches!(self.interface(), Interface::Service(_) | Interface::Chat(_))
+            || self.spec.mlflow.is_some();
         self.spec.signatures.iter().enumerate().filter(move |(_, it)| !(has_routes && it.outputs.is_empty()))
     }
 

@@ -113,6 +113,7 @@ impl Formats {
         found.ok_or_else(|| {
             self.refusal_in(path).unwrap_or_else(|| {
                 let expected = match filename {
+                    "" if is_named && first.format.filename.is_empty() => first.format.markers.join(" or "),
                     "" if is_named => first.format.filename.to_owned(),
                     "" => self.list(|format| format.markers.first().copied().unwrap_or(format.filename)),
                     given => format!("{given}, and a `backend` in the configuration to read it"),

@@ -218,6 +218,9 @@ impl Repository {
 
         let reservation = match self.reserve_for_swap(&job.name, &job.settings, before.bytes) {
             Ok(reservation) => reservation,
+            Err(shortage) if self.pause_for_swap(job, shortage.needed) => {
+                return Outcome::Paused(Duration::ZERO);
+            }
             Err(shortage) => return Outcome::Refused(shortage, before),
         };
         let loaded = match job.listing.fetch(job.number, self.quiet_period(job, before)) {
@@ -231,7 +234,12 @@ impl Repository {
         };
         drop(reservation);
         let after = job.listing.fingerprint(job.number).unwrap_or_default();
+        // Only the load itself can tell that a GPU has no room for both versions.
+        let lacked_memory = |error: &Error| error.code() == Code::ResourceExhausted && error.is_transient();
         match loaded {
+            Err(error) if lacked_memory(&error) && self.pause_for_swap(job, 0) => {
+                Outcome::Paused(Duration::ZERO)
+            }
             Err(error) if after == before => {
                 job.fail(retry::check_descriptors().err().unwrap_or(error), before)
             }

@@ -1,4 +1,4 @@
-//! Loads a model at its first request, which waits for it.
+//! Loads a model at its first request, which waits for it. Requests wait here for a paused swap too.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ impl Repository {
             let message = format!("{MAX_WAITERS} requests are already waiting for model '{name}' to load");
             return Err(Error::new(Code::Overloaded, message));
         }
-        let is_first = model.waiters == 0 && !model.is_serving();
+        let is_first = model.waiters == 0 && !model.is_serving() && !model.is_paused;
         let waiter = Waiter::new(self, &mut state, name);
         let names = waiter.names();
         // A lack of memory is transient, unlike a fault in the files.

@@ -45,6 +45,8 @@ pub struct ModelSettings {
     /// The bytes that one version counts against the memory budget and limit, in place of an estimate. If its
     /// workers are measured to hold more, the budget counts that.
     pub memory: Option<u64>,
+    /// Whether a swap that does not fit in memory may unload the old version first, while requests wait.
+    pub allow_swap_pause: bool,
     /// What a version must answer before it takes traffic.
     pub golden: Vec<Golden>,
     /// In place of [`ServerOptions::run_limit`].

@@ -200,7 +200,9 @@ impl State {
         let mut is_outdated = old.is_some_and(|old| {
             (&old.options, old.instances, old.run_limit) != (&new.options, new.instances, new.run_limit)
         });
-        if old.is_some_and(|old| old.golden != new.golden || old.memory != new.memory) {
+        if old.is_some_and(|old| {
+            (&old.golden, old.memory, old.allow_swap_pause) != (&new.golden, new.memory, new.allow_swap_pause)
+        }) {
             model.clear_failures();
         }
         model.origin = Some(origin);

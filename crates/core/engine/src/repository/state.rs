@@ -94,6 +94,8 @@ pub(super) struct ModelState {
     pub warnings: Vec<Error>,
     /// Requests waiting for its load, which keep it from being evicted or unloaded.
     pub waiters: usize,
+    /// A swap has retired its old version, and nothing serves yet.
+    pub is_paused: bool,
 }
 
 #[derive(Default)]
@@ -239,8 +241,16 @@ impl ModelState {
         let versions: Vec<_> = self.live().rev().map(|live| live.model.clone()).collect();
         let default = versions.iter().find(|model| Some(model.version()) == self.default_version).cloned();
         let (known, is_skipped) = (self.versions.keys().copied().collect(), self.is_skipped(options));
-        Some(Entry { versions, default, labels: self.labels.clone(), known, is_skipped, hint })
-            .filter(|_| self.origin.is_some() || !self.versions.is_empty())
+        Some(Entry {
+            versions,
+            default,
+            labels: self.labels.clone(),
+            known,
+            is_skipped,
+            is_paused: self.is_paused,
+            hint,
+        })
+        .filter(|_| self.origin.is_some() || !self.versions.is_empty())
     }
 }
 
@@ -330,6 +340,7 @@ impl State {
             model.versions.entry(number).or_default().loading = true;
             self.queue.push_back((name.clone(), number));
         }
+        model.is_paused = model.is_paused && model.is_loading() && !model.is_serving();
         for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.superseded.contains(number)) {
             (version.blocked, version.failures) = (None, 0);
         }

@@ -1,16 +1,19 @@
 //! Refuses a swap that would not fit in memory, where both versions have to be for a while.
 //!
 //! Otherwise the kernel would kill the server. Free memory is measured; the new version's need is an
-//! estimate, unless the operator gave a figure.
+//! estimate, unless the operator gave a figure. The operator may also allow a pause, in which the old
+//! version leaves first.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use infermux_model::{Code, Error};
+use infermux_model::{Code, Error, VersionPolicy};
 use infermux_system::memory;
 use infermux_tensor::Name;
 
+use super::loader::LoadJob;
+use super::state::ModelState;
 use super::{ModelSettings, Repository};
 
 /// How long a swap waits for other swaps and unloads to leave it room.
@@ -72,8 +75,8 @@ impl Repository {
                     room.limit >> 20,
                     room.source,
                 );
-                let hint =
-                    "raise the limit, restart the server, or give the true need as `memory` in --config";
+                let hint = "raise the limit, restart the server, or in --config give the true need as `memory`, \
+                            or set `allow_swap_pause`";
                 return Err(InsufficientMemory {
                     error: Error::new(Code::ResourceExhausted, message).with_hint(hint),
                     needed,
@@ -81,6 +84,39 @@ impl Repository {
             }
             self.changed.wait_for(&mut state, RECHECK_INTERVAL);
         }
+    }
+
+    /// Unloads the version that `job` replaces, once its requests have ended, if the settings allow that
+    /// and `needed` bytes could then fit. Returns whether it did.
+    pub(super) fn pause_for_swap(self: &Arc<Self>, job: &LoadJob, needed: u64) -> bool {
+        let could_fit = || memory::room(self.options.memory_limit).is_none_or(|room| needed <= room.limit);
+        if !(job.settings.allow_swap_pause && could_fit()) {
+            return false;
+        }
+        let mut state = self.state.lock();
+        let Some(model) = state.models.get(&job.name) else { return false };
+        // Versions that are wanted side by side would displace each other for ever.
+        let wants_one = job.settings.labels.iter().all(|(_, number)| *number == job.number)
+            && match model.policy() {
+                VersionPolicy::Latest(count) => count <= 1,
+                VersionPolicy::Specific(numbers) => numbers == [job.number],
+                VersionPolicy::All => false,
+            };
+        // Otherwise each retry of a version that cannot load would interrupt the one that can.
+        let is_first_try = model.versions.get(&job.number).is_some_and(|version| version.failures == 0);
+        let outgoing: Vec<_> = model.live().map(|live| live.model.version()).collect();
+        if !(wants_one && is_first_try) || outgoing.is_empty() {
+            return false;
+        }
+        tracing::warn!(model = %job.name, version = job.number, "pausing, since both versions do not fit");
+        state.edit(&job.name).is_paused = true;
+        outgoing.into_iter().for_each(|number| state.retire(&job.name, number));
+        self.commit(&mut state);
+        let is_unloading = |model: &ModelState| model.versions.values().any(|version| version.unloading > 0);
+        while state.models.get(&job.name).is_some_and(is_unloading) {
+            self.changed.wait(&mut state);
+        }
+        true
     }
 
     /// Tries again the refused swaps that now fit.

@@ -21,6 +21,8 @@ pub(super) struct Entry {
     pub known: Vec<i64>,
     /// Triton would skip this model's folder, and so not know its name.
     pub is_skipped: bool,
+    /// A swap has unloaded its old version, and the new one is on its way.
+    pub is_paused: bool,
     /// What to tell a caller for whom there is no version.
     pub hint: Option<&'static str>,
 }
@@ -80,6 +82,9 @@ pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a Name>, lea
 impl Entry {
     #[cold]
     fn missing(&self, name: &str, number: Option<i64>) -> Error {
+        if self.is_paused {
+            return Error::new(Code::Unavailable, format!("model '{name}' is paused for a swap")).transient();
+        }
         let error = match number {
             _ if self.is_skipped => not_found(name, "is not found"),
             Some(number) if self.known.contains(&number) => {

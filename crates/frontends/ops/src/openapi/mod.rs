@@ -42,7 +42,7 @@ pub fn document(
     base: Base,
 ) -> Result<String> {
     models.retain(|model| server.is_default(model));
-    let has_text = models.iter().any(|model| model.interface().text().is_some());
+    let has_text = models.iter().any(|model| model.interface().takes_text());
 
     let mut document = Document {
         base,

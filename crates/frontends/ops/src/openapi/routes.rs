@@ -59,8 +59,10 @@ const TENSORFLOW: &[Route] = &[
 
 #[rustfmt::skip]
 const TEXT: &[Route] = &[
+    ("post /v1/chat/completions", "Chat with a language model, as OpenAI does", "ChatRequest", "Object"),
+    ("post /v1/completions", "Have a language model continue a text", "CompletionRequest", "Object"),
     ("post /v1/embeddings", "Embed texts, as OpenAI does", "EmbeddingsRequest", "Object"),
-    ("get /openai/v1/models", "The text models", "", "Object"),
+    ("get /openai/v1/models", "The text and language models", "", "Object"),
     ("post /v2/rerank", "Rank documents for a query, as Cohere does", "RerankRequest", "Object"),
     ("post /embed", "Embed texts", "TextsRequest", "Any"),
     ("post /predict", "Classify a text, or a pair", "TextsRequest", "Any"),

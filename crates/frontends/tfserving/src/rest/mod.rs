@@ -135,7 +135,7 @@ impl Api {
         let is_ready = found.as_ref().is_some_and(|model| model.is_ready());
         let readiness = (!self.options.is_drop_in).then_some((&**model, is_ready));
         // OpenAI's clients ask for a text model at this path.
-        let text = found.filter(|model| model.interface().text().is_some());
+        let text = found.filter(|model| model.interface().takes_text());
         let object = text.map(|model| infermux_web::model_object(model.name())).unwrap_or_default();
         Ok(answer::status(&self.status(model, version)?, readiness, object))
     }

@@ -1,7 +1,8 @@
 //! One commit of a model on the Hugging Face hub, shown as a folder whose version 1 has only the files that
-//! serving it takes: its ONNX file, and those of a text model.
+//! serving it takes: its ONNX file and those of a text model, or those of a language model.
 
 mod client;
+mod gguf;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -29,9 +30,14 @@ const CONFIG_FILE: &str = "config.json";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const TRIES: u32 = 3;
 
-/// Chooses the files that a model needs beside any ONNX file, or says why it is no text model. It is given
+/// Chooses the files that a model needs, or says why it is no text model. It is given
 /// `config.json`, every path, whether there is an ONNX file, and whether the URL names that file.
-pub type ChooseFiles = fn(&[u8], &[&str], bool, bool) -> Result<Vec<String>>;
+pub type ChooseFiles = fn(&[u8], &[&str], bool, bool) -> Result<HubFiles>;
+
+pub enum HubFiles {
+    BesideGraph(Vec<String>),
+    WithoutGraph(Vec<String>),
+}
 
 pub struct Hub {
     choose_files: ChooseFiles,
@@ -195,19 +201,25 @@ impl From<Entry> for Item {
 impl Source for Hub {
     async fn list(&self, key: &str, _: bool, progress: &Notify) -> Result<Items> {
         let files = &self.commit(Some(progress)).await?.files;
+        if gguf::is_meant(files, key) {
+            return gguf::choose(files, key);
+        }
         let graph = choose(files, key);
+        let as_version = |path: &String| Some((format!("1/{path}"), files.get(path)?.clone()));
         let mut others = Vec::new();
         if let Some(config) = files.get(CONFIG_FILE).filter(|_| graph.is_ok() || key.is_empty()) {
             let config = self.config.get_or_try_init(|| self.read_config(config)).await?;
             let paths: Vec<_> = files.keys().map(String::as_str).collect();
             match (self.choose_files)(config, &paths, graph.is_ok(), !key.is_empty()) {
-                Ok(chosen) => others = chosen,
+                Ok(HubFiles::BesideGraph(chosen)) => others = chosen,
+                Ok(HubFiles::WithoutGraph(chosen)) => {
+                    return Ok(chosen.iter().filter_map(as_version).collect());
+                }
                 Err(error) if !paths.iter().any(|path| is_graph(path)) => return Err(error),
                 Err(_) => {}
             }
         }
-        let others = others.iter().filter_map(|path| Some((format!("1/{path}"), files.get(path)?.clone())));
-        let mut items: Items = others.collect();
+        let mut items: Items = others.iter().filter_map(as_version).collect();
         match graph {
             Ok(item) => {
                 let name = item.key.rsplit('/').next().unwrap_or_default();
