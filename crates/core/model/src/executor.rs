@@ -52,6 +52,11 @@ pub trait BatchExecutor: Send + Sync {
     /// Called once the probe has shown that its rows do not affect each other.
     fn may_regroup_rows(&self) {}
 
+    /// Whether pieces of one batch may run at once, as calls for the same instance from several threads.
+    fn takes_pieces(&self) -> bool {
+        false
+    }
+
     /// Whether `error`, met on made-up input, shows that no input could work.
     fn is_fatal(&self, _error: &Error) -> bool {
         false

@@ -115,6 +115,10 @@ impl BatchExecutor for TableModel {
         self.model.may_regroup_rows();
     }
 
+    fn takes_pieces(&self) -> bool {
+        self.model.takes_pieces()
+    }
+
     fn is_fatal(&self, error: &Error) -> bool {
         self.model.is_fatal(error)
     }

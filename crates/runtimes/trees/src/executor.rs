@@ -46,6 +46,10 @@ impl BatchExecutor for TreeModel {
         wanted.map(|output| output.tensor(&self.ensemble, &predictions, &self.labels)).collect()
     }
 
+    fn takes_pieces(&self) -> bool {
+        true
+    }
+
     fn has_fixed_cost(&self, _signature: usize) -> bool {
         true
     }

@@ -1,5 +1,6 @@
 //! What the process takes from its machine. The state here belongs to the process, not to a server.
 
+pub mod cores;
 pub mod environment;
 pub mod files;
 pub mod interpose;

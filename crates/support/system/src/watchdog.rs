@@ -18,7 +18,7 @@ use infermux_tensor::Name;
 use parking_lot::Mutex;
 
 use self::growth::Growth;
-pub use self::guard::{GPU_START_LIMIT, call_guarded, call_watched, time_limit};
+pub use self::guard::{GPU_START_LIMIT, call_guarded, call_metered, call_watched, time_limit};
 pub use self::signal::{Cause, RunPolicy, Signal};
 
 const TICK: Duration = Duration::from_millis(20);

@@ -38,6 +38,11 @@ impl Slot {
         self.grant.map(|grant| grant.expected).unwrap_or_default()
     }
 
+    /// Whether its rows are like those that were probed, and no rate limit counts what it uses.
+    pub fn may_spread(&self) -> bool {
+        self.claim.is_none() && self.grant.is_some_and(|grant| !grant.measure.runs_alone())
+    }
+
     /// Frees the instance, and gives the calling pool thread a batch to go on with, if one is due.
     pub fn exchange(mut self) -> Option<(Slot, Vec<Job>)> {
         self.release(true)

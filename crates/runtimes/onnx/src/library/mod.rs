@@ -9,6 +9,7 @@ mod cuda;
 mod gpu;
 mod gpu_errors;
 mod handle;
+mod parking;
 mod session;
 mod value;
 
@@ -19,7 +20,7 @@ use std::sync::OnceLock;
 
 use infermux_model::{Code, Error, Result};
 use infermux_system::environment;
-use ort::sys::{self, OrtAllocator, OrtApi, OrtApiBase, OrtEnv, OrtLoggingLevel, OrtMemoryInfo};
+use ort::sys::{self, OrtAllocator, OrtApi, OrtApiBase, OrtEnv, OrtLoggingLevel, OrtMemoryInfo, OrtSession};
 
 pub use self::cuda::GPU_WHEEL;
 use self::handle::{Api, Failure, Handle};
@@ -49,6 +50,8 @@ pub struct Library {
     path: PathBuf,
     /// Whether its CUDA provider starts, once a model has asked for a GPU.
     cuda: OnceLock<Result<()>>,
+    /// Through which the pool is parked, once runs have filled the cores.
+    placeholder: OnceLock<Option<Handle<OrtSession>>>,
     environment: Handle<OrtEnv>,
     host_memory: Handle<OrtMemoryInfo>,
     allocator: Handle<OrtAllocator>,
@@ -124,6 +127,7 @@ impl Library {
                 version,
                 path: path.into(),
                 cuda: OnceLock::new(),
+                placeholder: OnceLock::new(),
                 environment,
                 host_memory,
                 allocator,

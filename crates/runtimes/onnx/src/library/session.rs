@@ -42,6 +42,7 @@ pub(super) struct Session {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     fixed_cost: bool,
+    shares_pool: bool,
     coupling: Option<String>,
 }
 
@@ -82,6 +83,7 @@ impl Library {
             inputs,
             outputs,
             fixed_cost,
+            shares_pool: !settings.has_own_threads(),
             coupling,
         })
     }
@@ -280,11 +282,18 @@ impl Session {
 
 impl BatchExecutor for Session {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
+        if self.shares_pool && call.context.can_be_stopped() {
+            self.library.park_pool_if_crowded();
+        }
         self.evaluate(&call).map_err(|failure| run_error(failure.message))
     }
 
     fn couples_rows_by(&self) -> Option<&str> {
         self.coupling.as_deref()
+    }
+
+    fn takes_pieces(&self) -> bool {
+        self.shares_pool
     }
 
     fn has_fixed_cost(&self, _signature: usize) -> bool {

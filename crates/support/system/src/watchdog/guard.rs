@@ -8,6 +8,7 @@ use infermux_tensor::NamedTensor;
 use parking_lot::Mutex;
 
 use super::{Cause, RunPolicy, Watched};
+use crate::cores;
 use crate::memory::{self, Shortage};
 
 /// TensorRT builds its engines, and other GPU libraries their kernels, during the first runs.
@@ -22,6 +23,7 @@ pub fn call_guarded(
 ) -> Result<Vec<NamedTensor>> {
     let call = Call { context: RunContext(watched.map(|watched| &*watched.signal as _)), ..call };
     let cause = || watched.and_then(|watched| watched.signal.cause());
+    let _core = (watched.is_some() && model.gpu_instances() == 0).then(cores::occupy);
     let mut outcome = call_metered(model, call);
     if matches!(outcome, (Err(_), Some(_))) && model.is_stateless(call.signature) {
         try_again(model, call, watched, &mut outcome);
@@ -38,7 +40,11 @@ pub fn call_guarded(
     })
 }
 
-fn call_metered(model: &dyn BatchExecutor, call: Call<'_>) -> (Result<Vec<NamedTensor>>, Option<Shortage>) {
+/// One try, with the refusal of memory that it met, if any. The caller gives it its stop signal.
+pub fn call_metered(
+    model: &dyn BatchExecutor,
+    call: Call<'_>,
+) -> (Result<Vec<NamedTensor>>, Option<Shortage>) {
     memory::metered(|| {
         catch_unwind(AssertUnwindSafe(|| model.run(call)))
             .unwrap_or_else(|_| Err(Error::new(Code::Aborted, "the runtime crashed while running the model")))

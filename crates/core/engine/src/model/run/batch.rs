@@ -16,6 +16,7 @@ use infermux_system::watchdog::{Cause, RunPolicy, Watched, call_guarded, time_li
 use infermux_tensor::{Name, NamedTensor, Tensor, rows};
 
 use super::failure::fail_batch;
+use super::pieces::Cutter;
 use super::{mark, ragged, rows_of, withdraw_unwanted};
 use crate::contract::Contract;
 use crate::model::Job;
@@ -34,6 +35,8 @@ pub(in crate::model) struct BatchRunner {
     all_outputs: Vec<Vec<Name>>,
     state_outputs: Vec<Name>,
     fixed: Option<FixedBatching>,
+    /// For each signature.
+    cutters: Vec<Option<Cutter>>,
 }
 
 /// One batch being run.
@@ -56,6 +59,7 @@ impl BatchRunner {
             all_outputs: Vec::new(),
             state_outputs: Vec::new(),
             fixed: None,
+            cutters: Vec::new(),
         }
     }
 
@@ -64,6 +68,8 @@ impl BatchRunner {
         self.state_outputs = states.map(|(_, output)| output.clone()).collect();
         let all = |signature: &Signature| self.with_state(signature.outputs.iter().map(|spec| &spec.name));
         self.all_outputs = spec.signatures.iter().map(all).collect();
+        let cutter = |signature| Cutter::new(spec, signature, &*self.executor);
+        self.cutters = (0..spec.signatures.len()).map(cutter).collect();
         if let Batching::Fixed(fixed) = &options.batching {
             self.fixed = Some(fixed.clone());
         }
@@ -242,7 +248,10 @@ impl Run<'_> {
                 deadline,
                 ..Call::default()
             };
-            call_guarded(model, call, watched)
+            match (&self.runner.cutters[signature], watched) {
+                (Some(cutter), Some(watched)) => cutter.call(self.slot, &self.runner.executor, call, watched),
+                _ => call_guarded(model, call, watched),
+            }
         };
         match &self.runner.fixed {
             Some(fixed) => {

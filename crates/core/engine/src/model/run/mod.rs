@@ -3,6 +3,7 @@
 mod batch;
 mod controls;
 mod failure;
+mod pieces;
 mod ragged;
 
 use std::sync::Arc;
