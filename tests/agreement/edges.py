@@ -456,7 +456,50 @@ def optimised():
     yield "scale_of_zeros", graph([("DynamicQuantizeLinear", "x", "q y zero")], ["n", "t", 8], requests)
 
 
-FAMILIES = [elementwise, datatypes, along_axes, empty, lengths, windows, resizing, recurrent, optimised]
+def large_layers():
+    """Of the sizes from which the embedded engine uses the project's own kernels."""
+    weights = {"w": floats(16, 16, 3, 3) / 12, "b": floats(16), "k": floats(1, 16, 1, 1)}
+    images = [floats(2, 16, 9, 7), floats(1, 16, 5, 31), floats(1, 16, 6, 6)]
+    images[2][0, 1, 0, 5] = np.nan
+    conv, relu = ("Conv", "x w b", "c", {"pads": [1] * 4}), ("Relu", "s", "y")
+    for name, steps in {
+        "residual": [conv, ("Add", "x c", "s"), relu],
+        "two_branches": [conv, ("Conv", "x w", "d", {"pads": [1] * 4}), ("Add", "c d", "s"), relu],
+        "read_twice": [conv, ("Relu", "c", "r"), ("Add", "r c", "y")],
+        "added_after_Relu": [conv, ("Relu", "c", "r"), ("Add", "r x", "y")],
+        "added_twice": [conv, ("Add", "c x", "s"), ("Add", "s x", "y")],
+        "doubled": [conv, ("Add", "c c", "s"), relu],
+        "broadcast": [conv, ("Add", "c k", "s"), relu],
+        "strided": [("Conv", "x w b", "y", {"strides": [2, 3], "pads": [0, 2, 1, 0]})],
+        "dilated": [("Conv", "x w", "y", {"dilations": [2, 1]})],
+        "same": [("Conv", "x w", "y", {"auto_pad": "SAME_LOWER", "strides": [2, 2]})],
+    }.items():
+        yield f"Conv_{name}", graph(steps, ["n", 16, "h", "w"], images, **weights)
+        yield f"Conv_{name}_fixed", graph(steps, images[0].shape, images[:1], **weights)
+    heads = [("Transpose", "x", "t", {"perm": [0, 1, 3, 2]}), ("MatMul", "x t", "s"), ("MatMul", "s x", "y")]
+    requests = [floats(2, 3, length, 20) for length in (1, 16, 55)]
+    yield "MatMul_heads", graph(heads, ["n", 3, "t", 20], requests)
+    twice = [("MatMul", "x w", "h"), ("MatMul", "h w", "y")]
+    for shape, lengths in [([], []), (["n"], [7]), (["n", "t"], [2, 50]), (["n", "t"], [2, 0])]:
+        requests = [floats(*lengths, 256)]
+        yield (
+            f"MatMul_{len(shape)}_{sum(lengths)}",
+            graph(twice, [*shape, 256], requests, w=floats(256, 256) / 16),
+        )
+
+
+FAMILIES = [
+    elementwise,
+    datatypes,
+    along_axes,
+    empty,
+    lengths,
+    windows,
+    resizing,
+    recurrent,
+    optimised,
+    large_layers,
+]
 
 
 def cases(family):

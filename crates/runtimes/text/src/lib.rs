@@ -13,8 +13,6 @@ mod files;
 mod folder;
 mod head;
 mod inputs;
-#[allow(unsafe_code)]
-mod kernels;
 mod load;
 mod model;
 mod outputs;
@@ -30,6 +28,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use files::choose_hub_files;
+use infermux_kernels as kernels;
 use infermux_model::{
     ConfigField, Error, Format, Loaded, MemoryEstimate, ModelSource, Result, Role, Runtime,
 };

@@ -7,6 +7,7 @@ mod ml;
 mod operators;
 mod plan;
 mod rewrite;
+mod rowwise;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::pb::ModelProto;
 use tract_onnx::prelude::{IntoTValue, TValue, TVec, TractResult};
 use tract_onnx::tract_core::internal::{TractErrorContext, ensure};
+use tract_onnx::tract_core::tract_linalg::multithread::{Executor, multithread_tract_scope};
 
 use self::plan::Plans;
 use crate::graph::Graph;
@@ -103,11 +105,17 @@ impl Model {
 
 impl BatchExecutor for Model {
     fn run(&self, call: Call<'_>) -> Result<Vec<NamedTensor>> {
-        limits::bounded(call.context, || contain(|| self.evaluate(&call))).map_err(run_error)
+        // Outside such a scope, each of the engine's products takes a lock that all threads share.
+        let run = || multithread_tract_scope(Executor::SingleThread, || contain(|| self.evaluate(&call)));
+        limits::bounded(call.context, run).map_err(run_error)
     }
 
     fn couples_rows_by(&self) -> Option<&str> {
         self.coupling.as_deref()
+    }
+
+    fn takes_pieces(&self) -> bool {
+        true
     }
 
     fn has_fixed_cost(&self, _signature: usize) -> bool {

@@ -12,7 +12,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_core::internal::{TypedSimpleState, format_err};
 use tract_onnx::tract_core::ops::cast::cast;
 
-use super::{contain, limits, operators};
+use super::{contain, limits, operators, rowwise};
 
 /// Each plan holds its own packed copy of the weights.
 const KEPT_PLANS: usize = 8;
@@ -175,6 +175,7 @@ impl Plan {
             }
         }
         graph.optimize()?;
+        rowwise::replace_steps(&mut graph)?;
         Self::new(graph)
     }
 

@@ -2,6 +2,7 @@
 
 use tract_onnx::tract_hir::internal::*;
 
+use super::convolution;
 use super::wiring::{Outlets, Wiring};
 
 pub fn pool(node: &mut Wiring<'_>) -> Outlets {
@@ -15,10 +16,12 @@ pub fn pool(node: &mut Wiring<'_>) -> Outlets {
 
 /// The optimiser moves a stride back through earlier steps, and loses track of its axis.
 pub fn conv(node: &mut Wiring<'_>) -> Outlets {
+    let input = node.input(0)?;
     if node.proto.get_attr_opt_vec::<i64>("strides")?.into_iter().flatten().any(|stride| stride > 1) {
-        node.inputs[0] = Some(node.barrier(node.input(0)?)?);
+        node.inputs[0] = Some(node.barrier(input)?);
     }
-    node.by_engine()
+    let output = node.by_engine()?[0];
+    Ok(tvec!(convolution::replace(node, input, output)?.unwrap_or(output)))
 }
 
 /// ONNX Runtime takes a vector for one row, which is what `squeeze()` makes of a batch of one.

@@ -11,6 +11,8 @@
 mod activations;
 mod arithmetic;
 mod control;
+mod convolution;
+mod dense;
 mod function;
 mod indices;
 mod layers;

@@ -5,8 +5,8 @@ use tract_onnx::prelude::DatumType;
 use self::Takes::*;
 use super::wiring::{Outlets, Wiring};
 use super::{
-    activations, arithmetic, control, indices, layers, lengths, quantization, recurrent, reductions, resize,
-    shapes,
+    activations, arithmetic, control, dense, indices, layers, lengths, quantization, recurrent, reductions,
+    resize, shapes,
 };
 
 /// What the first input may be. FP16 and BF16 count as FP32.
@@ -127,7 +127,7 @@ static OPERATORS: &[Operator] = &[
     ours("TopK", Numbers, "axis largest sorted", reductions::top_k),
     engine("CumSum", Wide, "exclusive reverse"),
     // Layers
-    engine("MatMul", Wide, ""),
+    ours("MatMul", Wide, "", dense::mat_mul),
     engine("MatMulInteger", Integers, ""),
     ours("Gemm", Floats, "alpha beta transA transB", layers::gemm),
     engine("Einsum", Floats, "equation"),

@@ -138,3 +138,74 @@ fn each_text_attends_to_itself_alone() {
         }
     }
 }
+
+#[test]
+fn a_convolution_gives_the_plain_sums_and_the_same_bits_on_any_threads() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..40 {
+        let (inputs, outputs, side) = [(3, 5, 24), (70, 27, 6), (2, 530, 4), (16, 50, 12)][round % 4];
+        let axes = [(); 2].map(|()| {
+            let (kernel, stride) = (random.usize(1..4), [1, 1, 2, 3][random.usize(..4)]);
+            let (dilation, padding) = (random.usize(1..3), random.usize(..3));
+            let (field, input) = ((kernel - 1) * dilation + 1, random.usize(5..5 + side));
+            let after = if random.bool() { padding } else { random.usize(..3) };
+            let output = (input + padding + after - field) / stride + 1;
+            Axis { input, output, kernel, stride, dilation, padding }
+        });
+        let [down, across] = axes;
+        let (images, depth) = (random.usize(1..3), inputs * down.kernel * across.kernel);
+        let (weights, bias) = (noise(&mut random, outputs * depth), noise(&mut random, outputs));
+        let mut input = noise(&mut random, images * inputs * down.input * across.input);
+        // It must reach the pixels that it lies under, and no others.
+        input[across.input - 1] = f32::NAN;
+        let addend = noise(&mut random, images * outputs * down.output * across.output);
+        let last = Epilogue { addend: random.bool().then_some(&addend[..]), relu: random.bool() };
+
+        let layer = Convolution::new(&weights, &bias, inputs);
+        let [mut alone, mut shared, mut portable] = [(); 3].map(|()| vec![7.0; addend.len()]);
+        layer.apply(&input, axes, &mut alone, last, 1);
+        layer.apply(&input, axes, &mut shared, last, 3);
+        layer.apply_by(&input, axes, &mut portable, last, 1, |task| SimdOp::eval(task, GenericIsa::new()));
+        assert!(alone.iter().zip(&shared).all(|(a, b)| a.to_bits() == b.to_bits()));
+
+        let source = |axis: Axis, at: usize, tap: usize| {
+            (at * axis.stride + tap * axis.dilation).checked_sub(axis.padding).filter(|&it| it < axis.input)
+        };
+        for place in (0..addend.len()).step_by(7) {
+            let (x, y) = (place % across.output, place / across.output % down.output);
+            let plane = place / (across.output * down.output);
+            let mut expected = f64::from(bias[plane % outputs] + last.addend.map_or(0.0, |it| it[place]));
+            for (row, weight) in weights[plane % outputs * depth..][..depth].iter().enumerate() {
+                let channel = plane / outputs * inputs + row / (down.kernel * across.kernel);
+                let y = source(down, y, row / across.kernel % down.kernel);
+                if let (Some(y), Some(x)) = (y, source(across, x, row % across.kernel)) {
+                    expected += f64::from(weight * input[(channel * down.input + y) * across.input + x]);
+                }
+            }
+            let expected = if last.relu && expected < 0.0 { 0.0 } else { expected };
+            for found in [alone[place], portable[place]].map(f64::from) {
+                let agrees = (found - expected).abs() < 1e-4 || (found.is_nan() && expected.is_nan());
+                assert!(agrees, "{axes:?} at {place}: {found} {expected}");
+            }
+        }
+    }
+}
+
+#[test]
+fn pairs_of_matrices_give_their_plain_products() {
+    let mut random = fastrand::Rng::with_seed(6);
+    for sizes in [[1, 1, 1], [50, 300, 37], [7, 32, 64], [3, 0, 5], [0, 4, 4]] {
+        let ([rows, depth, columns], pairs) = (sizes, 4);
+        let left = noise(&mut random, pairs * rows * depth);
+        let right = noise(&mut random, pairs * depth * columns);
+        let mut output = vec![1.0; pairs * rows * columns];
+        add_products(&left, &right, &mut output, sizes, 2);
+        for (place, found) in output.iter().enumerate() {
+            let (row, column) = (place / columns, place % columns);
+            let other: Vec<f32> =
+                (0..depth).map(|at| right[(row / rows * depth + at) * columns + column]).collect();
+            let expected = 1.0 + dot(&left[row * depth..][..depth], &other);
+            assert!((f64::from(*found) - expected).abs() < 1e-4, "{sizes:?} at {place}");
+        }
+    }
+}

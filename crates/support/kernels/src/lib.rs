@@ -1,29 +1,36 @@
-//! The arithmetic of an encoder, on AVX2, AVX-512 or NEON, chosen at run time.
+//! The arithmetic of text encoders and of the embedded ONNX engine, on AVX2, AVX-512 or NEON, chosen at run time.
 //!
 //! Every output element is summed in one fixed order, whatever tile or thread it falls to, so a
 //! row's result is the same to the last bit in any batch.
 //!
 //! Activations are matrices with a row for each token, whose rows lie [`stride`] elements apart.
+#![allow(unsafe_code)]
 
 mod attention;
+mod convolution;
 mod float;
 mod int8;
 mod linear;
 mod memory;
+mod pairs;
 mod quantize;
 mod rows;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
 pub use attention::{Attention, RelativeBias};
+pub use convolution::{Axis, Convolution, Epilogue};
 pub use linear::{Linear, Output, Precision};
 pub use memory::{Aligned, Arena};
-use rayon::prelude::*;
+pub use pairs::add_products;
 pub use rows::{Activation, LayerNorm};
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
+pub use tasks::MAX_THREADS;
+use tasks::for_each;
 
 /// The widest panel of any instruction set.
 const MAX_PANEL: usize = 32;
@@ -65,15 +72,6 @@ impl SimdOp for PanelWidth {
 /// Part `index` of `0..length` cut into `parts` of nearly one size.
 fn part(length: usize, parts: usize, index: usize) -> Range<usize> {
     length * index / parts..length * (index + 1) / parts
-}
-
-/// Runs tasks `0..count`, on the current thread's pool if `threads` is more than one.
-fn for_each(count: usize, threads: usize, task: impl Fn(usize) + Sync) {
-    if threads > 1 && count > 1 {
-        (0..count).into_par_iter().for_each(&task);
-    } else {
-        (0..count).for_each(task);
-    }
 }
 
 /// An output that several tasks write, each to elements of its own.
