@@ -19,7 +19,16 @@ RELEASE = (
     Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).resolve().parents[1] / "target") / "release"
 )
 # What `speed` stands for: the rows behind the README's chart.
-SPEED = ["tiny-*", "large-*", "saturated-*", "mixed-lengths", "overload", "neighbours", "threads", "scale-*"]
+SPEED = [
+    "tiny-*",
+    "large-*",
+    "saturated-*",
+    "mixed-lengths",
+    "overload",
+    "neighbours",
+    "threads-*",
+    "scale-*",
+]
 
 
 def all_rows() -> list[Row]:
@@ -61,6 +70,7 @@ def run_row(row: Row, options: argparse.Namespace, cpus: list[int]) -> list[dict
             repeats=options.repeats,
             server_cpus=cpus[:1],
             load_cpus=cpus[-1:],
+            all_cpus=cpus,
         )
         try:
             with rig.servers:

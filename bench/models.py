@@ -16,7 +16,7 @@ import tritonclient.grpc
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from bench import tiny
+from bench import generator, tiny
 from bench.peers import install
 from bench.process import BenchError, Server
 from bench.rig import Rig
@@ -71,6 +71,11 @@ class Model:
         finally:
             os.sched_setaffinity(0, rig.load_cpus)
 
+    def served_rate(self, rig: Rig, server: Server, clients: int, rows: int = 1) -> float:
+        """Rows a second, with so many in each request."""
+        load = [f"--connections={clients}", f"--batch={rows}", f"--duration={rig.seconds}"]
+        return rows * float(generator.run(rig, server, self.name, *self.flags, *load)["answered_per_second"])
+
     def write(self, repository: Path, config: str = "") -> Path:
         tiny.write_model(repository, self.name, config)
         (repository / self.name / "1/model.onnx").symlink_to(self.path)
@@ -83,9 +88,9 @@ class Model:
         shutil.copy(HOST_SOURCE, repository / self.name / "1/model.py")
         return repository
 
-    def verified(self, server: Server) -> Server:
+    def verified(self, server: Server, rows: int = 1) -> Server:
         """Raises unless `server` answers as the runtime does."""
-        arrays, inputs = self.inputs(1), []
+        arrays, inputs = self.inputs(rows), []
         for name, array in arrays.items():
             datatype = tritonclient.utils.np_to_triton_dtype(array.dtype)
             inputs.append(
@@ -135,19 +140,20 @@ def export_classifier(network: Any, inputs: Arrays, folder: Path) -> None:
     )
 
 
-def _export_resnet(folder: Path) -> None:
+def _export_resnet(name: str, folder: Path) -> None:
     from safetensors.torch import load_file
-    from torchvision.models import resnet18
+    from torchvision.models import get_model
 
-    network = resnet18()
-    network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    network = get_model(name)
+    network.load_state_dict(load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")))
     export_classifier(network, {"image": np.zeros((1, 3, 224, 224), np.float32)}, folder)
 
 
-def resnet() -> Model:
+def resnet(layers: int = 18) -> Model:
+    export = functools.partial(_export_resnet, f"resnet{layers}")
     return Model(
         "resnet",
-        install.cached("resnet18.a1_in1k-opset17", _export_resnet) / "model.onnx",
+        install.cached(f"resnet{layers}.a1_in1k-opset17", export) / "model.onnx",
         lambda rows: {"image": np.random.default_rng(0).random((rows, 3, 224, 224), np.float32)},
         ["--samples=8"],
         'input { name: "image" data_type: TYPE_FP32 dims: [3, 224, 224] }'

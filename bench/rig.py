@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bench.figures import Figure, Rate
@@ -27,7 +27,13 @@ class Rig:
     load_cpus: Sequence[int]
     #: Another build of infermux, for the rows that compare with one.
     baseline: Path | None = None
+    #: Every core that the command was given, for the rows that take more than one.
+    all_cpus: Sequence[int] = ()
     servers: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def on_two_cores(self) -> "Rig":
+        """For a heavy model, whose load takes about 1% of a core and may share one of the server's."""
+        return replace(self, server_cpus=self.all_cpus[:2])
 
     def start(
         self,

@@ -18,6 +18,7 @@ from bench.gpu.regions import shared_memory
 from bench.gpu.runtimes import RUNTIMES
 from bench.gpu.throughput import throughput
 from bench.rig import Rig
+from bench.rows.threads import tiny_model
 
 
 def main() -> int:
@@ -42,12 +43,13 @@ def main() -> int:
 
     rows: list[Callable[[Rig], list[Figure]]] = [shared_memory]
     rows += [partial(measure, runtime, network) for runtime in options.runtimes for network in NETWORKS]
-    verdicts = []
+    # Such a machine also has the cores to show how the server scales.
+    rows.append(tiny_model)
+    verdicts, cpus = [], sorted(os.sched_getaffinity(0))
     for row in rows:
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-            rig = Rig(
-                options.binary.resolve(), Path(), Path(folder), options.seconds, options.repeats, [], []
-            )
+            binary = options.binary.resolve()
+            rig = Rig(binary, Path(), Path(folder), options.seconds, options.repeats, [], [], all_cpus=cpus)
             try:
                 with rig.servers:
                     figures = row(rig)

@@ -107,5 +107,5 @@ def throughput(rig: Rig, network: Network, build: Build, options: argparse.Names
 
     return [
         figure(options.few_clients, uneven, f"1 to {options.few_clients} by turns"),
-        figure(options.clients, rates[best], str(best), at_least=0.9),
+        figure(options.clients, rates[best], str(best), at_least=0.95),
     ]

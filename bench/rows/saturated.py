@@ -2,7 +2,7 @@
 
 import statistics
 
-from bench import generator, models
+from bench import models
 from bench.figures import Figure
 from bench.rig import Rig, Row
 
@@ -11,8 +11,7 @@ def _saturated(rig: Rig, what: str, model: models.Model, sizes: list[int]) -> li
     server = model.verified(rig.infermux("serve", model.write(rig.folder / "models"), models.ENGINE))
 
     def served_rate() -> float:
-        flags = [*model.flags, f"--connections={2 * sizes[-1]}", f"--duration={rig.seconds}"]
-        return float(generator.run(rig, server, model.name, *flags)["answered_per_second"])
+        return model.served_rate(rig, server, 2 * sizes[-1])
 
     best = max(sizes, key=lambda rows: model.direct_rate(rig, rows, rig.seconds / 4))
     served_rate()

@@ -1,36 +1,79 @@
-"""Whether the default threads match the best split of two cores into instances and threads."""
+"""How well more than one core is used: by a real model, by one large request, and by the server itself."""
 
-import dataclasses
 import statistics
+from dataclasses import replace
 
-from bench import generator, models
+from bench import models, tiny
 from bench.figures import Figure
 from bench.rig import Rig, Row
 
+TOKENS = 128
+MANY_ROWS = 32
+MOST_CORES = 8
 
-def threads(rig: Rig) -> list[Figure]:
-    # The load takes about 1% of a core here, so it shares the server's.
-    rig = dataclasses.replace(rig, server_cpus=[*rig.server_cpus, *rig.load_cpus])
-    model = models.resnet()
+
+def real_model(what: str, model: models.Model, rig: Rig) -> list[Figure]:
+    rig = rig.on_two_cores()
     server = model.verified(rig.infermux("serve", model.write(rig.folder / "models"), models.ENGINE))
 
-    def compare(what: str, clients: int, splits: list[tuple[int, int]]) -> Figure:
-        def served() -> float:
-            flags = [*model.flags, f"--connections={clients}", f"--duration={rig.seconds}"]
-            return float(generator.run(rig, server, model.name, *flags)["answered_per_second"])
+    def compare(load: str, clients: int, splits: list[tuple[int, int, int]], target: float | None) -> Figure:
+        def direct(split: tuple[int, int, int], seconds: float) -> float:
+            rows, instances, threads = split
+            return model.direct_rate(rig, rows, seconds, instances, threads)
 
+        best = max(splits, key=lambda split: direct(split, rig.seconds / 2))
+        model.served_rate(rig, server, clients)
         rounds = [
-            (served(), *(model.direct_rate(rig, 1, rig.seconds, *split) for split in splits))
-            for _ in range(rig.repeats)
+            (model.served_rate(rig, server, clients), direct(best, rig.seconds)) for _ in range(rig.repeats)
         ]
-        ours, *direct = map(statistics.median, zip(*rounds, strict=True))
-        best, (instances, each) = max(zip(direct, splits, strict=True))
-        return Figure(what, "rows/s", ours, best, f"ONNX Runtime, {instances} x {each} threads")
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        against = "ONNX Runtime in batches of {}, {} x {} threads".format(*best)
+        return Figure(f"{what} on two cores, {load}", "rows/s", ours, theirs, against, at_least=target)
 
     return [
-        compare("ResNet-18 on two cores, one client", 1, [(1, 2)]),
-        compare("ResNet-18 on two cores, saturated", 8, [(1, 2), (2, 1)]),
+        compare("one client", 1, [(1, 1, 2)], None),
+        compare("saturated", 8, [(1, 2, 1), (4, 2, 1), (4, 1, 2)], 0.95),
     ]
 
 
-ROWS = [Row("threads", threads)]
+def many_rows(rig: Rig) -> list[Figure]:
+    model = models.minilm(TOKENS // 4)
+    repository = model.write(rig.folder / "models")
+
+    def compare(engine: str, flag: str) -> Figure:
+        servers = [each.infermux("serve", repository, flag) for each in (rig.on_two_cores(), rig)]
+        rounds = [[model.served_rate(rig, it, 1, MANY_ROWS) for it in servers] for _ in range(rig.repeats)]
+        # Only once the server knows their cost are the rows cut into pieces.
+        model.verified(servers[0], MANY_ROWS)
+        two, one = map(statistics.median, zip(*rounds, strict=True))
+        what = f"MiniLM, one request of {MANY_ROWS} rows, two cores, {engine}"
+        return Figure(what, "rows/s", two, one, "one core", at_least=1.8)
+
+    return [compare("ONNX Runtime", models.ENGINE), compare("embedded engine", tiny.EMBEDDED)]
+
+
+def tiny_model(rig: Rig) -> list[Figure]:
+    """What all threads share shows as more CPU time for each request, even where the load limits the rate."""
+    repository = tiny.write_model(rig.folder / "models", "tiny", model=tiny.ADD_ONE)
+    counts = [count for count in (1, 2, 4, MOST_CORES) if count <= len(rig.all_cpus)]
+    loads = {}
+    for count in counts:
+        server = replace(rig, server_cpus=rig.all_cpus[:count]).infermux("serve", repository, tiny.EMBEDDED)
+        loads[f"{count} of the cores"] = replace(tiny.load(server, ["tiny"], 1), connections=64 * counts[-1])
+    # Where the largest server leaves no core, it shares one with the load.
+    rates = replace(rig, load_cpus=rig.all_cpus[counts[-1] :][:MOST_CORES] or rig.all_cpus[-1:]).race(loads)
+    (_, one), *others = rates.items()
+    figures = []
+    for name, rate in others:
+        what, spent = f"Tiny model on {name}", (rate.cpu_microseconds, one.cpu_microseconds)
+        figures.append(Figure(what, "requests/s", rate.per_second, one.per_second, "one core"))
+        figures.append(Figure(f"{what}, CPU per request", "µs", *spent, "one core"))
+    return figures
+
+
+ROWS = [
+    Row("threads-resnet", lambda rig: real_model("ResNet-18", models.resnet(), rig)),
+    Row("threads-minilm", lambda rig: real_model(f"MiniLM, {TOKENS} tokens,", models.minilm(TOKENS), rig)),
+    Row("threads-rows", many_rows),
+    Row("threads-tiny", tiny_model),
+]
