@@ -46,6 +46,8 @@ def _race(rig: Rig, model: Path, tokens: int, streams: int, *flags: str) -> list
         ]
         command += [f"--parameter={name}={json.dumps(value)}" for name, value in parameters.items()]
         command += [f"--connections={streams}", "--warm-up=0", "--json=-", *flags]
+        # The engine closes its connection after each stream, unannounced. Both sides then connect alike.
+        command += ["--header", "Connection: close"]
         done = subprocess.run(pinned(command, rig.load_cpus), capture_output=True, text=True, check=False)
         report = json.loads(done.stdout or "null")
         if done.returncode or report["output_tokens"] != tokens * report["requests"]:
