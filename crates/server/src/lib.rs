@@ -6,4 +6,4 @@ pub mod reload;
 mod router;
 pub mod shutdown;
 
-pub use router::{KeyViews, Router};
+pub use router::{KeyViews, MakeContext, Router};

@@ -7,9 +7,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use infermux_engine::access::{Key, KeyEntry, KeyName, Operation, Refusal, Scope};
-use infermux_engine::{Code, Error};
+use infermux_engine::{ClientContext, Code, Error};
 use infermux_telemetry::{Observed, Telemetry};
 use infermux_tensor::Name;
 use infermux_web::{Access, Client, FrontEnd, Offer, Request, Response, error_response, grpc};
@@ -20,11 +20,15 @@ use crate::guard::{self, Guard};
 /// Boxed, since a front end's future takes kilobytes, which every layer above would copy.
 type Answer<'a> = BoxFuture<'a, Response>;
 
+/// Makes a request's context from its headers and its id, if any model needs one.
+pub type MakeContext = Box<dyn Fn(&HeaderMap, &str) -> Option<ClientContext> + Send + Sync>;
+
 /// One is shared by every listener.
 pub struct Router {
     front_ends: Vec<Box<dyn AnyFrontEnd>>,
     pub(crate) guard: Guard,
     pub telemetry: Telemetry,
+    pub make_context: Option<MakeContext>,
 }
 
 /// Each front end's [`FrontEnd::seen_by`] for one key, in the router's order.
@@ -56,7 +60,7 @@ enum Lookup {
 
 impl Router {
     pub fn new(guard: Guard, telemetry: Telemetry) -> Self {
-        Self { front_ends: Vec::new(), guard, telemetry }
+        Self { front_ends: Vec::new(), guard, telemetry, make_context: None }
     }
 
     /// Adds a front end. Where two have a route, the one added first gets the request.
@@ -110,7 +114,10 @@ impl Router {
     ) -> Observed<Answer<'a>> {
         let operation = claimed.front_end.access(&claimed.route, &claimed.request).operation;
         let is_probe = matches!(operation, Operation::Health | Operation::Metrics);
-        let observation = self.telemetry.observe(&claimed.request, arrival.client.address, is_probe);
+        let mut observation = self.telemetry.observe(&claimed.request, arrival.client.address, is_probe);
+        if let Some(make_context) = &self.make_context {
+            observation.client = make_context(claimed.request.headers(), observation.request_id());
+        }
         let answer: Answer<'a> = if arrival.is_foreign_host {
             let error = guard::host_refusal(&claimed.request);
             claimed.refuse(error.into())

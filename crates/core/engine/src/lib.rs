@@ -20,17 +20,18 @@ mod schedule;
 mod server;
 mod statistics;
 mod threads;
+mod traffic;
 
 pub use golden::{Golden, Tolerance, Values};
 pub use handle::ModelHandle;
 // What front ends and commands need of the crates below, so that they depend on this one alone.
 pub use infermux_access as access;
 pub use infermux_model::{
-    Batching, ChatInfo, Code, DeviceOutputs, EngineSettings, Error, FixedBatching, Format, Interface,
-    Message, MlflowPredictions, ModelOptions, ModelSpan, ModelSpec, Observer, Outcome, Overrides, Owner,
-    Padding, Parameter, Parameters, Payload, Reason, Reply, Request, Response, Result, Runtime, SequenceId,
-    SequenceStep, Signature, TensorSpec, TextEngine, TextInfo, TextPrecision, TextSettings, TextTask, Timing,
-    Trace, VersionChoice, VersionPolicy, service,
+    Batching, ChatInfo, ClientContext, Code, DeviceOutputs, EngineSettings, Error, FixedBatching, Format,
+    Interface, Message, MlflowPredictions, ModelOptions, ModelSpan, ModelSpec, Observer, Outcome, Overrides,
+    Owner, Padding, Parameter, Parameters, Payload, Reason, Reply, Request, Response, Result, Runtime,
+    SequenceId, SequenceStep, Signature, TensorSpec, TextEngine, TextInfo, TextPrecision, TextSettings,
+    TextTask, Timing, Trace, VersionChoice, VersionPolicy, service,
 };
 pub use infermux_system::memory::{container_memory, proc_bytes};
 pub use infermux_system::watchdog::fail_liveness;
@@ -47,3 +48,4 @@ pub use server::{RequestCount, Server};
 pub use statistics::{
     ApiKind, ComputeTallies, Failures, LATENCY_BOUNDS_US, RequestCounts, Stage, Statistics, Tally,
 };
+pub use traffic::{AssignedVersions, Assignment, ModelView, Route, Tap, TrafficPolicy, VersionView};

@@ -10,7 +10,10 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use infermux_access::{Key, Operation};
-use infermux_model::{Code, Error, Overrides, Owner, Reply, Request, Result, Runtime, VersionChoice};
+use infermux_metrics::Page;
+use infermux_model::{
+    ClientContext, Code, Error, Overrides, Owner, Reply, Request, Result, Runtime, VersionChoice,
+};
 use infermux_tensor::Name;
 
 pub use self::counting::RequestCount;
@@ -106,8 +109,13 @@ impl Server {
 
     /// Finds the version to send a request to. If models load on demand, this may wait for the load.
     ///
-    /// It is apart from [`Self::infer`] because decoding a request needs that version's signature.
+    /// It is apart from [`Self::infer`] because decoding a request needs that version's signature. It may
+    /// give a canary, so use [`Self::model`] to describe a model.
     pub async fn resolve(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+        Ok(self.resolve_unrouted(name, version).await?.routed(version, &ClientContext::current))
+    }
+
+    async fn resolve_unrouted(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
         let mut found = self.model(name, version).await;
         if let (Err(_), Some((_, short))) = (&found, name.split_once('/')) {
             found = answer_to(name, Box::pin(self.model(short, version)).await).map_or(found, Ok);
@@ -115,7 +123,7 @@ impl Server {
         self.handle(found, name, version)
     }
 
-    /// As [`Self::resolve`], but never loads.
+    /// As [`Self::resolve`], but never loads, and never gives a canary.
     pub fn resolve_ready(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
         let mut found = self.ready_model(name, version);
         if let (Err(_), Some((_, short))) = (&found, name.split_once('/')) {
@@ -136,7 +144,9 @@ impl Server {
             }
             (Err(error), _) => return Err(error),
         };
-        Ok(ModelHandle { model, binding })
+        let is_tapped = model.is_tapped.load(Ordering::Relaxed);
+        let tap = if is_tapped { self.0.table.load().tap(model.name()) } else { None };
+        Ok(ModelHandle { model, binding, tap, is_routed: false })
     }
 
     /// Checks a request, and answers it from the cache, runs it or queues it. Every API, ensemble and
@@ -304,6 +314,18 @@ impl Server {
     /// takes effect on its own; the error names those that could not.
     pub async fn set_models(&self, models: Vec<ModelListEntry>) -> Result<()> {
         self.0.set_models(models).await
+    }
+
+    /// Has the traffic policy assign a model's versions and tap again.
+    pub fn reassign(&self, name: &Name) {
+        self.0.reassign(name);
+    }
+
+    /// Adds the traffic policy's metrics.
+    pub fn write_traffic_metrics(&self, page: &mut Page) {
+        if let Some(policy) = &self.0.options.traffic {
+            policy.write_metrics(page, &|name| self.sees(name));
+        }
     }
 
     /// Replaces the per-model settings. Only models whose batching or instances change are reloaded.

@@ -37,10 +37,10 @@ pub use layout::{BatchInput, BatchInputKind, Layout, Reshape, SequenceControls, 
 pub use mlflow::MlflowPredictions;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, VersionPolicy};
 pub use redact::prepare_redaction;
-pub use reply::{Queue, Reply, Senders};
+pub use reply::{Queue, Reply, ReplyObserver, Senders};
 pub use request::{
-    DeviceOutputs, Message, Owner, Parameter, Parameters, Payload, Request, Response, SequenceId,
-    SequenceKey, SequenceStep, VersionChoice, Waiter,
+    ClientContext, DeviceOutputs, Message, Owner, Parameter, Parameters, Payload, Request, Response, Routing,
+    SequenceId, SequenceKey, SequenceStep, VersionChoice, Waiter,
 };
 pub use responder::{Job, Requeue, Respond, Responder};
 pub use runtime::{Loaded, LoadedFiles, MemoryEstimate, ModelSource, Runtime};

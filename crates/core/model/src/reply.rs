@@ -20,7 +20,13 @@ pub struct Reply(State);
 enum State {
     Ready(Result<Response>),
     Waiting(Waiting),
+    Observed(Box<Reply>, Box<dyn ReplyObserver>),
     Finished,
+}
+
+/// Sees a reply's items as its caller reads them. It is dropped before the last one if the caller leaves.
+pub trait ReplyObserver: Send + Sync {
+    fn see(&mut self, item: &Result<Response>, is_last: bool);
 }
 
 /// The last response has a channel of its own, so that ending a request never has to wait.
@@ -57,6 +63,11 @@ impl Reply {
         (Senders { parts: part_sender, last: last_sender }, Self(State::Waiting(waiting)))
     }
 
+    #[must_use]
+    pub fn observed(self, observer: Box<dyn ReplyObserver>) -> Self {
+        Self(State::Observed(Box::new(self), observer))
+    }
+
     pub fn waits_in(&mut self, model: Weak<dyn Queue>, signature: usize) {
         if let State::Waiting(waiting) = &mut self.0 {
             waiting.queue = Some((model, signature));
@@ -86,6 +97,17 @@ impl Reply {
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Response>>> {
         let State::Waiting(waiting) = &mut self.0 else {
+            if let State::Observed(reply, observer) = &mut self.0 {
+                let item = ready!(reply.poll_next(cx));
+                let is_last = reply.is_finished();
+                if let Some(item) = &item {
+                    observer.see(item, is_last);
+                }
+                if is_last {
+                    self.0 = State::Finished;
+                }
+                return Poll::Ready(item);
+            }
             return Poll::Ready(match std::mem::replace(&mut self.0, State::Finished) {
                 State::Ready(last) => Some(last),
                 _ => None,
@@ -100,7 +122,10 @@ impl Reply {
 
     /// Whether the request was refused before it came to a queue. Ask before reading it.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.0, State::Ready(Err(_)))
+        match &self.0 {
+            State::Observed(reply, _) => reply.is_refusal(),
+            state => matches!(state, State::Ready(Err(_))),
+        }
     }
 
     /// Whether the last item has been given. An error before then does not end the stream.

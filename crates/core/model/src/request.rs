@@ -1,5 +1,6 @@
 //! What every front end hands to a model, and what comes back.
 
+mod client;
 mod device;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use infermux_tensor::{Name, NamedTensor};
 
+pub use self::client::{ClientContext, Routing};
 pub use self::device::DeviceOutputs;
 use crate::{Timing, Trace};
 
@@ -45,6 +47,8 @@ pub struct Request {
     pub device_outputs: DeviceOutputs,
     /// The parameters that reach the model. Those that the server acts on have fields of their own.
     pub parameters: Parameters,
+    /// Whether any of the parameters came from an HTTP header, so that they must not be stored.
+    pub has_forwarded_headers: bool,
     /// A Triton priority level; 0 means the model's default.
     pub priority: u64,
     /// How long it may wait in a queue.
@@ -65,6 +69,8 @@ pub struct Request {
     pub waiter: Option<Arc<dyn Waiter>>,
     /// Set by the core if the client's request is observed, and passed on by models that call others.
     pub trace: Option<Trace>,
+    /// Set by the core for a model that calls others, which passes it on.
+    pub client: Option<Arc<ClientContext>>,
 }
 
 /// Lets a runtime follow its models' calls, to find those that would wait for ever.

@@ -27,6 +27,7 @@ pub(crate) fn forward(pattern: &HeaderPattern, headers: &HeaderMap, request: &mu
         let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
         request.parameters.retain(|(key, _)| key != name);
         request.parameters.push((Name::new(name), Parameter::Text(value)));
+        request.has_forwarded_headers = true;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Finds the model and signature that a request means, and runs it there.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use infermux_engine::{Code, Error, Model, ModelHandle, Payload, Request, Result, Signature, VersionChoice};
@@ -99,6 +100,11 @@ impl Api {
     pub(crate) async fn model(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
         let found = self.server.resolve(name, version).await.and_then(ModelHandle::unless_retired);
         found.map_err(|error| not_served(name, version, error))
+    }
+
+    /// Unlike [`Self::model`], never a canary.
+    pub(crate) async fn described(&self, name: &str, version: &VersionChoice) -> Result<Arc<Model>> {
+        self.server.model(name, version).await.map_err(|error| not_served(name, version, error))
     }
 
     /// Returns `outputs`, or all of them if that is empty.

@@ -79,7 +79,7 @@ impl Telemetry {
             _ if is_probe => None,
             sinks => sinks.record(request, client, &id),
         };
-        Observation { id, guard }
+        Observation { id, guard, client: None }
     }
 
     /// Sends the spans that are still in memory. Called once, after the last request.

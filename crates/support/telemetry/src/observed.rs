@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use futures_util::stream;
-use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName};
 use http_body::Body as _;
 use infermux_engine::access::KeyName;
-use infermux_engine::{Code, Trace};
+use infermux_engine::{ClientContext, Code, Trace};
 use infermux_web::{Body, Response};
 
 use crate::id::RequestId;
@@ -18,6 +18,8 @@ use crate::record::{Completion, RequestRecord};
 
 /// What nginx and Envoy's users know as "the client closed the request".
 const CLIENT_LEFT: u16 = 499;
+/// Names the version that answered, while a canary shares the model's traffic.
+const MODEL_VERSION: HeaderName = HeaderName::from_static("infermux-model-version");
 
 pin_project_lite::pin_project! {
     /// Written by hand, since an `async` block would hold the inner future twice.
@@ -26,6 +28,7 @@ pin_project_lite::pin_project! {
         answer: F,
         id: Option<RequestId>,
         guard: Option<Box<RequestGuard>>,
+        client: Option<ClientContext>,
     }
 }
 
@@ -33,16 +36,22 @@ pin_project_lite::pin_project! {
 pub struct Observation {
     pub(crate) id: RequestId,
     pub(crate) guard: Option<Box<RequestGuard>>,
+    /// The context to answer it in, if any model needs one.
+    pub client: Option<ClientContext>,
 }
 
 impl Observation {
+    pub fn request_id(&self) -> &str {
+        self.id.as_str()
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.guard.is_some()
     }
 
     /// Runs `answer` inside the request's trace, and gives the response its id.
     pub fn wrap<F>(self, answer: F) -> Observed<F> {
-        Observed { answer, id: Some(self.id), guard: self.guard }
+        Observed { answer, id: Some(self.id), guard: self.guard, client: self.client }
     }
 }
 
@@ -51,10 +60,18 @@ impl<F: Future<Output = Response>> Future for Observed<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Response> {
         let this = self.project();
-        let mut response = ready!(match this.guard {
-            None => this.answer.poll(cx),
-            Some(guard) => guard.trace.enter(|| this.answer.poll(cx)),
+        let (answer, guard) = (this.answer, this.guard.as_deref());
+        let poll = move || match guard {
+            None => answer.poll(cx),
+            Some(guard) => guard.trace.enter(|| answer.poll(cx)),
+        };
+        let mut response = ready!(match this.client {
+            None => poll(),
+            Some(client) => client.enter(poll),
         });
+        if let Some(client) = this.client.take() {
+            response = in_context(client, response);
+        }
         if let Some(id) = this.id.take() {
             id.stamp(response.headers_mut());
         }
@@ -63,6 +80,19 @@ impl<F: Future<Output = Response>> Future for Observed<F> {
             Some(guard) => guard.follow(response),
         })
     }
+}
+
+fn in_context(client: ClientContext, mut response: Response) -> Response {
+    if let Some(&version) = client.routing.as_ref().and_then(|routing| routing.version.get()) {
+        let _ = response.headers_mut().try_insert(MODEL_VERSION, version.into());
+    }
+    if !response.body().is_streamed() {
+        return response;
+    }
+    // A gRPC stream submits its requests as its answers are read.
+    response.map(|mut body| {
+        Body::frames(stream::poll_fn(move |cx| client.enter(|| Pin::new(&mut body).poll_frame(cx))))
+    })
 }
 
 /// Dropping it writes the log line and the span, so that happens exactly once, however the request ends.

@@ -57,6 +57,11 @@ impl Body {
         Self::of(Data::Frames(Box::pin(frames)))
     }
 
+    /// Whether it is made while it is read.
+    pub fn is_streamed(&self) -> bool {
+        matches!(self.data, Data::Frames(_) | Data::Tonic(_))
+    }
+
     pub(crate) fn with_grpc_ok(self) -> Self {
         Self { grpc_ok: true, ..self }
     }

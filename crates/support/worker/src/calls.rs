@@ -118,6 +118,9 @@ impl Calls {
                 parent.map(|parent| inference.span.map_or_else(|| parent.clone(), |span| parent.under(span)));
             let jobs =
                 if inference.part_of.is_some() { inference.part_of.as_slice() } else { &inference.jobs };
+            // A call for several requests at once has no one client.
+            request.client =
+                in_flight.requests(jobs).next().filter(|_| jobs.len() == 1).and_then(|it| it.client.clone());
             request.owner = in_flight.owner_of(jobs, request.sequence.as_ref().map(|step| &step.id));
             let address = ReturnAddress { model: self.model.clone(), call: id, events: events.clone() };
             match OpenCall::begin(&mut request, in_flight.requests(&inference.jobs), self.caller, address) {

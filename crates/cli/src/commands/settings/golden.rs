@@ -33,15 +33,7 @@ impl GoldenEntry {
         if outputs.is_empty() {
             return Err(wrong("`outputs` must name an output"));
         }
-        let tolerance = match (self.tolerance, self.relative_tolerance) {
-            (None, None) => Tolerance::default(),
-            (absolute, relative) => {
-                Tolerance { absolute: absolute.unwrap_or(0.0), relative: relative.unwrap_or(0.0) }
-            }
-        };
-        if ![tolerance.absolute, tolerance.relative].iter().all(|it| it.is_finite() && *it >= 0.0) {
-            return Err(wrong("a tolerance must be a finite number, and not negative"));
-        }
+        let tolerance = Tolerance::of(self.tolerance, self.relative_tolerance).map_err(|why| wrong(&why))?;
         let versions = self.from_version.unwrap_or(0)..=self.to_version.unwrap_or(i64::MAX);
         if versions.is_empty() {
             return Err(wrong("`from_version` must not be above `to_version`"));

@@ -1,6 +1,7 @@
 //! Says where an output differs from what was expected, and by how much.
 
 use infermux_model::samples::floats;
+use infermux_tensor::cast::is_float;
 use infermux_tensor::json::{ByteStrings, Style, write_nested};
 use infermux_tensor::{DataType, Tensor};
 
@@ -16,6 +17,28 @@ impl Default for Tolerance {
     /// Room for another machine's rounding in FP32.
     fn default() -> Self {
         Self { absolute: 1e-5, relative: 1e-4 }
+    }
+}
+
+impl Tolerance {
+    /// As settings give it: with neither bound it is the default, and with one the other is 0.
+    pub fn of(absolute: Option<f64>, relative: Option<f64>) -> Result<Self, String> {
+        if ![absolute, relative].iter().flatten().all(|it| it.is_finite() && *it >= 0.0) {
+            return Err("a tolerance must be a finite number, and not negative".into());
+        }
+        let given = Self { absolute: absolute.unwrap_or(0.0), relative: relative.unwrap_or(0.0) };
+        Ok(if absolute.or(relative).is_some() { given } else { Self::default() })
+    }
+
+    /// The largest of the differences that are beyond it. That is infinite where shapes or strings differ, or
+    /// datatypes that are not both floats.
+    pub fn largest_difference(self, actual: &Tensor, expected: &Tensor) -> Option<f64> {
+        let (a, b) = (actual.datatype(), expected.datatype());
+        if actual.shape() != expected.shape() || (a != b && !(is_float(a) && is_float(b))) {
+            return Some(f64::INFINITY);
+        }
+        let wrong = gaps(actual, expected, self).into_iter().filter(|gap| gap.size > gap.allowed);
+        wrong.map(|gap| gap.size).max_by(f64::total_cmp)
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use infermux_model::scheduling::Scheduling;
-use infermux_model::{Calls, Code, Error, ModelSpan, Outcome, Owner, Reply, Request, Result, Trace};
+use infermux_model::{
+    Calls, ClientContext, Code, Error, ModelSpan, Outcome, Owner, Reply, Request, Result, Trace,
+};
 use infermux_system::files::hash_of;
 
 use super::{Callees, Job, Model, Pending};
@@ -18,6 +20,9 @@ impl Model {
         // Another client's ensemble may get to run on this thread, and its steps are not part of our trace.
         if !is_internal && request.trace.is_none() {
             request.trace = Trace::current();
+        }
+        if !is_internal && self.callees.is_some() {
+            request.client = ClientContext::current().map(Arc::new);
         }
         let mut span = ModelSpan::begin(&self.spec, &mut request.trace, &request.id, request.signature);
         let admitted = self.admit(request, &mut span);

@@ -127,6 +127,7 @@ impl Model {
             callees: (spec.calls != Calls::Never).then_some(callees),
             load_time: OnceLock::new(),
             run_limit: source.run_limit,
+            is_tapped: false.into(),
             takes_traffic: Default::default(),
             backlog: Default::default(),
             recorder: Default::default(),

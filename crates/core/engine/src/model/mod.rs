@@ -47,6 +47,8 @@ pub struct Model {
     /// The time after which a batch executor's run is stopped; zero is no limit.
     run_limit: Duration,
     pub(crate) takes_traffic: AtomicBool,
+    /// Whether the table has a tap for it.
+    pub(crate) is_tapped: AtomicBool,
     /// One for each signature.
     entries: Vec<Entry>,
     runner: Runner,

@@ -11,6 +11,7 @@ use infermux_system::storage;
 use infermux_tensor::Name;
 use infermux_triton_config::Declared;
 
+use super::assignment::Content;
 use super::catalog::Location;
 use super::format::Choice;
 use super::listing::Listing;
@@ -38,6 +39,9 @@ pub(super) struct LoadJob {
     pub settings: ModelSettings,
     pub progress: Progress,
     pub measured: Option<(Fingerprint, u64)>,
+    /// The traffic policy chooses the model's versions.
+    pub is_assigned: bool,
+    pub content: Option<Content>,
     /// The server's start or a client waits for it. Nothing waits for a load that a poll began.
     pub is_awaited: bool,
     /// It is among the server's first loads.
@@ -60,7 +64,7 @@ pub(super) struct Progress {
 }
 
 impl LoadJob {
-    fn fail(&mut self, error: Error, files: Fingerprint) -> Outcome {
+    pub(super) fn fail(&mut self, error: Error, files: Fingerprint) -> Outcome {
         if !(self.is_first && self.progress.retries < retry::RETRIES_AT_START && retry::may_pass(&error)) {
             return Outcome::Failed(error, files);
         }
@@ -70,7 +74,7 @@ impl LoadJob {
         Outcome::Paused(pause)
     }
 
-    fn retry_changed(&mut self) -> Outcome {
+    pub(super) fn retry_changed(&mut self) -> Outcome {
         self.progress.changed_tries += 1;
         if self.progress.changed_tries < MAX_CHANGED_TRIES {
             Outcome::Paused(Duration::ZERO)
@@ -143,6 +147,8 @@ impl Repository {
                     settings: origin.settings.clone(),
                     progress: version.progress,
                     measured: version.measured,
+                    is_assigned: model.is_assigned(),
+                    content: version.content.clone().filter(|_| model.is_assigned()),
                     is_awaited: self.options.poll.is_none() || !is_ready || model.waiters > 0,
                     is_first: !state.has_settled,
                     is_edit: model.requester == Some(Requester::CodeReload) && version.live.is_some(),
@@ -168,6 +174,7 @@ impl Repository {
             let tries = (job.progress.changed_tries, job.progress.retries);
             let _loading = infermux_system::memory::ModelChange::load();
             let outcome = self.load_complete_files(&mut job);
+            let outcome = self.announce(&mut job, outcome);
             has_worked |= !matches!(outcome, Outcome::Paused(_))
                 || tries != (job.progress.changed_tries, job.progress.retries);
             self.update(|state| self.finish(state, job, outcome));
@@ -214,6 +221,10 @@ impl Repository {
                 Ok(true) => return Outcome::Paused(Duration::ZERO),
                 Err(error) => return job.fail(error, before),
             }
+        }
+
+        if let Some(outcome) = self.identify(job, before) {
+            return outcome;
         }
 
         let reservation = match self.reserve_for_swap(&job.name, &job.settings, before.bytes) {
@@ -283,6 +294,7 @@ impl Repository {
             model,
             listing,
             fingerprint,
+            content: job.content.as_ref().map(|content| content.digest.clone()),
             is_stale: false,
             memory,
             bytes,
@@ -341,7 +353,7 @@ impl Repository {
         Ok((source, callees))
     }
 
-    fn abandon(self: &Arc<Self>, live: LiveVersion) {
+    pub(super) fn abandon(self: &Arc<Self>, live: LiveVersion) {
         self.discard(live.model);
         self.update(|state| state.used_bytes -= live.bytes);
     }

@@ -7,6 +7,7 @@
 
 mod activity;
 mod arrival;
+mod assignment;
 mod budget;
 mod catalog;
 mod control;
@@ -128,7 +129,8 @@ impl Repository {
                 Readiness::EveryModel => state.every_model_serves(&self.options),
                 Readiness::Always => true,
             };
-            self.is_ready.store(is_ready, Ordering::Relaxed);
+            let is_waiting = state.models.values().any(state::ModelState::is_waiting);
+            self.is_ready.store(is_ready && !is_waiting, Ordering::Relaxed);
         }
         self.changed.notify_all();
         self.changes.send_replace(());

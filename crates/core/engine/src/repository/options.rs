@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_model::{ModelOptions, VersionPolicy};
@@ -9,6 +10,7 @@ use infermux_tensor::Name;
 
 use crate::golden::Golden;
 use crate::model::ServingOptions;
+use crate::traffic::TrafficPolicy;
 
 /// Somewhere to find models.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -115,6 +117,8 @@ pub struct ServerOptions {
     pub run_limit: Duration,
     /// Adjusts a version's options from the files in its own folder.
     pub adjust_options: Option<AdjustOptions>,
+    /// May choose any model's versions in place of the version policy, and tap its requests.
+    pub traffic: Option<Arc<dyn TrafficPolicy>>,
     /// Asks the program's allocator to return freed memory to the system.
     pub release_memory: Option<fn()>,
 }

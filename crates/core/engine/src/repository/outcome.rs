@@ -7,6 +7,7 @@ use infermux_model::{Code, Error};
 use infermux_system::files::Fingerprint;
 
 use super::Repository;
+use super::assignment::Content;
 use super::loader::{LoadJob, Progress};
 use super::retry::{self, Failure};
 use super::settle::RECHECK_INTERVAL;
@@ -15,6 +16,8 @@ use super::swap::InsufficientMemory;
 
 pub(super) enum Outcome {
     Loaded(LiveVersion),
+    /// Nothing was loaded yet: the traffic policy must first see what the files are.
+    Identified(Content),
     Failed(Error, Fingerprint),
     Refused(InsufficientMemory, Fingerprint),
     /// Its files could not be brought from their store.
@@ -58,6 +61,10 @@ impl Repository {
                 tracing::info!(model = %name, version = number, engine, ms, "loaded");
                 version.live = Some(LiveVersion { is_stale: is_outdated, ..live });
                 (version.error, version.blocked, version.failures) = (None, None, 0);
+                return;
+            }
+            Outcome::Identified(content) => {
+                (version.content, version.progress) = (Some(content), job.progress);
                 return;
             }
             _ if is_outdated => return,

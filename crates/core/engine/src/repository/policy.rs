@@ -7,7 +7,10 @@
 
 use infermux_model::VersionPolicy;
 
-fn pick<'a>(policy: &VersionPolicy, available: impl Iterator<Item = &'a VersionFacts>) -> Vec<i64> {
+pub(super) fn pick<'a>(
+    policy: &VersionPolicy,
+    available: impl Iterator<Item = &'a VersionFacts>,
+) -> Vec<i64> {
     let chosen = available.enumerate().filter(|(rank, version)| {
         version.pinned
             || match policy {

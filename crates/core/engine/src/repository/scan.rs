@@ -27,12 +27,12 @@ pub(super) struct ScanResult {
 }
 
 impl ModelState {
-    /// The fingerprints of the versions that were last loaded or tried.
+    /// The fingerprints of the versions that were last loaded, tried or identified.
     fn fingerprints(&self) -> impl Iterator<Item = (i64, Fingerprint)> {
         self.versions.iter().filter(|(_, version)| !version.loading).filter_map(|(&number, version)| {
             let blocked = version.blocked.as_ref().map(|blocked| blocked.fingerprint);
             let live = version.live.as_ref().filter(|live| !live.is_stale).map(|live| live.fingerprint);
-            Some((number, blocked.or(live)?))
+            Some((number, blocked.or(live).or(version.content.as_ref().map(|content| content.files))?))
         })
     }
 }

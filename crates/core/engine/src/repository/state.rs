@@ -12,6 +12,7 @@ use infermux_model::{Code, Error, MemoryEstimate, VersionPolicy};
 use infermux_system::files::Fingerprint;
 use infermux_tensor::Name;
 
+use super::assignment::Content;
 use super::catalog::Origin;
 use super::default_version::{Choice, Rules};
 use super::listing::Listing;
@@ -20,6 +21,7 @@ use super::policy::{Plan, VersionFacts, plan};
 use super::table::Entry;
 use super::{ServerOptions, VersionStatus, warnings};
 use crate::model::Model;
+use crate::traffic::Assignment;
 
 /// How many ended versions of a model keep their status.
 const REMEMBERED_VERSIONS: usize = 1000;
@@ -90,6 +92,8 @@ pub(super) struct ModelState {
     pub labels: Vec<(Name, i64)>,
     /// Answers the requests that name no version.
     pub default_version: Option<i64>,
+    /// What the traffic policy last said.
+    pub assignment: Assignment,
     /// About its settings that have no effect.
     pub warnings: Vec<Error>,
     /// Requests waiting for its load, which keep it from being evicted or unloaded.
@@ -104,6 +108,8 @@ pub(super) struct Version {
     pub loading: bool,
     /// Of the load under way.
     pub progress: Progress,
+    /// Of its present files, if the traffic policy has had them identified.
+    pub content: Option<Content>,
     /// What the workers of these files held when they last loaded.
     pub measured: Option<(Fingerprint, u64)>,
     pub unloading: usize,
@@ -119,6 +125,8 @@ pub(super) struct LiveVersion {
     pub model: Arc<Model>,
     pub listing: Arc<Listing>,
     pub fingerprint: Fingerprint,
+    /// The digest of its files, if they were identified.
+    pub content: Option<Arc<str>>,
     pub is_stale: bool,
     pub memory: MemoryEstimate,
     pub bytes: u64,
@@ -134,6 +142,7 @@ impl Version {
     /// Forgets its failures and marks it for reloading, if it is still wanted.
     pub fn outdate(&mut self) {
         (self.blocked, self.failures, self.measured) = (None, 0, None);
+        self.content = None;
         if let Some(live) = &mut self.live {
             live.is_stale = true;
         }
@@ -179,7 +188,7 @@ impl ModelState {
             .collect();
     }
 
-    fn facts(&self, options: &ServerOptions) -> Vec<VersionFacts> {
+    pub fn facts(&self, options: &ServerOptions) -> Vec<VersionFacts> {
         let listing = self.listing.as_ref().filter(|_| self.want != Want::No && self.origin.is_some());
         let on_disk = listing.iter().flat_map(|listing| listing.versions.keys());
         let numbers: BTreeSet<i64> = on_disk.chain(self.versions.keys()).copied().collect();
@@ -248,6 +257,7 @@ impl ModelState {
             known,
             is_skipped,
             is_paused: self.is_paused,
+            tap: self.assignment.tap.clone(),
             hint,
         })
         .filter(|_| self.origin.is_some() || !self.versions.is_empty())
@@ -332,7 +342,7 @@ impl State {
         }
         model.move_labels();
         let previous_default = model.default_version;
-        let plan = model.plan(options);
+        let plan = model.assign(name, options).unwrap_or_else(|| model.plan(options));
         let has_moved = previous_default.zip(model.default_version).is_some_and(|(old, new)| old != new);
         let warnings = model.review_settings(name, options);
         warnings::log_new(name, &mut model.warnings, warnings);

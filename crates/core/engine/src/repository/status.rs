@@ -77,12 +77,15 @@ impl ModelState {
             })
             .collect();
         // Reports the model's own fault, since the versions that it took out of service record none.
-        if self.listing.is_none() && self.problem.is_some() {
+        if (self.listing.is_none() && self.problem.is_some())
+            || (self.assigned_problem().is_some() && !self.is_serving())
+        {
             rows.retain(|row| row.state != VersionState::Unloaded);
         }
         if rows.is_empty() && self.origin.is_some() {
             rows.push(match self.want == Want::No && self.problem.is_none() {
                 true => row(None, VersionState::Idle, None),
+                false if self.is_waiting() => row(None, VersionState::Loading, Some(self.why_unserved())),
                 false => row(None, VersionState::Failed, Some(self.why_unserved())),
             });
         }
@@ -93,7 +96,8 @@ impl ModelState {
     pub(super) fn faults(&self, name: &Name) -> impl Iterator<Item = VersionStatus> {
         let blocked = self.versions.iter().filter(|(_, version)| version.blocked.is_some());
         let versions = blocked.filter_map(|(number, version)| Some((Some(*number), version.error.as_ref()?)));
-        self.problem.iter().map(|error| (None, error)).chain(versions).map(|(version, error)| VersionStatus {
+        let problems = self.problem.iter().chain(self.assigned_problem());
+        problems.map(|error| (None, error)).chain(versions).map(|(version, error)| VersionStatus {
             name: name.clone(),
             version,
             state: VersionState::Failed,
@@ -112,7 +116,8 @@ impl ModelState {
     /// Why the model, or one of its wanted versions, did not load from its present files.
     pub(super) fn failure(&self) -> Option<&Error> {
         let blocked = self.versions.values().rev().filter(|version| version.blocked.is_some());
-        self.problem.as_ref().or_else(|| blocked.filter_map(|version| version.error.as_ref()).next())
+        let problem = self.problem.as_ref().or(self.assigned_problem());
+        problem.or_else(|| blocked.filter_map(|version| version.error.as_ref()).next())
     }
 }
 

@@ -90,7 +90,8 @@ impl Repository {
     /// and `needed` bytes could then fit. Returns whether it did.
     pub(super) fn pause_for_swap(self: &Arc<Self>, job: &LoadJob, needed: u64) -> bool {
         let could_fit = || memory::room(self.options.memory_limit).is_none_or(|room| needed <= room.limit);
-        if !(job.settings.allow_swap_pause && could_fit()) {
+        // A candidate must never displace the stable version.
+        if job.is_assigned || !(job.settings.allow_swap_pause && could_fit()) {
             return false;
         }
         let mut state = self.state.lock();

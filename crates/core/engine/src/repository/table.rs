@@ -6,6 +6,7 @@ use infermux_model::{Code, Error, Result, VersionChoice};
 use infermux_tensor::Name;
 
 use crate::model::Model;
+use crate::traffic::Tap;
 
 #[derive(Default, Clone)]
 pub(crate) struct Table(pub(super) foldhash::HashMap<Name, Arc<Entry>>);
@@ -17,6 +18,7 @@ pub(super) struct Entry {
     /// For requests that name no version.
     pub default: Option<Arc<Model>>,
     pub labels: Vec<(Name, i64)>,
+    pub tap: Option<Arc<dyn Tap>>,
     /// The versions that have a status, ready or not.
     pub known: Vec<i64>,
     /// Triton would skip this model's folder, and so not know its name.
@@ -38,6 +40,10 @@ impl Table {
 
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
+    }
+
+    pub fn tap(&self, name: &str) -> Option<Arc<dyn Tap>> {
+        self.0.get(name)?.tap.clone()
     }
 
     pub fn find(&self, name: &str, choice: &VersionChoice) -> Result<Arc<Model>> {

@@ -61,7 +61,7 @@ impl ModelState {
             Error::invalid(message).with_hint(versions_hint(number, &present))
         };
 
-        let mut warnings = Vec::new();
+        let mut warnings = self.assignment.warnings.clone();
         if let VersionPolicy::Specific(numbers) = self.policy() {
             let key = if settings.versions.is_some() { "`versions.specific`" } else { "`version_policy`" };
             if numbers.is_empty() {

@@ -56,7 +56,9 @@ impl ModelCaller for NestedCalls {
         request: &'a Request,
     ) -> BoxFuture<'a, Result<Box<dyn Callee>>> {
         Box::pin(async move {
-            let found = self.server.resolve(name, version).await.and_then(|model| model.for_request(request));
+            let found = self.server.resolve_unrouted(name, version).await.and_then(|model| {
+                model.routed(version, &|| request.client.as_deref().cloned()).for_request(request)
+            });
             self.callees.note_sequences(request, found.as_deref().ok());
             if request.sequence.is_some() && found.is_ok() {
                 self.callees.note_steps(name, version);

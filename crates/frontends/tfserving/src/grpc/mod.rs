@@ -223,7 +223,8 @@ impl Api {
                 "GetModelMetadataRequest must specify at least one metadata_field".to_owned()
             }
             None => {
-                let model = self.model_of(&request.model_spec, &mut RequestCount::none()).await?;
+                let (spec, version) = named(&request.model_spec)?;
+                let model = self.described(&spec.name, &version).await?;
                 let type_url = "type.googleapis.com/tensorflow.serving.SignatureDefMap".to_owned();
                 let packed = prost_types::Any { type_url, value: status::signatures(&model).encode_to_vec() };
                 let metadata = [(FIELD.to_owned(), packed)].into();

@@ -109,7 +109,7 @@ impl Api {
             }
             (Action::Status, _) => (self.rest_status(&route), "GetModelStatus"),
             (Action::Metadata, _) => {
-                let model = Box::pin(self.model(&route.model, &route.version)).await;
+                let model = Box::pin(self.described(&route.model, &route.version)).await;
                 (
                     model.and_then(|model| answer::metadata(&model, &status::signatures(&model))),
                     "GetModelMetadata",
