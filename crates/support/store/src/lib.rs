@@ -37,6 +37,7 @@ use infermux_system::storage::{Asker, Fetched, Object, Store};
 use parking_lot::Mutex;
 
 use crate::address::Address;
+pub use crate::bucket::objects;
 use crate::cache::{LazyCache, object_name};
 use crate::files::{Files, Request};
 pub use crate::hub::{ChooseFiles, HubFiles};

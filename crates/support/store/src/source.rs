@@ -118,7 +118,7 @@ impl Sources {
         address.is_hub() && hub::is_offline(&self.environment)
     }
 
-    fn bucket(&self, address: &Address) -> Result<Arc<Bucket>> {
+    pub fn bucket(&self, address: &Address) -> Result<Arc<Bucket>> {
         let id = self.environment.client_id(address)?;
         let mut buckets = self.buckets.lock();
         if let Some(bucket) = buckets.get(&id) {

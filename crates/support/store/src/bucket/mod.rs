@@ -1,6 +1,7 @@
 //! A bucket or container of any of the three clouds.
 
 mod client;
+pub mod objects;
 
 use std::ops::Range;
 
