@@ -38,6 +38,21 @@ groups:
           summary: "The present files of {{ $labels.model }} do not load"
           description: An older version may still be serving. /_infermux/models has the error.
 
+      - alert: InfermuxRolloutRejected
+        expr: time() - max by (job, model, version) (infermux_rollout_verdict_timestamp_seconds{verdict="rejected"}) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.model }} was rejected"
+          description: The stable version serves on. `infermux rollout status` gives the reason.
+
+      - alert: InfermuxRolloutRecordFailed
+        expr: infermux_rollout_record_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read or write the rollout record of {{ $labels.model }}"
+          description: No candidate is tried, and a replica that starts may stay unready. The log has the cause.
+
       - alert: InfermuxRequestsFailing
         expr: |
           sum by (job, model) (rate(infermux_requests_total{code=~"5..", code!="503"}[5m]))

@@ -35,6 +35,21 @@ tests:
           - {labels: '{alertname="InfermuxModelLoadFailed", model="bad"}', value: 1}
           - {labels: '{alertname="InfermuxModelStalled", model="stuck"}', value: 1}
 
+  - name: rollouts
+    interval: 1m
+    input_series:
+      - {series: 'infermux_rollout_verdict_timestamp_seconds{job="j", model="bad", version="2", verdict="rejected"}', values: 4000+0x80}
+      - {series: 'infermux_rollout_verdict_timestamp_seconds{job="j", model="old", version="2", verdict="rejected"}', values: 60+0x80}
+      - {series: 'infermux_rollout_verdict_timestamp_seconds{job="j", model="good", version="2", verdict="promoted"}', values: 4000+0x80}
+      - {series: 'infermux_rollout_record_failed{job="j", model="cut-off"}', values: 1+0x80}
+      - {series: 'infermux_rollout_record_failed{job="j", model="blip"}', values: 0+0x68 1+0x11}
+    promql_expr_test:
+      - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="InfermuxRolloutRejected", model="bad"}', value: 1}
+          - {labels: '{alertname="InfermuxRolloutRecordFailed", model="cut-off"}', value: 1}
+
   - name: traffic
     interval: 1m
     input_series:

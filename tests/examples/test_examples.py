@@ -88,3 +88,15 @@ def test_the_search_puts_a_paragraph_about_break_first(start):
     server = start("serve", *re.findall(r"hf://\S+", script.read_text()))
     printed = run(script, "How do I terminate a loop?", f"--url={server.url}", executable=sys.executable)
     assert '"break"' in printed.stdout.partition("\n")[0], printed
+
+
+@pytest.mark.slow
+def test_the_rollout_demo_rejects_three_versions_unseen_and_promotes_the_fourth():
+    env = {"INFERMUX_BIN": binary(), "INFERMUX_SETTLE_SECS": 0}
+    done = run(EXAMPLES / "rollout/demo.py", executable=sys.executable, env=env)
+    assert done.returncode == 0, done
+    reasons = re.findall(r"reason +([\w ]+)", done.stdout)
+    assert reasons == ["different answers", "too slow", "too many errors", "it passed every stage"], done
+    answers = re.findall(r"Clients got (.*)", re.sub(r"\d+ (?=from)", "", done.stdout))
+    assert answers == [*["from version 1"] * 3, "from version 1, from version 5"]
+    assert "Version 1 is still the stable one" in done.stdout and "agreement  0%" in done.stdout

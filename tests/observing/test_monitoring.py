@@ -33,14 +33,23 @@ def promtool(*args, text=None):
 
 
 @pytest.fixture(scope="module")
-def server(module_start, module_repository):
+def server(module_start, module_repository, tmp_path_factory):
     module_repository.add("add", add_constant(10), "response_cache { enable: true }")
     module_repository.add("broken", b"junk")
     module_repository.add("busy", PYTHON, TENSORS.replace("-1, ", "") + SHORT_QUEUE)
     for name in ("stuck", "dying"):
         module_repository.add(name, PYTHON, TENSORS)
     flags = ["--cache-size=1MB", "--exit-timeout-secs=0", "--drain-delay-secs=170"]
-    return module_start("serve", module_repository, *flags)
+    for version in (1, 2):
+        module_repository.add("tried", add_constant(version), version=version)
+    state = tmp_path_factory.mktemp("state")
+    (state / "settings.toml").write_text("[models.tried]\nrollout = { stages = ['5%'], stable = 1 }")
+    server = module_start(
+        "serve", module_repository, *flags, "--state", state, "--config", state / "settings.toml"
+    )
+    wait_until(lambda: server.post("/_infermux/rollouts/tried/reject").ok)
+    (state / "rollout-records/tried.json").write_text("junk")
+    return server
 
 
 @contextlib.contextmanager

@@ -47,3 +47,13 @@ def test_a_wrong_key_or_container_is_named(env, azurite):
     refused = run("check", "azure://models/repo", env=env(tritons(azurite, key))).stderr
     assert "azure://models/repo: the store answered 403" in refused and key not in refused
     assert "ContainerNotFound" in run("check", "azure://absent/repo", env=env(tritons(azurite))).stderr
+
+
+def test_a_rollouts_record_is_kept_in_a_container(start, env, azurite, repository, tmp_path):
+    for version in (1, 2):
+        repository.add("m", add_constant(version), version=version)
+    (tmp_path / "settings.toml").write_text("[models.m]\nrollout = { stages = ['5%'], stable = 1 }")
+    flags = ["--config", tmp_path / "settings.toml", f"--rollout-state=as://{azurite.account}/models/state"]
+    first = start("serve", repository, *flags, *QUICK, env=env(tritons(azurite)))
+    assert first.post("/_infermux/rollouts/m/promote").json()["stable"] == 2
+    assert amount(start("serve", repository, *flags, *QUICK, env=env(tritons(azurite))), "m") == 2

@@ -1,6 +1,9 @@
 //! The APIs that the server answers, and which of them gets a path that two have.
 
+use std::sync::Arc;
+
 use infermux_engine::Server;
+use infermux_rollout::Rollouts;
 use infermux_server::Router;
 use infermux_server::guard::Guard;
 use infermux_telemetry::Telemetry;
@@ -16,6 +19,7 @@ pub struct FrontEnds {
     pub vertex_ai: Option<infermux_platforms::vertex::Options>,
     pub openai: infermux_openai::Options,
     pub ops: infermux_ops::Options,
+    pub rollouts: Option<Arc<Rollouts>>,
     pub guard: Guard,
 }
 
@@ -33,7 +37,13 @@ impl FrontEnds {
         self.service.lists_routes = self.guard.is_open();
         self.openai.lists_models_at_v1 = !self.tfserving.is_drop_in;
         let services = infermux_bentoml::Api::new(server.clone(), self.service, infermux_ops::index);
-        Router::new(self.guard, telemetry)
+        let mut router = Router::new(self.guard, telemetry);
+        if let Some(rollouts) = self.rollouts.clone() {
+            router.make_context = Some(Box::new(move |headers, id| {
+                rollouts.client_context(|name| Some(headers.get(name)?.as_bytes()), id)
+            }));
+        }
+        router
             .with(services.declared_paths())
             .with(infermux_kserve::Api::new(server.clone(), self.kserve))
             .with(infermux_tfserving::Api::new(server.clone(), self.tfserving))
@@ -43,6 +53,7 @@ impl FrontEnds {
             .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
             .with(infermux_openai::Api::new(server.clone(), self.openai))
             .with(infermux_ops::Api::new(server.clone(), self.ops))
+            .with(infermux_ops::RolloutsApi::new(server.clone(), self.rollouts))
     }
 }
 

@@ -82,6 +82,8 @@ impl Launch {
         // Triton, told not to exit, stays up even without a repository, and is then not live.
         let stays_up = self.on_failure == OnFailure::CarryOn && self.server.follows_triton();
         self.server.skip_absent = stays_up;
+        let rollouts = self.front_ends.rollouts.clone();
+        self.server.traffic = rollouts.clone().map(|rollouts| rollouts as _);
         let server = Server::new(self.server, runtimes);
         // Lasts as long as the process, which spares each request a shared reference count.
         let router = &*Box::leak(Box::new(self.front_ends.router(&server, telemetry)));
@@ -92,6 +94,11 @@ impl Launch {
                     ports.open(router)?;
                 }
                 server.wait_for_targets(timeout).await;
+            }
+            if let Some(rollouts) = rollouts {
+                let (server, tokio) = (server.clone(), tokio::runtime::Handle::current());
+                let started = tokio::task::spawn_blocking(move || rollouts.start(server, tokio)).await;
+                started.map_err(|error| Error::internal(error.to_string()))??;
             }
             match server.start().await {
                 Err(error) if stays_up => {

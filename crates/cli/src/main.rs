@@ -32,6 +32,8 @@ fn main() {
         Command::Infer(flags) => flags.run(),
         Command::Score(flags) => flags.run(),
         Command::Bench(flags) => flags.run(),
+        Command::Rollout(flags) => flags.run(),
+        Command::Replay(flags) => flags.run(),
         Command::Completions { shell } => print(command_line::completions(shell)),
         Command::Reference => print(command_line::reference()),
     };

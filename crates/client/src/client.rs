@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
+use http::{Method, Response};
 use infermux_tensor::NamedTensor;
 use infermux_tensor::schema::Schema;
+use serde_json::{Map, Value};
 
 use crate::connection::{Call, Connection, Failure, Keep};
 use crate::protocol::{chat, grpc, rest};
@@ -64,6 +65,11 @@ impl Client {
         self.schema.clone()
     }
 
+    /// For the requests that follow.
+    pub fn set_parameters(&mut self, parameters: Map<String, Value>) {
+        self.target.parameters = parameters;
+    }
+
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {
         let answer = self.call(self.encode(inputs)?).await?;
         if self.protocol == Protocol::Grpc { grpc::outputs(answer) } else { rest::outputs(&answer) }
@@ -86,6 +92,15 @@ impl Client {
         let answer = tokio::time::timeout(self.timeout, self.connection.call(call, Keep::Body)).await;
         answer.unwrap_or_else(|_| Err(timed_out(self.timeout)))
     }
+}
+
+/// One HTTP request with no body, to any path of the target's server. Gives the answer's body.
+pub async fn call(target: &Target, method: Method, path: &str, timeout: Duration) -> Result<Bytes> {
+    let endpoint = Arc::new(Endpoint::new(target)?);
+    let (call, mut connection) =
+        (rest::call(&endpoint, method, path, Vec::new())?, Connection::new(endpoint));
+    let answer = tokio::time::timeout(timeout, connection.call(call, Keep::Body)).await;
+    Ok(answer.map_err(|_| Error(format!("no answer within {timeout:?}")))??.into_body())
 }
 
 pub(crate) fn timed_out(timeout: Duration) -> Failure {

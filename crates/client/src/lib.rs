@@ -10,9 +10,10 @@ pub mod load;
 mod protocol;
 mod target;
 
-pub use client::Client;
+pub use client::{Client, call};
 pub use conversation::Conversation;
 pub use error::{Error, Result};
+pub use http::Method;
 pub use protocol::{Protocol, Spec};
 pub use target::Target;
 

@@ -53,6 +53,19 @@ Examples:
 
 The exit status is 1 if any request failed. A refusal (429 or 503) is not a failure.";
 
+pub const ROLLOUT: &str = "\
+Examples:
+  infermux rollout status ranker
+  infermux rollout promote ranker --model-version 8
+  infermux rollout reject ranker --url https://models.example.com";
+
+pub const REPLAY: &str = "\
+Examples:
+  infermux replay captured/ranker new/model.onnx
+  infermux replay s3://bucket/captured/ranker http://127.0.0.1:8000 --model-version 8 --json
+
+The exit status is 1 if the agreement is below --min-agreement.";
+
 pub const TRITONSERVER: &str = "\
 Examples:
   infermux tritonserver --model-repository=/models

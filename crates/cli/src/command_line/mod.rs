@@ -13,7 +13,8 @@ use infermux_engine::Error;
 
 pub use self::reference::reference;
 use crate::commands::{
-    bench, bentoml, check, infer, platforms, score, serve, tensorflow_model_server, tritonserver,
+    bench, bentoml, check, infer, platforms, replay, rollout, score, serve, tensorflow_model_server,
+    tritonserver,
 };
 
 /// The commands that a link to this binary can be named after.
@@ -44,6 +45,12 @@ pub enum Command {
     /// Put a model under load, and measure its throughput and latency
     #[command(after_help = examples::BENCH)]
     Bench(Box<bench::Flags>),
+    /// Say where a model's rollout stands, or promote or reject its candidate
+    #[command(after_help = examples::ROLLOUT)]
+    Rollout(Box<rollout::Flags>),
+    /// Run captured requests on another model, and compare the answers
+    #[command(after_help = examples::REPLAY)]
+    Replay(Box<replay::Flags>),
     /// Run with Triton Inference Server's flags and defaults
     #[command(after_help = examples::TRITONSERVER)]
     Tritonserver(Box<tritonserver::Flags>),

@@ -13,7 +13,7 @@ const PREFIX: &str = "INFERMUX_";
 /// The project's scripts and tests have these, and Kubernetes sets the last two for a Service called `infermux`.
 const RESERVED: [&str; 7] =
     ["BIN", "CACHE", "CACHE_LOCKED", "CORPUS", "SEED", "SERVICE_HOST", "SERVICE_PORT"];
-const NOT_SERVERS: [&str; 4] = ["check", "infer", "score", "bench"];
+const NOT_SERVERS: [&str; 6] = ["check", "infer", "score", "bench", "rollout", "replay"];
 /// An empty variable counts as unset, but not where that would leave a server open.
 const SECURITY_WORDS: [&str; 5] = ["KEY", "TLS", "SSL", "CERT", "RESTRICTED"];
 
@@ -30,7 +30,7 @@ fn attach_to(command: Command, serve: &[String], environment: Environment<'_>) -
     let name = |flag: &Arg| {
         let long = flag.get_long().filter(|_| !flag.is_hide_set())?;
         let is_shared = !NOT_SERVERS.contains(&&*own)
-            || (["check", "score"].contains(&&*own) && serve.iter().any(|it| it == long));
+            || (["check", "score", "replay"].contains(&&*own) && serve.iter().any(|it| it == long));
         let name = if is_shared { long.into() } else { format!("{own}_{long}") };
         let name = name.replace('-', "_").to_uppercase();
         (!RESERVED.contains(&&*name)).then(|| OsString::from(format!("{PREFIX}{name}")))

@@ -9,6 +9,8 @@ mod lifecycle;
 pub mod platforms;
 mod protection;
 mod remote;
+pub mod replay;
+pub mod rollout;
 pub mod score;
 pub mod serve;
 mod settings;

@@ -64,8 +64,7 @@ impl ModelFlags {
         let port = if self.protocol == Some(Protocol::Grpc) { 8001 } else { 8000 };
         let is_authorised =
             self.header.iter().any(|it| it.trim().to_lowercase().starts_with("authorization"));
-        let key = self.api_key.filter(|key| !key.is_empty() && !is_authorised);
-        let bearer = key.map(|key| format!("Authorization: Bearer {}", key.trim()));
+        let bearer = bearer(self.api_key.filter(|_| !is_authorised));
         let target = Target {
             url: self.url.unwrap_or_else(|| format!("127.0.0.1:{port}")),
             protocol: self.protocol,
@@ -174,6 +173,11 @@ impl FileFlags {
         inputs.notes.iter().take(10).for_each(|text| note(text));
         Ok(requests)
     }
+}
+
+/// The header that shows an API key.
+pub fn bearer(key: Option<String>) -> Option<String> {
+    key.filter(|key| !key.is_empty()).map(|key| format!("Authorization: Bearer {}", key.trim()))
 }
 
 fn one_of<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {

@@ -1,12 +1,14 @@
 //! `infermux serve`: our own defaults, which need no tuning.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::{
     Batching, Error, Loading, ModelOptions, Readiness, Result, ServerOptions, ServingOptions, Target, storage,
 };
 use infermux_kserve::TraceSettings;
+use infermux_rollout::Rollouts;
 use infermux_server::net::{Address, Listener, Network, Role};
 use infermux_server::shutdown::Shutdown;
 use infermux_tfserving::config::Reloader;
@@ -137,9 +139,14 @@ struct RunningFlags {
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_request_size: Option<u64>,
 
-    /// Where to keep services' tasks; replicas may share it [default: under ~/.local/state/infermux]
+    /// Where to keep services' tasks and rollouts' records; replicas may share it [default, for tasks only:
+    /// under ~/.local/state/infermux]
     #[arg(long, value_name = "FOLDER")]
     state: Option<PathBuf>,
+
+    /// Where replicas keep rollouts' records, in place of --state: an object store's URL, or a folder
+    #[arg(long, value_name = "URL")]
+    rollout_state: Option<PathBuf>,
 
     /// The size of the response cache, for models whose configuration turns it on
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::bytes)]
@@ -210,18 +217,25 @@ impl ModelFlags {
     }
 
     pub fn server_options(&self) -> Result<ServerOptions> {
+        self.options_and_traffic().map(|(options, _)| options)
+    }
+
+    /// With the settings of rollouts and capture, which only `serve` acts on.
+    pub fn options_and_traffic(&self) -> Result<(ServerOptions, infermux_rollout::Settings)> {
         let batching = if self.no_auto_batching { Batching::Off } else { Batching::Automatic };
         let model_options =
             ModelOptions { batching, latency_target: self.latency_target, ..ModelOptions::default() };
         let settings = self.config.as_ref().map(|path| settings::read(path, &model_options));
-        Ok(ServerOptions {
+        let settings::Settings { models, traffic } = settings.transpose()?.unwrap_or_default();
+        let options = ServerOptions {
             targets: self.named_targets()?,
-            settings: settings.transpose()?.unwrap_or_default(),
+            settings: models,
             model_options,
             fall_back: true,
             load_labelled: true,
             ..ServerOptions::default()
-        })
+        };
+        Ok((options, traffic))
     }
 }
 
@@ -267,6 +281,16 @@ impl Flags {
         };
         let is_explicit = matches!(loading, Loading::Explicit(_));
         let starts_empty = is_explicit && control.load_model.is_empty();
+        let (options, traffic) = models.options_and_traffic()?;
+        let has_rollout = traffic.with_rollout().next().is_some();
+        let has_service = options.targets.iter().any(|target| matches!(target, Target::Service { .. }));
+        let warnings = Vec::from_iter(
+            (running.rollout_state.is_some() && !has_rollout)
+                .then(|| "--rollout-state has no effect until a model has `rollout` in --config".to_owned()),
+        );
+        let (state, shared_state) = (running.state.clone(), running.rollout_state);
+        let places = infermux_rollout::Options { state, shared_state, repositories: models.targets.clone() };
+        let rollouts = Arc::new(Rollouts::new(places, traffic.clone())?);
         let server = ServerOptions {
             serving: ServingOptions {
                 high_priority_first: running.shared.high_priority_first(),
@@ -281,11 +305,11 @@ impl Flags {
             loading,
             poll: is_polling.then_some(poll),
             load_threads: control.load_threads.into(),
-            ..models.server_options()?
+            ..options
         };
 
         let mut front_ends = FrontEnds::default();
-        front_ends.service.state = running.state;
+        front_ends.service.state = running.state.filter(|_| has_service || !has_rollout);
         let kserve = &mut front_ends.kserve;
         kserve.allow_shared_memory = running.allow_client_shm;
         kserve.trace = TraceSettings::from_flags(&running.trace_config)?;
@@ -309,13 +333,16 @@ impl Flags {
                 file: running.log_file,
                 ..LogOptions::up_to(running.log_level)
             },
+            warnings,
             ..Launch::default()
         };
         if let Some(path) = models.config {
             let interval = store_poll.filter(|_| storage::is_url(&path)).unwrap_or(poll);
             let interval = (control.model_control_mode != ControlMode::None).then_some(interval);
-            let (defaults, first) = (server.model_options.clone(), server.settings.clone());
-            let follow = move |server| settings::follow(server, path, defaults, first, interval);
+            let defaults = server.model_options.clone();
+            let first = settings::Settings { models: server.settings.clone(), traffic };
+            launch.front_ends.rollouts = Some(rollouts.clone());
+            let follow = move |server| settings::follow(server, rollouts, path, defaults, first, interval);
             launch.follower = Some(Box::new(follow));
         }
         let launch = running.shared.lifecycle.apply(Launch { server, ..launch });

@@ -1,4 +1,4 @@
-//! JSON in three forms: a V2 request, an object of values by input, or the only input's value.
+//! JSON in three forms: a V2 request or a captured one, an object of values by input, or the only input's value.
 
 use bytes::Bytes;
 use infermux_tensor::NamedTensor;
@@ -15,11 +15,15 @@ pub fn read(text: &str, specs: &[Spec], notes: &mut Vec<String>) -> Result<Vec<N
     if reader.peek()? != Kind::Object || reader.at_base64() {
         inputs.push(value(&mut reader, only(specs)?)?);
     } else {
+        let mut is_captured = false;
         reader.begin_object()?;
         while let Some(key) = reader.next_key()? {
             let is_input = specs.iter().any(|spec| spec.name == key);
             if key == "inputs" && at_tensor_objects(reader.clone())? {
                 inputs.extend(rest::tensors(&mut reader, Bytes::new())?);
+            } else if is_captured || key == "infermux_capture" {
+                is_captured = true;
+                reader.skip()?;
             } else if !is_input && ["id", "outputs", "parameters"].contains(&&*key) {
                 notes.push(format!("the request's `{}` is not sent", printable(&key, 20)));
                 reader.skip()?;

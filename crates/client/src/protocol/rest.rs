@@ -21,7 +21,7 @@ const HEADER_LENGTH: &str = "inference-header-content-length";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const NOT_V2: &str = "the answer is not KServe V2";
 
-pub(super) fn call(endpoint: &Endpoint, method: Method, path: &str, body: Vec<u8>) -> Result<Call> {
+pub fn call(endpoint: &Endpoint, method: Method, path: &str, body: Vec<u8>) -> Result<Call> {
     let head = Request::builder().method(method).uri(format!("{}{path}", endpoint.prefix));
     let mut call = head.header(HOST, &endpoint.authority).body(Full::from(body)).context("the URL")?;
     call.headers_mut().extend(endpoint.headers.clone());

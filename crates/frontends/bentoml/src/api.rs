@@ -113,7 +113,7 @@ impl Api {
         let slots: Arc<[Slot]> = options.targets.iter().filter_map(slot).collect();
         if options.state.is_some() && slots.is_empty() {
             tracing::warn!(
-                "--state has no effect: it holds the tasks of Python services, and none is served"
+                "--state has no effect: it holds services' tasks and rollouts' records, and there are none"
             );
         }
         for (index, slot) in slots.iter().enumerate() {

@@ -9,6 +9,7 @@ mod openapi;
 mod overview;
 mod page;
 mod performance;
+mod rollouts;
 mod traffic;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use infermux_web::{
 };
 pub use openapi::Platforms;
 use page::{Base, PREFIX, Page};
+pub use rollouts::RolloutsApi;
 use serde_json::{Value, json};
 use url::form_urlencoded;
 

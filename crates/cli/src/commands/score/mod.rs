@@ -80,7 +80,10 @@ impl Flags {
         logging::start(&LogOptions::up_to(Level::WARN))?;
         process::release_memory_promptly();
         self.stores.install();
-        let mut options = ModelFlags::of(self.target, self.config).server_options()?;
+        let (mut options, traffic) = ModelFlags::of(self.target, self.config).options_and_traffic()?;
+        for name in traffic.with_rollout() {
+            remote::note(&format!("`rollout` of '{name}' has no effect here: its verdicts are not read"));
+        }
         let mut runtimes = Runtimes::from(self.runtimes);
         // A Python model uses one core for each worker. On a GPU, more workers would only fill its memory.
         if infermux_gpu::gpus().unwrap_or_default().is_empty() {
@@ -113,7 +116,7 @@ impl Flags {
     }
 }
 
-async fn load(server: &Server, name: Option<&str>) -> Result<ModelHandle> {
+pub(super) async fn load(server: &Server, name: Option<&str>) -> Result<ModelHandle> {
     server.start().await?;
     let tell = |line: &str| startup::print_stderr(&format!("{}\n", Escaped(line)));
     startup::with_progress(server, server.settled(), tell).await;

@@ -8,6 +8,7 @@ use infermux_engine::{
     Batching, EngineSettings, FixedBatching, ModelOptions, ModelSettings, Padding, TextEngine, TextPrecision,
     TextSettings, VersionPolicy,
 };
+use infermux_rollout::{CaptureEntry, RolloutEntry};
 use infermux_tensor::schema::{ColumnSettings, SchemaSettings};
 use serde::Deserialize;
 
@@ -31,6 +32,8 @@ pub struct Entry {
     batching: Option<BatchingEntry>,
     #[serde(default)]
     golden: Vec<GoldenEntry>,
+    rollout: Option<RolloutEntry>,
+    capture: Option<CaptureEntry>,
     stuck_run_secs: Option<f64>,
     #[serde(default)]
     schema: Vec<ColumnSettings>,
@@ -97,6 +100,24 @@ struct TrimmedOutput {
 }
 
 impl Entry {
+    /// Moves its `rollout` and `capture` to `traffic`.
+    pub fn take_traffic(
+        &mut self,
+        name: &str,
+        folder: &Path,
+        traffic: &mut infermux_rollout::Settings,
+    ) -> Result<(), String> {
+        if self.rollout.is_some() && self.labels.keys().any(|label| label.eq_ignore_ascii_case("stable")) {
+            return Err(
+                "a `stable` label cannot be used with `rollout`, which chooses the stable version; to \
+                        name the first one, set `rollout.stable`"
+                    .into(),
+            );
+        }
+        self.rollout.take().map_or(Ok(()), |entry| traffic.add_rollout(name, entry))?;
+        self.capture.take().map_or(Ok(()), |entry| traffic.add_capture(name, entry, folder))
+    }
+
     pub fn settings(self, folder: &Path, defaults: &ModelOptions) -> Result<ModelSettings, String> {
         let batching = match self.batching {
             None => defaults.batching.clone(),

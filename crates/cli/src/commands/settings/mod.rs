@@ -5,9 +5,11 @@ mod golden;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use infermux_engine::{Error, ModelOptions, ModelSettings, Result, Server};
+use infermux_rollout::Rollouts;
 use infermux_server::reload;
 use infermux_tensor::Name;
 use serde::Deserialize;
@@ -17,7 +19,11 @@ use self::entry::Entry;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-pub type Settings = BTreeMap<Name, ModelSettings>;
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settings {
+    pub models: BTreeMap<Name, ModelSettings>,
+    pub traffic: infermux_rollout::Settings,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,11 +60,14 @@ fn parse(text: &str, folder: &Path, defaults: &ModelOptions) -> Result<Settings,
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!(":{}: {}", before.matches('\n').count() + 1, error.message())
     })?;
-    let settings = file.models.into_iter().map(|(name, entry)| match entry.settings(folder, defaults) {
-        Ok(settings) => Ok((name.into(), settings)),
-        Err(cause) => Err(format!(": in models.{name}, {cause}")),
-    });
-    settings.collect()
+    let mut settings = Settings::default();
+    for (name, mut entry) in file.models {
+        let taken = entry.take_traffic(&name, folder, &mut settings.traffic);
+        let model = taken.and_then(|()| entry.settings(folder, defaults));
+        let model = model.map_err(|cause| format!(": in models.{name}, {cause}"))?;
+        settings.models.insert(name.into(), model);
+    }
+    Ok(settings)
 }
 
 /// Applies edits to the file. One that does not parse is logged, and changes nothing. So is a blank
@@ -66,6 +75,7 @@ fn parse(text: &str, folder: &Path, defaults: &ModelOptions) -> Result<Settings,
 /// Without an `interval` the file is read again only if the start took it from a store's cache.
 pub fn follow(
     server: Server,
+    rollouts: Arc<Rollouts>,
     path: PathBuf,
     defaults: ModelOptions,
     first: Settings,
@@ -74,7 +84,7 @@ pub fn follow(
     let (tokio, file) = (Handle::current(), path.display().to_string());
     let blank = Error::invalid(format!("{file} is empty"))
         .with_hint("to take away every setting, leave a lone [models] in it");
-    let mut has_settings = !first.is_empty();
+    let mut has_settings = !first.models.is_empty();
     let followed = path.clone();
     let read = move || read_unless_blank(&path, &defaults);
     let take = move |now: Result<&Option<Settings>>, is_change: bool| {
@@ -82,9 +92,9 @@ pub fn follow(
             return;
         }
         let applied = now.and_then(|now| {
-            let settings = now.clone().ok_or_else(|| blank.clone())?;
-            has_settings = !settings.is_empty();
-            tokio.block_on(server.set_settings(settings))
+            let Settings { models, traffic } = now.clone().ok_or_else(|| blank.clone())?;
+            has_settings = !models.is_empty();
+            rollouts.configure(traffic, || tokio.block_on(server.set_settings(models)))
         });
         match applied {
             Ok(()) if server.warnings().is_empty() => tracing::info!(%file, "applied new settings"),
@@ -116,7 +126,7 @@ mod tests {
         let text = "\u{feff}[models.a]\r\nlabels = { stable = 1 }\r\nversions.latest = 2\r\nmemory = '2MB'\r\n\
                     instances = 3\r\nbatching = 'off'\r\n[models.b]\r\nversions = 'all'\r\n\
                     batching.fixed = { max_batch_size = 8, allowed_sizes = [4, 8], pad = true }\r\n";
-        let settings = parsed(text).unwrap();
+        let settings = parsed(text).unwrap().models;
         let expected = ModelSettings {
             versions: Some(VersionPolicy::Latest(2)),
             labels: vec![("stable".into(), 1)],

@@ -34,6 +34,7 @@ impl Metrics {
 
         let mut page = Page::default();
         lifecycle(&mut page, server);
+        server.write_traffic_metrics(&mut page);
         machine::process(&mut page);
         if self.options.machine_metrics {
             self.machine.write(&mut page);

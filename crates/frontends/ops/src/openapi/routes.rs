@@ -78,6 +78,10 @@ const OWN: &[Route] = &[
     ("get /_infermux/metrics", "Metrics, for Prometheus", "", "text/plain"),
     ("get /_infermux/models", "Every version, its state, and why it failed", "", "Versions"),
     ("get /_infermux/performance?model", "Where time goes, and why batches are their size", "", "List"),
+    ("get /_infermux/rollouts", "Every rollout's state", "", "List"),
+    ("get /_infermux/rollouts/{model}", "A rollout's state, evidence and reason", "", "Object"),
+    ("post /_infermux/rollouts/{model}/promote?version", "Make the candidate the stable version", "", "Object"),
+    ("post /_infermux/rollouts/{model}/reject?version", "Take the candidate out of service", "", "Object"),
     ("get /_infermux/overview", "The models, as the console lists them", "", "Object"),
     ("get /_infermux/traffic?model", "Counts of requests, over all models", "", "Object"),
     ("get /_infermux/details?{model}&version", "How to call a model", "", "Object"),
@@ -113,8 +117,9 @@ pub fn add(document: &mut Document, server: &Server, sample: Option<&Model>, has
             let (method, target) = route.0.split_once(' ').unwrap_or_default();
             let (pattern, query) = target.split_once('?').unwrap_or((target, ""));
             for path in spellings(pattern) {
-                // Only GET routes get an example model name, so that one click cannot change a model.
-                let sample = sample.filter(|_| method == "get");
+                // Only GET routes get an example model name, so that one click cannot change a model. The
+                // example may have no rollout.
+                let sample = sample.filter(|_| method == "get" && !path.contains("/rollouts/"));
                 let operation = operation(tag, route, parameters(&path, query, sample));
                 items.entry(path).or_insert(Value::Null)[method] = operation;
             }
