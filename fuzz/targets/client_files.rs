@@ -33,7 +33,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         schema: None,
         table: Default::default(),
         lines_are_rows: false,
-        pixels: Default::default(),
+        pixels: None,
+        image_input: None,
         notes: Vec::new(),
     };
     let _ = inputs.read(&[path.display().to_string()]);

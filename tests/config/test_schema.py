@@ -35,6 +35,7 @@ def server(module_repository, module_start):
 def test_our_protos_match_the_official_clients_field_by_field(server):
     ours = descriptors.facts(descriptors.reflect(server, "inference.GRPCInferenceService"))
     assert ours.pop("inference.ModelMetadataResponse.schema")
+    assert ours.pop("inference.ModelMetadataResponse.image_input")
     assert ours == descriptors.facts(descriptors.official(service_pb2))
     assert {"inference.ModelConfig.max_batch_size", "inference.GRPCInferenceService.ModelInfer"} < ours.keys()
 

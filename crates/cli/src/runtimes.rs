@@ -8,6 +8,7 @@ use infermux_ensemble::Ensembles;
 use infermux_llm::LanguageModels;
 use infermux_mlflow::Mlflow;
 use infermux_onnx::Onnx;
+use infermux_photos::Photos;
 use infermux_python::{Python, PythonOptions};
 use infermux_store::HubFiles;
 use infermux_tensorflow::TensorFlow;
@@ -76,6 +77,7 @@ impl Runtimes {
             Arc::new(LanguageModels::default()),
             Arc::new(Text::new(onnx)),
             Arc::new(Ensembles),
+            Arc::new(Photos),
         ]
     }
 }
@@ -90,6 +92,7 @@ pub fn choose_hub_files(
     match infermux_llm::choose_hub_files(config, paths).filter(|_| !is_graph_named) {
         Some(files) => Ok(HubFiles::WithoutGraph(files)),
         None => infermux_text::choose_hub_files(config, paths, has_graph, is_graph_named)
+            .or_else(|error| has_graph.then(|| infermux_photos::choose_hub_files(config, paths)).ok_or(error))
             .map(HubFiles::BesideGraph),
     }
 }

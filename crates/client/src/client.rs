@@ -22,6 +22,7 @@ pub struct Client {
     pub(crate) connection: Connection,
     inputs: Vec<Spec>,
     schema: Option<Arc<Schema>>,
+    image_input: Option<String>,
 }
 
 impl Client {
@@ -33,6 +34,7 @@ impl Client {
             connection: Connection::new(endpoint.clone()),
             inputs: Vec::new(),
             schema: None,
+            image_input: None,
             target,
             endpoint,
             timeout,
@@ -40,13 +42,17 @@ impl Client {
         if client.protocol == Protocol::Chat {
             return Ok(client);
         }
-        let (inputs, schema) = if client.protocol == Protocol::Grpc {
+        let (inputs, schema, image_input) = if client.protocol == Protocol::Grpc {
             grpc::metadata(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
         } else {
             let metadata = client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?;
-            (rest::inputs(metadata.body())?, rest::schema(metadata.body()))
+            (
+                rest::inputs(metadata.body())?,
+                rest::schema(metadata.body()),
+                rest::image_input(metadata.body()),
+            )
         };
-        (client.inputs, client.schema) = (inputs, schema.map(Arc::new));
+        (client.inputs, client.schema, client.image_input) = (inputs, schema.map(Arc::new), image_input);
         if client.target.protocol.is_none()
             && let Ok(answer) = client.call(rest::ask_extensions(&client.endpoint)?).await
             && rest::offers_binary(answer.body())
@@ -70,6 +76,11 @@ impl Client {
         self.target.parameters = parameters;
     }
 
+    /// The input that takes photos as files, if the server prepares them.
+    pub fn image_input(&self) -> Option<&str> {
+        self.image_input.as_deref()
+    }
+
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {
         let answer = self.call(self.encode(inputs)?).await?;
         if self.protocol == Protocol::Grpc { grpc::outputs(answer) } else { rest::outputs(&answer) }
@@ -84,7 +95,13 @@ impl Client {
                     texts.map(|it| chat::message("user", &String::from_utf8_lossy(it))).collect();
                 chat::ask(&self.endpoint, &self.target, &messages)
             }
-            other => rest::ask_inference(&self.endpoint, &self.target, inputs, other == Protocol::Binary),
+            other => rest::ask_inference(
+                &self.endpoint,
+                &self.target,
+                inputs,
+                other == Protocol::Binary,
+                self.image_input(),
+            ),
         }
     }
 

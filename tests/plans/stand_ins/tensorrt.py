@@ -41,6 +41,9 @@ NETWORKS = {
     "centre": network({"x": MATRIX}, {"y": MATRIX}, ROWS, lambda x: {"y": x - x.mean(axis=0)}),
     "positive": network({"x": MATRIX}, {"y": (FLOAT, (-1,))}, ROWS, lambda x: {"y": x[x > 0]}),
     "fixed": network({"x": (FLOAT, (2, 3))}, {"y": (FLOAT, (2, 3))}, [{}], double),
+    "photo": network(
+        {"x": (FLOAT, (1, 3, 64, 64))}, {"y": (FLOAT, (1, 3))}, [{}], lambda x: {"y": x.mean((2, 3))}
+    ),
     "narrow": network({"x": (DataType.FP8, (1,))}, {}, [{}], None),
     "reshape": network(
         {"x": MATRIX, "to": (INT64, (3,))},

@@ -32,7 +32,7 @@ pub const INFER: &str = "\
 Examples:
   infermux infer iris '[5.1, 3.5, 1.4, 0.2]'
   infermux infer iris flowers.csv --output predictions.csv
-  infermux infer resnet cat.jpg dog.png --pixels imagenet
+  infermux infer resnet cat.jpg dog.png
   infermux infer all-MiniLM-L6-v2 --text cat --text dog
   infermux infer smol --chat Hello
   infermux infer bert input_ids=ids.npy attention_mask=mask.npy --json";

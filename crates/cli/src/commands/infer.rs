@@ -13,7 +13,7 @@ pub struct Flags {
     #[command(flatten)]
     model: ModelFlags,
 
-    /// A .npy, .npz, JSON, CSV, Parquet, PNG or JPEG file, - for standard input, or JSON itself
+    /// A .npy, .npz, JSON, CSV, Parquet, JPEG, PNG or WebP file, - for standard input, or JSON itself
     #[arg(value_name = "[NAME=]INPUT", allow_negative_numbers = true, conflicts_with = "TextFlags")]
     inputs: Vec<String>,
 

@@ -111,11 +111,11 @@ pub struct FileFlags {
     #[command(flatten)]
     table: TableFlags,
 
-    /// Pixels as floats: 0 to 1, -1 to 1, 0 to 255, or by ImageNet's means and deviations
-    #[arg(long, default_value = "unit", value_parser = one_of(&[
+    /// Send a photo's pixels, from 0 to 1, -1 to 1, 0 to 255, or as for ImageNet [default: the file, if the model takes it]
+    #[arg(long, value_parser = one_of(&[
         ("unit", Pixels::Unit), ("signed", Pixels::Signed), ("raw", Pixels::Raw), ("imagenet", Pixels::Imagenet),
     ]))]
-    pixels: Pixels,
+    pixels: Option<Pixels>,
 }
 
 #[derive(clap::Args, Debug)]
@@ -163,6 +163,7 @@ impl FileFlags {
         let mut inputs = Inputs {
             specs: client.inputs(),
             schema: client.schema(),
+            image_input: client.image_input().map(String::from),
             table: self.table.options(),
             lines_are_rows,
             pixels: self.pixels,

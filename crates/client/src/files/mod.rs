@@ -16,6 +16,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use infermux_image::is_image;
 use infermux_table::{Format as TableFormat, ReadOptions};
 use infermux_tensor::schema::Schema;
 use infermux_tensor::{DataType, NamedTensor, Tensor, cast};
@@ -34,7 +35,10 @@ pub struct Inputs<'a> {
     pub table: ReadOptions,
     /// Whether JSON lines are the rows of one request, and not a request each.
     pub lines_are_rows: bool,
-    pub pixels: Pixels,
+    /// If set, photos are sent as pixels even to a model that takes their files.
+    pub pixels: Option<Pixels>,
+    /// The input that takes those files.
+    pub image_input: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -53,7 +57,10 @@ impl Inputs<'_> {
         for argument in arguments {
             let (specs, source) = match argument.split_once('=') {
                 Some((name, source)) if !is_json(argument.as_bytes()) && !Path::new(argument).exists() => {
-                    (std::slice::from_ref(Spec::find(self.specs, name)?), source)
+                    match self.image_input.as_deref() == Some(name) {
+                        true => (self.specs, source),
+                        false => (std::slice::from_ref(Spec::find(self.specs, name)?), source),
+                    }
                 }
                 _ => (self.specs, argument.as_str()),
             };
@@ -103,15 +110,18 @@ impl Inputs<'_> {
                     if TableFormat::is_parquet(&bytes) { TableFormat::Parquet } else { TableFormat::Csv };
                 self.read_table(bytes, format, specs)
             }
+            _ if let Some(name) =
+                self.image_input.as_deref().filter(|_| self.pixels.is_none() && is_image(&bytes)) =>
+            {
+                Ok(vec![NamedTensor::new(name, Tensor::from_strings(&[1], [bytes])?)])
+            }
             _ => match only(specs)? {
                 spec if spec.datatype == DataType::Bytes => {
                     named(Tensor::from_strings(&vec![1; spec.shape.len()], [bytes])?)
                 }
-                spec if image::is_image(&bytes) => {
-                    named(image::read(&bytes, spec, self.pixels, &mut self.notes)?)
-                }
+                spec if is_image(&bytes) => named(image::read(&bytes, spec, self.pixels, &mut self.notes)?),
                 _ => fail!(
-                    "its format is not known\nhint: give .npy, .npz, .json, .csv, .tsv, .parquet, PNG or JPEG"
+                    "its format is not known\nhint: give .npy, .npz, .json, .csv, .tsv, .parquet, JPEG, PNG or WebP"
                 ),
             },
         }
@@ -119,7 +129,11 @@ impl Inputs<'_> {
 
     /// Gives each tensor the model's datatype, and a dimension that it plainly lacks.
     fn fit(&mut self, inputs: Vec<NamedTensor>) -> Result<Vec<NamedTensor>> {
-        if self.specs.is_empty() {
+        let is_photo = |input: &NamedTensor| {
+            self.image_input.as_deref() == Some(input.name.as_str())
+                && input.tensor.datatype() == DataType::Bytes
+        };
+        if self.specs.is_empty() || inputs.iter().any(is_photo) {
             return Ok(inputs);
         }
         let fit = |NamedTensor { name, tensor }| {

@@ -52,11 +52,15 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, "ModelMetadata", &ModelMetadataRequest { name: target.model.clone(), version })
 }
 
-/// The model's inputs, and a table model's schema.
-pub fn metadata(answer: Response<Bytes>) -> Result<(Vec<Spec>, Option<Schema>)> {
-    let ModelMetadataResponse { inputs, schema, .. } = message(answer)?;
+/// The model's inputs, a table model's schema, and the input that takes photos.
+pub fn metadata(answer: Response<Bytes>) -> Result<(Vec<Spec>, Option<Schema>, Option<String>)> {
+    let ModelMetadataResponse { inputs, schema, image_input, .. } = message(answer)?;
     let inputs = inputs.iter().map(|input| Spec::new(&input.name, &input.datatype, &input.shape));
-    Ok((inputs.collect::<Result<_>>()?, serde_json::from_str(&schema).ok()))
+    Ok((
+        inputs.collect::<Result<_>>()?,
+        serde_json::from_str(&schema).ok(),
+        Some(image_input).filter(|name| !name.is_empty()),
+    ))
 }
 
 pub fn ask_inference(endpoint: &Endpoint, target: &Target, inputs: &[NamedTensor]) -> Result<Call> {

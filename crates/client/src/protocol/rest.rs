@@ -55,6 +55,10 @@ pub fn schema(metadata: &[u8]) -> Option<Schema> {
     serde_json::from_slice(metadata).ok().map(|Metadata { schema }| schema)
 }
 
+pub fn image_input(metadata: &[u8]) -> Option<String> {
+    Some(serde_json::from_slice::<Value>(metadata).ok()?["image_input"].as_str()?.to_owned())
+}
+
 pub fn inputs(body: &[u8]) -> Result<Vec<Spec>> {
     #[derive(Deserialize)]
     struct Metadata {
@@ -75,6 +79,7 @@ pub fn ask_inference(
     target: &Target,
     inputs: &[NamedTensor],
     binary: bool,
+    image_input: Option<&str>,
 ) -> Result<Call> {
     let mut body = br#"{"inputs":["#.to_vec();
     for (index, NamedTensor { name, tensor }) in inputs.iter().enumerate() {
@@ -86,12 +91,13 @@ pub fn ask_inference(
             body.extend(format!(r#""parameters":{{"binary_data_size":{}}}"#, tensor.data().len()).bytes());
         } else {
             body.extend(br#""data":"#);
-            json::write_flat(
-                &mut body,
-                tensor,
-                Style { strings: ByteStrings::TextOrMissing, ..Style::default() },
-            )
-            .context(format_args!("`{name}` needs `--protocol binary` or `grpc`"))?;
+            let strings = if image_input == Some(name.as_str()) {
+                ByteStrings::Base64
+            } else {
+                ByteStrings::TextOrMissing
+            };
+            json::write_flat(&mut body, tensor, Style { strings, ..Style::default() })
+                .context(format_args!("`{name}` needs `--protocol binary` or `grpc`"))?;
         }
         body.push(b'}');
     }

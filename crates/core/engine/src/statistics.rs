@@ -158,6 +158,8 @@ impl History {
 #[derive(Debug, Clone, Copy)]
 pub enum Stage {
     Decode,
+    /// More time for a request whose decoding has been counted.
+    Preprocess,
     Encode,
 }
 
@@ -208,6 +210,7 @@ impl Recorder {
         let statistics = &mut self.runs.lock().0;
         match stage {
             Stage::Decode => statistics.decode.add(time),
+            Stage::Preprocess => statistics.decode.merge(Tally { count: 0, ns: time.as_nanos() as u64 }),
             Stage::Encode => statistics.encode.add(time),
         }
     }

@@ -52,6 +52,8 @@ pub enum Role {
     Target,
     /// It has no files: its configuration lists the models that it calls.
     Pipeline,
+    /// It is part of the server and needs no files, so a configuration must name its platform.
+    Builtin,
 }
 
 /// The fields of Triton's configuration that only some formats act on.

@@ -15,6 +15,7 @@ pub struct ModelOptions {
     pub padding: Option<Padding>,
     /// What is declared of a table model's columns.
     pub table: SchemaSettings,
+    pub image: Option<Box<crate::ImageSettings>>,
     /// The types that a skops file may hold, besides those that skops trusts.
     pub trusted_types: Vec<String>,
     pub text: crate::TextSettings,

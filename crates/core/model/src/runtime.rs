@@ -10,8 +10,8 @@ use infermux_tensor::Name;
 use infermux_wire::inference::ModelConfig;
 
 use crate::{
-    Error, Executor, Format, Interface, MlflowPredictions, ModelCaller, ModelOptions, Result, Signature,
-    Unreadable,
+    Error, Executor, Format, Interface, MlflowPredictions, ModelCaller, ModelOptions, ModelSpec, Preprocess,
+    Result, Signature, Unreadable,
 };
 
 /// Queues, threads and a session make even the smallest model cost this many bytes.
@@ -50,6 +50,11 @@ pub trait Runtime: Send + Sync {
 
     /// Called on a loader thread, where it may block; the tokio runtime's handle is current.
     fn load(&self, source: &ModelSource) -> Result<Loaded>;
+
+    /// Every runtime is asked about every model that has loaded, whichever runs it.
+    fn preprocess(&self, _source: &ModelSource, _spec: &ModelSpec) -> Result<Option<Arc<dyn Preprocess>>> {
+        Ok(None)
+    }
 }
 
 /// How a model's memory follows from the size of its files.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use infermux_tensor::Name;
+use infermux_tensor::{DataType, Name, NamedTensor};
 
 use crate::scheduling::{Resources, RowRule, Schedule};
 use crate::{Format, Interface, Layout, MlflowPredictions, SequenceControls, Signature};
@@ -19,6 +19,8 @@ pub struct ModelSpec {
     pub engine: String,
     /// As clients see them. There is at least one, and the first is the default.
     pub signatures: Vec<Signature>,
+    /// The signature whose files a [`Preprocess`](crate::Preprocess) turns into the default one's input.
+    pub preprocessed: Option<usize>,
     pub interface: Interface,
     /// Set if it came from a folder of MLflow's.
     pub mlflow: Option<MlflowPredictions>,
@@ -134,6 +136,23 @@ impl ModelSpec {
         let mut fitting = all.filter(|index| unknown(index) == 0);
         // A text model's task comes before its other uses of the same inputs.
         fitting.next().filter(|_| self.interface.text().is_some() || fitting.next().is_none()).unwrap_or(0)
+    }
+
+    /// As [`Self::signature_for`], and by datatype too where a preprocessed input may share another's name.
+    pub fn signature_taking<'a>(&self, inputs: impl Iterator<Item = (&'a str, DataType)> + Clone) -> usize {
+        let by_name = self.signature_for(inputs.clone().map(|(name, _)| name));
+        let takes = |index: &usize| {
+            let input = |name| self.signatures[*index].input(name);
+            inputs.clone().all(|(name, datatype)| input(name).is_some_and(|it| it.datatype == datatype))
+        };
+        match self.preprocessed {
+            Some(_) if !takes(&by_name) => (0..self.signatures.len()).find(takes).unwrap_or(by_name),
+            _ => by_name,
+        }
+    }
+
+    pub fn signature_for_tensors(&self, inputs: &[NamedTensor]) -> usize {
+        self.signature_taking(inputs.iter().map(|input| (input.name.as_str(), input.tensor.datatype())))
     }
 
     pub fn is_ensemble(&self) -> bool {

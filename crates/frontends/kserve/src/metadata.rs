@@ -79,6 +79,8 @@ pub(crate) fn model(
         versions.sort_unstable();
         versions.dedup();
     }
+    let image_input =
+        model.spec().preprocessed.map(|index| model.signatures()[index].inputs[0].name.to_string());
     Ok(ModelMetadataResponse {
         name: model.name().to_string(),
         versions: versions.iter().map(i64::to_string).collect(),
@@ -86,6 +88,7 @@ pub(crate) fn model(
         inputs: signature.inputs.iter().map(tensor).collect(),
         outputs: signature.outputs.iter().map(tensor).collect(),
         schema: String::new(),
+        image_input: image_input.unwrap_or_default(),
     })
 }
 

@@ -75,6 +75,8 @@ interface Column {
 interface Signature {
   name: string;
   is_default: boolean;
+  /** Whether its input is photos, which the server decodes. */
+  takes_photos: boolean;
   max_rows: number | null;
   streams: boolean;
   /** The parameters that make a request a whole sequence, if the model keeps state. */

@@ -29,7 +29,8 @@ macro_rules! assets {
 
 static ASSETS: &[Asset] = assets! {
     "console.js" "icon.svg" "reference.js"
-    "calls/answer.js" "calls/body-form.js" "calls/image.js" "calls/panel.js" "calls/protocols.js"
+    "calls/answer.js" "calls/body-form.js" "calls/files.js" "calls/image.js" "calls/panel.js"
+    "calls/photo-form.js" "calls/protocols.js"
     "calls/snippets.js" "calls/table-form.js" "calls/tensor-form.js" "calls/tensor-text.js"
     "calls/tensor-view.js" "calls/triton-client.js" "calls/try-it.js"
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"

@@ -62,19 +62,19 @@ fn version_status(status: &VersionStatus) -> Option<ModelVersionStatus> {
 
 /// A SavedModel's own signatures, as stored. Any other model's are put in the same form.
 pub fn signatures(model: &Model) -> SignatureDefMap {
-    if let Some(stored) = model.interface().saved_model().filter(|stored| !stored.signatures.is_empty()) {
-        return SignatureDefMap { signature_def: stored.signatures.clone() };
-    }
-    let signatures = model.tensor_signatures().map(|(index, signature)| {
-        let definition = SignatureDef {
-            inputs: signature.inputs.iter().map(tensor_info).collect(),
-            outputs: signature.outputs.iter().map(tensor_info).collect(),
-            method_name: "tensorflow/serving/predict".to_owned(),
-            ..SignatureDef::default()
-        };
-        (signature_name(model, index).to_owned(), definition)
-    });
-    SignatureDefMap { signature_def: signatures.collect() }
+    let stored = model.interface().saved_model().map(|stored| stored.signatures.clone()).unwrap_or_default();
+    let lacks = |index| stored.is_empty() || model.spec().preprocessed == Some(index);
+    let signatures =
+        model.tensor_signatures().filter(|(index, _)| lacks(*index)).map(|(index, signature)| {
+            let definition = SignatureDef {
+                inputs: signature.inputs.iter().map(tensor_info).collect(),
+                outputs: signature.outputs.iter().map(tensor_info).collect(),
+                method_name: "tensorflow/serving/predict".to_owned(),
+                ..SignatureDef::default()
+            };
+            (signature_name(model, index).to_owned(), definition)
+        });
+    SignatureDefMap { signature_def: signatures.chain(stored.clone()).collect() }
 }
 
 fn tensor_info(spec: &TensorSpec) -> (String, TensorInfo) {

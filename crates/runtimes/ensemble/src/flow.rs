@@ -197,8 +197,7 @@ impl<'a> Flow<'a> {
 
     async fn call(&self, step: &Step, mut request: Request) -> Result<Outcome> {
         let member = self.graph.caller.resolve(&step.model, &step.version, &request).await?;
-        request.signature =
-            member.spec().signature_for(request.payload.tensors().iter().map(|input| input.name.as_str()));
+        request.signature = member.spec().signature_for_tensors(request.payload.tensors());
         let passes_on = step.is_stateful && request.sequence_key().is_some_and(|key| member.passes_on(&key));
         let is_stateful = passes_on || member.spec().controls.is_some();
         let reply = member.infer(request);

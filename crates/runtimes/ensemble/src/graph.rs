@@ -202,7 +202,10 @@ impl Builder<'_> {
     }
 
     fn add_step(&mut self, config: &StepConfig, member: &ModelSpec, title: &str) -> Result<()> {
-        let signature = &member.signatures[signature_of(config, member)];
+        let typed = config.input_map.iter().filter_map(|(input, tensor)| {
+            Some((input.as_str(), self.origins[self.graph.tensor(tensor)?].datatype))
+        });
+        let signature = &member.signatures[member.signature_taking(typed)];
         let index = self.graph.steps.len();
         let origin = |kind: &str, spec: &TensorSpec| Origin {
             step: Some(index),

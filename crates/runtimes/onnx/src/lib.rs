@@ -129,7 +129,7 @@ impl Runtime for Onnx {
             Unreadable {
                 suffix: ".dali",
                 kind: "a pipeline for the `dali` backend",
-                remedy: OTHER_BACKEND_HINT,
+                remedy: "to decode and resize photos, use `platform: \"image\"` with an `image` table in the settings",
             },
         ]
     }

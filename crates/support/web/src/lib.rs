@@ -11,6 +11,7 @@ mod incoming;
 pub mod limits;
 mod model_object;
 mod offload;
+pub mod photos;
 mod read;
 mod respond;
 pub mod rows;

@@ -28,7 +28,7 @@ pub fn error(error: TableError) -> Error {
     Error::new(code, error.message()).with_any_hint(error.hint())
 }
 
-fn content_type(headers: &HeaderMap) -> &str {
+pub(crate) fn content_type(headers: &HeaderMap) -> &str {
     headers.get(CONTENT_TYPE).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
 }
 

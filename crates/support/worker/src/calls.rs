@@ -247,8 +247,7 @@ impl Call {
         let name = inference.model;
         let version = version_choice(&inference.version);
         let model = self.find(&name, &version, &mut request).await?;
-        request.signature =
-            model.spec().signature_for(request.payload.tensors().iter().map(|input| input.name.as_str()));
+        request.signature = model.spec().signature_for_tensors(request.payload.tensors());
         if let Some(wanted) = inference.signature {
             request.signature =
                 (model.spec().signatures.iter().position(|signature| signature.name == wanted)).ok_or_else(

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use infermux_engine::{
-    Batching, EngineSettings, FixedBatching, ModelOptions, ModelSettings, Padding, TextEngine, TextPrecision,
-    TextSettings, VersionPolicy,
+    Batching, EngineSettings, FixedBatching, ImageSettings, ModelOptions, ModelSettings, Padding, TextEngine,
+    TextPrecision, TextSettings, VersionPolicy,
 };
 use infermux_rollout::{CaptureEntry, RolloutEntry};
 use infermux_tensor::schema::{ColumnSettings, SchemaSettings};
@@ -30,6 +30,7 @@ pub struct Entry {
     latency_target: Option<String>,
     padding: Option<PaddingEntry>,
     batching: Option<BatchingEntry>,
+    image: Option<Box<ImageSettings>>,
     #[serde(default)]
     golden: Vec<GoldenEntry>,
     rollout: Option<RolloutEntry>,
@@ -183,6 +184,7 @@ impl Entry {
                 batching,
                 latency_target,
                 padding,
+                image: self.image,
                 table,
                 trusted_types,
                 text,

@@ -21,8 +21,13 @@ impl Model {
         if !is_internal && request.trace.is_none() {
             request.trace = Trace::current();
         }
-        if !is_internal && self.callees.is_some() {
+        if !is_internal && self.callees.is_some() && request.client.is_none() {
             request.client = ClientContext::current().map(Arc::new);
+        }
+        if let Some(preprocessor) = &self.preprocessor
+            && self.spec.preprocessed == Some(request.signature)
+        {
+            return preprocessor.submit(self, request);
         }
         let mut span = ModelSpan::begin(&self.spec, &mut request.trace, &request.id, request.signature);
         let admitted = self.admit(request, &mut span);

@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use infermux_model::scheduling::{BatchRules, Schedule, Scheduling};
 use infermux_model::{
-    Calls, Interface, Layout, Loaded, ModelSource, ModelSpec, Reason, Result, Runtime, Signature,
+    Calls, Interface, Layout, Loaded, ModelSource, ModelSpec, Preprocess, Reason, Result, Runtime, Signature,
 };
 use infermux_triton_config::{self as config, Completed, Decisions, Declared};
 
 use super::driver::Scheduler;
 use super::run::{Controls, Runner};
-use super::{Callees, Entry, Model, Serving, warmup};
+use super::{Callees, Entry, Model, Preprocessor, Serving, warmup};
 use crate::contract::Contract;
 use crate::padding::Padder;
 use crate::plan::{DeferredProbe, Plan, Planner};
@@ -27,6 +27,7 @@ impl Model {
         source: &ModelSource,
         callees: Arc<Callees>,
         serving: &Arc<Serving>,
+        find_preprocess: impl FnOnce(&ModelSpec) -> Result<Option<Arc<dyn Preprocess>>>,
     ) -> Result<Arc<Self>> {
         let started = Instant::now();
         config::ensure_supported(&source.config)?;
@@ -86,13 +87,14 @@ impl Model {
             true => (false, false),
             false => runner.device_tensors(&layout, is_padding, &source.options),
         };
-        let spec = ModelSpec {
+        let mut spec = ModelSpec {
             name: source.name.clone(),
             version: source.version,
             format: source.format,
             schedules: plans.iter().enumerate().map(schedule).collect(),
             reason: reason(&plans, &interface, is_deferred),
             calls: runner.request_executor().map_or(Calls::Never, |executor| executor.calls()),
+            preprocessed: None,
             platform,
             engine,
             signatures,
@@ -115,7 +117,9 @@ impl Model {
             runner.configure(&spec, &source.options);
             runner.deferred_probe = deferred_probe;
         }
+        let preprocessor = find_preprocess(&spec)?.map(|found| Preprocessor::new(found, &mut spec));
         let model = Arc::new(Self {
+            preprocessor,
             generation: GENERATION.fetch_add(1, Relaxed),
             entries: plans
                 .into_iter()

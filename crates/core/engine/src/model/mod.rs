@@ -9,6 +9,7 @@ mod driver;
 mod live_sequences;
 mod load;
 mod pending;
+mod preprocess;
 mod run;
 mod serving;
 mod slot;
@@ -28,6 +29,7 @@ use infermux_triton_config::ModelConfig;
 pub(crate) use self::callees::Callees;
 use self::driver::Scheduler;
 use self::pending::Pending;
+use self::preprocess::Preprocessor;
 use self::run::{Controls, Runner};
 pub(crate) use self::serving::Serving;
 pub use self::serving::ServingOptions;
@@ -49,8 +51,9 @@ pub struct Model {
     pub(crate) takes_traffic: AtomicBool,
     /// Whether the table has a tap for it.
     pub(crate) is_tapped: AtomicBool,
-    /// One for each signature.
+    /// One for each signature but a preprocessed one.
     entries: Vec<Entry>,
+    preprocessor: Option<Arc<Preprocessor>>,
     runner: Runner,
     controls: Option<Controls>,
     /// For each instance, what it holds of the rate limiter. Empty if none holds anything.
@@ -167,6 +170,7 @@ impl Model {
 
     pub fn statistics(&self) -> Statistics {
         let scheduled: usize = self.entries.iter().map(|entry| entry.scheduler.waiting()).sum();
+        let scheduled = scheduled + self.preprocessor.as_ref().map_or(0, |it| it.waiting());
         let pending = (scheduled + self.runner.request_executor().map_or(0, |it| it.waiting())) as u64;
         Statistics { pending, ..self.recorder.snapshot() }
     }

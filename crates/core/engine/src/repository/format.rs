@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use infermux_model::{Code, Error, Format, Result, Role, Runtime};
+use infermux_model::{Code, Error, Format, ModelSource, ModelSpec, Preprocess, Result, Role, Runtime};
 use infermux_system::files::{self, is_ignored};
 use infermux_triton_config::{Declared, OTHER_BACKEND_HINT, Scheduler};
 
@@ -40,6 +40,15 @@ impl Formats {
 
     pub(super) fn all(&self) -> Vec<Format> {
         self.0.iter().map(|reader| reader.format).collect()
+    }
+
+    /// The first that any runtime offers for this model.
+    pub(super) fn preprocess(
+        &self,
+        source: &ModelSource,
+        spec: &ModelSpec,
+    ) -> Result<Option<Arc<dyn Preprocess>>> {
+        self.0.iter().find_map(|reader| reader.runtime.preprocess(source, spec).transpose()).transpose()
     }
 
     /// Whether the models of `backend` are scripts.
@@ -94,22 +103,23 @@ impl Formats {
             })
         };
 
-        let found = if has_members || matches!(first.format.role, Role::Target | Role::Pipeline) {
-            find(&|_| Some(path.into()))
-        } else if filename.is_empty() {
-            find(&|reader| reader.is_marked(path).then(|| path.into()))
-                .or_else(|| find(&|reader| reader.by_default_name(path)))
-                .or_else(|| find(&|reader| reader.by_extension(path)))
-        } else {
-            let file = Some(path.join(filename)).filter(|file| file.exists());
-            let fits = |reader: &Reader, file: &Path| {
-                reader.format.filename == filename || reader.has_extension(file) || reader.is_marked(file)
+        let found =
+            if has_members || matches!(first.format.role, Role::Target | Role::Pipeline | Role::Builtin) {
+                find(&|_| Some(path.into()))
+            } else if filename.is_empty() {
+                find(&|reader| reader.is_marked(path).then(|| path.into()))
+                    .or_else(|| find(&|reader| reader.by_default_name(path)))
+                    .or_else(|| find(&|reader| reader.by_extension(path)))
+            } else {
+                let file = Some(path.join(filename)).filter(|file| file.exists());
+                let fits = |reader: &Reader, file: &Path| {
+                    reader.format.filename == filename || reader.has_extension(file) || reader.is_marked(file)
+                };
+                let is_in_name =
+                    |reader: &Reader| declared.name().ends_with(&format!(".{}", reader.format.backend));
+                find(&|reader| file.clone().filter(|file| fits(reader, file)))
+                    .or_else(|| find(&|reader| file.clone().filter(|_| is_named || is_in_name(reader))))
             };
-            let is_in_name =
-                |reader: &Reader| declared.name().ends_with(&format!(".{}", reader.format.backend));
-            find(&|reader| file.clone().filter(|file| fits(reader, file)))
-                .or_else(|| find(&|reader| file.clone().filter(|_| is_named || is_in_name(reader))))
-        };
         found.ok_or_else(|| {
             self.refusal_in(path).unwrap_or_else(|| {
                 let expected = match filename {

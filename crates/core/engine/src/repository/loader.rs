@@ -280,11 +280,11 @@ impl Repository {
         let memory = choice.runtime.memory(&choice.format, &choice.path);
         let bytes = self.reserve(job, memory, fingerprint)?;
         tracing::debug!(model = %name, version = number, "loading");
-        let loaded =
-            catch_unwind(AssertUnwindSafe(|| Model::load(choice.runtime, &source, callees, &self.serving)))
-                .unwrap_or_else(|_| {
-                    Err(Error::internal("the runtime crashed on this model; the log says where"))
-                });
+        let preprocess = |spec: &_| self.formats.preprocess(&source, spec);
+        let loaded = catch_unwind(AssertUnwindSafe(|| {
+            Model::load(choice.runtime, &source, callees, &self.serving, preprocess)
+        }))
+        .unwrap_or_else(|_| Err(Error::internal("the runtime crashed on this model; the log says where")));
         let classify =
             |error: Error| if choice.runtime.is_transient(&error) { error.transient() } else { error };
         let admitted = loaded.and_then(|model| self.open_to_traffic(model, settings)).map_err(classify);

@@ -67,6 +67,9 @@ pub(super) async fn answer(
             if let Some(schema) = found.interface().table() {
                 answer["schema"] = json!(**schema);
             }
+            if !model.image_input.is_empty() {
+                answer["image_input"] = json!(model.image_input);
+            }
             answer
         }
         Admin::Config => config::to_json(path.find(state).await?.config()),

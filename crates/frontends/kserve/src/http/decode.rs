@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use infermux_engine::{Error, Result, Signature};
-use infermux_tensor::json::{Builder, Dialect, JsonError, Kind, Number, Reader};
+use infermux_tensor::json::{Builder, JsonError, Kind, Number, Reader};
 use infermux_tensor::{DataType, MAX_RANK, Name, Shape, Tensor, element_count};
 
 use super::fields::{at, each_field, each_item, missing, parameter, skip, string};
@@ -18,10 +18,10 @@ use crate::parameters::{Side, TensorParameters};
 pub(super) fn request(
     likely: &Signature,
     are_cells: bool,
-    json: &[u8],
+    mut reader: Reader<'_>,
     mut tail: Bytes,
 ) -> Result<Inference> {
-    let reader = &mut Reader::new(json, Dialect::V2);
+    let reader = &mut reader;
     let mut inference = Inference::default();
     let mut has_inputs = false;
     each_field(reader, "the request", |key, reader| match key {
@@ -254,6 +254,7 @@ fn with_tensor_name(side: &str, mut reader: Reader<'_>, error: Error) -> Error {
 #[cfg(test)]
 mod tests {
     use infermux_engine::TensorSpec;
+    use infermux_tensor::json::Dialect;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -272,7 +273,7 @@ mod tests {
         request(
             &likely,
             false,
-            format!(r#"{{"inputs":[{{{}}}]}}"#, fields.join(",")).as_bytes(),
+            Reader::new(format!(r#"{{"inputs":[{{{}}}]}}"#, fields.join(",")).as_bytes(), Dialect::V2),
             Bytes::new(),
         )
     }

@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use infermux_engine::{Error, Model, RequestCount, Result, Stage};
+use infermux_tensor::json::{Dialect, Reader};
 use infermux_web::compression::Encoding;
-use infermux_web::{Body, Incoming, Response, offload, respond, rows, to_utf8};
+use infermux_web::{Body, Incoming, Response, offload, photos, respond, rows, to_utf8};
 
 use super::decode;
 use super::encode::{self, Encoded};
@@ -23,11 +25,11 @@ pub(super) const JSON_LENGTH: HeaderName = HeaderName::from_static("inference-he
 pub(super) async fn answer(
     state: &State,
     path: ModelPath<'_>,
-    headers: &HeaderMap,
+    head: &Parts,
     body: Incoming,
     count: &mut RequestCount<'_>,
 ) -> Result<Response> {
-    let running = submit(state, path, headers, body).await?;
+    let (running, headers) = (submit(state, path, head, body).await?, &head.headers);
     count.reached(&running.outputs.model);
     let style = encode::style(&state.options);
     let is_csv = rows::wants_csv(headers);
@@ -60,8 +62,8 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: Incoming) -> Result<Running> {
-    let trace = state.tracer.begin(Transport::Http);
+async fn submit(state: &State, path: ModelPath<'_>, head: &Parts, body: Incoming) -> Result<Running> {
+    let (trace, headers) = (state.tracer.begin(Transport::Http), &head.headers);
     let protocol = &state.options.http;
     let mut body = super::body::read(&state.options, headers, body).await?;
     let model = path.resolve(state).await?;
@@ -69,6 +71,9 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
     let (decoding, limit) = (Instant::now(), protocol.max_request_bytes);
     let (mut inference, model) = match json_length(headers, body.len())? {
         Some(0) => (decode::raw(model.name(), &model.signatures()[0], body)?, model),
+        None if photos::is_body(headers, &body) => {
+            (Box::pin(super::photos::decode(&model, head, body)).await?, model)
+        }
         None if let Some(format) = rows::format_of_body(headers, &body) => {
             (Box::pin(rows::read_body(Arc::clone(&model), body, format, headers, limit)).await?.into(), model)
         }
@@ -86,7 +91,9 @@ async fn submit(state: &State, path: ModelPath<'_>, headers: &HeaderMap, body: I
 /// A V2 request, or failing that a table.
 fn decode_json(model: &Model, json: Bytes, tail: Bytes, limit: usize) -> Result<Inference> {
     let (json, is_table) = (to_utf8(json), model.interface().table().is_some());
-    decode::request(&model.signatures()[0], is_table, &json, tail)
+    // V2 has no way to spell a file in JSON, so TensorFlow Serving's is taken.
+    let dialect = if photos::are_in_json(model, &json) { Dialect::TensorFlow } else { Dialect::V2 };
+    decode::request(&model.signatures()[0], is_table, Reader::new(&json, dialect), tail)
         .or_else(|refused| rows::read_instead(model, &json, &["inputs"], refused, limit).map(Inference::from))
 }
 

@@ -7,6 +7,7 @@ mod encode;
 mod fields;
 mod generate;
 mod infer;
+mod photos;
 mod route;
 
 use http::header::ALLOW;
@@ -40,7 +41,7 @@ pub(crate) fn answer(
         }
         // All but inference is boxed, so that the future which every request moves around stays small.
         let result = match route.action {
-            Action::Infer => infer::answer(state, path, &head.headers, body, &mut count).await,
+            Action::Infer => infer::answer(state, path, &head, body, &mut count).await,
             Action::Generate { streams } => {
                 Box::pin(generate::answer(state, path, streams, &head.headers, body, &mut count)).await
             }

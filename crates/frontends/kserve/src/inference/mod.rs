@@ -168,8 +168,8 @@ pub(crate) fn about(side: &str, name: &str, error: Error) -> Error {
 fn take_signature(model: &Model, request: &mut Request) -> Result<usize> {
     let Some(at) = request.parameters.iter().position(|(key, _)| key == SIGNATURE_NAME) else {
         // A table has already been read for one.
-        let names = request.payload.tensors().iter().map(|input| input.name.as_str());
-        return Ok(if request.signature > 0 { request.signature } else { model.spec().signature_for(names) });
+        let by_inputs = || model.spec().signature_for_tensors(request.payload.tensors());
+        return Ok(if request.signature > 0 { request.signature } else { by_inputs() });
     };
     if !has_named_signatures(model) {
         return Ok(0);

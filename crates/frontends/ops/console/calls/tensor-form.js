@@ -4,11 +4,10 @@ import { shape as shapeChips } from "../models/signature.js";
 import { div, fill, h, setText, span } from "../shared/dom.js";
 import { counted, spelled } from "../shared/format.js";
 import { button, field, messageOf, select } from "../shared/parts.js";
+import { MAX_FILE_BYTES, checkSizes, readWhole } from "./files.js";
 import { SCALINGS, draw, imageLayout, pixels } from "./image.js";
 import { isTableFile, isTableText, tableField, tableSettings } from "./table-form.js";
 import { exampleText, fit, readTensor } from "./tensor-text.js";
-
-const MAX_FILE_BYTES = 16 << 20;
 
 /** @typedef {Omit<Tensor, "name" | "datatype"> & {note: string}} Reading */
 
@@ -85,25 +84,16 @@ function tensorField(spec, takesTables) {
   /** @type {(files: File[]) => Promise<Reading>} */
   async function readFiles(files) {
     const [file] = files;
-    if (files.some((it) => it.size > MAX_FILE_BYTES))
-      throw new Error("For a file over 16 MiB, use `infermux infer`.");
-    if (datatype === "BYTES") {
-      const read = async (/** @type {File} */ it) => ({
-        name: it.name,
-        bytes: new Uint8Array(await it.arrayBuffer()),
-      });
-      return {
-        shape: fit([files.length], spec),
-        values: [],
-        files: await Promise.all(files.map(read)),
-        note: "",
-      };
-    }
+    checkSizes(files);
+    if (datatype === "BYTES")
+      return { shape: fit([files.length], spec), values: [], files: await readWhole(files), note: "" };
     if (layout && file.type.startsWith("image/")) {
       const { canvas, levels } = await draw(file, layout);
       fill(preview, canvas);
       const order = layout.channels === 1 ? "grey" : `RGB, channels ${layout.isPlanar ? "first" : "last"}`;
-      return { shape: layout.shape, values: pixels(levels, layout, scaling.value), note: order };
+      const assumed = `stretched, with ${scaling.value} assumed; to have the server prepare photos as in training, set scale, mean and std under [models.NAME.image] in its settings file`;
+      const note = isFloat ? `${order} · ${assumed}` : order;
+      return { shape: layout.shape, values: pixels(levels, layout, scaling.value), note };
     }
     if (datatype === "UINT8" && !/\.(csv|tsv|txt|json)$/i.test(file.name)) {
       const values = Array.from(new Uint8Array(await file.arrayBuffer()), String);

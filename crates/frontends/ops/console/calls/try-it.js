@@ -5,6 +5,7 @@ import { card, choices, messageOf, problem, select } from "../shared/parts.js";
 import { read } from "../shared/server.js";
 import { bodyForm } from "./body-form.js";
 import { callPanel } from "./panel.js";
+import { photoForm } from "./photo-form.js";
 import { kserveCall, tensorFlowCall } from "./protocols.js";
 import { tensorForm } from "./tensor-form.js";
 
@@ -23,7 +24,9 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
   /** @type {Entry[]} */
   const entries = routes.length
     ? routes.map((route) => ({ ...route, signature: signatures.find((it) => it.name === route.name) }))
-    : signatures.map((signature) => ({ name: signature.name, signature }));
+    : [...signatures]
+        .sort((one, other) => Number(other.takes_photos) - Number(one.takes_photos))
+        .map((signature) => ({ name: signature.name || "tensors", signature }));
   const [apis, panel] = [div(""), div("")];
   let shown = new AbortController();
   signal.addEventListener("abort", () => shown.abort());
@@ -32,7 +35,7 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
   function showEntry({ path, signature }) {
     showSignature(signature);
     // One form serves both APIs of tensors, so its values stay when the API changes.
-    const tensors = signature && tensorForm(signature);
+    const tensors = signature && (signature.takes_photos ? photoForm : tensorForm)(signature);
     const isPlain = signature && !signature.streams && !signature.sequence;
     const offered = [path && SERVICE, signature && KSERVE, isPlain && signature.inputs.length && TENSORFLOW];
     const names = offered.flatMap((name) => name || []);

@@ -41,7 +41,8 @@ export function shape({ shape: dims, has_rows }) {
 }
 
 /** @type {(signature: Signature, backend: string) => HTMLElement | undefined} */
-function explanation({ inputs, max_rows }, backend) {
+function explanation({ inputs, max_rows, takes_photos }, backend) {
+  if (takes_photos) return h("p", { class: "quiet" }, "Each element of the input is a photo's file.");
   if (backend === "service")
     return h("p", { class: "quiet" }, "As tensors, for KServe V2 and TensorFlow Serving's API.");
   if (!inputs.length) return undefined;

@@ -25,6 +25,7 @@ pub struct Entry<'a> {
     pub signature: &'a Signature,
     /// Whether a request that names no signature means this one, in either API.
     pub is_default: bool,
+    pub takes_photos: bool,
     /// The parameters that make one request a whole sequence, if the model keeps state.
     pub sequence: Option<Map<String, Value>>,
     pub inputs: Vec<EntryTensor>,
@@ -66,6 +67,7 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
             |spec: &TensorSpec| spec.dims.as_ref().is_some_and(|dims| dims.first() == Some(&-1));
         let has_rows = signature.max_batch_size > 0
             || (is_tensorflow && signature.inputs.iter().chain(&signature.outputs).all(begins_free));
+        let takes_photos = model.spec().preprocessed == Some(index);
         let output = |spec: &TensorSpec| {
             let (mut spec, is_shape) = (spec.clone(), has_rows && holds_shape(&spec.name));
             spec.dims = spec.dims.map(|dims| dims.into_iter().skip(is_shape.into()).collect());
@@ -74,6 +76,7 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
         let input = |spec: &TensorSpec| {
             let entry_tensor = output(spec);
             let sample = match (&service, model.interface().table()) {
+                _ if takes_photos => Some(Sample::of_photo(spec)),
                 (Some(service), _) => Sample::of_service(service, &signature.name, &spec.name),
                 (None, Some(schema)) => Sample::of_table(schema, &entry_tensor.spec),
                 (None, None) => Sample::made_up(&entry_tensor.spec, signature, is_tensorflow),
@@ -82,6 +85,7 @@ fn entries_within<'a>(server: &Server, model: &'a Model, max_elements: usize) ->
         };
         Entry {
             signature,
+            takes_photos,
             is_default: index == 0 && (!is_tensorflow || ["", DEFAULT_SIGNATURE].contains(&&*signature.name)),
             sequence: sequence.clone(),
             inputs: signature.inputs.iter().map(input).collect(),
@@ -112,6 +116,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
         json!({
             "name": &*entry.signature.name,
             "is_default": entry.is_default,
+            "takes_photos": entry.takes_photos,
             "max_rows": model.row_limit().filter(|_| entry.is_default),
             "streams": entry.signature.streams,
             "sequence": entry.sequence,

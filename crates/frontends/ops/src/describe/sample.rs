@@ -30,6 +30,11 @@ impl Sample {
         (!spec.optional).then_some(Self { shape, values })
     }
 
+    pub fn of_photo(spec: &TensorSpec) -> Self {
+        let values = vec![format!(r#"{{"b64":"{PICTURE}"}}"#)];
+        Self { shape: spec.example_shape().unwrap_or_else(|| vec![1]), values }
+    }
+
     pub fn made_up(spec: &TensorSpec, signature: &Signature, is_tensorflow: bool) -> Option<Self> {
         let is_named = |words: &[&str]| words.iter().any(|word| spec.name.to_lowercase().contains(word));
         let is_estimator =
@@ -40,7 +45,7 @@ impl Sample {
             DataType::Bool => "true".into(),
             DataType::Bytes if !is_tensorflow => r#""hello""#.into(),
             DataType::Bytes if is_named(&["image", "jpeg", "jpg", "png"]) => {
-                format!(r#"{{"b64":"{PICTURE}"}}"#)
+                return Some(Self::of_photo(spec));
             }
             // It takes serialised `tf.Example`s, whose features only its graph knows.
             DataType::Bytes if is_named(&["example"]) || (spec.name == "inputs" && is_estimator()) => {

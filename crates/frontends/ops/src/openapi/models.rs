@@ -49,11 +49,20 @@ pub fn add(document: &mut Document, server: &Server, model: &Model) {
             Some((if signature.is_empty() { "default" } else { signature }.to_owned(), example))
         });
         body["examples"] = examples.collect::<Map<_, _>>().into();
+        let mut content = json!({ "application/json": body });
+        if protocol == Protocol::Infer && entries.iter().any(|entry| entry.takes_photos) {
+            let file = json!({ "type": "string", "format": "binary" });
+            for media_type in ["image/jpeg", "image/png", "image/webp"] {
+                content[media_type] = json!({ "schema": file });
+            }
+            let files = json!({ "type": "array", "items": file, "minItems": 1 });
+            content["multipart/form-data"] = json!({ "schema": object([("image", files, true)]) });
+        }
         let operation = json!({
             "tags": [model_tag(model)],
             "operationId": format!("{}.{name}", protocol.name()),
             "summary": summary,
-            "requestBody": { "required": true, "content": { "application/json": body } },
+            "requestBody": { "required": true, "content": content },
             "responses": responses(answer),
         });
         document.add_path(path, &json!({ "post": operation }));

@@ -3,7 +3,7 @@
 use infermux_engine::{Error, ModelHandle, Result};
 use infermux_tensor::json::Reader;
 use infermux_tensor::{DataType, NamedTensor};
-use infermux_web::rows;
+use infermux_web::{photos, rows};
 
 use super::instances::{self, Form};
 use super::syntax::{self, malformed};
@@ -41,7 +41,11 @@ pub fn read(body: &[u8], model: Result<ModelHandle>, limit: usize) -> Result<Cal
 fn read_call(body: &[u8], model: &Result<ModelHandle>, limit: usize) -> Result<Call> {
     let convert = |reader: &mut Reader<'_>, form, signature: Option<&str>| {
         let model = model.as_ref().map_err(Error::clone)?;
-        let target = Target::find(model, signature.unwrap_or_default(), Method::RestPredict)?;
+        let target = match (model.spec().preprocessed, signature.unwrap_or_default()) {
+            // The default signature of such a model takes no bytes.
+            (Some(index), "") if photos::are_in_json(model, body) => Target::at(model, index),
+            (_, name) => Target::find(model, name, Method::RestPredict)?,
+        };
         if model.interface().table().is_some() {
             return Ok(Call::of_table(model, form, rows::read_json(model, reader, limit)?));
         }
