@@ -19,16 +19,7 @@ RELEASE = (
     Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).resolve().parents[1] / "target") / "release"
 )
 # What `speed` stands for: the rows behind the README's chart.
-SPEED = [
-    "tiny-*",
-    "large-*",
-    "saturated-*",
-    "mixed-lengths",
-    "overload",
-    "neighbours",
-    "threads-*",
-    "scale-*",
-]
+SPEED = ["trees-one-row-*", "text-queries", "text-paragraphs", "photos-*", "tiny-json"]
 
 
 def all_rows() -> list[Row]:

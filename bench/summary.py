@@ -1,7 +1,8 @@
-"""The results as a Markdown table, and as a chart of how many times faster than Triton we are."""
+"""The results as a Markdown table, and as a chart of the headline figures."""
 
 import math
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -13,7 +14,17 @@ text { font: 14px system-ui, sans-serif; fill: #24292f }
 .score { font-weight: 600 }
 .small { font-size: 12px; fill: #57606a }
 """
-WIDTH, LEFT, BARS, TOP, PITCH = 860, 330, 330, 76, 30
+WIDTH, LEFT, BARS, TOP, PITCH = 860, 270, 270, 76, 30
+#: Each bar's label, with the pattern of its figure's name and the server that it is held against.
+HEADLINES = {
+    "XGBoost, one row a request": ("XGBoost, one row, JSON", "MLServer"),
+    "LightGBM, one row a request": ("LightGBM, one row, JSON", "MLServer"),
+    "MiniLM, queries from one client": ("MiniLM, queries*one client", "Infinity"),
+    "MiniLM, paragraphs": ("MiniLM, requests of 32 paragraphs*", "Infinity"),
+    "JPEG to answer, trivial model": ("JPEG of * to answer*", "Triton"),
+    "JPEG to class, ResNet-18": ("JPEG to class*", "Triton"),
+    "A tiny model, JSON": ("Tiny model, JSON", "Triton"),
+}
 
 
 def table(results: Sequence[Result]) -> str:
@@ -43,35 +54,30 @@ def _number(value: float) -> str:
 
 
 def chart(results: Sequence[Result], processor: str) -> str:
-    """Every figure that has a target against Triton. Where less is better, the ratio is turned over."""
+    """A bar for each of `HEADLINES` that was measured. The scale is logarithmic, as they span 1x to 50x."""
     bars = [
-        (result, result["score"] if result["at_least"] else 1 / result["score"])
+        (label, result)
+        for label, (what, against) in HEADLINES.items()
         for result in results
-        if result.get("against", "").startswith("Triton") and (result["at_least"] or result["at_most"])
+        if fnmatch(result.get("what", ""), what) and result["against"].startswith(against)
     ]
-    scale = BARS / math.ceil(max([2, *(times for _, times in bars)]))
+    scale = BARS / math.log(max([2, *(result["score"] for _, result in bars)]))
     bottom = TOP + PITCH * len(bars)
+    note = f"One core of {escape(processor)} for each server; the scale is logarithmic"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 48}" width="{WIDTH}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 16}" width="{WIDTH}">',
         f'<style>{STYLE}</style><rect width="100%" height="100%" rx="6" fill="white"/>',
-        '<text class="title" x="20" y="32">Times faster than Triton 2.51, with no tuning</text>',
-        f'<text class="small" x="20" y="52">One core of {escape(processor)} for each server</text>',
+        '<text class="title" x="20" y="32">Times as fast as the usual server, with no tuning</text>',
+        f'<text class="small" x="20" y="52">{note}</text>',
     ]
-    for index, (result, times) in enumerate(bars):
-        y, star = TOP + PITCH * index, "*" if "Python" in result["against"] else ""
-        figures = f"{_number(result['ours'])} against {_number(result['theirs'])} {result['unit']}"
+    for index, (label, result) in enumerate(bars):
+        y, width = TOP + PITCH * index, scale * math.log(max(result["score"], 1))
+        peer = f"{HEADLINES[label][1]}: {_number(result['ours'])} against {_number(result['theirs'])}"
         parts += [
-            f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{escape(result["what"])}{star}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{times * scale:.1f}" height="20" rx="2" fill="#4c8bf0"/>',
-            f'<text x="{LEFT + max(times, 1) * scale + 6:.1f}" y="{y + 15}">',
-            f'<tspan class="score">{times:.1f}x</tspan> <tspan class="small">{figures}</tspan></text>',
+            f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{escape(label)}</text>',
+            f'<rect x="{LEFT}" y="{y}" width="{width:.1f}" height="20" rx="2" fill="#4c8bf0"/>',
+            f'<text x="{LEFT + width + 6:.1f}" y="{y + 15}">',
+            f'<tspan class="score">{result["score"]:.1f}x</tspan>',
+            f'<tspan class="small">{peer} {result["unit"]}</tspan></text>',
         ]
-    x = f"{LEFT + scale:.1f}"
-    parts += [
-        f'<path d="M{x} {TOP - 6}V{bottom}" stroke="#24292f" stroke-dasharray="3 3"/>',
-        f'<text class="small" x="{x}" y="{bottom + 14}" text-anchor="middle">Triton</text>',
-    ]
-    if any("Python" in result["against"] for result, _ in bars):
-        note = "* Triton hosts ONNX Runtime through Python"
-        parts.append(f'<text class="small" x="20" y="{bottom + 34}">{note}</text>')
-    return "\n".join([*parts, "</svg>\n"])
+    return "\n".join([*parts, f'<path d="M{LEFT} {TOP - 6}V{bottom}" stroke="#24292f"/>', "</svg>\n"])
