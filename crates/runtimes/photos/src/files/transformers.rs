@@ -101,11 +101,18 @@ pub fn describe(file: &Value, config: &Value) -> Result<Option<Described>> {
         _ => Error::invalid(format!("the steps of the processor '{name:.80}' are not known")),
     })?;
     let flag = |name, default| field(file, name).map(|flag| flag.unwrap_or(default));
-    if flag("do_pad", false)? && (!file["pad_size"].is_null() || !file["size_divisor"].is_null()) {
+    if flag("do_pad", kind == "detr")? && (!file["pad_size"].is_null() || !file["size_divisor"].is_null()) {
         return Err(Error::invalid("padding to a set size is not supported"));
     }
 
-    let mut resize = size(file, "size", defaults.is_square)?.unwrap_or(defaults.resize);
+    let is_square = flag("default_to_square", defaults.is_square)?;
+    let mut resize = size(file, "size", is_square)?.unwrap_or(defaults.resize);
+    if kind == "clip"
+        && flag("use_square_size", false)?
+        && let Resize::ShorterSide { side, .. } = resize
+    {
+        resize = square(side);
+    }
     if let (Resize::ShorterSide { side, longest: None }, true) =
         (resize, kind == "detr" && file["size"].is_number())
     {
@@ -186,4 +193,31 @@ fn size(file: &Value, name: &str, is_square: bool) -> Result<Option<Resize>> {
             .map(|[height, width]| exactly(height.get().into(), width.get().into())),
         _ => length(file, name)?.map(if is_square { square } else { shorter }),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn resize_of(kind: &str, mut file: Value) -> Option<Resize> {
+        file["image_processor_type"] = format!("{kind}ImageProcessor").into();
+        Some(describe(&file, &Value::Null).ok()??.recipe.geometry.resize)
+    }
+
+    #[test]
+    fn a_file_may_say_whether_one_length_is_a_squares() {
+        assert_eq!(resize_of("CLIP", json!({"size": 64})), Some(shorter(64)));
+        assert_eq!(resize_of("CLIP", json!({"use_square_size": true})), Some(square(224)));
+        assert_eq!(resize_of("CLIP", json!({"size": 64, "default_to_square": true})), Some(square(64)));
+        assert_eq!(resize_of("ViT", json!({"size": 64, "default_to_square": false})), Some(shorter(64)));
+    }
+
+    #[test]
+    fn padding_is_refused_where_it_is_the_processors_default() {
+        let file = json!({"pad_size": {"height": 1333, "width": 1333}});
+        assert_eq!(resize_of("Detr", file.clone()), None);
+        assert_eq!(resize_of("RTDetr", file), Some(square(640)));
+    }
 }
