@@ -174,3 +174,20 @@ def test_decoding_counts_against_the_memory_limit(repository, start, tmp_path):
     )
     with open(f"/proc/{server.pid}/status") as status:
         assert int(status.read().split("VmHWM:")[1].split()[0]) < 250 << 10
+
+
+def test_a_step_that_keeps_photos_sizes_counts_them_all_first(repository, start, tmp_path):
+    config = """platform: "image" input { name: "file" data_type: TYPE_STRING dims: -1 }
+    output { name: "pixels" data_type: TYPE_FP32 dims: [-1, 3, -1, -1] }"""
+    repository.add("m", config=config)
+    (tmp_path / "settings.toml").write_text("models.m.image = { scale = [0, 1] }")
+    server = start("serve", repository, "--config", tmp_path / "settings.toml", "--memory-limit=250MiB")
+
+    def send(*sides):
+        files = [("image", saved(Image.new("L", (side, side)), "PNG")) for side in sides]
+        return server.post("/v2/models/m/infer", files=files)
+
+    assert output(send(4, 4)).shape == (2, 3, 4, 4)
+    assert "different sizes" in refusal(send(4, 5))
+    # Had all been decoded first, the last one's size would be the cause.
+    assert "that --memory-limit allows" in refusal(send(*[400] * 99, 5))

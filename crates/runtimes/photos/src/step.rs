@@ -71,12 +71,19 @@ impl BatchExecutor for Step {
         if !(1..=most).contains(&files.len()) {
             return Err(Error::invalid(format!("a request needs a photo, and may have no more than {most}")));
         }
-        let bytes = self.converter.tensor_bytes().unwrap_or(0) * files.len();
-        let _room = Reservation::new(if files.len() > 1 { 2 * bytes } else { 0 }, call.inputs)?;
-        let photos = files.iter().map(|file| self.converter.convert(file)).collect::<Result<Vec<_>>>()?;
-        let joined = rows::join(&photos.iter().collect::<Vec<_>>()).map_err(|_| {
-            Error::invalid("the photos come out in different sizes").with_hint("send one in each request")
-        })?;
+        // The first photo tells the size of all, also where the output leaves it free.
+        let mut photos = vec![self.converter.convert(files[0])?];
+        let bytes = if files.len() > 1 { 2 * photos[0].byte_size() * files.len() } else { 0 };
+        let _room = Reservation::new(bytes, call.inputs)?;
+        for file in &files[1..] {
+            let photo = self.converter.convert(file)?;
+            if photo.shape() != photos[0].shape() {
+                return Err(Error::invalid("the photos come out in different sizes")
+                    .with_hint("send one in each request"));
+            }
+            photos.push(photo);
+        }
+        let joined = rows::join(&photos.iter().collect::<Vec<_>>())?;
         Ok(vec![NamedTensor::new(self.output.clone(), joined)])
     }
 
