@@ -5,10 +5,10 @@ import io
 import json
 
 import numpy as np
-from llm.engines import StandIn, add_gguf, user
 from PIL import Image
 
 from harness import graphs
+from llm.engines import StandIn, add_gguf, user
 
 VARIABLES = {"AIP_HEALTH_ROUTE": "/health", "AIP_PREDICT_ROUTE": "/predict"}
 ROUTES = ["/invocations", "/predict"]
