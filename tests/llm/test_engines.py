@@ -58,11 +58,15 @@ def test_an_engine_gets_a_private_socket_and_leaves_nothing_behind(serve, reposi
 def test_without_a_socket_it_gets_loopback_and_a_key_and_dies_with_the_server(
     serve, repository, engine, tmp_path
 ):
-    add_folder(repository, "m", "one")
+    add_gguf(repository, "m", "one")
+    add_folder(repository, "folder", "one")
     server = serve(env={"TMPDIR": tmp_path / "absent"})
-    started = engine.wait_for("start")
+    # On a port, vLLM would generate for anyone.
+    server.wait_for_log("the engine `vllm` could not be given an address")
+    (started,) = engine.events("start")
     assert started["arguments"][4:7] == ["--host", "127.0.0.1", "--port"]
-    key = started["env"]["VLLM_API_KEY"]
+    key = started["env"]["LLAMA_API_KEY"]
+    assert started["env"]["VLLM_API_KEY"] == key
     assert len(key) == 32 and key not in " ".join(started["arguments"]) + server.log
     assert say(server, "m") == " one"
     server.stop(signal.SIGKILL)

@@ -23,6 +23,8 @@ struct Known {
     program: &'static str,
     words: &'static [&'static str],
     socket_flag: &'static str,
+    /// Whether every route that runs the model asks for the key. vLLM's `/invocations` does not.
+    is_safe_on_port: bool,
     install: &'static str,
 }
 
@@ -30,6 +32,7 @@ const LLAMA_SERVER: Known = Known {
     program: "llama-server",
     words: &["--model", "{model}", "--alias", "{name}"],
     socket_flag: "--host",
+    is_safe_on_port: true,
     install: "`conda install -c conda-forge llama.cpp` or `brew install llama.cpp`",
 };
 
@@ -37,6 +40,7 @@ const VLLM: Known = Known {
     program: "vllm",
     words: &["serve", "{model}", "--served-model-name", "{name}"],
     socket_flag: "--uds",
+    is_safe_on_port: false,
     install: "`pip install vllm`",
 };
 
@@ -116,13 +120,14 @@ impl Program {
     pub fn command(&self) -> Result<(Address, Command)> {
         let place = match self.known {
             // A container may have nowhere to write.
-            Some(_) => Place::socket().or_else(|_| Place::port()),
-            None if self.wants_socket => Place::socket(),
-            None => Place::port(),
+            Some(known) if known.is_safe_on_port => Place::socket().or_else(|_| Place::port()),
+            None if !self.wants_socket => Place::port(),
+            _ => Place::socket(),
         };
-        let address = place.and_then(Address::new);
-        let address =
-            address.map_err(|cause| Error::internal(format!("could not be given an address: {cause}")))?;
+        let address = place.and_then(Address::new).map_err(|cause| {
+            Error::internal(format!("could not be given an address: {cause}"))
+                .with_hint("a socket needs a TMPDIR that is short and writable")
+        })?;
         let (placeholder, value) = match &address.place {
             Place::Socket { path, .. } => ("{socket}", path.clone()),
             Place::Port(port) => ("{port}", port.to_string()),
