@@ -59,14 +59,14 @@ def smollm_gguf() -> Path:
     return install.cached("smollm2-135m-gguf-1", build) / "smollm.gguf"
 
 
-def tiny_gguf(folder: Path) -> Path:
-    """One layer of random weights, whose tokens are printable letters. It takes microseconds a token."""
-    width, random = 64, np.random.default_rng(0)
+def tiny_gguf(folder: Path, width: int = 64, layers: int = 1) -> Path:
+    """Random weights, whose tokens are printable letters. By default it takes microseconds a token."""
+    random = np.random.default_rng(0)
     tokens = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", *map(chr, range(33, 127)), "Ġ", "Ċ", "ab"]
     config = {
         "hidden_size": width,
         "intermediate_size": width,
-        "num_hidden_layers": 1,
+        "num_hidden_layers": layers,
         "num_attention_heads": 2,
         "num_key_value_heads": 2,
         "max_position_embeddings": 8192,
@@ -74,12 +74,12 @@ def tiny_gguf(folder: Path) -> Path:
         "rope_theta": 1e4,
     }
     matrices = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
-    shapes = {f"blk.0.{name}": (width, width) for name in matrices}
+    blocks = [f"blk.{layer}" for layer in range(layers)]
+    shapes = {f"{block}.{name}": (width, width) for block in blocks for name in matrices}
     shapes |= dict.fromkeys(("token_embd", "output"), (len(tokens), width))
     tensors = {f"{name}.weight": random.normal(0, 0.3, shape) for name, shape in shapes.items()}
-    tensors |= {
-        f"{name}.weight": np.ones(width) for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm")
-    }
+    norms = ["output_norm", *(f"{block}.{name}" for block in blocks for name in ("attn_norm", "ffn_norm"))]
+    tensors |= {f"{name}.weight": np.ones(width) for name in norms}
     # It never chooses a special token, and so never stops by itself.
     tensors["output.weight"][:3] = 0
     template = "{% for it in messages %}{{ it.role }}: {{ it.content }}\n{% endfor %}assistant: "
