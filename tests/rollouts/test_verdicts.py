@@ -129,6 +129,7 @@ def test_while_the_record_cannot_be_read_nothing_is_tried_or_promoted(site):
     assert amount(server, "m") == 2
 
 
+@pytest.mark.slow
 def test_replicas_share_models_records_and_captures_through_a_store(site, start, seaweedfs, tmp_path):
     bucket, env = seaweedfs.folder(), isolated(tmp_path, **seaweedfs.variables)
     bucket.put({"models/m/1/model.onnx": adds(1)})
