@@ -115,7 +115,8 @@ impl Server {
         Ok(self.resolve_unrouted(name, version).await?.routed(version, &ClientContext::current))
     }
 
-    async fn resolve_unrouted(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
+    /// As [`Self::resolve`], but never gives a canary.
+    pub async fn resolve_unrouted(&self, name: &str, version: &VersionChoice) -> Result<ModelHandle> {
         let mut found = self.model(name, version).await;
         if let (Err(_), Some((_, short))) = (&found, name.split_once('/')) {
             found = answer_to(name, Box::pin(self.model(short, version)).await).map_or(found, Ok);

@@ -1,11 +1,11 @@
 //! OpenAI's list of models, and TEI's `/info`.
 
-use infermux_engine::{RequestCount, Result, TextInfo, TextTask};
+use infermux_engine::{Result, TextInfo, TextTask};
 use infermux_web::model_object;
 use serde_json::{Map, json};
 
 use crate::Api;
-use crate::call::{TOKENIZE, text_info, to_json};
+use crate::call::{text_info, to_json};
 
 impl Api {
     pub(crate) fn list_models(&self) -> Result<Vec<u8>> {
@@ -14,7 +14,7 @@ impl Api {
     }
 
     pub(crate) async fn describe_model(&self, name: &str) -> Result<Vec<u8>> {
-        let model = self.choose_model(Some(name), TOKENIZE, &mut RequestCount::none()).await?;
+        let model = self.described(Some(name)).await?;
         if model.interface().chat().is_none() {
             text_info(&model)?;
         }
@@ -22,7 +22,7 @@ impl Api {
     }
 
     pub(crate) async fn info(&self, name: Option<&str>) -> Result<Vec<u8>> {
-        let model = self.choose_model(name, TOKENIZE, &mut RequestCount::none()).await?;
+        let model = self.described(name).await?;
         let info = text_info(&model)?;
         let labels = || info.labels.iter().enumerate();
         let classes = json!({

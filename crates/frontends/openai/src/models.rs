@@ -1,5 +1,6 @@
 //! Chooses the model that a request is for.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -7,37 +8,39 @@ use infermux_engine::{Code, Error, Model, ModelHandle, RequestCount, Result, Tex
 use infermux_tensor::Name;
 
 use crate::Api;
-use crate::call::{CLASSIFY, EMBED, EMBED_IDS};
+use crate::call::{CLASSIFY, EMBED, EMBED_IDS, TOKENIZE};
 
 const MAX_NAMES_IN_HINT: usize = 8;
 
 impl Api {
-    /// `name` is a model's, with `@` and a version or a label if wanted. Without one, the request goes
-    /// to the only model that has `signature`.
+    /// For inference, so it may be a canary.
     pub(crate) async fn choose_model(
         &self,
         name: Option<&str>,
         signature: &str,
         count: &mut RequestCount<'_>,
     ) -> Result<ModelHandle> {
-        let only;
-        let (name, version) = match name.filter(|name| !name.is_empty()) {
-            Some(name) => match name.rsplit_once('@').filter(|_| !self.server.has_model(name)) {
-                Some((name, version)) => (name, VersionChoice::parse(version)),
-                None => (name, VersionChoice::Latest),
-            },
-            None => {
-                only = self.only_model(if signature == EMBED_IDS { EMBED } else { signature })?;
-                (&*only, VersionChoice::Latest)
-            }
+        let (name, version) = self.target(name, signature)?;
+        let found = self.server.resolve(&name, &version).await.inspect(|model| count.reached(model));
+        found.inspect_err(|_| count.asked_for(&name, &version)).map_err(with_list_hint)
+    }
+
+    /// Unlike [`Self::choose_model`], never a canary.
+    pub(crate) async fn described(&self, name: Option<&str>) -> Result<ModelHandle> {
+        let (name, version) = self.target(name, TOKENIZE)?;
+        self.server.resolve_unrouted(&name, &version).await.map_err(with_list_hint)
+    }
+
+    /// `name` is a model's, with `@` and a version or a label if wanted. Without one, the request goes
+    /// to the only model that has `signature`.
+    fn target<'a>(&self, name: Option<&'a str>, signature: &str) -> Result<(Cow<'a, str>, VersionChoice)> {
+        let Some(name) = name.filter(|name| !name.is_empty()) else {
+            let only = self.only_model(if signature == EMBED_IDS { EMBED } else { signature })?;
+            return Ok((Cow::Owned(only.to_string()), VersionChoice::Latest));
         };
-        let found = self.server.resolve(name, &version).await.inspect(|model| count.reached(model));
-        found.map_err(|error| {
-            count.asked_for(name, &version);
-            match (error.code(), error.hint()) {
-                (Code::NotFound, None) => error.with_hint("GET /openai/v1/models lists the text models"),
-                _ => error,
-            }
+        Ok(match name.rsplit_once('@').filter(|_| !self.server.has_model(name)) {
+            Some((name, version)) => (Cow::Borrowed(name), VersionChoice::parse(version)),
+            None => (Cow::Borrowed(name), VersionChoice::Latest),
         })
     }
 
@@ -87,5 +90,12 @@ impl Api {
             names.remove(model.name());
         }
         names
+    }
+}
+
+fn with_list_hint(error: Error) -> Error {
+    match (error.code(), error.hint()) {
+        (Code::NotFound, None) => error.with_hint("GET /openai/v1/models lists the text models"),
+        _ => error,
     }
 }
