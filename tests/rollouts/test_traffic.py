@@ -2,6 +2,7 @@
 
 import json
 import queue
+import re
 
 import numpy as np
 import pytest
@@ -189,6 +190,21 @@ def test_a_language_model_takes_part_in_a_canary(site):
     evidence = wait_for(server, "promoted", 2, name="chat", meanwhile=chat)["evidence"]
     assert seen - {(None, " new")} == {("1", " old"), ("2", " new")}
     assert evidence["candidate"]["run_ms"]["p95"] > 0 and evidence["candidate"]["errors"] == 0
+
+
+def test_a_key_is_not_charged_for_the_tokens_of_a_shadow_copy(site):
+    engines.add_gguf(site.repository, "chat", "old")
+    site.configure(name="chat", stages=["shadow"])
+    file = keys.write(site.folder / "keys.toml", app={"scopes": ["infer", "read"]})
+    server = site.replica("--api-keys", file, env=engines.StandIn(site.folder).env)
+    headers = keys.bearer("app")
+    engines.add_gguf(site.repository, "chat", "new", version=2)
+    wait_for(server, "shadow", 2, name="chat", headers=headers)
+    used = engines.chat(server, "chat", key=keys.secret("app")).usage.completion_tokens
+    wait_until(lambda: status(server, "chat", headers=headers)["evidence"]["candidate"]["requests"])
+    page = server.get("/metrics", headers=headers).text
+    charged = re.findall(r'infermux_tokens_total\{.*direction="output",key="app"\} (\d+)', page)
+    assert sum(map(int, charged)) == used > 0
 
 
 @pytest.mark.parametrize("captures", [False, True])

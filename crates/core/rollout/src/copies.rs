@@ -9,7 +9,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use infermux_engine::{Model, ModelHandle, Server};
-use infermux_model::{Code, Error, Payload, Request, Response, Result};
+use infermux_model::{Code, Error, Owner, Payload, Request, Response, Result};
 use infermux_tensor::Name;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -190,6 +190,8 @@ impl Original {
             deadline: Some(Instant::now() + timeout),
             queue_timeout: None,
             device_outputs: Default::default(),
+            // The client's key must not be charged for a copy's tokens.
+            owner: Owner::Nobody,
             callers: Vec::new(),
             waiter: None,
             trace: None,
