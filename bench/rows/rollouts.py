@@ -45,18 +45,16 @@ def _status(server: Server) -> Any:
 def idle_rollout_and_capture(rig: Rig) -> list[Figure]:
     settings = {"rollout": ROLLOUT, "capture": CAPTURE, "neither": ""}
     servers = {name: _serve(rig, name, text, tiny.ADD_ONE) for name, text in settings.items()}
-    rates = rig.race_at_once({name: tiny.load(server, ["tiny"], 1) for name, server in servers.items()})
+    loads = {name: tiny.load(server, ["tiny"], 1) for name, server in servers.items()}
+    titles = {"rollout": "`rollout` set and no candidate", "capture": "1% captured"}
+    # In pairs, since three loads on one core do not get equal turns.
+    rates = {
+        name: rig.race_at_once({"infermux": loads[name], "neither": loads["neither"]}) for name in titles
+    }
     if _status(servers["rollout"])["stable"] != 1 or not any(rig.folder.glob("capture/captured/tiny/*")):
         raise BenchError("the rollout or the capture was not in effect")
-    titles = {"rollout": "`rollout` set and no candidate", "capture": "1% captured"}
     return [
-        speedup(
-            f"Tiny model with {title}",
-            {"infermux": rates[name], "neither": rates["neither"]},
-            "neither",
-            0.98,
-        )
-        for name, title in titles.items()
+        speedup(f"Tiny model with {title}", rates[name], "neither", 0.98) for name, title in titles.items()
     ]
 
 

@@ -125,10 +125,12 @@ def test_requests_are_joined_and_a_bad_one_fails_alone(server, client, answers):
 
 
 def test_batching_needs_no_configuration(server, client, answers):
-    before = server.statistics("forest")["execution_count"]
-    futures = [send(client, "forest", {"input": MATRIX["input"][row : row + 1]}) for row in range(100)]
-    assert [each.result()["label"][0].decode() for each in futures] == answers["forest"][0][:100].tolist()
-    assert server.statistics("forest")["execution_count"] - before < 100
+    """The model runs in a worker. A native one answers so soon that requests may never queue."""
+    before = server.statistics("people")["execution_count"]
+    rows = ({name: values[row : row + 1] for name, values in COLUMNS.items()} for row in range(100))
+    futures = [send(client, "people", row) for row in rows]
+    assert [each.result()["label"][0].decode() for each in futures] == answers["people"][0][:100].tolist()
+    assert server.statistics("people")["execution_count"] - before < 100
 
 
 def test_a_pipeline_whose_rows_affect_each_other_is_not_batched(server, client):
