@@ -72,12 +72,12 @@ def chart(results: Sequence[Result], processor: str) -> str:
     ]
     for index, (label, result) in enumerate(bars):
         y, width = TOP + PITCH * index, scale * math.log(max(result["score"], 1))
-        peer = f"{HEADLINES[label][1]}: {_number(result['ours'])} against {_number(result['theirs'])}"
+        ours, theirs = _number(result["ours"]), _number(result["theirs"])
         parts += [
             f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{escape(label)}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{width:.1f}" height="20" rx="2" fill="#4c8bf0"/>',
             f'<text x="{LEFT + width + 6:.1f}" y="{y + 15}">',
             f'<tspan class="score">{result["score"]:.1f}x</tspan>',
-            f'<tspan class="small">{peer} {result["unit"]}</tspan></text>',
+            f'<tspan class="small">{ours} {result["unit"]}; {HEADLINES[label][1]} {theirs}</tspan></text>',
         ]
     return "\n".join([*parts, f'<path d="M{LEFT} {TOP - 6}V{bottom}" stroke="#24292f"/>', "</svg>\n"])
