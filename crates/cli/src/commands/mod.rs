@@ -6,6 +6,7 @@ mod chat;
 pub mod check;
 pub mod infer;
 mod lifecycle;
+mod offline;
 pub mod platforms;
 mod protection;
 mod remote;

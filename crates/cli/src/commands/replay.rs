@@ -4,19 +4,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use infermux_client::{Client, Target};
-use infermux_engine::{Code, Error, Loading, ModelHandle, Payload, Request, Result, Server};
+use infermux_engine::{Error, ModelHandle, Payload, Request, Result, Server};
 use infermux_rollout::{Comparer, Replay, Sample, percentage, read_samples};
-use infermux_server::shutdown::{Shutdown, Signals};
 use infermux_tensor::NamedTensor;
 use tracing::Level;
 
 use super::rollout::AccessFlags;
 use super::serve::ModelFlags;
 use super::stores::StoreFlags;
-use super::{remote, score};
+use super::{offline, remote};
 use crate::logging::{self, Escaped, LogOptions};
 use crate::runtimes::{RuntimeFlags, Runtimes};
-use crate::{process, units};
+use crate::units;
 
 #[derive(clap::Args, Debug)]
 pub struct Flags {
@@ -119,30 +118,10 @@ impl Flags {
             return Err(error.with_hint("give the version's own folder as the target"));
         } else {
             let name = self.model.or_else(|| self.target.join(&captured).is_dir().then(|| captured.clone()));
-            let mut options = ModelFlags::of(self.target, self.config).server_options()?;
-            // An older version in the place of a broken one would pass unnoticed.
-            (options.fall_back, options.retries, options.settle) = (false, 0, Default::default());
-            if let Some(name) = &name {
-                options.loading = Loading::Explicit(vec![name.into()]);
-            }
-            let (runtimes, tokio) = (Runtimes::from(self.runtimes).build(), process::tokio_runtime()?);
-            let ended = tokio.block_on(async {
-                let (server, mut signals) = (Server::new(options, runtimes), Signals::listen()?);
-                let run = async {
-                    let model = score::load(&server, name.as_deref()).await?;
-                    Callee::Local(server.clone(), model, self.timeout)
-                        .replay(&captured, samples, &mut replay)
-                        .await
-                };
-                let ended = tokio::select! {
-                    ended = run => ended,
-                    _ = signals.next() => Err(Error::new(Code::Cancelled, "interrupted")),
-                };
-                let _ = tokio::time::timeout(Shutdown::default().timeout, server.stop()).await;
-                ended
-            });
-            tokio.shutdown_background();
-            ended?;
+            let options = ModelFlags::of(self.target, self.config).server_options()?;
+            offline::run(options, Runtimes::from(self.runtimes), name.as_deref(), async |server, model| {
+                Callee::Local(server, model, self.timeout).replay(&captured, samples, &mut replay).await
+            })?;
         }
 
         let has_passed = replay.agreement()? >= min_agreement - 1e-12;

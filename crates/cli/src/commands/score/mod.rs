@@ -6,20 +6,20 @@ mod scorer;
 use std::fs::File;
 use std::path::PathBuf;
 
-use infermux_engine::{Code, Error, Loading, ModelHandle, Result, Server, VersionChoice, environment};
-use infermux_server::shutdown::{Shutdown, Signals};
+use infermux_engine::{Error, ModelHandle, Result, Server, environment};
 use infermux_table::{Format, ReadOptions, Stream};
 use infermux_web::rows;
 use tracing::Level;
 
 use self::files::{Destinations, Tally};
 use self::scorer::Scorer;
+use super::offline;
 use super::remote::{self, TableFlags};
 use super::serve::ModelFlags;
 use super::stores::StoreFlags;
-use crate::logging::{self, Escaped, LogOptions};
+use crate::logging::{self, LogOptions};
+use crate::process;
 use crate::runtimes::{RuntimeFlags, Runtimes};
-use crate::{process, startup};
 
 /// The output was written, without some rows. 1 is any other failure, and 2 a wrong command line.
 const SOME_REJECTED: u8 = 3;
@@ -80,7 +80,7 @@ impl Flags {
         logging::start(&LogOptions::up_to(Level::WARN))?;
         process::release_memory_promptly();
         self.stores.install();
-        let (mut options, traffic) = ModelFlags::of(self.target, self.config).options_and_traffic()?;
+        let (options, traffic) = ModelFlags::of(self.target, self.config).options_and_traffic()?;
         for name in traffic.with_rollout() {
             remote::note(&format!("`rollout` of '{name}' has no effect here: its verdicts are not read"));
         }
@@ -89,51 +89,10 @@ impl Flags {
         if infermux_gpu::gpus().unwrap_or_default().is_empty() {
             runtimes.python.workers.get_or_insert(environment::cores());
         }
-        // Scoring with an older version, because the newest is broken, would pass unnoticed.
-        (options.fall_back, options.retries, options.settle) = (false, 0, Default::default());
-        if let Some(name) = &self.model {
-            options.loading = Loading::Explicit(vec![name.into()]);
-        }
-
-        let (runtimes, tokio) = (runtimes.build(), process::tokio_runtime()?);
-        let tally = tokio.block_on(async {
-            let (server, mut signals) = (Server::new(options, runtimes), Signals::listen()?);
-            let score = async {
-                let model = load(&server, self.model.as_deref()).await?;
-                self.files.score(server.clone(), model, input, format, &destinations).await
-            };
-            let tally = tokio::select! {
-                tally = score => tally,
-                _ = signals.next() => Err(Error::new(Code::Cancelled, "interrupted, so nothing was written")),
-            };
-            let _ = tokio::time::timeout(Shutdown::default().timeout, server.stop()).await;
-            tally
-        });
-        tokio.shutdown_background();
-        let tally = tally?;
+        let score = async |server, model| self.files.score(server, model, input, format, &destinations).await;
+        let tally = offline::run(options, runtimes, self.model.as_deref(), score)?;
         destinations.publish(tally)?;
         Ok(if tally.rejected > 0 { SOME_REJECTED } else { 0 })
-    }
-}
-
-pub(super) async fn load(server: &Server, name: Option<&str>) -> Result<ModelHandle> {
-    server.start().await?;
-    let tell = |line: &str| startup::print_stderr(&format!("{}\n", Escaped(line)));
-    startup::with_progress(server, server.settled(), tell).await;
-    let report = server.report();
-    let mut names: Vec<_> = report.iter().map(|status| status.name.as_str()).collect();
-    names.dedup();
-    let name = match (name, &names[..]) {
-        (Some(name), _) | (None, &[name]) => name,
-        (None, []) => return Err(Error::invalid(startup::NOTHING_FOUND)),
-        (None, _) => {
-            let error = Error::invalid(format!("the target holds several models: {}", names.join(", ")));
-            return Err(error.with_hint("choose one with `--model NAME`"));
-        }
-    };
-    match report.iter().filter(|status| status.name == name).find_map(|status| status.error.clone()) {
-        Some(error) => Err(error.prefixed(format_args!("model '{name}' did not load: "))),
-        None => server.resolve_ready(name, &VersionChoice::Latest),
     }
 }
 
