@@ -128,7 +128,9 @@ impl<'a> Rules<'a> {
             },
             Cell::Csv { text, notation, .. } => match utf8(text)?.trim() {
                 text if MISSING_WORDS.contains(&text) || self.counts_as_missing(text) => return Ok(None),
-                _ if self.column.ambiguous => return Err(self.number_or_text(cell)),
+                text if self.column.ambiguous && !text.eq_ignore_ascii_case("nan") => {
+                    return Err(self.number_or_text(cell));
+                }
                 text => notation.parse(text).map_err(|cause| self.unreadable(cell, &cause))?,
             },
             Cell::Boolean(_) | Cell::Text(_) => return Err(self.unfit(cell, "a number")),
