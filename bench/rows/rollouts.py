@@ -1,7 +1,6 @@
 """What rollouts and capture cost the requests that the stable version answers."""
 
 import json
-import os
 import statistics
 import time
 from dataclasses import replace
@@ -60,7 +59,7 @@ def idle_rollout_and_capture(rig: Rig) -> list[Figure]:
 
 def shadow(rig: Rig) -> list[Figure]:
     """The servers get a second core. On a machine with two, they share it with the load."""
-    spare = [cpu for cpu in range(os.cpu_count() or 2) if cpu not in (*rig.server_cpus, *rig.load_cpus)]
+    spare = [cpu for cpu in rig.all_cpus if cpu not in (*rig.server_cpus, *rig.load_cpus)]
     rig = replace(rig, server_cpus=[*rig.server_cpus, *(spare or rig.load_cpus)[:1]])
     shadowed, alone = _serve(rig, "shadowed", ROLLOUT, BUSY, BUSY), _serve(rig, "alone", "", BUSY)
     for server in (shadowed, alone):
