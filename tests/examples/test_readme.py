@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, binary, free_ports, wait_until
+from harness import CACHE, ROOT, binary, free_ports, wait_until
 
 README = (ROOT / "README.md").read_text()
 SECTIONS = {
@@ -24,6 +24,7 @@ SECTIONS = {
     for title, text in re.findall(r"^### (.*)\n((?:(?!^##).*\n)*)", README, re.MULTILINE)
 }
 SERVERS = re.compile(r"infermux (serve|tritonserver|tensorflow_model_server|bentoml serve)")
+CPU_BUILDS = {"xgboost": "xgboost-cpu"}
 BENTO = """
 import bentoml
 
@@ -59,6 +60,7 @@ class Terminal:
             "BENTOML_PORT": str(self.port),
             "INFERMUX_GRPC_PORT": str(grpc),
             "INFERMUX_PORT": str(grpc),
+            "INFERMUX_STORE_CACHE_DIR": str(CACHE / "hub"),
             "INFERMUX_METRICS_PORT": str(metrics),
         }
 
@@ -68,7 +70,7 @@ class Terminal:
         for line in "".join(blocks(text, "sh")).splitlines():
             command, _, expected = re.sub(r"\b(8000|8501|3000)\b", str(self.port), line).partition(" # ")
             if command.startswith("pip install"):
-                assert all(metadata.version(name) for name in command.split()[2:])
+                assert all(metadata.version(CPU_BUILDS.get(name, name)) for name in command.split()[2:])
             elif SERVERS.match(command):
                 self.start(command)
             else:
@@ -99,7 +101,7 @@ def home(tmp_path_factory):
 
 
 def what_the_reader_has(title, terminal):
-    if title == "From Triton":
+    if title == "An existing deployment":
         shutil.copytree(ROOT / "examples/digits/models", terminal.folder / "models")
     elif title == "From TensorFlow Serving" and not (terminal.folder / "ranker").exists():
         (terminal.folder / "export.py").write_text(blocks(SECTIONS["A Keras model"], "python")[0])
@@ -109,13 +111,7 @@ def what_the_reader_has(title, terminal):
         (terminal.folder / "bentofile.yaml").write_text('service: "service:Shouter"\n')
 
 
-@pytest.mark.parametrize(
-    "title",
-    [
-        *(f"A {kind}" for kind in ("scikit-learn model", "Keras model", "Python function")),
-        *(f"From {peer}" for peer in ("Triton", "TensorFlow Serving", "BentoML")),
-    ],
-)
+@pytest.mark.parametrize("title", SECTIONS)
 def test_a_first_five_minutes(home, title):
     assert SERVERS.search(SECTIONS[title])
     with contextlib.ExitStack() as servers:
@@ -128,6 +124,7 @@ def test_the_other_commands_are_those_that_other_tests_run():
     """`test_examples.py` runs the demo, and the slow tier's `test_installs.py` both installs."""
     rest = re.sub(r"^### .*\n((?!^##).*\n)*", "", README, flags=re.MULTILINE)
     commands = [line.split("#")[0].split() for line in "".join(blocks(rest, "sh")).splitlines()]
-    assert [words[0] for words in commands] == ["scripts/demo", "scripts/test", "pip", "cargo"]
+    assert [words[0] for words in commands] == ["pip", "scripts/demo", "scripts/test", "cargo"]
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(re.findall(r"\w+", commands[2][2])) <= extras.keys()
+    listed = re.search(r"has an extra for (.*?)\n\n", README, re.DOTALL)[1]
+    assert {*re.findall(r"\w+", commands[0][2]), *re.findall(r"`(\w+)`", listed)} <= extras.keys()

@@ -24,8 +24,8 @@ BARE = {"VIRTUAL_ENV": None, "CONDA_PREFIX": None, "PATH": "/nowhere"}
 def build():
     """Runs a build in a copy of the usual target folder, to reuse its dependencies and spoil nothing."""
     target = CACHE / "target-packaging"
-    if not target.exists() and (CACHE / "target").exists():
-        shutil.copytree(CACHE / "target", target, symlinks=True)
+    if not target.exists() and (CACHE / "target/release").exists():
+        shutil.copytree(CACHE / "target/release", target / "release", symlinks=True)
 
     def run(*command):
         environment = {**os.environ, "CARGO_TARGET_DIR": str(target)}
