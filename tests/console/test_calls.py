@@ -82,6 +82,7 @@ def test_files_go_to_a_service_as_a_form_and_to_a_model_as_bytes(page, tmp_path)
 def test_pictures_become_pixels_and_are_shown(page, tmp_path):
     Image.new("RGB", (40, 20), (255, 0, 51)).save(tmp_path / "red.png")
     show(page, "colour")
+    page.get_by_role("textbox").fill("1")
     page.locator("[type=file]").set_input_files(tmp_path / "red.png")
     page.get_by_label("Pixel values").select_option("0 to 255")
     expect(region(page, "Try it")).to_contain_text("Sent as [1, 3, 64, 64] · 1 row · RGB, channels first")

@@ -130,12 +130,30 @@ interface Call {
   streams?: boolean;
   /** The same call through the API's own Python client, if it has one that can make it. */
   python?: string;
+  /** Shows its answer, if that is whole and no refusal. */
+  view?(answer: Answer): View | Promise<View>;
 }
+
+interface Answer {
+  call: Call;
+  headers: Headers;
+  /** Its content type. */
+  type: string;
+  body: Blob;
+  /** Empty, unless its type is one of text. */
+  text: string;
+  json: Json | undefined;
+}
+
+/** Nothing stands for the plain view. */
+type View = Node | Node[] | undefined;
 
 /** Controls from which a value is read. Reading throws an error for the user to correct. */
 interface Form<T> {
   element: HTMLElement;
   read(): Promise<T>;
+  /** Shows the answer to the call that was made of `given`. */
+  view?(answer: Answer, given: T): View | Promise<View>;
 }
 
 interface OpenApi {

@@ -36,6 +36,7 @@ static ASSETS: &[Asset] = assets! {
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"
     "models/columns.js" "models/signature.js" "models/traffic.js"
     "reference/operation.js" "reference/schema.js"
+    "shared/drafts.js"
     "shared/dom.js" "shared/format.js" "shared/json.js" "shared/key.js" "shared/parts.js"
     "shared/server.js" "shared/shell.js" "shared/sidebar.js"
     "styles/base.css" "styles/charts.css" "styles/layout.css" "styles/parts.css"

@@ -3,7 +3,7 @@
 import { div, fill, h, setText, span } from "../shared/dom.js";
 import { duration, size } from "../shared/format.js";
 import { member, print, textOf, tryParse } from "../shared/json.js";
-import { button, code, download, folded, problem } from "../shared/parts.js";
+import { button, code, download, folded, messageOf, problem } from "../shared/parts.js";
 import { tensorView } from "./tensor-view.js";
 
 const MAX_CHARACTERS = 20_000;
@@ -14,10 +14,11 @@ const ENCODED_PICTURE = /"b64": ?"((?:iVBORw0KGgo|\/9j\/)[A-Za-z0-9+/]*=*)"/g;
 
 /**
  * @param {HTMLElement} element
+ * @param {Call} call
  * @param {() => Promise<Response>} perform
  * @param {TensorSpec[]} outputs What the model says of the tensors that may come.
  */
-export async function showAnswer(element, perform, outputs) {
+export async function showAnswer(element, call, perform, outputs) {
   const started = performance.now();
   const response = await perform();
   const type = response.headers.get("Content-Type") ?? "";
@@ -45,9 +46,20 @@ export async function showAnswer(element, perform, outputs) {
     );
 
   const json = type.includes("json") && body.size <= MAX_PARSED_BYTES ? tryParse(text) : undefined;
-  if (json !== undefined) fill(element, head, jsonView(json, text, response.ok, outputs));
-  else if (PICTURE.test(type)) fill(element, head, picture(body));
-  else if (!isText || !text) fill(element, head);
+  const plain = () =>
+    json !== undefined
+      ? jsonView(json, text, response.ok, outputs)
+      : PICTURE.test(type)
+        ? picture(body)
+        : text && live;
+  try {
+    const own =
+      response.ok && (await call.view?.({ call, headers: response.headers, type, body, text, json }));
+    if (own) fill(element, head, own, json !== undefined && folded("As JSON", () => code(cut(print(json)))));
+    else fill(element, head, plain());
+  } catch (error) {
+    fill(element, head, problem("This could not be shown", messageOf(error)), plain());
+  }
 }
 
 /** @type {(json: Json, text: string, isOk: boolean, specs: TensorSpec[]) => HTMLElement[]} */

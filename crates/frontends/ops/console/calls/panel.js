@@ -1,6 +1,7 @@
 // A form, the button that sends it, its answer, and the same call as code.
 
 import { div, fill, h, setText, span } from "../shared/dom.js";
+import { keepInput } from "../shared/drafts.js";
 import { counted } from "../shared/format.js";
 import { button, choices, code, download, messageOf, problem } from "../shared/parts.js";
 import { send } from "../shared/server.js";
@@ -17,9 +18,10 @@ let language = "curl";
 
 /**
  * @param {Form<Call>} form
- * @param {{outputs?: TensorSpec[], mayRepeat?: boolean, signal?: AbortSignal}} options
+ * @param {{scope: string[], outputs?: TensorSpec[], mayRepeat?: boolean, signal?: AbortSignal}} options
+ *   The input is kept under `scope`.
  */
-export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}) {
+export function callPanel(form, { scope, outputs = [], mayRepeat = false, signal }) {
   const answer = h("div", { class: "answer", role: "region", "aria-label": "Answer", "aria-live": "polite" });
   const [snippet, file, progress] = [code(""), div("foot"), span("quiet")];
   const mistake = h("p", { class: "mistake", role: "alert" });
@@ -83,7 +85,7 @@ export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}
     if (own === sending) stop.hidden = true;
   }
 
-  const once = () => run((call, signal) => showAnswer(answer, () => perform(call, signal), outputs));
+  const once = () => run((call, signal) => showAnswer(answer, call, () => perform(call, signal), outputs));
   const repeatedly = () =>
     run(async (call, signal) => {
       const end = performance.now() + REPEAT_SECONDS * 1e3;
@@ -105,10 +107,13 @@ export function callPanel(form, { outputs = [], mayRepeat = false, signal } = {}
   };
   const keydown = (/** @type {KeyboardEvent} */ it) =>
     it.key === "Enter" && (it.ctrlKey || it.metaKey) && once();
+  const controls = h("div", { keydown }, form.element);
+  keepInput(scope, controls);
+  for (const type of ["input", "change"]) controls.addEventListener(type, refresh);
   refresh();
   return div(
     "stack close",
-    h("div", { input: refresh, change: refresh, keydown }, form.element),
+    controls,
     mistake,
     div(
       "actions",

@@ -20,7 +20,8 @@ const [SERVICE, KSERVE, TENSORFLOW] = ["BentoML", "KServe V2", "TensorFlow Servi
  * @param {AbortSignal} signal Ends whatever is being sent.
  * @param {(signature: Signature | undefined) => void} showSignature
  */
-export function createTryIt(model, version, { signatures, routes, backend }, signal, showSignature) {
+export function createTryIt(model, version, serving, signal, showSignature) {
+  const { signatures, routes, backend } = serving;
   /** @type {Entry[]} */
   const entries = routes.length
     ? routes.map((route) => ({ ...route, signature: signatures.find((it) => it.name === route.name) }))
@@ -32,7 +33,7 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
   signal.addEventListener("abort", () => shown.abort());
 
   /** @param {Entry} entry */
-  function showEntry({ path, signature }) {
+  function showEntry({ name, path, signature }) {
     showSignature(signature);
     // One form serves both APIs of tensors, so its values stay when the API changes.
     const tensors = signature && (signature.takes_photos ? photoForm : tensorForm)(signature);
@@ -44,17 +45,24 @@ export function createTryIt(model, version, { signatures, routes, backend }, sig
     const formFor = async (api) => {
       if (api === SERVICE || !tensors) return serviceForm(model, path ?? "");
       const spell = api === KSERVE ? kserveCall : tensorFlowCall;
-      return {
-        element: tensors.element,
-        read: async () => spell({ model, version, signature }, await tensors.read()),
+      const read = async () => {
+        const given = await tensors.read();
+        const view = (/** @type {Answer} */ answer) => tensors.view?.(answer, given);
+        return { ...spell({ model, version, signature }, given), view };
       };
+      return { element: tensors.element, read };
     };
     const showApi = async (/** @type {string} */ api) => {
       shown.abort();
       const { signal } = (shown = new AbortController());
       const form = await formFor(api).catch(messageOf);
       if (signal.aborted) return;
-      const options = { outputs: signature?.outputs, mayRepeat: !signature?.sequence, signal };
+      const options = {
+        scope: [model, name],
+        outputs: signature?.outputs,
+        mayRepeat: !signature?.sequence,
+        signal,
+      };
       fill(panel, typeof form === "string" ? problem("No form", form) : callPanel(form, options));
     };
     const first = backend === "tensorflow" && names.includes(TENSORFLOW) ? TENSORFLOW : names[0];

@@ -20,7 +20,11 @@ export function operationView(api, route) {
     div(
       "columns",
       description(api, operation),
-      div("stack close", h("h3", {}, "Try it"), callPanel(await form(api, route))),
+      div(
+        "stack close",
+        h("h3", {}, "Try it"),
+        callPanel(await form(api, route), { scope: [location.hash, method, path] }),
+      ),
     ),
   );
   element.className = "card operation";

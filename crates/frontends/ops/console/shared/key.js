@@ -1,6 +1,7 @@
 // The API key: asked for once, and kept for this tab alone.
 
 import { div, h } from "./dom.js";
+import { reloadWithDrafts } from "./drafts.js";
 import { button } from "./parts.js";
 
 const ITEM = "infermux-key";
@@ -24,9 +25,11 @@ export async function askForKey(wasRefused) {
   return !declined;
 }
 
-/** Reloads the page, to drop whatever only the old key could see. */
+/** Reloads the page, to drop whatever only the old key could see. Forgetting the key drops the input too. */
 export async function changeKey() {
-  if (await showDialog("Needed only if the server was started with keys.")) location.reload();
+  if (!(await showDialog("Needed only if the server was started with keys."))) return;
+  if (storedKey()) reloadWithDrafts();
+  else location.reload();
 }
 
 /**
