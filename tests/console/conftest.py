@@ -22,18 +22,30 @@ def server(zoo_targets):
 
 # Playwright runs an event loop in this thread, which must be gone before other tests start their own.
 @pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as running:
-        yield running
+def browsers():
+    with browser.browsers() as named:
+        yield named
+
+
+@pytest.fixture(scope="module")
+def chromium(browsers):
+    return browsers("chromium")
 
 
 @pytest.fixture
-def visit(chromium):
+def browser_name():
+    """`browser.in_both_browsers` overrides it."""
+    return "chromium"
+
+
+@pytest.fixture
+def visit(browsers, browser_name):
     """Opens a path under `root`, or the console's view of a model, in a page that is watched for faults."""
     with contextlib.ExitStack() as pages:
 
         def open_page(root, path="/", model=None, **options):
-            page = pages.enter_context(browser.watched(browser.new_page(chromium, **options), root + "/"))
+            page = browser.new_page(browsers(browser_name), **options)
+            pages.enter_context(browser.watched(page, root + "/"))
             page.goto(root + path + (f"#/models/{quote(model, safe='')}" if model else ""))
             return page
 

@@ -57,7 +57,8 @@ def test_all_that_is_missing_is_named_before_anything_is_built(tmp_path):
 
     rust = {"cargo", "cc", "clippy", "flock", "rustfmt"}
     assert missing("quick") == rust
-    assert missing() >= rust | {"chromium", "curl", "git", "micromamba", "npm", "openssl", "python3"}
+    browsers = {"chromium", "firefox-esr"}
+    assert missing() >= rust | browsers | {"curl", "git", "micromamba", "npm", "openssl", "python3"}
     assert "an NVIDIA GPU" in missing("gpu")
     (tmp_path / "bin/cc").symlink_to(shutil.which("cc"))
     assert missing("quick") == rust - {"cc"}
