@@ -10,7 +10,8 @@ from harness import ROOT, run
 
 PAGE = (ROOT / "docs/reference/compatibility.md").read_text()
 SECTION = PAGE.split("## Triton: configuration fields")[1].split("\n## ")[0]
-STATES = dict(re.findall(r"^\| `([\w.]+)` \| (works|warns|refused) \|", SECTION, re.MULTILINE))
+ROWS = re.findall(r"^\| ([^|]+) \| (works|warns|refused) \|", SECTION, re.MULTILINE)
+STATES = {field: state for fields, state in ROWS for field in re.findall(r"`([\w.]+)`", fields)}
 
 # What to write after a row's last name, and what else the blocks around it need.
 VALUES = {
