@@ -4,12 +4,15 @@ import argparse
 import dataclasses
 import fnmatch
 import importlib
+import inspect
 import json
 import os
 import pkgutil
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
+from types import ModuleType
 
 from bench import rows, summary
 from bench.process import BenchError
@@ -22,9 +25,15 @@ RELEASE = (
 SPEED = ["trees-one-row-*", "text-queries", "text-paragraphs", "photos-*", "tiny-json"]
 
 
-def all_rows() -> list[Row]:
+def row_modules() -> list[ModuleType]:
     names = (f"{rows.__name__}.{module.name}" for module in pkgutil.iter_modules(rows.__path__))
-    return [row for name in names for row in importlib.import_module(name).ROWS]
+    return [importlib.import_module(name) for name in names]
+
+
+def describe(chosen: list[Row]) -> None:
+    for module in row_modules():
+        if names := [row.name for row in module.ROWS if row in chosen]:
+            print(" ".join(names), textwrap.indent(inspect.getdoc(module) or "", "    "), "", sep="\n")
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -35,7 +44,7 @@ def command_line() -> argparse.ArgumentParser:
         default=["*"],
         help="names of rows, with * as a wildcard, or `speed` (default: all)",
     )
-    parser.add_argument("--list", action="store_true", help="name the rows and run none")
+    parser.add_argument("--list", action="store_true", help="say what each row measures, and run none")
     parser.add_argument("--seconds", type=int, default=3, help="the length of one run (default: 3)")
     parser.add_argument("--repeats", type=int, default=5, help="runs for each server (default: 5)")
     parser.add_argument("--json", type=Path, default=RELEASE.parent / "bench.json", help="where results go")
@@ -75,7 +84,7 @@ def run_row(row: Row, options: argparse.Namespace, cpus: list[int]) -> list[dict
 
 def main() -> int:
     parser = command_line()
-    options, known = parser.parse_args(), all_rows()
+    options, known = parser.parse_args(), [row for module in row_modules() for row in module.ROWS]
     names = [row.name for row in known]
     patterns = [pattern for word in options.rows for pattern in (SPEED if word == "speed" else [word])]
     for pattern in patterns:
@@ -84,7 +93,7 @@ def main() -> int:
     wanted = dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(names, pattern))
     chosen = [known[names.index(name)] for name in wanted]
     if options.list:
-        print(*(row.name for row in chosen), sep="\n")
+        describe(chosen)
         return 0
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:

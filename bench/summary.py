@@ -28,10 +28,10 @@ HEADLINES = {
 
 
 def table(results: Sequence[Result]) -> str:
-    lines = ["| Work | infermux | Against | Ratio | Target | |", "|---|--:|---|--:|---|---|"]
+    lines = ["| Work | infermux | Against | Ratio | Target |", "|---|--:|---|--:|---|"]
     for result in results:
         if "error" in result:
-            lines.append(f"| {result['row']} | | | | | **failed** |")
+            lines.append(f"| {result['row']} | | | | **failed** |")
             continue
         is_ratio = result["theirs"] is not None
         bounds = {"at least": result["at_least"], "at most": result["at_most"]}
@@ -42,8 +42,7 @@ def table(results: Sequence[Result]) -> str:
             f"{_number(result['ours'])} {result['unit']}",
             f"{result['against']}: {_number(result['theirs'])}" if is_ratio else "",
             f"{result['score']:.2f}x" if is_ratio else "",
-            target,
-            ("met" if result["met"] else "**missed**") if target else "",
+            target if result["met"] else f"{target}, **missed**",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"

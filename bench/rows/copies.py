@@ -1,6 +1,9 @@
 """How often a binary tensor is copied between the assembled body and the runtime.
 
 A body is assembled from smaller pieces, so every copy of a whole tensor comes after that.
+
+A preloaded library counts those calls of `memcpy`. The embedded engine must own its input, and copies it
+once more in a batch.
 """
 
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""What a user gives up by installing nothing: the embedded engine, against ONNX Runtime called directly."""
+"""What a user gives up by installing nothing: the embedded engine, against ONNX Runtime called directly.
+
+It has one client, and ONNX Runtime a thread for each core.
+"""
 
 import statistics
 

@@ -1,4 +1,8 @@
-"""`llama-server` behind infermux, beside the same engine called directly. Both have the same one core."""
+"""`llama-server` behind infermux, beside the same engine called directly. Both have the same one core.
+
+The first token's time is a median, on a tiny model. The rate is tokens per second of CPU time, on 8
+streams, with 15 million random weights.
+"""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""Whether a large repository slows the start, or the requests."""
+"""Whether a large repository slows the start, or the requests.
+
+It has 1,000 tiny models, against one.
+"""
 
 from bench import tiny
 from bench.figures import Figure

@@ -1,4 +1,7 @@
-"""A real model on ONNX Runtime: how much of its speed survives serving, and whether memory returns."""
+"""A real model on ONNX Runtime: how much of its speed survives serving, and whether memory returns.
+
+There are 16 clients, against ONNX Runtime called directly at the same batch size.
+"""
 
 import json
 import statistics

@@ -2,6 +2,9 @@
 
 Every run has the same texts and the same Poisson arrivals, stretched to its rate, so that short
 runs can be compared.
+
+Texts have 8 to 256 tokens, and the target is the time of eight average ones. The rate is interpolated
+between runs, and Triton gets the best of four settings.
 """
 
 import itertools

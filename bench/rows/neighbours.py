@@ -1,4 +1,8 @@
-"""Whether a saturated heavy model delays a tiny one on the same core."""
+"""Whether a saturated heavy model delays a tiny one on the same core.
+
+The tiny model gets 200 requests a second beside ResNet-18, and the load's core is kept from halting. A host
+that takes 1% of a virtual core's time sets the p99 by itself, so the p95 is given too.
+"""
 
 import contextlib
 import statistics

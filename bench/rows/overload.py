@@ -1,4 +1,7 @@
-"""Twice the load that a server can take: it should refuse half at once, and answer the rest on time."""
+"""Twice the load that a server can take: it should refuse half at once, and answer the rest on time.
+
+The server has `--latency-target 250ms`.
+"""
 
 import statistics
 

@@ -1,4 +1,7 @@
-"""From a JPEG to its answer, beside servers that prepare it with Pillow."""
+"""From a JPEG to its answer, beside servers that prepare it with Pillow.
+
+Each prepares it as timm does for ResNet-18. The trivial model answers the mean of each channel.
+"""
 
 import json
 import shutil

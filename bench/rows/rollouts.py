@@ -1,4 +1,8 @@
-"""What rollouts and capture cost the requests that the stable version answers."""
+"""What rollouts and capture cost the requests that the stable version answers.
+
+The idle rows use the tiny model. The shadow's is the p99 of a one-millisecond model at half the rate of one
+core.
+"""
 
 import json
 import statistics

@@ -1,4 +1,7 @@
-"""How much of the runtime's best speed is left once a model is served with no tuning."""
+"""How much of the runtime's best speed is left once a model is served with no tuning.
+
+The runtime is called directly, at its best batch size.
+"""
 
 import statistics
 

@@ -1,4 +1,8 @@
-"""`infermux score` beside pandas and the model's library: a file in and a file out, start-up included."""
+"""`infermux score` beside pandas and the model's library: a file in and a file out, start-up included.
+
+The peer is one process that reads the file on PyArrow, calls the library and writes the same columns. The
+two outputs must agree to 1e-5. Ten million rows run once, and as CSV take 3 GB of disk.
+"""
 
 import contextlib
 import statistics

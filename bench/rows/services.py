@@ -1,4 +1,8 @@
-"""A Python service that does next to nothing, beside BentoML's server and mosec."""
+"""A Python service that does next to nothing, beside BentoML's server and mosec.
+
+It adds 1 to four floats of JSON. BentoML runs it as an async method with no access log, and mosec in
+batches with no validation. Memory is the proportional set size of server and worker.
+"""
 
 import json
 import sys

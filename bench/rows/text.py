@@ -1,4 +1,10 @@
-"""Embedding and reranking with nothing installed, beside Infinity, ONNX Runtime, Triton and BentoML."""
+"""Embedding and reranking with nothing installed, beside Infinity, ONNX Runtime, Triton and BentoML.
+
+Queries go to `/v1/embeddings`, one a request, and passages to `/v1/rerank`. Paragraphs go 32 to a request,
+from one client, in whole passes over 64 of them. ONNX Runtime in-process gets all 64 tokenized, sorted and
+padded in advance, at the best of three batch sizes. Triton and BentoML batch the calls of sentence-
+transformers. The start is timed from the page cache.
+"""
 
 import dataclasses
 import json

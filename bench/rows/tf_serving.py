@@ -1,4 +1,7 @@
-"""SavedModels over TensorFlow Serving's REST API, beside the real server if one is on PATH."""
+"""SavedModels over TensorFlow Serving's REST API, beside the real server if one is on PATH.
+
+`tf-heavy` fails if a run of its model takes under 5 ms, and `tf-swaps` if a request fails in 100 swaps.
+"""
 
 import json
 import shutil

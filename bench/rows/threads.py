@@ -1,4 +1,9 @@
-"""How well more than one core is used: by a real model, by one large request, and by the server itself."""
+"""How well more than one core is used: by a real model, by one large request, and by the server itself.
+
+A real model has one client and then eight, against the runtime called directly with the best of three
+splits into batches, instances and threads. The load shares the server's two cores if there is no third. The
+tiny model runs on 2, 4 and 8 cores, as far as the machine has them.
+"""
 
 import statistics
 from dataclasses import replace

@@ -1,4 +1,11 @@
-"""Boosted trees: beside MLServer for one row, and beside their libraries and two compilers for a thousand."""
+"""Boosted trees: beside MLServer for one row, and beside their libraries and two compilers for a thousand.
+
+MLServer has no worker pool, metrics or debug log, and the better of adaptive batching and none. Requests of
+1,000 rows come on 8 connections, against the library in-process on one thread (XGBoost's `inplace_predict`
+on FP32). tl2cgen has branch annotations and integer thresholds, and needs `gcc`. Its first compilation,
+like lleaves', takes minutes and is cached. Memory is what each of 50 further copies of a model adds, once
+each has answered 1,000 rows.
+"""
 
 import json
 import os
