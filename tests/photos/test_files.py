@@ -1,6 +1,7 @@
 """Each kind of file, whole and damaged, against Pillow."""
 
 import base64
+import io
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,18 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_gives_pillows_pixels(server, kind):
     assert_same_pixels(answer(server, "raw", FILES[kind])[0], np.asarray(upright(FILES[kind])))
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("RGBA", "WEBP")])
+def test_a_drawing_that_is_all_in_its_alpha_is_laid_on_white(server, mode, kind):
+    """Pillow's `convert` would make all of it black."""
+    drawing = Image.new("RGBA", SMALL.size)
+    drawing.putalpha(SMALL.convert("L"))
+    file = saved(drawing.convert(mode), kind, lossless=True)
+    white = Image.new("RGBA", SMALL.size, "white")
+    expected = Image.alpha_composite(white, Image.open(io.BytesIO(file)).convert("RGBA")).convert("RGB")
+    assert np.std(expected) > 30
+    assert_same_pixels(answer(server, "raw", file)[0], np.asarray(expected))
 
 
 def test_16_bits_of_grey_keep_their_range(server):

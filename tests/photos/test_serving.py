@@ -8,10 +8,8 @@ import pytest
 from openapi_spec_validator import validate
 from photos.calls import CHINA, FLOWER, SMALL, answer, assert_same_pixels, output, post, refusal, strings
 from PIL import Image
-from playwright.sync_api import expect
 
 from bench.photos import opened, saved
-from console import browser
 from harness import graphs, run
 from harness.inference import infer, refused
 
@@ -168,14 +166,13 @@ def test_infer_says_what_it_assumes(server, files):
         assert_means(255 * np.array(json.loads(done.stdout)["y"]))
 
 
-def test_the_console_sends_the_file_or_says_what_it_assumes(server, files, tmp_path):
-    with browser.chromium() as chromium, browser.watched(browser.new_page(chromium), server.url) as page:
-        page.goto(f"{server.url}/#/models/means")
-        page.locator("[type=file]").set_input_files(files[0])
-        expect(page.get_by_alt_text("a.jpg")).to_have_js_property("naturalWidth", 640)
-        expect(browser.send(page).locator(".bars")).to_contain_text("green")
-        assert all(str(int(MEANS[0, 0])) in printed for printed in browser.run_snippets(page, tmp_path))
-        page.goto(f"{server.url}/#/models/plain")
-        expect(page.get_by_role("button", name="Picture or file")).to_be_visible()
-        page.locator("[type=file]").set_input_files(files[0])
-        expect(browser.region(page, "Try it")).to_contain_text("0 to 1 assumed")
+def test_the_url_says_how_a_photo_is_scaled_for_a_model_that_does_not(server):
+    assert "add `?pixels=`" in refusal(post(server, "plain", CHINA))
+    assert "`pixels` cannot be 'half'" in refusal(post(server, "plain", CHINA, query="?pixels=half"))
+    assert_means(255 * output(post(server, "plain", CHINA, query="?pixels=unit")), MEANS[:1])
+    assert_means(
+        server.post("/v1/models/plain:predict?pixels=raw", data=CHINA).json()["predictions"], MEANS[:1]
+    )
+    assert_means(
+        server.post("/v1/models/means:predict", files={"a": CHINA, "b": FLOWER}).json()["predictions"]
+    )

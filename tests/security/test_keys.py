@@ -52,6 +52,7 @@ ROUTES = {
             for verb in ("infer", "versions/1/infer", "generate", "generate_stream")
         ),
         *(f"POST /v1/models/M:{verb}" for verb in ("predict", "classify", "regress")),
+        *(f"POST /_infermux/preview/{kind}?model=M" for kind in ("rows", "photo")),
     ],
     "read": [
         *("GET /openapi.json", "GET /_infermux/overview"),

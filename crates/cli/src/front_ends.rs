@@ -37,6 +37,7 @@ impl FrontEnds {
         self.service.lists_routes = self.guard.is_open();
         self.openai.lists_models_at_v1 = !self.tfserving.is_drop_in;
         let services = infermux_bentoml::Api::new(server.clone(), self.service, infermux_ops::index);
+        let previews = infermux_ops::PreviewsApi::new(server.clone(), self.kserve.http.max_request_bytes);
         let mut router = Router::new(self.guard, telemetry);
         if let Some(rollouts) = self.rollouts.clone() {
             router.make_context = Some(Box::new(move |headers, id| {
@@ -53,6 +54,7 @@ impl FrontEnds {
             .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
             .with(infermux_openai::Api::new(server.clone(), self.openai))
             .with(infermux_ops::Api::new(server.clone(), self.ops))
+            .with(previews)
             .with(infermux_ops::RolloutsApi::new(server.clone(), self.rollouts))
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use infermux_client::files::{Inputs, Pixels};
+use infermux_client::files::{Inputs, Scaling};
 use infermux_client::{Client, Protocol, Target};
 use infermux_engine::{Error, Result};
 use infermux_table::{DecimalMark, ReadOptions, Source};
@@ -112,10 +112,8 @@ pub struct FileFlags {
     table: TableFlags,
 
     /// Send a photo's pixels, from 0 to 1, -1 to 1, 0 to 255, or as for ImageNet [default: the file, if the model takes it]
-    #[arg(long, value_parser = one_of(&[
-        ("unit", Pixels::Unit), ("signed", Pixels::Signed), ("raw", Pixels::Raw), ("imagenet", Pixels::Imagenet),
-    ]))]
-    pixels: Option<Pixels>,
+    #[arg(long, value_parser = one_of(&Scaling::NAMES))]
+    pixels: Option<Scaling>,
 }
 
 #[derive(clap::Args, Debug)]
@@ -147,7 +145,7 @@ impl TableFlags {
             decimal,
             columns,
             max_bytes: 2 << 30,
-            keep: Vec::new(),
+            ..ReadOptions::default()
         }
     }
 }

@@ -21,11 +21,11 @@ use infermux_table::{Format as TableFormat, ReadOptions};
 use infermux_tensor::schema::Schema;
 use infermux_tensor::{DataType, NamedTensor, Tensor, cast};
 
-pub use self::image::Pixels;
 pub use self::output::{Format, summary};
 pub use self::texts::text_requests;
 use crate::error::{Context, fail};
 use crate::{MAX_BYTES, Result, Spec};
+pub use infermux_image::Scaling;
 
 pub struct Inputs<'a> {
     /// What the model takes.
@@ -36,7 +36,7 @@ pub struct Inputs<'a> {
     /// Whether JSON lines are the rows of one request, and not a request each.
     pub lines_are_rows: bool,
     /// If set, photos are sent as pixels even to a model that takes their files.
-    pub pixels: Option<Pixels>,
+    pub pixels: Option<Scaling>,
     /// The input that takes those files.
     pub image_input: Option<String>,
     pub notes: Vec<String>,

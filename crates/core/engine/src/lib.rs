@@ -29,9 +29,9 @@ pub use infermux_access as access;
 pub use infermux_model::{
     Batching, ChatInfo, ClientContext, Code, DeviceOutputs, EngineSettings, Error, FixedBatching, Format,
     ImageSettings, Interface, Message, MlflowPredictions, ModelOptions, ModelSpan, ModelSpec, Observer,
-    Outcome, Overrides, Owner, Padding, Parameter, Parameters, Payload, Reason, Reply, Request, Response,
-    Result, Runtime, SequenceId, SequenceStep, Signature, TensorSpec, TextEngine, TextInfo, TextPrecision,
-    TextSettings, TextTask, Timing, Trace, VersionChoice, VersionPolicy, service,
+    Outcome, Overrides, Owner, Padding, Parameter, Parameters, Payload, Picture, Reason, Reply, Request,
+    Response, Result, Runtime, SequenceId, SequenceStep, Signature, TensorSpec, TextEngine, TextInfo,
+    TextPrecision, TextSettings, TextTask, Timing, Trace, VersionChoice, VersionPolicy, service,
 };
 pub use infermux_system::memory::{container_memory, proc_bytes};
 pub use infermux_system::watchdog::fail_liveness;

@@ -39,7 +39,7 @@ pub use interface::Interface;
 pub use layout::{BatchInput, BatchInputKind, Layout, Reshape, SequenceControls, SequenceFlag};
 pub use mlflow::MlflowPredictions;
 pub use options::{Batching, FixedBatching, ModelOptions, Padding, VersionPolicy};
-pub use preprocess::Preprocess;
+pub use preprocess::{Picture, Preprocess};
 pub use redact::prepare_redaction;
 pub use reply::{Queue, Reply, ReplyObserver, Senders};
 pub use request::{

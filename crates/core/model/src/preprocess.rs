@@ -16,4 +16,17 @@ pub trait Preprocess: Send + Sync {
 
     /// The default signature's input for one file. It blocks.
     fn prepare(&self, file: &[u8]) -> Result<NamedTensor>;
+
+    /// What [`Self::prepare`] makes of a file, for a person to look at. It blocks.
+    fn picture(&self, file: &[u8]) -> Result<Picture>;
+}
+
+/// A photo as a model gets it, before its levels are scaled.
+pub struct Picture {
+    pub width: usize,
+    pub height: usize,
+    /// Row by row.
+    pub rgb: Vec<u8>,
+    /// What was done to the file, and what is done to the levels, in ASCII.
+    pub steps: Vec<String>,
 }

@@ -9,6 +9,7 @@ mod openapi;
 mod overview;
 mod page;
 mod performance;
+mod previews;
 mod rollouts;
 mod traffic;
 
@@ -25,6 +26,7 @@ use infermux_web::{
 };
 pub use openapi::Platforms;
 use page::{Base, PREFIX, Page};
+pub use previews::PreviewsApi;
 pub use rollouts::RolloutsApi;
 use serde_json::{Value, json};
 use url::form_urlencoded;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use infermux_image::Converter;
-use infermux_model::{Error, ModelSpec, Preprocess, Result, Signature, TensorSpec, list_names};
+use infermux_model::{Error, ModelSpec, Picture, Preprocess, Result, Signature, TensorSpec, list_names};
 use infermux_tensor::{DataType, Name, NamedTensor};
 
 use crate::MAX_PHOTOS;
@@ -87,5 +87,9 @@ impl Preprocess for PhotoInput {
 
     fn prepare(&self, file: &[u8]) -> Result<NamedTensor> {
         Ok(NamedTensor::new(self.input.clone(), self.converter.convert(file)?))
+    }
+
+    fn picture(&self, file: &[u8]) -> Result<Picture> {
+        self.converter.picture(file)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use infermux_model::{ChannelOrder, Error, ImageFilter, Result};
+use infermux_model::{ChannelOrder, Error, ImageFilter, Picture, Result};
 use infermux_system::memory::Reservation;
 use infermux_tensor::cast::Number;
 use infermux_tensor::{DataType, Tensor};
 
 use crate::resample::Resampling;
-use crate::{Geometry, Layout, MAX_INPUT_PIXELS, MAX_SIDE, Size, decode};
+use crate::{Geometry, Layout, MAX_INPUT_PIXELS, MAX_SIDE, Resize, Size, decode};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Recipe {
@@ -45,6 +45,16 @@ pub struct Converter {
     element_bytes: usize,
     /// For each channel, the element that each of the 256 levels becomes.
     elements: Vec<u8>,
+}
+
+/// A photo that has the input's size, and still its own levels.
+struct Fitted {
+    rgb: Vec<u8>,
+    size: Size,
+    /// Of the file, when upright.
+    original: Size,
+    background: Option<u8>,
+    _room: Reservation,
 }
 
 impl Converter {
@@ -89,12 +99,62 @@ impl Converter {
 
     /// One photo, as a batch of one if the layout has rows. It blocks.
     pub fn convert(&self, file: &[u8]) -> Result<Tensor> {
+        let fitted = self.fit(file)?;
+        let pixels = fitted.rgb.as_chunks().0;
+        let data = match self.element_bytes {
+            1 => self.write::<1>(pixels),
+            2 => self.write::<2>(pixels),
+            4 => self.write::<4>(pixels),
+            _ => self.write::<8>(pixels),
+        };
+        Ok(Tensor::new(self.datatype, &self.layout.shape(fitted.size), data)?)
+    }
+
+    /// The very pixels that [`Self::convert`] scales. It blocks.
+    pub fn picture(&self, file: &[u8]) -> Result<Picture> {
+        let mut fitted = self.fit(file)?;
+        if self.layout.channels == 1 {
+            fitted.rgb.as_chunks_mut().0.iter_mut().for_each(|pixel| *pixel = [brightness(*pixel); 3]);
+        }
+        let (Size { width, height }, steps) = (fitted.size, self.steps(&fitted));
+        Ok(Picture { width, height, rgb: fitted.rgb, steps })
+    }
+
+    fn steps(&self, &Fitted { size, original, background, .. }: &Fitted) -> Vec<String> {
+        let Recipe { geometry, levels: Levels { scale: [low, high], mean, std }, order, .. } = self.recipe;
+        let [x, y] = geometry.place(original);
+        let resized = Size { width: x.resized, height: y.resized };
+        let kept = Size { width: x.length, height: y.length };
+        let verb = if matches!(geometry.resize, Resize::Stretch { .. }) { "stretched" } else { "resized" };
+        let colours = match order {
+            _ if self.layout.channels == 1 => "grey",
+            ChannelOrder::Rgb => "RGB",
+            ChannelOrder::Bgr => "BGR",
+        };
+        let each = |values: [f64; 3]| {
+            Vec::from_iter(values[..self.layout.channels].iter().map(|it| (*it as f32).to_string()))
+                .join(", ")
+        };
+        let steps = [
+            Some(original.to_string()),
+            background.map(|level| format!("laid on {}", if level == 0 { "black" } else { "white" })),
+            (resized != original).then(|| format!("{verb} to {resized}")),
+            (kept != resized).then(|| format!("cropped to {kept}")),
+            (size != kept).then(|| format!("bordered to {size}")),
+            Some(format!("{colours} from {} to {}", low as f32, high as f32)),
+            (mean != [0.0; 3]).then(|| format!("less {}", each(mean))),
+            (std != [1.0; 3]).then(|| format!("divided by {}", each(std))),
+        ];
+        steps.into_iter().flatten().collect()
+    }
+
+    fn fit(&self, file: &[u8]) -> Result<Fitted> {
         // A decoder that panics on a damaged file fails that file alone.
-        catch_unwind(AssertUnwindSafe(|| self.convert_unguarded(file)))
+        catch_unwind(AssertUnwindSafe(|| self.fit_unguarded(file)))
             .unwrap_or_else(|_| Err(decode::damaged("image", "its decoder could not go on")))
     }
 
-    fn convert_unguarded(&self, file: &[u8]) -> Result<Tensor> {
+    fn fit_unguarded(&self, file: &[u8]) -> Result<Fitted> {
         let Recipe { geometry, filter, .. } = self.recipe;
         let mut photo = decode::open(file)?;
         let (stored, orientation) = (photo.size(), photo.orientation());
@@ -103,17 +163,11 @@ impl Converter {
         let size = resampling.size();
         check_input(size)?;
         let reduction = photo.reduce(resampling.most_reduction());
-        let _room =
+        let room =
             Reservation::new(photo.memory() + resampling.memory(reduction) + self.bytes_for(size), [])?;
-        let rgb = resampling.run(&photo.decode()?, geometry.fill)?;
-        let pixels = rgb.as_chunks().0;
-        let data = match self.element_bytes {
-            1 => self.write::<1>(pixels),
-            2 => self.write::<2>(pixels),
-            4 => self.write::<4>(pixels),
-            _ => self.write::<8>(pixels),
-        };
-        Ok(Tensor::new(self.datatype, &self.layout.shape(size), data)?)
+        let pixels = photo.decode()?;
+        let rgb = resampling.run(&pixels, geometry.fill)?;
+        Ok(Fitted { rgb, size, original: upright, background: pixels.background, _room: room })
     }
 
     fn write<const N: usize>(&self, pixels: &[[u8; 3]]) -> Vec<u8> {

@@ -8,6 +8,7 @@ mod decode;
 mod geometry;
 mod layout;
 mod resample;
+mod scaling;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub use decode::is_image;
 pub use geometry::{Centring, Geometry, Resize, Size};
 pub use infermux_model::{ChannelOrder, ImageFilter};
 pub use layout::Layout;
+pub use scaling::Scaling;
 
 /// Of a file. A phone's largest photos have 200 million.
 const MAX_PIXELS: usize = 1 << 28;

@@ -56,6 +56,7 @@ proptest! {
     fn a_truncated_file_is_refused(file in prop::sample::select(&[JPEG, PNG, WEBP][..]), at: prop::sample::Index) {
         let converter = converter(Geometry::new(Resize::NONE, None));
         prop_assert_eq!(converter.convert(file).unwrap().shape().to_vec(), [24, 16, 3]);
+        prop_assert_eq!(converter.picture(file).unwrap().rgb, converter.convert(file).unwrap().data().to_vec());
         let error = converter.convert(&file[..at.index(file.len())]).unwrap_err();
         prop_assert_eq!(error.code(), Code::InvalidArgument);
     }

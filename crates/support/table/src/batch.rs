@@ -6,8 +6,9 @@ use infermux_tensor::schema::{MISSING_TEXT, Missing};
 use infermux_tensor::{DataType, NamedTensor, Tensor, strings};
 
 use crate::cell::{Cell, Rules};
+use crate::heading::Names;
 use crate::plan::{Plan, Slot};
-use crate::{ReadOptions, Result, TableError, Value};
+use crate::{ReadOptions, Result, ShownColumn, Source, TableError, Value, preview};
 
 /// From here on, FP64 rounds some integers.
 const EXACT: f64 = (1u64 << 53) as f64;
@@ -23,6 +24,9 @@ pub struct Rows {
     pub rejected: Vec<(Origin, TableError)>,
     /// What was assumed about the table.
     pub notes: Vec<String>,
+    /// These two are set only for a preview.
+    pub(crate) heading: Names,
+    pub(crate) shown: Vec<ShownColumn>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -132,6 +136,8 @@ impl<'a> Batch<'a> {
             return self.reject(origin, error);
         }
         self.size += self.numbers.len() + self.texts.iter().map(|text| 4 + text.len()).sum::<usize>();
+        self.size +=
+            self.kept.iter().map(|it| if let Value::Text(text) = it { text.len() } else { 0 }).sum::<usize>();
         if self.size > self.options.max_bytes {
             return Err(TableError::too_large("as tensors, the rows", self.options.max_bytes));
         }
@@ -179,6 +185,9 @@ impl<'a> Batch<'a> {
             self.rows
                 .inputs
                 .push(NamedTensor::new(input.name.clone(), Tensor::new(input.datatype, &shape, buffer)?));
+        }
+        if self.options.source == Source::Console {
+            self.rows.shown = preview::columns(self.plan, &self.rows);
         }
         Ok(self.rows)
     }

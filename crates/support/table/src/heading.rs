@@ -7,7 +7,7 @@ use crate::batch::{BadRows, Batch};
 use crate::error::{listed, quoted};
 use crate::options::Setting;
 use crate::plan::Plan;
-use crate::{Layout, ReadOptions, Result, TableError};
+use crate::{Layout, ReadOptions, Result, Source, TableError};
 
 #[derive(Debug)]
 pub(crate) struct Binding {
@@ -20,12 +20,23 @@ pub(crate) struct Binding {
     pub kept: Vec<usize>,
     /// What was assumed.
     pub notes: Vec<String>,
+    /// Only for a preview.
+    names: Names,
+}
+
+/// What a table calls its columns.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Names {
+    /// By the model's places.
+    pub read: Vec<String>,
+    pub unread: Vec<String>,
 }
 
 impl Binding {
     /// A batch whose absent columns are set once, for all its rows.
     pub fn batch<'a>(&'a self, options: &'a ReadOptions, bad_rows: BadRows) -> Result<Batch<'a>> {
         let mut batch = Batch::new(&self.plan, options, bad_rows);
+        batch.rows.heading = self.names.clone();
         self.absent.iter().try_for_each(|&place| batch.set_absent(place))?;
         Ok(batch)
     }
@@ -96,6 +107,24 @@ pub(crate) fn bind(
     used: &[usize],
     options: &ReadOptions,
 ) -> Result<Binding> {
+    let mut binding = match_columns(layout, names, used, options)?;
+    if options.source == Source::Console && !names.is_empty() {
+        let mut left: Vec<_> = names.iter().map(|name| Some(name.trim().to_owned())).collect();
+        let mut read = vec![String::new(); binding.plan.width()];
+        for &(source, place) in &binding.sources {
+            read[place] = left[source].take().unwrap_or_default();
+        }
+        binding.names = Names { read, unread: used.iter().filter_map(|&place| left[place].take()).collect() };
+    }
+    Ok(binding)
+}
+
+fn match_columns(
+    layout: &Layout,
+    names: &[String],
+    used: &[usize],
+    options: &ReadOptions,
+) -> Result<Binding> {
     let heading = Heading::new(names);
     let keep = |name: &String| heading.find(name, None)?.ok_or_else(|| TableError::new(heading.absent(name)));
     let kept = options.keep.iter().map(keep).collect::<Result<Vec<_>>>()?;
@@ -120,11 +149,13 @@ pub(crate) fn bind(
         None => error.with_hint(format!("choose them with {}", options.spell(Setting::Columns))),
         Some(_) => error,
     })?;
-    if !names.is_empty() {
+    if !names.is_empty() && used.len() > 1 {
         let order = listed(used.iter().filter_map(|&place| names.get(place)));
-        notes.push(format!("columns are sent in the file's order ({order}); `--columns` sets another"));
+        let columns = options.spell(Setting::Columns);
+        notes.push(format!("columns are sent in the file's order ({order}); {columns} sets another"));
     }
-    Ok(Binding { plan, sources: used.into_iter().zip(0..).collect(), absent: Vec::new(), kept, notes })
+    let sources = used.into_iter().zip(0..).collect();
+    Ok(Binding { plan, sources, absent: Vec::new(), kept, notes, names: Names::default() })
 }
 
 /// Whether a row has room for `width` cells, and not for one less.
@@ -165,5 +196,5 @@ fn by_name(heading: &Heading<'_>, plan: Plan, kept: Vec<usize>, options: &ReadOp
             return Err(misspelt(&heading.names[place], name));
         }
     }
-    Ok(Binding { plan, sources, absent, kept, notes: Vec::new() })
+    Ok(Binding { plan, sources, absent, kept, notes: Vec::new(), names: Names::default() })
 }

@@ -19,6 +19,7 @@ mod layout;
 mod options;
 mod parquet;
 mod plan;
+mod preview;
 mod stream;
 mod write;
 
@@ -32,6 +33,7 @@ pub use self::error::TableError;
 pub use self::json::{first_item, has_key, is_split, read_json};
 pub use self::layout::{Input, Layout};
 pub use self::options::{Format, ReadOptions, Source};
+pub use self::preview::{Preview, ShownColumn, preview};
 pub use self::stream::{Chunk, Decoder, Stream};
 pub use self::write::{Answers, Output, Piece, Writer, write_csv};
 

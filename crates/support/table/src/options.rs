@@ -54,6 +54,8 @@ pub enum Source {
     /// A request's body. Nothing in it is trusted, and its settings are parameters of its content type.
     #[default]
     Request,
+    /// A request for a preview, whose settings come from the console's controls.
+    Console,
     /// The user's own file, with flags for its settings.
     File,
 }
@@ -133,6 +135,10 @@ impl ReadOptions {
             (Setting::Delimiter, Source::Request) => "a content type such as `text/csv; delimiter=semicolon`",
             (Setting::Columns, Source::File) => "`--columns A,B`",
             (Setting::Columns, Source::Request) => "`; columns=\"A,B\"` after the content type",
+            (Setting::Header, Source::Console) => "the Header menu",
+            (Setting::Decimal, Source::Console) => "the Decimals menu",
+            (Setting::Delimiter, Source::Console) => "the Separator menu",
+            (Setting::Columns, Source::Console) => "the Columns box",
         }
     }
 }

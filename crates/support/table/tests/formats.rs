@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use infermux_table::{
-    Answers, Format, Input, Layout, Output, ReadOptions, Stream, TableError, Value, Writer, read,
+    Answers, Format, Input, Layout, Output, ReadOptions, Stream, TableError, Value, Writer, preview, read,
 };
 use infermux_tensor::schema::{Category, Column, ColumnType, MISSING_TEXT, Schema};
 use infermux_tensor::{DataType, NamedTensor, Tensor};
@@ -59,6 +59,29 @@ fn digits_in_quotes_or_csv_are_refused_where_the_model_may_take_texts() {
     assert!(refusal("code\n007", Format::Csv, &layout).contains("line 2, column 1: `007` cannot be read"));
     assert!(inputs("code\nNaN", Format::Csv, &layout).is_ok());
     assert!(inputs(r#"[{"code":7995}]"#, Format::Json, &layout).is_ok());
+}
+
+#[test]
+fn a_preview_has_what_the_model_gets_after_the_columns_that_it_ignores() {
+    let shown = |body: &str, format, layout: &Layout| {
+        let found = preview(Bytes::from(body.to_owned()), format, layout, ReadOptions::default());
+        let columns = found.map_err(|error| error.to_string())?.columns.into_iter().map(|column| {
+            let cells = Vec::from_iter(column.cells.iter().map(|cell| cell.as_deref().unwrap_or("-")));
+            format!("{}{}: {}", column.name, if column.is_read { "" } else { "?" }, cells.join(" "))
+        });
+        Ok::<_, String>(Vec::from_iter(columns).join(", "))
+    };
+    for (format, body) in [
+        (Format::Csv, "country;id;amount\nNA;007;1.200,5\n;8;3"),
+        (Format::Json, r#"[{"country":"NA","id":"007","amount":1200.5},{"country":null,"id":8,"amount":3}]"#),
+    ] {
+        let expected = "id?: 007 8, amount: 1200.5 3, country: NA -, coupon: - -";
+        assert_eq!(shown(body, format, &fraud()).unwrap(), expected);
+    }
+    let plain = Layout::new(vec![Input::new("x", DataType::F32, Some(&[-1, 2]))], None).unwrap();
+    assert_eq!(shown(",b,a\n7,0.1,2", Format::Csv, &plain).unwrap(), "?: 7, b: 0.1, a: 2");
+    assert_eq!(shown("[[1,2],[3,4]]", Format::Json, &plain).unwrap(), "x0: 1 3, x1: 2 4");
+    assert!(shown("0,1\n5,6", Format::Csv, &plain).unwrap_err().contains("with the Header menu"));
 }
 
 #[test]

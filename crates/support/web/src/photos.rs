@@ -2,15 +2,17 @@
 
 use bytes::Bytes;
 use http::HeaderMap;
-use infermux_engine::{Error, Model, Result};
-use infermux_image::is_image;
-use infermux_tensor::{DataType, NamedTensor, Tensor, strings};
+use http::request::Parts;
+use infermux_engine::{Error, Model, Picture, Result, Signature, TensorSpec};
+use infermux_image::{Converter, Layout, Scaling, is_image};
+use infermux_tensor::{DataType, Name, NamedTensor, Tensor, strings};
 use memchr::memmem;
 
-use crate::offload;
 use crate::rows::{Inputs, content_type};
+use crate::{decode_path, offload};
 
 const FORM: &str = "multipart/form-data";
+const SCALINGS: &str = "`unit` (0 to 1), `signed` (-1 to 1), `raw` (0 to 255) or `imagenet`";
 /// Copying is this many times as fast as parsing JSON, by which `offload` counts.
 const COPY_SPEEDUP: usize = 16;
 
@@ -36,18 +38,75 @@ fn has_type(headers: &HeaderMap, start: &str) -> bool {
     content_type(headers).get(..start.len()).is_some_and(|given| given.eq_ignore_ascii_case(start))
 }
 
-/// Each part of a form is one file, whatever its name.
-pub async fn read_body(model: &Model, headers: &HeaderMap, body: Bytes) -> Result<Inputs> {
-    let signature = signature(model).ok_or_else(|| {
-        Error::invalid(format!("model '{}' takes tensors, and nothing says how to make them of a photo", model.name()))
-            .with_hint(
-                "put its preprocessor_config.json or timm's config.json beside it, or give it an `image` table in \
-                 the settings file; if it has such a file, the server's log says why that is not used",
-            )
+/// The one input that a signature needs, if that is shaped like an image.
+pub fn pixel_input(signature: &Signature) -> Option<(&TensorSpec, Layout)> {
+    let mut required = signature.inputs.iter().filter(|input| !input.optional);
+    let input = required.next().filter(|it| required.next().is_none() && it.datatype != DataType::Bytes)?;
+    Some((input, Layout::of(input.dims.as_deref(), None, 3)?))
+}
+
+/// How a photo becomes a signature's own input, as the URL's `pixels` says.
+struct Asked {
+    signature: usize,
+    input: Name,
+    converter: Converter,
+}
+
+fn asked(model: &Model, head: &Parts) -> Result<Option<Asked>> {
+    let query = head.uri.query().unwrap_or_default();
+    let parameter = |key: &str| query.split('&').find_map(|pair| pair.strip_prefix(key)).map(decode_path);
+    let Some(word) = parameter("pixels=") else { return Ok(None) };
+    let (_, scaling) = Scaling::NAMES.into_iter().find(|(name, _)| *name == word).ok_or_else(|| {
+        Error::invalid(format!("`pixels` cannot be '{word:.64}'")).with_hint(format!("it is {SCALINGS}"))
     })?;
+    let name = parameter("signature_name=");
+    let mut signatures = model.tensor_signatures();
+    let (signature, found) = signatures
+        .find(|(_, it)| name.as_deref().is_none_or(|name| it.name == name))
+        .ok_or_else(|| Error::invalid(format!("model '{}' has no such signature", model.name())))?;
+    let (input, layout) = pixel_input(found).ok_or_else(|| {
+        Error::invalid(format!(
+            "`pixels` is for a model whose only input is shaped like an image of 1 or 3 channels, which '{}' is not",
+            model.name()
+        ))
+    })?;
+    let converter = scaling.converter(layout, input.datatype)?;
+    Ok(Some(Asked { signature, input: input.name.clone(), converter }))
+}
+
+fn takes_none(model: &Model) -> Error {
+    let name = model.name();
+    Error::invalid(format!("model '{name}' takes tensors, and nothing says how to make them of a photo"))
+        .with_hint(format!(
+            "put its preprocessor_config.json or timm's config.json beside it, or give it an `image` table in the \
+             settings file; if it has such a file, the server's log says why that is not used. To have one photo \
+             stretched to the input's size, add `?pixels=` and {SCALINGS}"
+        ))
+}
+
+/// What the model gets of a photo that is a request's whole body. It blocks.
+pub fn picture(model: &Model, head: &Parts, file: &[u8]) -> Result<Picture> {
+    match asked(model, head)? {
+        Some(asked) => asked.converter.picture(file),
+        None => model.preprocess().ok_or_else(|| takes_none(model))?.picture(file),
+    }
+}
+
+/// Each part of a form is one file, whatever its name.
+pub async fn read_body(model: &Model, head: &Parts, body: Bytes) -> Result<Inputs> {
+    let headers = &head.headers;
+    let is_form = has_type(headers, FORM) && !is_image(&body);
+    if let Some(Asked { signature, input, converter }) = asked(model, head)? {
+        if is_form {
+            return Err(Error::invalid("`pixels` is for one photo as the whole body, and not for a form"));
+        }
+        // A small file may hold many pixels.
+        let tensor = offload(usize::MAX, move || converter.convert(&body)).await?;
+        return Ok(Inputs { signature, tensors: vec![NamedTensor::new(input, tensor)] });
+    }
+    let signature = signature(model).ok_or_else(|| takes_none(model))?;
     let input = &model.signatures()[signature].inputs[0];
     let (name, rank) = (input.name.clone(), input.dims.as_ref().map_or(1, Vec::len));
-    let is_form = has_type(headers, FORM) && !is_image(&body);
     let boundary = is_form.then(|| boundary(content_type(headers))).transpose()?;
     offload(body.len() / COPY_SPEEDUP, move || {
         let mut data = Vec::with_capacity(strings::encoded_size(1, body.len()));

@@ -7,7 +7,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use infermux_engine::memory::Reservation;
 use infermux_engine::{Code, Error, Model, Result, Signature, TensorSpec};
-use infermux_table::{Format, Input, Layout, Output, ReadOptions, TableError};
+use infermux_table::{Format, Input, Layout, Output, Preview, ReadOptions, TableError};
 use infermux_tensor::NamedTensor;
 use infermux_tensor::json::{Dialect, Kind, Reader, Style, most_flat_bytes};
 
@@ -32,9 +32,15 @@ pub(crate) fn content_type(headers: &HeaderMap) -> &str {
     headers.get(CONTENT_TYPE).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
 }
 
-/// The format that the content type names, unless that is JSON, whose shape shows whether it is a table.
+fn signature_name(content_type: &str) -> Option<&str> {
+    let name = content_type.split(';').skip(1).find_map(|it| it.trim().strip_prefix("signature_name="))?;
+    Some(name.trim_matches('"'))
+}
+
+/// The format that the content type names. JSON's shape shows whether it is a table, unless a signature is named.
 pub fn format(headers: &HeaderMap) -> Option<Format> {
-    Format::of_content_type(content_type(headers))
+    let content_type = content_type(headers);
+    Format::of_content_type(content_type).or_else(|| signature_name(content_type).map(|_| Format::Json))
 }
 
 /// As [`format`], but Parquet is also known by its first and last bytes.
@@ -73,12 +79,24 @@ fn options(limit: usize) -> ReadOptions {
 
 /// Reads a body that is one table. `limit` is the front end's limit on a body.
 pub fn read(model: &Model, body: Bytes, format: Format, headers: &HeaderMap, limit: usize) -> Result<Inputs> {
-    let (mut options, content_type) = (options(limit), content_type(headers));
-    options.follow_content_type(content_type).map_err(error)?;
-    let name = content_type.split(';').find_map(|parameter| parameter.trim().strip_prefix("signature_name="));
-    let (signature, layout) = layout(model, name.map(|name| name.trim_matches('"')))?;
+    let (signature, layout, options) = settings(model, headers, limit)?;
     let rows = infermux_table::read(body, format, &layout, &options).map_err(error)?;
     Ok(Inputs { signature, tensors: rows.inputs })
+}
+
+/// What [`read`] makes of a body, for a person to check. It blocks.
+pub fn preview(model: &Model, body: Bytes, headers: &HeaderMap, limit: usize) -> Result<Preview> {
+    let format = format_of_body(headers, &body).unwrap_or(Format::Json);
+    let (_, layout, options) = settings(model, headers, limit)?;
+    infermux_table::preview(body, format, &layout, options).map_err(error)
+}
+
+/// The signature, its layout, and how to read for it, as the content type says.
+fn settings(model: &Model, headers: &HeaderMap, limit: usize) -> Result<(usize, Layout, ReadOptions)> {
+    let (mut options, content_type) = (options(limit), content_type(headers));
+    options.follow_content_type(content_type).map_err(error)?;
+    let (signature, layout) = layout(model, signature_name(content_type))?;
+    Ok((signature, layout, options))
 }
 
 /// As [`read`], on another thread if it may take long.

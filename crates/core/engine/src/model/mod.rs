@@ -21,7 +21,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use infermux_model::{
-    Interface, ModelSpec, Queue, Request, SequenceId, SequenceKey, SequenceStep, Signature,
+    Interface, ModelSpec, Preprocess, Queue, Request, SequenceId, SequenceKey, SequenceStep, Signature,
 };
 use infermux_tensor::Name;
 use infermux_triton_config::ModelConfig;
@@ -111,6 +111,11 @@ impl Model {
         let has_routes = matches!(self.interface(), Interface::Service(_) | Interface::Chat(_))
             || self.spec.mlflow.is_some();
         self.spec.signatures.iter().enumerate().filter(move |(_, it)| !(has_routes && it.outputs.is_empty()))
+    }
+
+    /// What prepares the files of the signature [`ModelSpec::preprocessed`].
+    pub fn preprocess(&self) -> Option<&dyn Preprocess> {
+        self.preprocessor.as_ref().map(|it| &*it.preprocess)
     }
 
     pub fn interface(&self) -> &Interface {

@@ -27,7 +27,7 @@ const MAX_PIECE_BYTES: usize = 64 << 20;
 static THREADS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
 
 pub(super) struct Preprocessor {
-    preprocess: Arc<dyn Preprocess>,
+    pub preprocess: Arc<dyn Preprocess>,
     contract: Contract,
     /// How many of a request's files go to the model together.
     piece_rows: usize,

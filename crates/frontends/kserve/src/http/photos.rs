@@ -1,4 +1,4 @@
-//! An inference request whose body is a photo, or a form of them. It has no JSON, so its URL holds the one option.
+//! An inference request whose body is a photo, or a form of them. It has no JSON, so its URL holds its options.
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -9,7 +9,7 @@ use crate::inference::Inference;
 use crate::parameters::TensorParameters;
 
 pub(super) async fn decode(model: &Model, head: &Parts, body: Bytes) -> Result<Inference> {
-    let mut inference = Inference::from(photos::read_body(model, &head.headers, body).await?);
+    let mut inference = Inference::from(photos::read_body(model, head, body).await?);
     let mut query = head.uri.query().unwrap_or_default().split('&');
     let Some(classes) = query.find_map(|pair| pair.strip_prefix("classification=")) else {
         return Ok(inference);

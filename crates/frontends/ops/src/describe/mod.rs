@@ -8,6 +8,7 @@ mod sample;
 
 pub use body::Protocol;
 use infermux_engine::{Model, Server, Signature, TensorSpec, VersionChoice};
+use infermux_web::{photos, rows};
 use infermux_wire::inference::DataType as ConfigType;
 use infermux_wire::inference::model_config::SchedulingChoice;
 use infermux_wire::tensorflow::DEFAULT_SIGNATURE;
@@ -20,6 +21,8 @@ const SEQUENCE_ID: u64 = 987_654_321;
 const MAX_NESTING: usize = 8;
 /// The largest sample that a page shows.
 const MAX_SHOWN_ELEMENTS: usize = 1 << 20;
+/// A tensor with a shorter side is more likely a few numbers than a photo.
+const LEAST_PHOTO_SIDE: usize = 8;
 
 pub struct Entry<'a> {
     pub signature: &'a Signature,
@@ -113,10 +116,13 @@ fn sequence_id(server: &Server, model: &Model, depth: usize) -> Option<Value> {
 /// What the console needs to make its forms.
 pub fn details(server: &Server, model: &Model) -> Value {
     let signature = |entry: &Entry<'_>| {
+        let is_plain = !entry.signature.streams && entry.sequence.is_none() && !entry.takes_photos;
         json!({
             "name": &*entry.signature.name,
             "is_default": entry.is_default,
             "takes_photos": entry.takes_photos,
+            "takes_pixels": is_plain && seems_to_take_pixels(model, entry.signature),
+            "takes_tables": is_plain && rows::layout(model, Some(&entry.signature.name)).is_ok(),
             "max_rows": model.row_limit().filter(|_| entry.is_default),
             "streams": entry.signature.streams,
             "sequence": entry.sequence,
@@ -137,6 +143,14 @@ pub fn details(server: &Server, model: &Model) -> Value {
         "signatures": entries(server, model).iter().map(signature).collect::<Value>(),
         "schema": model.interface().table().map(|schema| &**schema),
         "routes": apis.map(|api| json!({ "name": api.name, "path": api.route })).collect::<Value>(),
+    })
+}
+
+/// Whether its input looks like a photo's pixels, though the model does not say how they are made.
+fn seems_to_take_pixels(model: &Model, signature: &Signature) -> bool {
+    let is_unsaid = model.spec().preprocessed.is_none() && model.interface().table().is_none();
+    photos::pixel_input(signature).filter(|_| is_unsaid).is_some_and(|(_, layout)| {
+        layout.sides.iter().all(|side| side.map_or(layout.channels == 3, |side| side >= LEAST_PHOTO_SIDE))
     })
 }
 

@@ -16,10 +16,10 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use infermux_engine::{ApiKind, Code, Error, RequestCount, Result, Stage};
 use infermux_web::compression::Encoding;
-use infermux_web::{Incoming, Request, Response, offload, read_encoded_body, rows, to_utf8};
+use infermux_web::{Incoming, Request, Response, offload, photos, read_encoded_body, rows, to_utf8};
 
 use self::instances::Form;
 use self::predict::Call;
@@ -99,7 +99,7 @@ impl Api {
         let (result, api) = match (route.action, body) {
             (_, Err(error)) => (Err(error), ""),
             (Action::Predict, Ok(body)) => {
-                (self.rest_predict(&route, &head.headers, body, is_csv, deadline, count).await, "predict")
+                (self.rest_predict(&route, head, body, is_csv, deadline, count).await, "predict")
             }
             (Action::Classify, Ok(body)) => {
                 (Box::pin(self.rest_examples(&route, body, deadline, count)).await, "classify")
@@ -143,7 +143,7 @@ impl Api {
     async fn rest_predict(
         &self,
         route: &Route<'_>,
-        headers: &HeaderMap,
+        head: &Parts,
         body: Bytes,
         is_csv: bool,
         deadline: Option<Instant>,
@@ -152,7 +152,12 @@ impl Api {
         // A malformed body is reported before a missing model.
         let model = self.model(&route.model, &route.version).await.inspect(|model| count.reached(model));
         let (decoding, limit) = (Instant::now(), self.options.max_request_bytes);
+        let headers = &head.headers;
         let call = match rows::format_of_body(headers, &body) {
+            None if photos::is_body(headers, &body) => {
+                let model = model?;
+                Call::of_table(&model, Form::Rows, Box::pin(photos::read_body(&model, head, body)).await?)
+            }
             None => offload(body.len(), move || predict::read(&body, model, limit)).await?,
             Some(format) => {
                 let model = model?;

@@ -1,7 +1,9 @@
 //! Tells a file's format by its first bytes, and reads its header apart from its pixels.
 //!
 //! As in Pillow's `convert("RGB")`, alpha and colour profiles are ignored, and an animation gives its first frame.
+//! The one exception is in [`alpha`].
 
+mod alpha;
 mod exif;
 mod jpeg;
 mod png;
@@ -39,12 +41,19 @@ pub(crate) struct Pixels {
     pub size: Size,
     /// What the stored sides were divided by.
     pub reduction: usize,
+    /// The level that it was laid on, if its alpha could not be ignored.
+    pub background: Option<u8>,
 }
 
 impl Pixels {
     /// From grey or RGB samples, with or without alpha.
     fn new(mut samples: Vec<u8>, size: Size, reduction: usize) -> Result<Self> {
         let (area, depth) = (size.area(), samples.len() / size.area());
+        let background = match depth {
+            2 => alpha::lay_on_background::<2>(samples.as_chunks_mut().0),
+            4 => alpha::lay_on_background::<4>(samples.as_chunks_mut().0),
+            _ => None,
+        };
         match depth {
             _ if samples.len() != area * depth => {
                 return Err(damaged("image", "its pixels do not fit its size"));
@@ -56,7 +65,7 @@ impl Pixels {
         }
         let is_grey = depth < 3;
         samples.truncate(if is_grey { area } else { 3 * area });
-        Ok(Self { samples, is_grey, size, reduction })
+        Ok(Self { samples, is_grey, size, reduction, background })
     }
 }
 

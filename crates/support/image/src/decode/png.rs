@@ -18,6 +18,7 @@ pub(super) struct Png<'a> {
     file: &'a [u8],
     size: Size,
     pixel_bytes: usize,
+    has_palette: bool,
     orientation: Orientation,
 }
 
@@ -56,6 +57,7 @@ impl<'a> Png<'a> {
             file,
             size: Size { width, height },
             pixel_bytes: channels * usize::from(depth).div_ceil(8) * copies,
+            has_palette: colour == 3,
             orientation: Orientation::of(chunks(file).find(|chunk| chunk.kind == b"eXIf").map(|it| it.data)),
         })
     }
@@ -78,7 +80,8 @@ impl Photo for Png<'_> {
         let mut bare = Vec::with_capacity(self.file.len());
         bare.extend_from_slice(MAGIC);
         for (index, chunk) in chunks(self.file).enumerate() {
-            if index == 0 || matches!(chunk.kind, b"PLTE" | b"IDAT" | b"IEND") {
+            let is_alpha = self.has_palette && chunk.kind == b"tRNS" && chunk.data.len() <= 256;
+            if index == 0 || is_alpha || matches!(chunk.kind, b"PLTE" | b"IDAT" | b"IEND") {
                 bare.extend_from_slice(chunk.whole);
             }
         }

@@ -47,6 +47,20 @@ pub fn first_item(mut reader: Reader<'_>) -> Option<Kind> {
     if reader.at_base64() { Some(Kind::String) } else { reader.peek().ok() }
 }
 
+/// Of the first record, in a list or on a line.
+pub(crate) fn first_keys(text: &[u8]) -> Vec<String> {
+    let mut reader = Reader::new(text, Dialect::TensorFlow);
+    let mut keys = || -> Result<Vec<String>> {
+        if reader.peek()? == Kind::List {
+            reader.begin_list()?;
+            reader.next_item()?;
+        }
+        let is_cell = |(_, value): &(_, Reader<'_>)| value.clone().peek() != Ok(Kind::List);
+        Ok(fields(&mut reader)?.into_iter().filter(is_cell).map(|(key, _)| key.into_owned()).collect())
+    };
+    keys().unwrap_or_default()
+}
+
 /// An object's keys, each with a reader at its value.
 type Fields<'a> = Vec<(Cow<'a, str>, Reader<'a>)>;
 

@@ -29,7 +29,7 @@ pub(super) fn check_footer(file: &impl ChunkReader, options: &ReadOptions) -> Re
     };
     let length = u32::from_le_bytes([a, b, c, d]) as usize;
     let start = (file.len() - 8).checked_sub(length as u64).ok_or_else(|| unreadable("it is cut short"))?;
-    if options.source == Source::Request && length * EXPANSION > options.max_bytes {
+    if options.source != Source::File && length * EXPANSION > options.max_bytes {
         return Err(TableError::too_large("the Parquet file's metadata", options.max_bytes));
     }
     // The schema is a flat list, in which each group says how many children follow it.
@@ -130,7 +130,7 @@ impl Allowance {
                 page.length as usize + page.size.max(page.stored_size) + page.dictionary_values * EXPANSION,
             )?;
             at += page.length;
-            if self.source == Source::Request {
+            if self.source != Source::File {
                 check_untrusted(file, at, &page, chunk.compression())?;
             }
             at += page.stored_size as u64;
@@ -142,7 +142,7 @@ impl Allowance {
         let left = self.left.checked_sub(bytes);
         let left =
             left.ok_or_else(|| TableError::too_large("unpacked, the Parquet file's pages", self.limit))?;
-        if self.source == Source::Request {
+        if self.source != Source::File {
             self.left = left;
         }
         Ok(())
