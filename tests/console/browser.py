@@ -1,5 +1,6 @@
 """Drives Debian's Chromium and Firefox, which are kept from reaching anything but the server under test."""
 
+import base64
 import contextlib
 import functools
 import os
@@ -103,10 +104,21 @@ def region(page, name):
 
 def send(page):
     """Presses Send, and gives the answer once it is whole."""
-    with page.expect_response(lambda it: it.request.method == "POST"):
+    with page.expect_response(lambda it: it.request.method == "POST" and "/preview/" not in it.url):
         page.get_by_role("button", name="Send").click()
-    expect(region(page, "Answer").get_by_role("button", name="Save")).to_be_visible()
+    expect(region(page, "Answer").get_by_role("button", name="Save", exact=True)).to_be_visible()
     return region(page, "Answer")
+
+
+def drop(target, name, content, media_type=""):
+    """Drops a file on an element."""
+    script = """(element, [name, bytes, type]) => {
+        const dataTransfer = new DataTransfer();
+        const content = Uint8Array.from(atob(bytes), (it) => it.charCodeAt(0));
+        dataTransfer.items.add(new File([content], name, { type }));
+        element.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    target.evaluate(script, [name, base64.b64encode(content).decode(), media_type])
 
 
 def save(button, folder):

@@ -74,22 +74,13 @@ def test_files_go_to_a_service_as_a_form_and_to_a_model_as_bytes(page, tmp_path)
     page.locator("[type=file]").set_input_files(file)
     check_call(page, tmp_path, BENTOML, "@it's .* 5121")
     show(page, "lengths")
-    page.locator("[type=file]").set_input_files(file)
+    page.get_by_label("Tensor file").set_input_files(file)
     for api in (KSERVE, TENSORFLOW):
         check_call(page, tmp_path, api, "5121")
 
 
-def test_pictures_become_pixels_and_are_shown(page, tmp_path):
+def test_a_picture_in_a_services_answer_is_shown(page, tmp_path):
     Image.new("RGB", (40, 20), (255, 0, 51)).save(tmp_path / "red.png")
-    show(page, "colour")
-    page.get_by_role("textbox").fill("1")
-    page.locator("[type=file]").set_input_files(tmp_path / "red.png")
-    page.get_by_label("Pixel values").select_option("0 to 255")
-    expect(region(page, "Try it")).to_contain_text("Sent as [1, 3, 64, 64] · 1 row · RGB, channels first")
-    expect(send(page)).to_contain_text("[[255.0, 0.0, 51.0]]")
-    page.get_by_role("button", name="Remove").click()
-    expect(region(page, "Try it")).to_contain_text("every value is 1")
-
     show(page, "Shop")
     page.get_by_label("Entry point").select_option("rotate")
     page.get_by_label("image", exact=True).set_input_files(tmp_path / "red.png")
@@ -99,17 +90,16 @@ def test_pictures_become_pixels_and_are_shown(page, tmp_path):
 def test_a_table_is_read_as_a_spreadsheet_saves_it(page, tmp_path):
     (tmp_path / "rows.csv").write_bytes("a;b;c;d\r\n1,5;2;3;4\r\n5;6;7;8\r\n".encode("utf-8-sig"))
     show(page, "plus")
-    page.locator("[type=file]").set_input_files(tmp_path / "rows.csv")
-    expect(send(page)).to_contain_text("[[3.5, 4.0, 5.0, 6.0], [7.0, 8.0, 9.0, 10.0]]")
+    page.get_by_label("Tensor file").set_input_files(tmp_path / "rows.csv")
+    expect(send(page).locator("td.result")).to_have_text([f"{it:.1f}" for it in (3.5, *range(4, 11))])
 
 
 def test_the_form_says_what_it_will_send_or_what_is_wrong(page):
     show(page, "digits")
     for text, said in [
         ("1 2 3", "The model takes [batch, 8, 8], and this is 3 values as [3]"),
-        ("[[1, 2], [3]]", "lists of one length"),
         ("1 two", '"two" is not a value of FP32'),
-        ("1,234\t5", "Sent as a table"),
+        ("1,234\t5", "choose Table"),
         ("[1, 2", "This is not JSON"),
         ("0 " * 64 + "\n" + "0 " * 64, "Sent as [2, 8, 8] · 2 rows"),
         ("0 0 0 9 9 0 0 0\n" * 8, "Sent as [1, 8, 8] · 1 row · the batch dimension was added"),

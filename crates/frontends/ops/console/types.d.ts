@@ -77,6 +77,9 @@ interface Signature {
   is_default: boolean;
   /** Whether its input is photos, which the server decodes. */
   takes_photos: boolean;
+  /** Whether its input is shaped like a photo's pixels, though nothing says how they are made. */
+  takes_pixels: boolean;
+  takes_tables: boolean;
   max_rows: number | null;
   streams: boolean;
   /** The parameters that make a request a whole sequence, if the model keeps state. */
@@ -119,6 +122,46 @@ interface Tensor {
 interface Table {
   body: string | File;
   type: string;
+  rows?: Rows;
+}
+
+/** `/_infermux/preview/rows`. Of a large table, it has only the first rows' cells. */
+interface Rows {
+  count: number;
+  shapes: number[][];
+  columns: { name: string; is_read: boolean; cells: (string | null)[] }[];
+  notes: string[];
+}
+
+/** Files as the user gave them, with the URL's options, and the first few as the model gets them. */
+interface Photos {
+  files: File[];
+  options: Record<string, string>;
+  pictures: (Picture | undefined)[];
+  assumed?: string;
+}
+
+/** `/_infermux/preview/photo` */
+interface Picture {
+  bitmap: ImageBitmap;
+  steps: string[];
+}
+
+/** What a signature is called with. */
+type Given = Tensor[] | Table | Photos;
+
+/** A form that may take dropped files. */
+interface FileForm<T> extends Form<T> {
+  take?(files: File[]): void;
+}
+
+/** A tensor of an answer, with its values flat. */
+interface Output {
+  name: string;
+  datatype: string;
+  shape: number[];
+  values: Json[];
+  labels: string[];
 }
 
 /** One HTTP request. `path` is percent-encoded. */

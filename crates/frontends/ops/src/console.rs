@@ -29,8 +29,9 @@ macro_rules! assets {
 
 static ASSETS: &[Asset] = assets! {
     "console.js" "icon.svg" "reference.js"
-    "calls/answer.js" "calls/body-form.js" "calls/files.js" "calls/image.js" "calls/panel.js"
-    "calls/photo-form.js" "calls/protocols.js"
+    "calls/answer.js" "calls/body-form.js" "calls/files.js" "calls/panel.js"
+    "calls/input-form.js" "calls/outputs.js" "calls/photo-form.js" "calls/previews.js" "calls/protocols.js"
+    "calls/row-form.js" "calls/rows-view.js"
     "calls/snippets.js" "calls/table-form.js" "calls/tensor-form.js" "calls/tensor-text.js"
     "calls/tensor-view.js" "calls/triton-client.js" "calls/try-it.js"
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"
@@ -39,7 +40,7 @@ static ASSETS: &[Asset] = assets! {
     "shared/drafts.js"
     "shared/dom.js" "shared/format.js" "shared/json.js" "shared/key.js" "shared/parts.js"
     "shared/server.js" "shared/shell.js" "shared/sidebar.js"
-    "styles/base.css" "styles/charts.css" "styles/layout.css" "styles/parts.css"
+    "styles/base.css" "styles/charts.css" "styles/forms.css" "styles/layout.css" "styles/parts.css"
 };
 
 impl Asset {

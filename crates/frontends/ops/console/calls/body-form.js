@@ -71,7 +71,7 @@ function fileForm(type) {
   const picker = h("input", { type: "file" });
   const read = async () => {
     const body = picker.files?.[0];
-    if (!body) throw new Error("Choose a file.");
+    if (!body) throw new Error("Body: Choose a file.");
     return { headers: { "Content-Type": mediaType(body) }, body };
   };
   return { element: field("Body", type, picker), read };
@@ -134,10 +134,12 @@ function fieldForm(api, name, given, isRequired, example) {
   const initial = example === undefined ? "" : isText ? textOf(example) : print(example);
   const text = textarea(initial, schema.default === undefined ? "" : textOf(fromValue(schema.default)));
   const read = async () => {
+    text.ariaInvalid = null;
     if (!text.value && !isRequired) return [];
     try {
       return [isText ? quoted(text.value) : parse(text.value)];
     } catch (error) {
+      text.ariaInvalid = "true";
       throw new Error(`${name}: ${messageOf(error)}`);
     }
   };

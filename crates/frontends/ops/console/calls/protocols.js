@@ -1,7 +1,8 @@
-// Spells the same tensors, or the same table, as a request of KServe V2 or of TensorFlow Serving's API.
+// Spells the same tensors, table or photos as a request of KServe V2 or of TensorFlow Serving's API.
 
 import { fromValue, nest, object, print, quoted } from "../shared/json.js";
 import { modelPath } from "../shared/server.js";
+import { mediaType } from "./snippets.js";
 import { tritonClientCode } from "./triton-client.js";
 
 /** @typedef {{model: string, version: string | undefined, signature: Signature}} Target */
@@ -17,16 +18,30 @@ const parametersOf = ({ name, is_default, sequence }) => ({
   ...sequence,
 });
 
-/** @type {(path: string, signature: Signature, table: Table) => Call} */
-function tableCall(path, { name, is_default }, { body, type }) {
-  const headers = { "Content-Type": is_default ? type : `${type}; signature_name=${name}` };
-  return { method: "POST", path, headers, body };
+/**
+ * A table's whole content type. Without a schema, only the signature's name shows that JSON lists are a table.
+ * @type {(type: string, signature: Signature, hasSchema: boolean) => string}
+ */
+export function tableType(type, { name, is_default }, hasSchema) {
+  const isPlain = type === "application/json" ? hasSchema : is_default;
+  return isPlain ? type : `${type}; signature_name=${name || '""'}`;
 }
 
-/** @type {(target: Target, tensors: Tensor[] | Table) => Call} */
+/** @type {(path: string, given: Table | Photos) => Call} Both APIs take these as a request's whole body. */
+function bodyCall(path, given) {
+  if (!("files" in given))
+    return { method: "POST", path, headers: { "Content-Type": given.type }, body: given.body };
+  const { files, options } = given;
+  const query = Object.entries(options).map(([key, value]) => `${key}=${encodeURIComponent(value)}`);
+  const call = { method: "POST", path: query.length ? `${path}?${query.join("&")}` : path };
+  if (files.length > 1) return { ...call, headers: {}, body: files.map((file) => ["image", file]) };
+  return { ...call, headers: { "Content-Type": mediaType(files[0]) }, body: files[0] };
+}
+
+/** @type {(target: Target, tensors: Given) => Call} */
 export function kserveCall(target, tensors) {
   const path = modelPath(target.model) + versionPath(target);
-  if (!Array.isArray(tensors)) return tableCall(`${path}/infer`, target.signature, tensors);
+  if (!Array.isArray(tensors)) return bodyCall(`${path}/infer`, tensors);
   const parameters = parametersOf(target.signature);
   const optional = Object.keys(parameters).length ? fromValue(parameters) : undefined;
   if (target.signature.streams) {
@@ -62,10 +77,10 @@ export function kserveCall(target, tensors) {
   return { ...call, headers, body: new Blob([json, ...binary]) };
 }
 
-/** @type {(target: Target, tensors: Tensor[] | Table) => Call} */
+/** @type {(target: Target, tensors: Given) => Call} */
 export function tensorFlowCall(target, tensors) {
   const path = `/v1/models/${encodeURIComponent(target.model)}${versionPath(target)}:predict`;
-  if (!Array.isArray(tensors)) return tableCall(path, target.signature, tensors);
+  if (!Array.isArray(tensors)) return bodyCall(path, tensors);
   const { name, is_default, inputs, outputs } = target.signature;
   const wholes = tensors.map(({ files, values, shape }) =>
     nest(files?.map(({ bytes }) => base64(bytes)) ?? values, shape),

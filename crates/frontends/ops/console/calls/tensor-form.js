@@ -1,49 +1,38 @@
-// A form for a signature: a box for each input, which also takes files and pictures.
+// A form for a signature's tensors: a box for each input, which also takes files.
 
 import { shape as shapeChips } from "../models/signature.js";
-import { div, fill, h, setText, span } from "../shared/dom.js";
+import { div, h, setText, span } from "../shared/dom.js";
 import { counted, spelled } from "../shared/format.js";
-import { button, field, messageOf, select } from "../shared/parts.js";
-import { MAX_FILE_BYTES, checkSizes, readWhole } from "./files.js";
-import { SCALINGS, draw, imageLayout, pixels } from "./image.js";
-import { isTableFile, isTableText, tableField, tableSettings } from "./table-form.js";
+import { button, field, messageOf } from "../shared/parts.js";
+import { checkSizes, filePicker, readWhole } from "./files.js";
 import { exampleText, fit, readTensor } from "./tensor-text.js";
 
 /** @typedef {Omit<Tensor, "name" | "datatype"> & {note: string}} Reading */
+/** @typedef {(files: File[]) => boolean} HandOver Passes on files that another form is for, and says if it has. */
+
+/** What has CSV's separators or JSON's records. */
+const TABLE_TEXT = /^[^[]*([;\t|"]|,\S)|\{/;
 
 /**
  * @param {Signature} signature
- * @returns {Form<Tensor[] | Table>}
+ * @param {HandOver} handOver
+ * @returns {FileForm<Tensor[]>}
  */
-export function tensorForm({ inputs, streams, sequence }) {
-  const isColumn = (/** @type {TensorSpec} */ it) =>
-    it.optional || it.shape?.slice(1).every((dim) => Math.abs(dim) === 1);
-  const takesTables = !streams && !sequence;
-  const table = takesTables && inputs.length > 1 && inputs.every(isColumn) ? tableField() : undefined;
-  const fields = inputs.map((spec) => tensorField(spec, takesTables && inputs.length === 1));
-  const settings = tableSettings();
-
-  async function read() {
-    const whole = await table?.read();
-    const parts = whole ? [whole] : await Promise.all(fields.map((it) => it.read()));
-    const [first] = parts;
-    if (typeof first === "string" || first instanceof File) return settings.describe(first);
-    settings.element.hidden = true;
-    return /** @type {(Tensor | undefined)[]} */ (parts).flatMap((tensor) => tensor ?? []);
-  }
-  const boxes = fields.map((it) => it.element);
-  const controls = table ? [table.element, settings.element, ...boxes] : [...boxes, settings.element];
-  return { element: div("stack close", controls), read };
+export function tensorForm({ inputs, takes_tables }, handOver) {
+  const fields = inputs.map((spec) => tensorField(spec, takes_tables, handOver));
+  return {
+    element: div(
+      "stack close",
+      fields.map((it) => it.element),
+    ),
+    read: async () => (await Promise.all(fields.map((it) => it.read()))).flatMap((tensor) => tensor ?? []),
+    take: fields.length === 1 ? fields[0].take : undefined,
+  };
 }
 
-/**
- * @param {TensorSpec} spec
- * @param {boolean} takesTables Whether a table may be given for it. That is handed on as text or as a file.
- * @returns {Form<Tensor | string | File | undefined>}
- */
-function tensorField(spec, takesTables) {
+/** @type {(spec: TensorSpec, takesTables: boolean, handOver: HandOver) => FileForm<Tensor | undefined>} */
+function tensorField(spec, takesTables, handOver) {
   const { name, datatype } = spec;
-  const layout = imageLayout(spec);
   const initial = exampleText(spec);
   const placeholder =
     datatype === "BYTES" ? "A string on each line, or choose files" : "Numbers, a row on each line";
@@ -52,75 +41,56 @@ function tensorField(spec, takesTables) {
     { rows: Math.min(6, initial.split("\n").length), spellcheck: "false", placeholder },
     initial,
   );
-  const picker = h("input", { type: "file", hidden: true, multiple: datatype === "BYTES" });
-  const isFloat = /^(FP|BF)/.test(datatype);
-  const scaling = select("Pixel values", isFloat ? Object.keys(SCALINGS) : ["0 to 255"]);
-  const [chosen, note, preview] = [div("chosen"), span("quiet"), span("")];
-  const pick = button(layout ? "Picture or file…" : "File…", () => picker.click(), "small");
+  const picker = filePicker("Tensor file", { multiple: datatype === "BYTES" }, () => text.focus());
+  const note = span("quiet");
+  const pick = button("File…", picker.choose, "small");
   const element = field(
     name,
     [`${datatype} `, shapeChips(spec), spec.optional && " optional"],
     text,
-    chosen,
+    picker.chosen,
     div("foot", note, pick),
-    picker,
+    picker.input,
   );
-
-  /** @param {File[]} files */
-  function choose(files) {
-    const remove = () => {
-      picker.value = "";
-      picker.dispatchEvent(new Event("change", { bubbles: true }));
-      text.focus();
-    };
-    const isPicture = layout && files[0]?.type.startsWith("image/");
-    text.hidden = files.length > 0;
-    fill(preview);
-    const names = span("name", files.map((file) => file.name).join(", "));
-    fill(chosen, text.hidden && [preview, names, isPicture && scaling, button("Remove", remove, "small")]);
-  }
-  picker.addEventListener("change", () => choose([...(picker.files ?? [])]));
+  picker.input.addEventListener("change", () => {
+    if (picker.files().length && handOver(picker.files())) picker.give([]);
+    text.hidden = picker.files().length > 0;
+  });
 
   /** @type {(files: File[]) => Promise<Reading>} */
   async function readFiles(files) {
     const [file] = files;
     checkSizes(files);
-    if (datatype === "BYTES")
-      return { shape: fit([files.length], spec), values: [], files: await readWhole(files), note: "" };
-    if (layout && file.type.startsWith("image/")) {
-      const { canvas, levels } = await draw(file, layout);
-      fill(preview, canvas);
-      const order = layout.channels === 1 ? "grey" : `RGB, channels ${layout.isPlanar ? "first" : "last"}`;
-      const assumed = `stretched, with ${scaling.value} assumed; to have the server prepare photos as in training, set scale, mean and std under [models.NAME.image] in its settings file`;
-      const note = isFloat ? `${order} · ${assumed}` : order;
-      return { shape: layout.shape, values: pixels(levels, layout, scaling.value), note };
+    if (datatype === "BYTES") {
+      const note = "each file is one element";
+      return { shape: fit([files.length], spec), values: [], files: await readWhole(files), note };
     }
+    if (files.length > 1) throw new Error("It takes one file.");
     if (datatype === "UINT8" && !/\.(csv|tsv|txt|json)$/i.test(file.name)) {
       const values = Array.from(new Uint8Array(await file.arrayBuffer()), String);
       return { shape: fit([values.length], spec), values, note: "the file's bytes" };
     }
-    return readTensor(await file.text(), spec);
+    if (file.type.startsWith("image/"))
+      throw new Error("A photo can only be the one input of a model, shaped like an image.");
+    return readText(await file.text());
   }
 
-  /** @param {File[]} files */
-  async function isTable(files) {
-    if (files.length === 1 && isTableFile(files[0])) return true;
-    if (datatype === "BYTES" || (files.length && !/\.(txt|json)$/i.test(files[0].name))) return false;
-    return isTableText(files.length ? await files[0].slice(0, MAX_FILE_BYTES).text() : text.value);
+  /** @param {string} given */
+  function readText(given) {
+    try {
+      return readTensor(given, spec);
+    } catch (error) {
+      const isTable = takesTables && datatype !== "BYTES" && TABLE_TEXT.test(given);
+      throw isTable ? new Error(`${messageOf(error)} For CSV or JSON rows, choose Table.`) : error;
+    }
   }
 
   async function read() {
-    const files = [...(picker.files ?? [])];
+    const files = picker.files();
     text.ariaInvalid = null;
     if (spec.optional && !files.length && !text.value) return void setText(note, "Left out");
     try {
-      if (takesTables && (await isTable(files))) {
-        setText(note, "Sent as a table, which the server reads");
-        return files[0] ?? text.value;
-      }
-      const { note: remark, ...tensor } = files.length
-        ? await readFiles(files)
-        : readTensor(text.value, spec);
+      const { note: remark, ...tensor } = files.length ? await readFiles(files) : readText(text.value);
       const rows = spec.has_rows && counted(tensor.shape[0], "row");
       setText(note, [`Sent as ${spelled(tensor.shape)}`, rows, remark].filter(Boolean).join(" · "));
       return { name, datatype, ...tensor };
@@ -131,5 +101,5 @@ function tensorField(spec, takesTables) {
     }
   }
 
-  return { element, read };
+  return { element, read, take: picker.give };
 }

@@ -2,6 +2,7 @@
 
 import { counted, product, spelled } from "../shared/format.js";
 import { nest, parse, print, quoted, tryParse } from "../shared/json.js";
+import { messageOf } from "../shared/parts.js";
 
 /** A larger example is shown as the one value that fills it. */
 const MAX_SPELLED = 256;
@@ -29,7 +30,7 @@ export function exampleText({ example, datatype, shape }) {
  * @returns {Values & {note: string}}
  */
 export function readTensor(text, spec) {
-  const given = spec.datatype === "BYTES" ? readStrings(text) : readNumbers(text.trim(), spec);
+  const given = spec.datatype === "BYTES" ? readStrings(text) : readNumbers(text, spec);
   if (given.values.length === 1 && spec.example && spec.datatype !== "BYTES" && !text.includes("[")) {
     const { shape } = spec.example;
     const note = product(shape) > 1 ? `every value is ${given.values[0]}` : "";
@@ -80,25 +81,47 @@ function readStrings(text) {
 
 /** @type {(text: string, spec: TensorSpec) => Values} */
 function readNumbers(text, { datatype }) {
-  if (!text) throw new Error("It needs a value.");
-  const lines = () => text.split(/\s*[\r\n]\s*/).map((line) => line.split(/,? +/));
-  const { shape, values } = flatten(
-    text.startsWith("[") ? parse(text) : text.includes("\n") ? lines() : lines()[0],
-  );
-  return { shape, values: values.map((value) => literal(value, datatype)) };
+  if (!text.trim()) throw new Error("It needs a value.");
+  if (/^\s*\[/.test(text)) return flatten(parse(text), (value) => literal(value, datatype));
+  const lines = text
+    .split(/\r\n?|\n/)
+    .flatMap((line, index) => (line.trim() ? { number: index + 1, cells: line.trim().split(/,? +/) } : []));
+  const [first] = lines;
+  const values = lines.flatMap(({ number, cells }) => {
+    const read = within(`Line ${number}`, () => cells.map((cell) => literal(cell, datatype)));
+    if (cells.length === first.cells.length) return read;
+    const wanted = `line ${first.number} has ${first.cells.length}`;
+    throw new Error(`Line ${number} has ${counted(cells.length, "value")}, where ${wanted}.`);
+  });
+  return { shape: lines.length > 1 ? [lines.length, first.cells.length] : [values.length], values };
 }
 
-/** @type {(json: Json) => Values} */
-function flatten(json) {
+/** @type {<T>(place: string, read: () => T) => T} */
+function within(place, read) {
+  try {
+    return read();
+  } catch (error) {
+    throw new Error(`${place}: ${messageOf(error)}`);
+  }
+}
+
+/** @type {(json: Json, read?: (value: string) => string) => Values} */
+function flatten(json, read = String) {
   const shape = /** @type {number[]} */ ([]);
   for (let inner = json; Array.isArray(inner); inner = inner[0]) shape.push(inner.length);
   const values = /** @type {string[]} */ ([]);
   /** @type {(item: Json, axis: number) => void} */
   const visit = (item, axis) => {
-    if (typeof item === "string" && axis === shape.length) values.push(item);
-    else if (Array.isArray(item) && item.length === shape[axis])
-      item.forEach((inner) => visit(inner, axis + 1));
-    else throw new Error("Its rows must be lists of one length.");
+    if (item instanceof Map) throw new Error("It is an object, and not a list or a value.");
+    if (typeof item === "string" && axis === shape.length) return void values.push(read(item));
+    const spell = (/** @type {number | undefined} */ length) =>
+      length === undefined ? "one value" : `a list of ${length}`;
+    if (typeof item === "string" || item.length !== shape[axis]) {
+      const own = spell(typeof item === "string" ? undefined : item.length);
+      throw new Error(`It is ${own}, where the first is ${spell(shape[axis])}.`);
+    }
+    const noun = axis + 1 === shape.length ? "Value" : "Row";
+    item.forEach((inner, index) => within(`${noun} ${index + 1}`, () => visit(inner, axis + 1)));
   };
   visit(json, 0);
   return { shape, values };
@@ -106,14 +129,23 @@ function flatten(json) {
 
 /** @type {(text: string, datatype: string) => string} */
 function literal(text, datatype) {
+  const wanted = `a value of ${datatype}`;
   if (datatype === "BOOL") {
     if (/^(true|false|0|1)$/i.test(text)) return `${/^(true|1)$/i.test(text)}`;
-  } else if (datatype.includes("INT")) {
-    if (/^[+-]?\d+(\.0*)?$/.test(text)) return `${BigInt(text.split(".")[0])}`;
-  } else if (JSON_NUMBER.test(text)) {
-    return text;
-  } else if (text && Number.isFinite(Number(text))) {
-    return `${Number(text)}`;
+  } else if (!datatype.includes("INT")) {
+    return numberLiteral(text, wanted);
+  } else if (/^[+-]?\d+(\.0*)?$/.test(text)) {
+    return `${BigInt(text.split(".")[0])}`;
   }
-  throw new Error(`${quoted(text.slice(0, 40))} is not a value of ${datatype}.`);
+  throw unfit(text, wanted);
 }
+
+/** @type {(text: string, wanted: string) => string} A typed number, as JSON spells it. */
+export function numberLiteral(text, wanted) {
+  if (JSON_NUMBER.test(text)) return text;
+  if (text && Number.isFinite(Number(text))) return `${Number(text)}`;
+  throw unfit(text, wanted);
+}
+
+/** @type {(text: string, wanted: string) => Error} */
+const unfit = (text, wanted) => new Error(`${quoted(text.slice(0, 40))} is not ${wanted}.`);

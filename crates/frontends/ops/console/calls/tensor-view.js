@@ -1,47 +1,56 @@
-// One output of a KServe V2 answer: scores as bars, text as text, and the rest as lists.
+// One output of an answer: scores as bars, text as text, and the rest as lists.
 
 import { div, h, span } from "../shared/dom.js";
 import { counted, spelled, sum } from "../shared/format.js";
-import { member, nest, print, textOf } from "../shared/json.js";
-import { code } from "../shared/parts.js";
+import { nest, print, textOf } from "../shared/json.js";
+import { code, folded } from "../shared/parts.js";
+import { kserveOutput, ranked } from "./outputs.js";
 
 const MAX_VALUES = 512;
 const MAX_BARS = 5;
+/** A longer list of floats cannot be read, so its highest come first. */
+const MAX_PLAIN_FLOATS = 100;
 
 /** @type {(tensor: Json, specs: TensorSpec[]) => HTMLElement} */
-export function tensorView(tensor, specs) {
-  const [name, datatype] = ["name", "datatype"].map((key) => textOf(member(tensor, key) ?? ""));
-  const [dims, values] = ["shape", "data"].map((key) => [member(tensor, key) ?? []].flat());
-  const shape = dims.map(Number);
-  const labels = specs.find((spec) => spec.name === name)?.labels ?? [];
-  const heading = div("label", span("name", name), span("quiet", `${datatype} ${spelled(shape)}`));
+export const tensorView = (tensor, specs) => outputView(kserveOutput(tensor, specs));
 
-  const scores = values.length > 1 && values.length === shape.at(-1) ? values.map(Number) : [];
-  const areShares = scores.every((score) => score >= 0) && Math.abs(sum(scores) - 1) < 1e-3;
-  if (
-    datatype.includes("FP") &&
-    scores.every(Number.isFinite) &&
-    (areShares || (scores.length && labels.length))
-  ) {
-    return div("field", heading, bars(scores, labels));
+/**
+ * @param {Output} output
+ * @param {boolean} mayBeScores Whether any list of numbers is likely to hold a score for each class.
+ */
+export function outputView({ name, datatype, shape, values, labels }, mayBeScores = false) {
+  const about = span("quiet", `${datatype} ${spelled(shape)}`);
+  const heading = div("label", span("name", name), about);
+  function list() {
+    const shown = values.slice(0, MAX_VALUES);
+    const rest = values.length > MAX_VALUES && `\n… and ${counted(values.length - MAX_VALUES, "more value")}`;
+    const text =
+      datatype === "BYTES" ? shown.map(textOf).join("\n") : print(rest ? shown : nest(values, shape));
+    return code([text, rest]);
   }
-  const shown = values.slice(0, MAX_VALUES);
-  const rest = values.length > MAX_VALUES && `\n… and ${counted(values.length - MAX_VALUES, "more value")}`;
-  const text =
-    datatype === "BYTES" ? shown.map(textOf).join("\n") : print(rest ? shown : nest(values, shape));
-  return div("field", heading, code([text, rest]));
+
+  const isFloat = /^(FP|BF)/.test(datatype);
+  // A quantised classifier's scores are bytes.
+  const isNumber = isFloat || (mayBeScores && /INT8$/.test(datatype));
+  const scores = isNumber && values.length > 1 && shape.includes(values.length) ? values.map(Number) : [];
+  if (!scores.length || !scores.every(Number.isFinite)) return div("field", heading, list());
+  const areShares = scores.every((score) => score >= 0) && Math.abs(sum(scores) - 1) < 1e-3;
+  const areKnown = areShares || labels.length > 0;
+  if (!areKnown && !mayBeScores && scores.length <= MAX_PLAIN_FLOATS) return div("field", heading, list());
+  if (scores.length > MAX_BARS) about.append(` · the highest ${MAX_BARS}`);
+  return div("field", heading, bars(values, labels, isFloat), !areKnown && folded("In order of index", list));
 }
 
-/** @type {(scores: number[], labels: string[]) => HTMLElement} */
-function bars(scores, labels) {
-  const highest = [...scores.entries()].sort(([, a], [, b]) => b - a).slice(0, MAX_BARS);
-  const lines = highest.flatMap(([index, score]) => {
-    const bar = span("bar");
-    bar.style.width = `${Math.max(0, (100 * score) / Math.max(1, highest[0][1]))}%`;
+/** @type {(scores: Json[], labels: string[], isFloat: boolean) => HTMLElement} */
+function bars(scores, labels, isFloat) {
+  const highest = ranked(scores).slice(0, MAX_BARS);
+  const lines = highest.flatMap((index) => {
+    const [bar, score] = [span("bar"), Number(scores[index])];
+    bar.style.width = `${Math.max(0, (100 * score) / Math.max(1, Number(scores[highest[0]])))}%`;
     return [
-      span("name", labels[index] ?? `index ${index}`),
+      span("name", labels[index] || `index ${index}`),
       span("track", bar),
-      h("code", {}, score.toFixed(4)),
+      h("code", {}, score.toFixed(isFloat ? 4 : 0)),
     ];
   });
   return div("bars", lines);

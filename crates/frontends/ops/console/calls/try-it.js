@@ -4,10 +4,9 @@ import { div, fill, h } from "../shared/dom.js";
 import { card, choices, messageOf, problem, select } from "../shared/parts.js";
 import { read } from "../shared/server.js";
 import { bodyForm } from "./body-form.js";
+import { inputForm } from "./input-form.js";
 import { callPanel } from "./panel.js";
-import { photoForm } from "./photo-form.js";
 import { kserveCall, tensorFlowCall } from "./protocols.js";
-import { tensorForm } from "./tensor-form.js";
 
 const [SERVICE, KSERVE, TENSORFLOW] = ["BentoML", "KServe V2", "TensorFlow Serving"];
 
@@ -36,7 +35,7 @@ export function createTryIt(model, version, serving, signal, showSignature) {
   function showEntry({ name, path, signature }) {
     showSignature(signature);
     // One form serves both APIs of tensors, so its values stay when the API changes.
-    const tensors = signature && (signature.takes_photos ? photoForm : tensorForm)(signature);
+    const tensors = signature && inputForm({ model, version, signature }, serving);
     const isPlain = signature && !signature.streams && !signature.sequence;
     const offered = [path && SERVICE, signature && KSERVE, isPlain && signature.inputs.length && TENSORFLOW];
     const names = offered.flatMap((name) => name || []);

@@ -11,7 +11,12 @@ const WIDTH = 72;
  */
 export function parse(text) {
   let position = 0;
-  const fail = () => new Error(`This is not JSON: see character ${position + 1}.`);
+  const fail = () => {
+    const lines = text.slice(0, position + text.slice(position).search(/\S|$/)).split("\n");
+    return new Error(
+      `This is not JSON: see line ${lines.length}, column ${(lines.at(-1) ?? "").length + 1}.`,
+    );
+  };
   const next = () => {
     TOKEN.lastIndex = position;
     const match = TOKEN.exec(text);

@@ -13,7 +13,11 @@ export const modelPath = (name) => `/v2/models/${encodeURIComponent(name)}`;
  * @param {RequestInit} options
  */
 export async function send(path, options = {}) {
-  const headers = new Headers(options.headers);
+  // A header holds bytes, and the server reads them as UTF-8.
+  const encoded = (/** @type {string} */ text) => String.fromCharCode(...new TextEncoder().encode(text));
+  const headers = new Headers(
+    Object.entries(options.headers ?? {}).map(([name, value]) => [name, encoded(value)]),
+  );
   if (storedKey() && !headers.has("Authorization")) headers.set("Authorization", `Bearer ${storedKey()}`);
   try {
     return await fetch(ROOT + path, { ...options, headers, cache: "no-store" });
