@@ -1,20 +1,41 @@
 //! The keys in force, and what each allows.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use governor::clock::Clock;
-use governor::{DefaultDirectRateLimiter, RateLimiter};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use infermux_model::{Code, Error, Result};
 use infermux_tensor::Name;
 
 use super::file::{Digest, KeyFile, Permissions, digest};
 use super::{Operation, Refusal, Scope};
 
+/// The least that a key with a rate may read: enough for a few open consoles and a scraper.
+const LEAST_READS: Quota =
+    Quota::per_second(NonZeroU32::new(10).unwrap()).allow_burst(NonZeroU32::new(30).unwrap());
+
 struct Grant {
     permissions: Permissions,
-    limiter: Option<DefaultDirectRateLimiter>,
+    limiters: Option<Limiters>,
+}
+
+/// What needs the scope `read` is counted apart, so that watching a server takes nothing from its clients.
+struct Limiters {
+    reads: DefaultDirectRateLimiter,
+    others: DefaultDirectRateLimiter,
+}
+
+impl Limiters {
+    fn new(rate: Quota) -> Self {
+        let is_faster = rate.replenish_interval() < LEAST_READS.replenish_interval();
+        let burst = rate.burst_size().max(LEAST_READS.burst_size());
+        let reads = if is_faster { rate.allow_burst(burst) } else { LEAST_READS };
+        Self { reads: RateLimiter::direct(reads), others: RateLimiter::direct(rate) }
+    }
 }
 
 /// Cheap to clone. It follows the key file, so a stream that holds one is bound by later edits.
@@ -63,8 +84,8 @@ impl<V> Keys<V> {
                     Arc::new(KeyEntry { key, view: OnceLock::new() })
                 });
             if entry.key.0.grant.load().as_ref().is_none_or(|grant| grant.permissions != permissions) {
-                let limiter = permissions.rate.map(RateLimiter::direct);
-                entry.key.0.grant.store(Some(Arc::new(Grant { permissions, limiter })));
+                let limiters = permissions.rate.map(Limiters::new);
+                entry.key.0.grant.store(Some(Arc::new(Grant { permissions, limiters })));
             }
             (digest, entry)
         });
@@ -87,7 +108,7 @@ impl Key {
     pub fn refused_by(services: Vec<Name>) -> Self {
         let permissions =
             Permissions { scopes: vec![Scope::Read], models: None, rate: None, regions: BTreeMap::new() };
-        let grant = ArcSwapOption::from_pointee(Grant { permissions, limiter: None });
+        let grant = ArcSwapOption::from_pointee(Grant { permissions, limiters: None });
         Self(Arc::new(KeyState { name: Name::default(), grant, refused_by: services }))
     }
 
@@ -98,7 +119,7 @@ impl Key {
     /// Checks one request, and counts it against the key's rate.
     pub fn admit(&self, operation: Operation) -> Result<(), Refusal> {
         let grant = self.0.grant.load();
-        let Some(Grant { permissions, limiter }) = grant.as_deref() else {
+        let Some(Grant { permissions, limiters }) = grant.as_deref() else {
             let message = format!("the API key '{}' has been revoked", self.name());
             return Err(Error::new(Code::Unauthenticated, message).into());
         };
@@ -110,12 +131,14 @@ impl Key {
         if operation.is_server_wide() {
             self.authorize_every_model()?;
         }
-        let Some(limiter) = limiter.as_ref().filter(|_| operation != Operation::InferStream) else {
+        let Some(limiters) = limiters.as_ref().filter(|_| operation != Operation::InferStream) else {
             return Ok(());
         };
+        let (limiter, kind) =
+            if needed == Scope::Read { (&limiters.reads, " for reads") } else { (&limiters.others, "") };
         limiter.check().map_err(|not_until| {
             let wait = not_until.wait_time_from(limiter.clock().now());
-            let message = format!("the API key '{}' is over its rate limit", self.name());
+            let message = format!("the API key '{}' is over its rate limit{kind}", self.name());
             let error = Error::new(Code::ResourceExhausted, message)
                 .with_hint(format!("try again in {} ms", wait.as_millis() + 1));
             Refusal { error, retry_after: Some(wait) }
@@ -130,6 +153,12 @@ impl Key {
     pub fn is_limited(&self) -> bool {
         !self.0.refused_by.is_empty()
             || self.0.grant.load().as_ref().is_none_or(|grant| grant.permissions.models.is_some())
+    }
+
+    /// Two keys that hash alike see the same models.
+    pub fn hash_models(&self, hasher: &mut impl Hasher) {
+        let grant = self.0.grant.load();
+        (grant.as_ref().map(|grant| &grant.permissions.models), &self.0.refused_by).hash(hasher);
     }
 
     fn is_refused_by(&self, model: &str) -> bool {
@@ -238,6 +267,14 @@ mod tests {
         assert!(find().view.get().is_some());
         keys.replace(KeyFile::parse(b"[keys]").unwrap());
         assert_eq!(Arc::strong_count(&key.0), 1);
+    }
+
+    #[test]
+    fn reads_have_a_limit_of_their_own() {
+        let (_, key) = key("scopes = ['admin']\nrate = 0.001\nburst = 1");
+        let admitted = (0..1000).filter(|_| key.admit(Operation::Statistics).is_ok()).count();
+        assert!((30..500).contains(&admitted), "{admitted}");
+        assert_eq!([(); 2].map(|()| code(&key, Operation::Infer)), [None, Some(Code::ResourceExhausted)]);
     }
 
     #[test]
