@@ -76,6 +76,16 @@ def test_the_console_asks_for_a_key_and_keeps_it_out_of_snippets(server, visit, 
     expect(page.get_by_role("alert")).to_contain_text("lacks the scope 'read'")
 
 
+def test_without_a_key_the_page_points_at_its_own_button(server, visit):
+    page = visit(server.url)
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("alert")).to_contain_text("Fix: press Key, at the top of the page")
+    expect(page.get_by_role("alert")).not_to_contain_text("Bearer")
+    page.get_by_role("button", name="Key").click()
+    sign_in(page, secret("team"))
+    expect(region(page, "Models")).to_contain_text("ours")
+
+
 def test_an_admin_loads_and_unloads(server, visit, module_repository):
     page = visit(server.url, model="theirs")
     sign_in(page, secret("admin"))

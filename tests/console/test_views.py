@@ -124,7 +124,7 @@ def test_a_request_can_be_made_with_the_keyboard_alone(server, visit):
     page = visit(server.url)
     expect(region(page, "Models")).to_contain_text("plus")
     page.keyboard.type("/p")
-    for key in ["ArrowDown", "End", "Enter"]:
+    for key in ["ArrowDown", "End", "Home", "ArrowDown", "ArrowDown", "Enter"]:
         page.keyboard.press(key)
     expect(page.get_by_role("textbox")).to_be_visible()
     for _ in range(10):

@@ -46,6 +46,6 @@ pub use repository::{
 pub use schedule::{CostCurve, CostPoint};
 pub use server::{RequestCount, Server};
 pub use statistics::{
-    ApiKind, ComputeTallies, Failures, LATENCY_BOUNDS_US, RequestCounts, Stage, Statistics, Tally,
+    ApiKind, ComputeTallies, Failures, LATENCY_BOUNDS_US, RequestCounts, Stage, Statistics, Tally, Totals,
 };
 pub use traffic::{AssignedVersions, Assignment, ModelView, Route, Tap, TrafficPolicy, VersionView};

@@ -127,8 +127,8 @@ impl Statistics {
     }
 }
 
-/// The counts of a version's earlier loads.
-#[derive(Default)]
+/// The counts of a series of loads.
+#[derive(Clone, Default)]
 pub(crate) struct History {
     ended: Statistics,
     /// Of loads that may still be finishing requests.
@@ -152,6 +152,17 @@ impl History {
         statistics.merge(&self.ended);
         self.open.iter().for_each(|recorder| statistics.merge(&recorder.snapshot()));
     }
+}
+
+/// Counts since the server started, which carry on through reloads, swaps and unloads.
+#[derive(Debug)]
+pub struct Totals {
+    /// Over all versions of each model.
+    pub by_model: Vec<(Name, Statistics)>,
+    /// Of the models that have been deleted. Empty if some models are left out.
+    pub deleted: Statistics,
+    /// Changes whenever other requests are counted than before, so that a difference would be no rate.
+    pub coverage: u64,
 }
 
 /// The parts of a request's time that a front end spends.

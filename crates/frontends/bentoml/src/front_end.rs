@@ -63,7 +63,7 @@ impl FrontEnd for Api {
                     None => service.routes.is_off_by_a_slash(&decoded),
                 },
                 // The routes of a service that is not loaded are unknown, so any path might be one.
-                None => !matches!(path, "/" | "/docs" | "/openapi.json" | "/metrics"),
+                None => !matches!(path, "/" | "/docs" | "/docs/" | "/openapi.json" | "/metrics"),
             };
         }
         is_claimed.then_some(Target::Unresolved)

@@ -14,8 +14,31 @@ interface ModelRow {
   state: string;
   engine: string | null;
   batching: string | null;
-  versions: { version: number; state: string; load_seconds: number | null }[];
+  /** The version that takes the requests that name none. */
+  default: number | null;
+  versions: VersionRow[];
   failures: { version: number | null; error: string }[];
+}
+
+interface VersionRow {
+  version: number;
+  state: string;
+  load_seconds: number | null;
+}
+
+/** What the console shows beside the sidebar. */
+interface MainView {
+  title: string;
+  /** The sidebar's link to mark. */
+  link: string;
+  element: HTMLElement;
+  /** While the server does not answer, every state is "unknown". */
+  update(overview: Overview): unknown;
+  /** Reads its own figures, about once a second. */
+  measure?(signal?: AbortSignal): Promise<void>;
+  /** Takes its live figures away, since a reading failed or is overdue. */
+  lose?(): void;
+  close?(): void;
 }
 
 /** `/_infermux/traffic` */
@@ -23,8 +46,11 @@ interface ServerTraffic extends Traffic {
   by_model: Record<string, number>;
 }
 
-/** Counts since a version was loaded. */
+/** Counts since a version was loaded, or since the server started. */
 interface Traffic {
+  /** Only counts of one series can be compared. */
+  series: string;
+  clock_seconds: number;
   /** By HTTP status. */
   statuses: Record<string, number>;
   latency: { seconds: number; bounds: number[]; counts: number[] };
@@ -35,6 +61,7 @@ interface Traffic {
 /** An item of `/_infermux/performance`. */
 interface VersionPerformance extends Traffic {
   version: number;
+  batching: string;
   why: string;
   cost_curves: CostCurve[];
 }

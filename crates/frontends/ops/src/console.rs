@@ -36,10 +36,11 @@ static ASSETS: &[Asset] = assets! {
     "calls/tensor-view.js" "calls/triton-client.js" "calls/try-it.js"
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"
     "models/columns.js" "models/signature.js" "models/traffic.js"
+    "models/control.js" "models/meter.js" "models/versions.js"
     "reference/operation.js" "reference/schema.js"
     "shared/drafts.js"
     "shared/dom.js" "shared/format.js" "shared/json.js" "shared/key.js" "shared/parts.js"
-    "shared/server.js" "shared/shell.js" "shared/sidebar.js"
+    "shared/polling.js" "shared/server.js" "shared/shell.js" "shared/sidebar.js"
     "styles/base.css" "styles/charts.css" "styles/forms.css" "styles/layout.css" "styles/parts.css"
 };
 
@@ -73,9 +74,12 @@ pub fn page(script: &str, base: Base) -> Response {
 /// Sends a browser from `path` to the console, whose own links would not work there.
 pub fn redirect_from(path: &str) -> Response {
     let up = "../".repeat(path.matches('/').count().saturating_sub(1));
+    redirect(&format!("{up}{}", Base::Root.own_folder()))
+}
+
+pub fn redirect(location: &str) -> Response {
     let mut response = empty(StatusCode::TEMPORARY_REDIRECT);
-    let location = HeaderValue::try_from(format!("{up}{}", Base::Root.own_folder()));
-    response.headers_mut().extend(location.ok().map(|location| (LOCATION, location)));
+    response.headers_mut().extend(HeaderValue::try_from(location).ok().map(|location| (LOCATION, location)));
     response
 }
 

@@ -82,6 +82,7 @@ impl Api {
             }
             Page::Asset(asset) => asset.response(),
             Page::Docs(base) => console::page("reference.js", base),
+            Page::DocsWithSlash => console::redirect("../docs"),
             Page::Index(_) => index(&self.server, &request),
             // With a thousand models these take a while, which must not stall the requests on this thread.
             _ => {
@@ -120,7 +121,7 @@ impl Api {
             }
             Page::Details => describe::details(server, &*model()?).to_string(),
             Page::Overview => overview::models(server).to_string(),
-            Page::Traffic => traffic::of_server(server, &models()).to_string(),
+            Page::Traffic => traffic::totals(server, parameter("model").as_deref()).to_string(),
             Page::Performance => pretty(&models().iter().map(|model| performance::describe(model)).collect()),
             _ => pretty(&overview::versions(server)),
         })

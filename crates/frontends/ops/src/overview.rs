@@ -48,8 +48,14 @@ fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) 
     let is_ready = |status: &&VersionStatus| status.state == VersionState::Ready;
     let is_default =
         |status: &&VersionStatus| server.model_of(status).is_some_and(|it| server.is_default(&it));
-    let main = versions.iter().find(is_default).or(versions.iter().find(is_ready)).unwrap_or(&versions[0]);
+    let default = versions.iter().find(is_default);
+    let main = default.or(versions.iter().find(is_ready)).unwrap_or(&versions[0]);
     let serving = server.model_of(main);
+    // A loaded version cannot answer while all of its workers are down.
+    let state = |status: &VersionStatus| match server.model_of(status) {
+        Some(model) if !model.is_ready() => "not ready",
+        _ => status.state.name(),
+    };
 
     let mut failures: Vec<_> = versions.iter().filter(|status| status.error.is_some()).collect();
     for fault in faults.iter().filter(|fault| fault.name == main.name) {
@@ -60,13 +66,12 @@ fn model(server: &Server, versions: &[VersionStatus], faults: &[VersionStatus]) 
     let failure = |status: &VersionStatus| json!({ "version": status.version, "error": status.error.as_ref().map(Error::to_string) });
     let version = |status: &VersionStatus| {
         let load_seconds = server.model_of(status).map(|model| model.load_time().as_secs_f64());
-        Some(
-            json!({ "version": status.version?, "state": status.state.name(), "load_seconds": load_seconds }),
-        )
+        Some(json!({ "version": status.version?, "state": state(status), "load_seconds": load_seconds }))
     };
     json!({
         "name": &*main.name,
-        "state": main.state.name(),
+        "state": state(main),
+        "default": default.and_then(|status| status.version),
         "engine": serving.as_ref().map(|model| model.engine()),
         "batching": serving.as_ref().map(|model| model.batching_summary()),
         "versions": versions.iter().filter_map(version).collect::<Value>(),

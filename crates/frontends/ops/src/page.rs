@@ -11,6 +11,8 @@ pub enum Page {
     /// The console for a browser, and a list of routes for any other client.
     Index(Base),
     Docs(Base),
+    /// Its relative links would not work from there, so it is redirected.
+    DocsWithSlash,
     Asset(&'static Asset),
     OpenApi(Base),
     Example,
@@ -39,6 +41,7 @@ impl Page {
             (Base::Own, "") => Self::Index(Base::Root),
             (_, "/") => Self::Index(base),
             (_, "/docs") => Self::Docs(base),
+            (_, "/docs/") => Self::DocsWithSlash,
             (_, "/openapi.json") => Self::OpenApi(base),
             (_, "/metrics") => Self::Metrics,
             (Base::Root, _) => return None,
@@ -56,7 +59,7 @@ impl Page {
 
     pub fn operation(self) -> Operation {
         match self {
-            Self::Index(_) | Self::Docs(_) | Self::Asset(_) => Operation::Static,
+            Self::Index(_) | Self::Docs(_) | Self::DocsWithSlash | Self::Asset(_) => Operation::Static,
             Self::OpenApi(_) | Self::Example | Self::Details => Operation::Catalogue,
             Self::Metrics => Operation::Metrics,
             Self::Models | Self::Overview => Operation::Index,

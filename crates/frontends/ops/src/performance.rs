@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 
 use crate::traffic;
 
+/// With fewer requests in the average batch, hardly any have waited for another.
+const SHARED_BATCH: f64 = 1.1;
+
 /// The stages of a request, in order, each with the time of all requests so far.
 pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
     let Statistics { decode, queue, compute, encode, .. } = *statistics;
@@ -20,14 +23,16 @@ pub fn stages(statistics: &Statistics) -> [(&'static str, Tally); 4] {
 
 pub fn describe(model: &Model) -> Value {
     let (statistics, curves) = (model.statistics(), model.cost_curves(0));
+    let Statistics { success, fail, pending, .. } = statistics;
     let mut description = json!({
         "name": model.name().as_str(),
         "version": model.version(),
         "instances": model.instances(),
         "batching": model.batching_summary(),
         "why": why(&model.spec().reason, model.spec().padding_note(), &statistics, &curves),
+        "requests": { "succeeded": success.count, "failed": fail.count, "waiting": pending },
     });
-    traffic::describe_in(&mut description, &statistics);
+    traffic::describe_in(&mut description, &statistics, model.load_id());
     description["cost_curves"] = curves.iter().map(curve).collect();
     description
 }
@@ -39,7 +44,7 @@ fn curve(curve: &CostCurve) -> Value {
     json!({ "row_bytes": curve.row_bytes, "best_rows": curve.best_rows, "points": points.collect::<Vec<_>>() })
 }
 
-/// One plain sentence, about the size of row that has come most often.
+/// Plain words, about the size of row that has come most often.
 fn why(reason: &Reason, padding: &str, statistics: &Statistics, curves: &[CostCurve]) -> String {
     let summary = format!("{reason}{padding}");
     match reason {
@@ -56,32 +61,39 @@ fn why(reason: &Reason, padding: &str, statistics: &Statistics, curves: &[CostCu
     let mean = statistics.inference_count as f64 / statistics.execution_count as f64;
     let usual =
         curves.iter().max_by_key(|curve| curve.points.iter().map(|it| u64::from(it.samples)).sum::<u64>());
-    let reason = match usual.filter(|_| matches!(reason, Reason::Probed { .. })) {
-        None => format!("the configuration asks for batches {summary}"),
-        Some(CostCurve { points, best_rows, .. }) => {
-            let (smallest, best) = (points.first(), points.iter().rfind(|point| point.rows <= *best_rows));
-            let is_bounded = points.last().is_some_and(|largest| largest.rows > *best_rows);
-            match smallest.zip(best).filter(|(smallest, best)| smallest.rows < best.rows) {
-                Some((smallest, best)) => format!(
-                    "a row costs {:.1?} in a batch of {} against {:.1?} in one of {}, {}",
-                    best.per_row,
-                    best.rows,
-                    smallest.per_row,
-                    smallest.rows,
-                    if is_bounded {
-                        "and no less in larger ones"
-                    } else {
-                        "and batches grow when requests queue"
-                    },
-                ),
-                None if is_bounded => {
-                    "larger batches made rows no cheaper, so they would only add waiting".into()
-                }
-                None => "requests have seldom had to queue, and an idle model never waits for more".into(),
-            }
-        }
+    let is_shared = statistics.compute.infer.count as f64 >= SHARED_BATCH * statistics.execution_count as f64;
+    let cause = match usual.filter(|_| matches!(reason, Reason::Probed { .. })) {
+        Some(curve) => learned(curve, is_shared),
+        None => format!("The configuration asks for batches {summary}"),
     };
-    format!("Batches average {mean:.1} rows: {reason}.")
+    format!("Batches average {mean:.1} rows since this version loaded. {cause}.")
+}
+
+/// A size that has run only once or twice, as in the probe at load, is no evidence against larger batches.
+fn learned(curve: &CostCurve, is_shared: bool) -> String {
+    let CostCurve { points, best_rows, is_settled, .. } = curve;
+    let (smallest, best) = (points.first(), points.iter().rfind(|point| point.rows <= *best_rows));
+    let no_cheaper = points.iter().find(|point| point.rows > *best_rows);
+    let no_cheaper = no_cheaper.filter(|point| *is_settled && point.rows <= 4 * best_rows).map(|it| it.rows);
+    match (smallest.zip(best).filter(|(smallest, best)| smallest.rows < best.rows), no_cheaper) {
+        (Some((smallest, best)), _) => format!(
+            "A row costs {:.1?} in a batch of {} against {:.1?} in one of {}, and {}",
+            best.per_row,
+            best.rows,
+            smallest.per_row,
+            smallest.rows,
+            no_cheaper.map_or("batches grow when requests queue".into(), |rows| format!(
+                "hardly less in one of {rows}"
+            )),
+        ),
+        (None, Some(rows)) => {
+            format!("Batches of {rows} made rows no cheaper, so they would only add waiting")
+        }
+        (None, None) if is_shared => {
+            "Requests that queue share a batch, and larger ones are being tried".into()
+        }
+        (None, None) => "Requests seldom queue, and an idle model never waits for more".into(),
+    }
 }
 
 #[cfg(test)]
@@ -92,30 +104,35 @@ mod tests {
 
     use super::*;
 
-    fn explained(best_rows: usize, millis: &[u64]) -> String {
-        let point = |(step, &ms): (usize, &u64)| CostPoint {
-            rows: 1 << step,
-            per_row: Duration::from_millis(ms),
-            samples: 5,
-        };
-        let points = millis.iter().enumerate().map(point).collect();
-        let statistics = Statistics { inference_count: 3, execution_count: 2, ..Statistics::default() };
-        why(
-            &Reason::Probed { max_rows: 64 },
-            "",
-            &statistics,
-            &[CostCurve { row_bytes: 8, best_rows, points }],
-        )
+    /// `costs` are pairs of a batch size and a row's milliseconds.
+    fn curve(best_rows: usize, is_settled: bool, costs: &[(usize, u64)]) -> CostCurve {
+        let point =
+            |&(rows, ms): &(usize, u64)| CostPoint { rows, per_row: Duration::from_millis(ms), samples: 5 };
+        CostCurve { row_bytes: 8, best_rows, is_settled, points: costs.iter().map(point).collect() }
     }
 
     #[test]
     fn the_sentence_names_what_limits_batches() {
-        assert!(explained(1, &[6]).contains("seldom had to queue"));
-        assert!(explained(1, &[6, 6, 6]).contains("no cheaper"));
-        assert_eq!(
-            explained(2, &[6, 4, 4]),
-            "Batches average 1.5 rows: a row costs 4.0ms in a batch of 2 against 6.0ms in one of 1, and no less in \
-             larger ones."
+        assert!(
+            learned(&curve(1, true, &[(1, 6), (2, 6), (4, 6)]), false).contains("of 2 made rows no cheaper")
         );
+        assert!(learned(&curve(1, false, &[(1, 6), (2, 6)]), true).contains("being tried"));
+        let statistics = Statistics { inference_count: 3, execution_count: 2, ..Statistics::default() };
+        let curves = [curve(2, true, &[(1, 6), (2, 4), (4, 4)])];
+        assert_eq!(
+            why(&Reason::Probed { max_rows: 64 }, "", &statistics, &curves),
+            "Batches average 1.5 rows since this version loaded. A row costs 4.0ms in a batch of 2 against 6.0ms \
+             in one of 1, and hardly less in one of 4."
+        );
+    }
+
+    #[test]
+    fn a_size_that_was_not_judged_is_not_called_no_cheaper() {
+        let curves = [
+            curve(1, false, &[(1, 6)]),
+            curve(1, false, &[(1, 30), (4, 1)]),
+            curve(1, true, &[(1, 30), (64, 1)]),
+        ];
+        assert!(curves.iter().all(|curve| learned(curve, false).starts_with("Requests seldom queue")));
     }
 }

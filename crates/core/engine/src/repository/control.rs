@@ -13,6 +13,7 @@ use super::scan::ScanResult;
 use super::state::{ModelState, Requester, State, Want};
 use super::waiter::Waiter;
 use super::{Loading, ModelListEntry, ModelSettings, Repository, VersionState, VersionStatus, overrides};
+use crate::statistics::{History, Statistics};
 
 const MAX_NAME_BYTES: usize = 255;
 /// Bounded, since an ensemble's golden requests may need the model that asked for the load.
@@ -216,6 +217,14 @@ impl Repository {
 
     pub fn faults(&self) -> Vec<VersionStatus> {
         self.state.lock().models.iter().flat_map(|(name, model)| model.faults(name)).collect()
+    }
+
+    /// The counts of each model, and those of all forgotten ones.
+    pub fn histories(&self, is_wanted: impl Fn(&str) -> bool) -> (Vec<(Name, History)>, Statistics) {
+        let state = self.state.lock();
+        let wanted = state.models.iter().filter(|(name, _)| is_wanted(name));
+        let histories = wanted.map(|(name, model)| (name.clone(), model.history.clone())).collect();
+        (histories, state.forgotten_counts.clone())
     }
 
     pub async fn search_stores(self: &Arc<Self>) {

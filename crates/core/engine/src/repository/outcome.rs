@@ -40,11 +40,8 @@ impl Repository {
             if let Some(old) = state.edit(&name).live().find(|old| old.model.version() == number) {
                 new.model.replaces(&old.model);
             }
-            // Older versions that were tried as fallbacks met the same transient fault, so they may be tried
-            // again.
-            for (_, older) in state.edit(&name).versions.range_mut(..number) {
-                older.error.take_if(|error| older.blocked.is_none() && retry::may_pass(error));
-            }
+            let history = &mut state.edit(&name).history;
+            *history = history.followed_by(&new.model.recorder);
             state.retire(&name, number);
             state.outdate_callers(&name);
         }
@@ -60,6 +57,7 @@ impl Repository {
                 let (engine, ms) = (live.model.engine(), live.model.load_time().as_millis() as u64);
                 tracing::info!(model = %name, version = number, engine, ms, "loaded");
                 version.live = Some(LiveVersion { is_stale: is_outdated, ..live });
+                version.has_served = true;
                 (version.error, version.blocked, version.failures) = (None, None, 0);
                 return;
             }

@@ -21,10 +21,8 @@ use super::policy::{Plan, VersionFacts, plan};
 use super::table::Entry;
 use super::{ServerOptions, VersionStatus, warnings};
 use crate::model::Model;
+use crate::statistics::{History, Statistics};
 use crate::traffic::Assignment;
-
-/// How many ended versions of a model keep their status.
-const REMEMBERED_VERSIONS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -32,6 +30,8 @@ pub(crate) struct State {
     pub(super) ensembles: BTreeSet<Name>,
     /// The last statuses of models that have been forgotten, oldest first.
     pub(super) removed: LinkedHashMap<Name, Vec<VersionStatus>>,
+    /// The counts of all forgotten models, so that the server's sum never falls.
+    pub(super) forgotten_counts: Statistics,
     pub(super) edited: BTreeSet<Name>,
     /// The warning for each name that has settings and no model.
     pub(super) unmatched_settings: BTreeMap<Name, Vec<Error>>,
@@ -100,11 +100,14 @@ pub(super) struct ModelState {
     pub waiters: usize,
     /// A swap has retired its old version, and nothing serves yet.
     pub is_paused: bool,
+    /// The counts of every load of every version.
+    pub history: History,
 }
 
 #[derive(Default)]
 pub(super) struct Version {
     pub live: Option<LiveVersion>,
+    pub has_served: bool,
     pub loading: bool,
     /// Of the load under way.
     pub progress: Progress,
@@ -358,13 +361,8 @@ impl State {
         for (_, version) in model.versions.iter_mut().filter(|(number, _)| plan.retire.contains(number)) {
             version.error.take_if(|_| version.blocked.is_none());
         }
-        let mut excess = model.versions.len().saturating_sub(REMEMBERED_VERSIONS);
-        model.versions.retain(|_, version| {
-            let has_ended = version.live.is_none() && !version.loading && version.unloading == 0;
-            let is_forgotten = excess > 0 && has_ended && version.blocked.is_none();
-            excess -= usize::from(is_forgotten);
-            !is_forgotten
-        });
+        model.forget_resolved_failures();
+        model.forget_oldest_versions();
         self.forget_if_removed(name, options);
 
         plan.retire.iter().for_each(|&number| self.retire(name, number));

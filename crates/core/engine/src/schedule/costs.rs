@@ -46,6 +46,8 @@ pub struct CostCurve {
     pub row_bytes: usize,
     /// The batch size beyond which rows get no cheaper, as far as is known.
     pub best_rows: usize,
+    /// Whether the sizes just above that have run often enough to be judged.
+    pub is_settled: bool,
     pub points: Vec<CostPoint>,
 }
 
@@ -131,6 +133,7 @@ impl Costs {
         let describe = |(&class, curve): (&u32, &Curve)| CostCurve {
             row_bytes: smallest_row(class),
             best_rows: (1 << curve.climb(step_of(max_rows)).0).min(max_rows.max(1)),
+            is_settled: curve.climb(step_of(max_rows)).1.is_none(),
             points: (curve.points.iter().enumerate())
                 .filter(|(_, point)| point.samples > 0)
                 .map(|(step, point)| CostPoint {

@@ -5,6 +5,7 @@
 //! series by making up a name.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use infermux_model::{Code, Error, VersionChoice};
@@ -12,7 +13,7 @@ use infermux_tensor::Name;
 
 use super::Server;
 use crate::model::Model;
-use crate::statistics::{ApiKind, Recorder, RequestCounts, Unserved};
+use crate::statistics::{ApiKind, History, Recorder, RequestCounts, Statistics, Totals, Unserved};
 
 /// One request, which is counted once. Dropped unfinished, it counts as one whose client left.
 #[must_use]
@@ -95,6 +96,27 @@ impl Server {
     /// Whether there is a model of this name, ready or not, whatever the key may see.
     pub fn has_model(&self, name: &str) -> bool {
         self.0.table.load().has(name)
+    }
+
+    /// Of the models that the key may see, or `only` of one.
+    pub fn totals(&self, only: Option<&str>) -> Totals {
+        let (histories, mut deleted) =
+            self.0.histories(|name| only.is_none_or(|only| only == name) && self.sees(name));
+        let mut coverage = DefaultHasher::new();
+        if let Some(key) = self.1.as_ref().filter(|key| only.is_none() && key.is_limited()) {
+            key.hash_models(&mut coverage);
+            // A deleted model's counts leave this key's sum.
+            deleted.requests.hash(&mut coverage);
+        }
+        if only.is_some() || self.authorize_every_model().is_err() {
+            deleted = Statistics::default();
+        }
+        let sum = |(name, history): (Name, History)| {
+            let mut statistics = Statistics::default();
+            history.add_to(&mut statistics);
+            (name, statistics)
+        };
+        Totals { by_model: histories.into_iter().map(sum).collect(), deleted, coverage: coverage.finish() }
     }
 
     /// The counts that belong to no version, by model. Those of no model have an empty name, and are

@@ -1,7 +1,7 @@
 // Why batches are the size that they are: the server's sentence, its cost curve and the sizes so far.
 
 import { shellWord } from "../calls/snippets.js";
-import { div, fill, h, svg } from "../shared/dom.js";
+import { div, fill, h, setText, svg } from "../shared/dom.js";
 import { duration, size, sum } from "../shared/format.js";
 import { card, code, setProse } from "../shared/parts.js";
 import { ROOT } from "../shared/server.js";
@@ -10,10 +10,13 @@ const [WIDTH, TOP, BASE] = [240, 22, 92];
 /** Beyond this many, labels would touch, so only some are written. */
 const MAX_LABELS = 5;
 
-/** @type {(name: string, serving: Serving) => {element: HTMLElement, update: (it: VersionPerformance) => void}} */
-export function createBatching(name, { batching, backend, signatures }) {
-  const [why, plots] = [h("p", { class: "why" }), div("plots")];
-  const isOn = !batching.startsWith("off");
+/**
+ * @param {string} name
+ * @param {Serving} serving
+ * @param {boolean} isWholeModel Whether another version may be shown, while this one has run nothing.
+ */
+export function createBatching(name, { version, backend, signatures }, isWholeModel) {
+  const [why, plots, setting] = [h("p", { class: "why" }), div("plots"), h("p", { class: "quiet" })];
   const canBench = backend !== "service" && !signatures[0]?.sequence && !signatures[0]?.streams;
   const advice = div(
     "stack close",
@@ -25,14 +28,25 @@ export function createBatching(name, { batching, backend, signatures }) {
     canBench && code(`infermux bench --url ${shellWord(ROOT)} --connections 32 -- ${shellWord(name)}`),
   );
   advice.hidden = true;
+  const element = card("Batching", why, plots, advice, setting);
+  element.classList.add("dated");
   return {
-    element: card("Batching", why, plots, advice, isOn && h("p", { class: "quiet" }, `Setting: ${batching}`)),
-    update({ why: sentence, cost_curves, batches }) {
-      setProse(why, sentence);
+    element,
+    /** @param {VersionPerformance[]} reports */
+    update(reports) {
+      const own = reports.find((it) => it.version === version);
+      const runs = (/** @type {Traffic} */ it) => sum(it.batches.map(({ count }) => count));
+      const [busiest] = reports.filter(runs).sort((a, b) => runs(b) - runs(a));
+      const report = own && isWholeModel && !runs(own) ? (busiest ?? own) : own;
+      if (!report) return;
+      const { cost_curves, batches, batching } = report;
+      const isOn = !batching.startsWith("off");
+      setProse(why, (isWholeModel && reports.length > 1 ? `Version ${report.version}: ` : "") + report.why);
       const weight = (/** @type {CostCurve} */ curve) => sum(curve.points.map((point) => point.samples));
       const [usual] = cost_curves.filter((it) => it.points.length).sort((a, b) => weight(b) - weight(a));
       fill(plots, isOn && [usual && costCurve(usual), batches.length > 0 && sizes(batches)]);
       advice.hidden = !isOn || batches.some((it) => it.rows > 1);
+      setText(setting, isOn ? `Setting: ${batching}` : "");
     },
   };
 }
@@ -68,7 +82,7 @@ function sizes(batches) {
     value >= 0.005 && svg("text", { x, y: y - 5, class: "value" }, percent(value)),
   ]);
   return figure(
-    "Rows run, by batch size",
+    "Rows run since loading, by batch size",
     columns,
     columns.map((it) => `${percent(it.value)} up to ${it.rows}`),
     bars,

@@ -1,11 +1,13 @@
 // A small chart of recent samples, with its latest values in words.
 
 import { div, fill, h, setText, span, svg } from "../shared/dom.js";
-import { sum } from "../shared/format.js";
+import { sum, timeOfDay } from "../shared/format.js";
 
-const [FEWEST, MOST] = [20, 120];
+/** The time that the chart spans, which grows with its samples. */
+const [SHORTEST_MS, LONGEST_MS] = [20_000, 120_000];
 
 /** @typedef {number[] | undefined} Sample One value for each series, or none for a moment with no requests. */
+/** @typedef {{values?: number[], caption: string}} StandIn What is written while the latest sample is none. */
 
 /**
  * @param {string} title
@@ -13,10 +15,10 @@ const [FEWEST, MOST] = [20, 120];
  * @param {(value: number) => string} format
  */
 export function createChart(title, series, format, { stacked = false } = {}) {
-  /** @type {Sample[]} */
+  /** @type {{at: number, values: Sample}[]} */
   let samples = [];
-  /** @type {Sample} */
-  let fallback;
+  /** @type {StandIn} */
+  let standIn = { caption: "measuring" };
   /** @type {number | undefined} The pointer's distance from the right edge, from 0 to 1. */
   let pointer;
 
@@ -25,7 +27,9 @@ export function createChart(title, series, format, { stacked = false } = {}) {
   const legend = series.map((name, index) => span(`key series-${index}`, `${name} `, values[index]));
   const plot = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" });
   const frame = h("div", { class: "plot", pointermove: point, pointerleave: point }, plot, scale);
-  const parts = [h("h2", {}, title), div("figures", headline, caption), frame, div("legend", legend)];
+  const times = [h("time"), h("time")];
+  const figures = div("figures", headline, caption);
+  const parts = [h("h2", {}, title), figures, frame, div("times", times), div("legend", legend)];
   const element = h("section", { class: "card chart", "aria-label": title, "data-series": series[1] }, parts);
 
   /** @param {PointerEvent} event */
@@ -36,9 +40,12 @@ export function createChart(title, series, format, { stacked = false } = {}) {
   }
 
   function draw() {
-    const steps = Math.max(FEWEST, samples.length - 1);
-    const x = (/** @type {number} */ index) => 100 - ((samples.length - 1 - index) * 100) / steps;
-    const heights = samples.map((it) => (stacked ? it?.map((_, upTo) => sum(it.slice(0, upTo + 1))) : it));
+    const end = samples.at(-1)?.at ?? Date.now();
+    const length = Math.max(SHORTEST_MS, end - (samples[0]?.at ?? end));
+    const x = (/** @type {number} */ index) => 100 - ((end - samples[index].at) * 100) / length;
+    const heights = samples.map(({ values: it }) =>
+      stacked ? it?.map((_, upTo) => sum(it.slice(0, upTo + 1))) : it,
+    );
     const top = roundedUp(Math.max(0, ...heights.flatMap((it) => it ?? [])));
     const y = (/** @type {number} */ value) => 100 - (top ? (value * 100) / top : 0);
 
@@ -51,19 +58,22 @@ export function createChart(title, series, format, { stacked = false } = {}) {
           area: `M${[...upper, ...lower.reverse()].join("L")}Z`,
         };
       });
-      if (which && !samples.some((it) => it?.[which])) return undefined;
+      if (which && !samples.some((it) => it.values?.[which])) return undefined;
       const area =
         (stacked || !which) && svg("path", { class: "area", d: stretches.map((it) => it.area).join("") });
       const line = svg("path", { class: "line", d: stretches.map((it) => it.line).join("") });
       return svg("g", { class: `series-${which}` }, area, line);
     });
-    const at = Math.max(0, samples.length - 1 - Math.round((pointer ?? 0) * steps));
-    const cursor = pointer !== undefined && svg("path", { class: "cursor", d: `M${x(at)} 0V100` });
-    fill(plot, shapes.reverse(), cursor);
+    const pointedAt = end - (pointer ?? 0) * length;
+    const at = pointedAt < end ? samples.findIndex((it) => it.at >= pointedAt) : samples.length - 1;
+    const isPointing = pointer !== undefined && at >= 0;
+    fill(plot, shapes.reverse(), isPointing && svg("path", { class: "cursor", d: `M${x(at)} 0V100` }));
+    [end - length, end].forEach((time, index) => setText(times[index], timeOfDay(time)));
 
-    const shown = samples[at] ?? (pointer === undefined ? fallback : undefined);
+    const sampled = samples[at]?.values;
+    const shown = sampled ?? (isPointing ? undefined : standIn.values);
     setText(headline, shown ? format(stacked ? sum(shown) : shown[0]) : "–");
-    setText(caption, !shown ? "no requests" : !samples[at] && sum(shown) ? "since loading" : "");
+    setText(caption, isPointing ? `at ${timeOfDay(samples[at].at)}` : sampled ? "" : standIn.caption);
     setText(scale, top ? format(top) : "");
     values.forEach((value, index) => setText(value, shown ? format(shown[index]) : ""));
   }
@@ -71,10 +81,12 @@ export function createChart(title, series, format, { stacked = false } = {}) {
   draw();
   return {
     element,
-    /** @type {(sample: Sample, whenIdle: Sample) => void} */
-    add(sample, whenIdle) {
-      samples = [...samples, sample].slice(-MOST);
-      fallback = whenIdle;
+    /** @type {(sample: Sample, otherwise: StandIn) => void} */
+    add(sample, otherwise) {
+      const at = Date.now();
+      const recent = samples.filter((it) => at - LONGEST_MS <= it.at && it.at <= at);
+      samples = [...recent, { at, values: sample }];
+      standIn = otherwise;
       draw();
     },
   };

@@ -1,106 +1,102 @@
 // The view of one model. It is rebuilt only when what is loaded changes, so a half-filled form stays.
 
 import { createTryIt } from "../calls/try-it.js";
-import { div, fill, h, span } from "../shared/dom.js";
-import { counted, duration } from "../shared/format.js";
+import { div, fill, h, setText, span } from "../shared/dom.js";
+import { counted } from "../shared/format.js";
 import { parse, print } from "../shared/json.js";
-import { button, card, code, folded, messageOf, pill, problem, row, table } from "../shared/parts.js";
-import { modelPath, poll, read, request } from "../shared/server.js";
+import { card, code, folded, messageOf, notFound, pill, problem } from "../shared/parts.js";
+import { modelPath, read, request } from "../shared/server.js";
 import { linkTo } from "../shared/shell.js";
 import { createBatching } from "./batching.js";
 import { columnsCard } from "./columns.js";
+import { createControl } from "./control.js";
 import { ensembleGraph } from "./ensemble.js";
 import { signatureCard } from "./signature.js";
 import { createTraffic } from "./traffic.js";
+import { createVersions, failureTitle, isLoaded, named } from "./versions.js";
 
 /**
  * @param {string} name
- * @param {string | undefined} version Without one, the latest.
+ * @param {string | undefined} version Without one, the default version's details and all versions' traffic.
  * @param {() => Promise<void>} refresh Reads the overview again, and passes it to `update`.
+ * @returns {MainView}
  */
 export function createModelView(name, version, refresh) {
-  const [state, facts, actions] = [span(""), h("p", { class: "quiet facts" }), div("actions")];
-  const [refusal, problems, body, versions] = [div(""), div("stack"), div("stack"), h("tbody")];
-  const heading = div(
-    "heading",
-    div("", div("title", h("h1", { class: "name" }, name), state), facts),
-    actions,
-  );
-  const versionsCard = card("Versions", table(["Version", "State", "Load time"], versions));
+  const [state, facts, coverage] = [span(""), h("p", { class: "quiet facts" }), h("p", { class: "quiet" })];
+  const [element, problems, body] = [div("stack"), div("stack dated"), div("stack")];
+  const [control, versions] = [createControl(name, Boolean(version), refresh), createVersions(name)];
+  const traffic = createTraffic(version ? "since loading" : "since start");
+  const title = div("title", h("h1", { class: "name" }, name), state);
+  const heading = div("heading", div("", title, facts), control.buttons);
   const changes = new Map();
+  /** @type {VersionRow | undefined} */
+  let shown;
+  /** @type {ReturnType<typeof createBatching> | undefined} */
+  let batching;
+  /** @type {VersionPerformance[]} */
+  let reports = [];
   let watching = new AbortController();
   let isClosed = false;
 
   /** @type {(what: string, value: unknown) => boolean} */
   const hasChanged = (what, value) => {
     const before = changes.get(what);
-    return changes.set(what, JSON.stringify(value)).get(what) !== before;
+    return changes.set(what, JSON.stringify(value ?? null)).get(what) !== before;
   };
 
   /** @param {Overview} overview */
   async function update(overview) {
     const model = overview.models.find((it) => it.name === name);
-    const shown = model?.versions.find((it) =>
-      version ? `${it.version}` === version : it.state === "ready",
-    );
-    const isServing = shown?.state === "ready";
-    if (hasChanged("model", model)) showStates(model, shown?.state);
-    if (hasChanged("actions", [overview.may_control, isServing, !model]))
-      showActions(model && overview, isServing);
+    shown = version
+      ? model?.versions.find((it) => `${it.version}` === version)
+      : (model?.versions.find((it) => it.version === model.default) ?? model?.versions.find(isLoaded));
+    const absence = !model ? "model" : version && !shown ? "version" : "";
+    if (hasChanged("absence", absence))
+      fill(element, absence ? whyAbsent(absence) : [heading, ...control.notes, problems, body]);
+    if (model) control.update(overview, model);
+    if (model && hasChanged("model", model)) showStates(model);
+
     // The time that a load took tells it from an earlier one of the same version.
-    if (!hasChanged("load", isServing && shown)) return;
-    const load = changes.get("load");
-    const serving =
-      isServing && (await read("details", { model: name, version: `${shown.version}` }).catch(messageOf));
-    if (isClosed || load !== changes.get("load")) return;
+    const load = shown && isLoaded(shown) ? [shown.version, shown.load_seconds] : undefined;
+    if (shown?.state === "unknown" || !hasChanged("load", load)) return;
+    const own = changes.get("load");
+    const serving = load && (await read("details", { model: name, version: `${load[0]}` }).catch(messageOf));
+    if (isClosed || own !== changes.get("load")) return;
     if (typeof serving !== "string") return showServing(serving || null);
     changes.delete("load");
     fill(body, problem("No details", serving));
   }
 
-  /** @type {(model: ModelRow | undefined, shownState: string | undefined) => void} */
-  function showStates(model, shownState) {
-    fill(state, pill(shownState ?? (model && !version ? model.state : "not found")));
-    const title = (/** @type {number | null} */ it) =>
-      `${it === null ? "The model" : `Version ${it}`} failed to load`;
+  /** @param {string} what */
+  function whyAbsent(what) {
+    if (what === "model")
+      return notFound("There is no model ", span("name", name), ", or none that this key may see.");
+    const link = h("a", { class: "name", href: linkTo("models", name) }, name);
+    return notFound("The model ", link, ` has no version ${version} that is or was loaded.`);
+  }
+
+  /** @param {ModelRow} model */
+  function showStates(model) {
+    const loaded = model.versions.filter(isLoaded);
+    fill(state, pill((shown ?? model).state));
     fill(
       problems,
-      model?.failures.map((it) => problem(title(it.version), it.error)),
+      model.failures.map((it) => problem(failureTitle(it), it.error)),
     );
-    const link = (/** @type {number} */ it) => h("a", { href: linkTo("models", name, it) }, `${it}`);
-    const took = (/** @type {number | null} */ seconds) => seconds !== null && duration(seconds);
-    fill(
-      versions,
-      model?.versions.map((it) => row(link(it.version), pill(it.state), took(it.load_seconds))),
-    );
-    versionsCard.hidden = !versions.childElementCount;
+    setText(coverage, !version && loaded.length > 1 ? `The charts add up ${named(loaded)}.` : "");
+    versions.update(model);
   }
 
-  /** @type {(overview: Overview | undefined, isServing: boolean) => void} */
-  function showActions(overview, isServing) {
-    const { may_control = false, loads_on_demand = false } = overview ?? {};
-    const control = `/v2/repository/models/${encodeURIComponent(name)}`;
-    const hadFocus = actions.contains(document.activeElement);
-    const unload = () =>
-      confirm(`Unload ${name}? Its requests will fail.`) && act("Unloading", `${control}/unload`);
-    fill(
-      actions,
-      may_control && button(isServing ? "Reload" : "Load", () => act("Loading", `${control}/load`)),
-      may_control && isServing && button("Unload", unload, "danger"),
-      // Asking for a model's metadata is what loads it.
-      loads_on_demand && !isServing && button("Load", () => act("Loading", modelPath(name), "GET")),
-    );
-    if (hadFocus) actions.querySelector("button")?.focus();
-  }
-
-  /** @type {(doing: string, path: string, method?: string) => Promise<void>} */
-  async function act(doing, path, method = "POST") {
-    fill(refusal, h("p", { class: "quiet", role: "status" }, `${doing}…`));
-    await request(path, { method }).then(
-      () => fill(refusal),
-      (error) => fill(refusal, problem(`${doing} failed`, messageOf(error))),
-    );
-    await refresh();
+  /** @param {AbortSignal} [signal] */
+  async function measure(signal) {
+    if (!shown) return;
+    reports = await read("performance", { model: name }, signal);
+    versions.measure(reports);
+    batching?.update(reports);
+    const own = reports.find((it) => `${it.version}` === version);
+    const counts = version ? own : await read("traffic", { model: name }, signal);
+    if (counts) traffic.add(counts);
+    else traffic.lose();
   }
 
   /** @param {Serving | null} serving */
@@ -108,11 +104,11 @@ export function createModelView(name, version, refresh) {
     watching.abort();
     watching = new AbortController();
     if (!serving) {
-      fill(facts);
+      fill(facts, version && `Version ${version}`);
       return fill(
         body,
         h("p", { class: "quiet" }, "Its inputs, outputs and traffic show once it is loaded."),
-        versionsCard,
+        versions.element,
       );
     }
     const { engine, instances } = serving;
@@ -122,7 +118,9 @@ export function createModelView(name, version, refresh) {
       about.map((fact) => span("", fact)),
     );
 
-    const [traffic, batching, tensors] = [createTraffic(), createBatching(name, serving), div("")];
+    batching = createBatching(name, serving, !version);
+    batching.update(reports);
+    const tensors = div("");
     const { signal } = watching;
     const tryIt = createTryIt(name, version, serving, signal, (it) =>
       fill(tensors, it && signatureCard(it, serving)),
@@ -143,31 +141,27 @@ export function createModelView(name, version, refresh) {
     }
     fill(
       body,
+      coverage,
       traffic.element,
       graph,
       div(
         "columns",
-        div("stack", columns, tensors, batching.element, versionsCard, div("card", configuration)),
+        div("stack", columns, tensors, batching.element, versions.element, div("card", configuration)),
         tryIt,
       ),
-    );
-    poll(
-      1000,
-      async () => {
-        /** @type {VersionPerformance[]} A failure here is the overview's too, which reports it. */
-        const all = await read("performance", { model: name }, signal).catch(() => []);
-        const own = all.find((it) => it.version === serving.version);
-        if (!own) return;
-        traffic.add(own);
-        batching.update(own);
-      },
-      signal,
     );
   }
 
   return {
-    element: div("stack", heading, refusal, problems, body),
+    title: name,
+    link: linkTo("models", name),
+    element,
     update,
+    measure,
+    lose() {
+      traffic.lose();
+      versions.measure([]);
+    },
     close() {
       isClosed = true;
       watching.abort();

@@ -3,6 +3,7 @@
 import { div } from "../shared/dom.js";
 import { amount, duration, sum } from "../shared/format.js";
 import { createChart } from "./chart.js";
+import { createMeter } from "./meter.js";
 
 const STAGES = ["decode", "queue", "run", "encode"];
 
@@ -22,48 +23,39 @@ const counters = ({ statuses, latency, stages, batches }) => ({
 
 /** @typedef {ReturnType<typeof counters>} Counters */
 
-export function createTraffic() {
+/** @param {string} since Labels the averages that stand in while there are no requests. */
+export function createTraffic(since) {
   const rate = createChart("Requests per second", Object.keys(OUTCOMES), amount, { stacked: true });
-  const latency = createChart("Latency", ["mean", "p99"], duration);
+  const latency = createChart("Latency", ["mean", "estimated p99"], duration);
   const batch = createChart("Batch size", ["mean rows"], amount);
   const stages = createChart("Time by stage", STAGES, duration, { stacked: true });
+  const charts = [rate, latency, batch, stages];
+  const meter = createMeter(counters);
 
-  /** @type {{counters: Counters, at: number} | undefined} */
-  let last;
   return {
-    element: div("charts", rate.element, latency.element, batch.element, stages.element),
+    element: div(
+      "charts dated",
+      charts.map((it) => it.element),
+    ),
     /** @param {Traffic} traffic */
     add(traffic) {
-      const [now, at, before] = [counters(traffic), performance.now(), last];
-      last = { counters: now, at };
-      const change = before && difference(now, before.counters);
-      const [recent, overall] = [change && averages(change, traffic), averages(now, traffic)];
-      rate.add(
-        change?.requests.map((count) => (count * 1e3) / (at - (before?.at ?? 0))),
-        [0, 0, 0],
-      );
-      latency.add(recent?.latency, overall?.latency);
-      batch.add(recent?.batch, overall?.batch);
-      stages.add(recent?.stages, overall?.stages);
+      const rates = meter.read(traffic);
+      const [recent, overall] = [rates && averages(rates, traffic), averages(counters(traffic), traffic)];
+      /** @type {(values: number[] | undefined) => import("./chart.js").StandIn} */
+      const standIn = (values) => ({
+        values,
+        caption: values ? since : overall ? "no data" : "no answers yet",
+      });
+      rate.add(rates?.requests, { caption: "measuring" });
+      latency.add(recent?.latency, standIn(overall?.latency));
+      batch.add(recent?.batch, standIn(overall?.batch));
+      stages.add(recent?.stages, standIn(overall?.stages));
+    },
+    lose() {
+      meter.reset();
+      for (const chart of charts) chart.add(undefined, { caption: "no data" });
     },
   };
-}
-
-/**
- * Nothing, if a reload has set the counters back.
- * @param {Counters} now
- * @param {Counters} before
- */
-function difference(now, before) {
-  const change = { ...now };
-  for (const key of /** @type {(keyof Counters)[]} */ (Object.keys(now))) {
-    change[key] = now[key].map((value, index) => value - before[key][index]);
-  }
-  return Object.values(change)
-    .flat()
-    .some((value) => value < 0)
-    ? undefined
-    : change;
 }
 
 /**

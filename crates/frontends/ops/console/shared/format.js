@@ -2,6 +2,7 @@
 
 const SIGNIFICANT = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const TIME = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 
 /** @param {number} value */
 export const amount = (value) => (value < 1 ? `${Number(value.toFixed(2))}` : COMPACT.format(value));
@@ -11,6 +12,9 @@ export function duration(seconds) {
   const [scale, unit] = seconds >= 0.9995 ? [1, "s"] : seconds >= 0.0009995 ? [1e3, "ms"] : [1e6, "µs"];
   return `${SIGNIFICANT.format(seconds * scale)} ${unit}`;
 }
+
+/** @param {number} time As from `Date.now`. */
+export const timeOfDay = (time) => TIME.format(time);
 
 /** @param {number} bytes */
 export function size(bytes) {

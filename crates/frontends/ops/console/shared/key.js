@@ -11,6 +11,11 @@ let asking;
 /** Once the user has said no, the page's polling must not keep asking. */
 let declined = false;
 
+/** In place of the server's hint, which is about headers. */
+export const KEY_HINT = "hint: press Key, at the top of the page, and enter one";
+
+export const isAskingForKey = () => Boolean(asking);
+
 export const storedKey = () => sessionStorage.getItem(ITEM) ?? "";
 
 /**

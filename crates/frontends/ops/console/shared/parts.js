@@ -70,6 +70,9 @@ export function problem(title, text) {
   return h("div", { class: "problem", role: "alert" }, h("b", {}, title), h("pre", {}, cause), remedies);
 }
 
+/** @param {Child[]} why */
+export const notFound = (...why) => div("stack close", h("h1", {}, "Not found"), h("p", {}, why));
+
 /**
  * A labelled control.
  * @param {string} name

@@ -1,9 +1,12 @@
 // Talks to the server that served this page, wherever a proxy has put it.
 
-import { askForKey, storedKey } from "./key.js";
+import { askForKey, KEY_HINT, storedKey } from "./key.js";
 
 /** This file is at `ROOT/_infermux/console/shared/`. */
 export const ROOT = new URL("../../..", import.meta.url).href.replace(/\/$/, "");
+
+/** The server answered, with an error. */
+export class Refusal extends Error {}
 
 /** @param {string} name */
 export const modelPath = (name) => `/v2/models/${encodeURIComponent(name)}`;
@@ -40,28 +43,13 @@ export async function request(path, options = {}) {
     return request(path, options);
   }
   const body = await response.json().catch(() => null);
-  throw new Error(typeof body?.error === "string" ? body.error : `The server answered ${response.status}.`);
+  // Without the server's own words, it is a proxy that answers.
+  if (typeof body?.error !== "string") throw new Error(`The server answered ${response.status}.`);
+  throw new Refusal(response.status === 401 ? `${body.error.split("; hint: ")[0]} ${KEY_HINT}` : body.error);
 }
 
 /** @type {(page: string, query?: Record<string, string>, signal?: AbortSignal) => Promise<any>} */
 export async function read(page, query = {}, signal = undefined) {
   const search = `${new URLSearchParams(query)}`;
   return (await request(`/_infermux/${page}${search && "?"}${search}`, { signal })).json();
-}
-
-/**
- * Runs `task` again and again, one run at a time, and never while nobody can see the page.
- * @param {number} milliseconds
- * @param {() => Promise<void>} task
- * @param {AbortSignal} [signal]
- */
-export async function poll(milliseconds, task, signal) {
-  while (!signal?.aborted) {
-    if (document.hidden) {
-      await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
-    } else {
-      await task();
-      await new Promise((wake) => setTimeout(wake, milliseconds));
-    }
-  }
 }

@@ -11,11 +11,11 @@ const PAGES = { Models: `${ROOT}/_infermux/#/`, "API reference": `${ROOT}/_infer
 
 /**
  * @param {keyof typeof PAGES} page
- * @param {string} filterLabel
+ * @param {Parameters<typeof createSidebar>} search
  */
-export function createShell(page, filterLabel) {
+export function createShell(page, ...search) {
   document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
-  const sidebar = createSidebar(filterLabel);
+  const sidebar = createSidebar(...search);
   const [status, banner, view] = [span("status"), div("banner"), div("view")];
   const main = h("main", { tabindex: -1 }, banner, view);
   const links = Object.entries(PAGES).map(([name, href]) =>
@@ -50,10 +50,10 @@ export function createShell(page, filterLabel) {
       main.scrollTo(0, 0);
     },
     /** @param {unknown} [error] Without one, the last is cleared. */
-    report(error) {
+    report(error, title = "No data from the server") {
       const message = error ? messageOf(error) : "";
-      if (message !== shown) fill(banner, message && problem("No data from the server", message));
-      shown = message;
+      if (title + message !== shown) fill(banner, message && problem(title, message));
+      shown = title + message;
     },
   };
 }

@@ -2,12 +2,21 @@
 
 import { h, keyedRows, setText, span } from "./dom.js";
 
-/** @typedef {{href: string, label: string, state?: string, note?: string}} Link */
+/** @typedef {{href: string, label: string, state?: string, note?: string, about?: string}} Link */
 
-/** @param {string} filterLabel */
-export function createSidebar(filterLabel) {
+const MAX_FURTHER = 50;
+
+/**
+ * @param {string} filterLabel
+ * @param {() => Promise<Link[]>} [readFurther] Links that only a search shows. It is called as each begins.
+ */
+export function createSidebar(filterLabel, readFurther) {
   /** @type {Link[]} */
   let links = [];
+  /** @type {Link[]} */
+  let further = [];
+  /** @type {Promise<void> | undefined} */
+  let reading;
   let current = "";
   const list = h("div", { class: "links", tabindex: -1 });
   const nothing = h("p", { class: "quiet", hidden: true }, "Nothing matches.");
@@ -15,7 +24,7 @@ export function createSidebar(filterLabel) {
     type: "search",
     "aria-label": filterLabel,
     placeholder: filterLabel,
-    input: draw,
+    input: find,
   });
   const search = h("div", { class: "search" }, filter, h("kbd", { "aria-hidden": "true" }, "/"));
   const element = h(
@@ -34,7 +43,7 @@ export function createSidebar(filterLabel) {
       const [dot, note] = [span("dot"), span("note")];
       const anchor = h(
         "a",
-        { href: link.href, title: link.label },
+        { href: link.href, title: [link.label, link.about].filter(Boolean).join("\n") },
         link.state && dot,
         span("name", link.label),
         note,
@@ -49,19 +58,33 @@ export function createSidebar(filterLabel) {
     },
   );
 
+  function find() {
+    if (!filter.value.trim()) reading = undefined;
+    else
+      reading ??= readFurther?.().then((found) => {
+        further = found;
+        draw();
+      });
+    draw();
+  }
+
   function draw() {
-    const wanted = filter.value.trim().toLowerCase();
-    const matching = links.filter((link) => link.label.toLowerCase().includes(wanted));
+    const wanted = filter.value.trim();
+    const matching = wanted
+      ? ranked([...links, ...ranked(further, wanted).slice(0, MAX_FURTHER)], wanted)
+      : links;
     tabStop = (matching.find((link) => link.href === current) ?? matching[0])?.href;
     nothing.hidden = !wanted || matching.length > 0;
     showRows(matching);
   }
 
   /** @param {KeyboardEvent} event */
-  function move(event) {
+  async function move(event) {
     const from = /** @type {HTMLElement} */ (event.target);
+    const isChoosing = from === filter && event.key === "Enter";
+    if (isChoosing) await reading;
     const first = /** @type {HTMLElement | null} */ (list.firstElementChild);
-    if (from === filter && event.key === "Enter") return first?.click();
+    if (isChoosing) return first?.click();
     const within = {
       ArrowDown: from.nextElementSibling,
       ArrowUp: from.previousElementSibling ?? filter,
@@ -99,4 +122,27 @@ export function createSidebar(filterLabel) {
       list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
     },
   };
+}
+
+/**
+ * The links that match, the best first. Equal ones keep their order.
+ * @type {(links: Link[], typed: string) => Link[]}
+ */
+function ranked(links, typed) {
+  const wanted = typed.toLowerCase();
+  const rank = (/** @type {Link} */ { label, note = "", about }) => {
+    const name = label.toLowerCase();
+    const words = name.split(/[^\p{L}\p{N}]+/u);
+    const text = about === undefined ? name : `${note} ${name} ${about}`.toLowerCase();
+    return [
+      label === typed,
+      name === wanted || name === `/${wanted}`,
+      name.startsWith(wanted),
+      words.includes(wanted),
+      name.includes(wanted),
+      wanted.split(/\s+/).every((word) => text.includes(word)),
+    ].indexOf(true);
+  };
+  const matches = links.map((link) => ({ link, rank: rank(link) })).filter((it) => it.rank >= 0);
+  return matches.sort((a, b) => a.rank - b.rank).map((it) => it.link);
 }

@@ -83,7 +83,7 @@ const OWN: &[Route] = &[
     ("post /_infermux/rollouts/{model}/promote?version", "Make the candidate the stable version", "", "Object"),
     ("post /_infermux/rollouts/{model}/reject?version", "Take the candidate out of service", "", "Object"),
     ("get /_infermux/overview", "The models, as the console lists them", "", "Object"),
-    ("get /_infermux/traffic?model", "Counts of requests, over all models", "", "Object"),
+    ("get /_infermux/traffic?model", "Counts of requests since the start, over all models or one", "", "Object"),
     ("get /_infermux/details?{model}&version", "How to call a model", "", "Object"),
     ("get /_infermux/example?{model}&{api}&signature", "The body of an example that is too long for this document", "", "Any"),
     ("get /_infermux/openapi.json?model", "This document, or its part for one model", "", "Object"),
