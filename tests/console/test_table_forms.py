@@ -229,6 +229,7 @@ def test_a_mistake_in_a_tensor_names_its_field_and_line(table_of):
             "1.200;3;10,5",
             'x: Line 1: "1.200;3;10,5" is not a value of FP64. For CSV or JSON rows, choose Table.',
         ),
+        ("1,5", 'x: Line 1: "1,5" is not a value of FP64. For CSV or JSON rows, choose Table.'),
         ("[[1, 2, 3], [4]]", "x: Row 2: It is a list of 1, where the first is a list of 3."),
         ("[[1, 2, 3], [4, null, 6]]", 'x: Row 2: Value 2: "null" is not a value of FP64.'),
         ("[[1, 2, 3],\n [4, x, 6]]", "x: This is not JSON: see line 2, column 6."),

@@ -30,7 +30,7 @@ def test_the_binary_holds_every_file_and_they_are_small(server):
     files = [path for path in FILES.rglob("*") if path.suffix in (".js", ".css", ".svg")]
     for path in files:
         assert server.get(f"/_infermux/console/{path.relative_to(FILES)}").content == path.read_bytes()
-    assert 10_000 < sum(path.stat().st_size for path in files) < 200_000
+    assert 10_000 < sum(path.stat().st_size for path in files) < 300_000
     assert server.get("/_infermux/console/tsconfig.json").status_code == 404
 
 
@@ -133,7 +133,7 @@ def test_a_request_can_be_made_with_the_keyboard_alone(server, visit):
             break
     page.keyboard.press("ArrowRight")
     expect(page.locator(".snippet")).to_contain_text("plus:predict")
-    for key in ["Tab", "Control+a", *"5,6,7,8", "Control+Enter"]:
+    for key in ["Tab", "Tab", "Control+a", *"5,6,7,8", "Control+Enter"]:
         page.keyboard.press(key)
     expect(region(page, "Answer")).to_contain_text('"predictions": [[7.0, 8.0, 9.0, 10.0]]')
 

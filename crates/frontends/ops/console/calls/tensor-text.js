@@ -80,12 +80,17 @@ function readStrings(text) {
 }
 
 /** @type {(text: string, spec: TensorSpec) => Values} */
-function readNumbers(text, { datatype }) {
+function readNumbers(text, { datatype, shape: dims }) {
   if (!text.trim()) throw new Error("It needs a value.");
   if (/^\s*\[/.test(text)) return flatten(parse(text), (value) => literal(value, datatype));
+  // A bare comma may be a decimal mark, so it separates only the values of exactly one row.
+  const width = product(dims?.filter((dim) => dim >= 0) ?? []);
+  const isOneRow = /^\s*\S+\s*$/.test(text) && text.split(",").length === width;
   const lines = text
     .split(/\r\n?|\n/)
-    .flatMap((line, index) => (line.trim() ? { number: index + 1, cells: line.trim().split(/,? +/) } : []));
+    .flatMap((line, index) =>
+      line.trim() ? { number: index + 1, cells: line.trim().split(isOneRow ? "," : /,? +/) } : [],
+    );
   const [first] = lines;
   const values = lines.flatMap(({ number, cells }) => {
     const read = within(`Line ${number}`, () => cells.map((cell) => literal(cell, datatype)));
