@@ -19,6 +19,7 @@ from harness.programs import from_debian
 from harness.server import HOST, wait_until
 
 PATIENCE_MS = 30_000
+CHROMIUM_FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 #: Runs a test that uses `visit` in each browser. Other tests run in Chromium.
 in_both_browsers = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
@@ -28,8 +29,7 @@ DOWNLOADS = {}
 
 
 def launch_chromium(playwright, _):
-    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    return playwright.chromium.launch(executable_path=from_debian("chromium"), args=flags)
+    return playwright.chromium.launch(executable_path=from_debian("chromium"), args=CHROMIUM_FLAGS)
 
 
 def launch_firefox(playwright, stack):
@@ -142,7 +142,10 @@ def save(button, folder):
 
 def run_snippets(page, folder, env=None):
     """What curl and then Python print."""
-    for language, program, marker in [("curl", "bash", "^curl "), ("Python", sys.executable, "^import ")]:
+    for language, program, marker in [
+        ("curl", "bash", "^curl "),
+        ("Python", sys.executable, "^(import|from) "),
+    ]:
         page.get_by_role("radio", name=language).check()
         snippet = page.locator(".snippet pre")
         expect(snippet).to_have_text(re.compile(marker))

@@ -1,9 +1,14 @@
 // Keeps what the user has put into forms, so that a form that is built again gets it back.
 //
-// Drafts are held in memory, since browsers write both kinds of storage to disk. They pass through
-// session storage only from one of these pages to the next, which removes them as it starts.
+// Drafts are held in memory, since browsers write both kinds of storage to disk. From one of these
+// pages to the next they go in the window's name, which is not written, but which another site might
+// read. So they are masked with random bytes, and those alone go in session storage.
 
-const ITEM = "infermux-drafts";
+const PAD = "infermux-drafts-pad";
+/** The pad must fit the browser's quota of about 5 MB. */
+const MAX_HANDED_BYTES = 1 << 20;
+/** The most that one call gives. */
+const MAX_RANDOM_BYTES = 1 << 16;
 const CONTROLS = "input:not([type=password]), textarea, select";
 
 /** @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Control */
@@ -11,7 +16,6 @@ const CONTROLS = "input:not([type=password]), textarea, select";
 
 /** @type {Map<string, Map<string, Value>>} By form and then by control, the last edited last. */
 const drafts = new Map();
-let isHandingOver = false;
 
 /**
  * Gives the controls within `element` what they last held under `scope`, and notes each later edit.
@@ -40,7 +44,7 @@ export function keepInput(scope, element) {
 }
 
 export function reloadWithDrafts() {
-  isHandingOver = true;
+  handOver();
   location.reload();
 }
 
@@ -81,30 +85,46 @@ function restore(control, value) {
   for (const type of ["input", "change"]) control.dispatchEvent(new Event(type, { bubbles: true }));
 }
 
+/** Leaves what was typed, as far as it fits, for the next page in this tab. */
 function handOver() {
-  if (!isHandingOver) return;
-  isHandingOver = false;
-  const typed = [...drafts].map(([scope, values]) => [
-    scope,
-    [...values].filter(([, it]) => !Array.isArray(it)),
-  ]);
-  try {
-    sessionStorage.setItem(ITEM, JSON.stringify(typed));
-  } catch {
-    // They are more than the browser's quota of some megabytes, and the page is already going.
+  let room = MAX_HANDED_BYTES;
+  /** @param {[string, Value]} draft */
+  function fits(draft) {
+    const size = Array.isArray(draft[1]) ? Infinity : new Blob([JSON.stringify(draft)]).size;
+    if (size > room) return false;
+    room -= size;
+    return true;
   }
+  const typed = [...drafts].map(([scope, values]) => [scope, [...values].filter(fits)]);
+  const bytes = new TextEncoder().encode(JSON.stringify(typed));
+  const pad = new Uint8Array(bytes.length);
+  for (let at = 0; at < pad.length; at += MAX_RANDOM_BYTES)
+    crypto.getRandomValues(pad.subarray(at, at + MAX_RANDOM_BYTES));
+  sessionStorage.setItem(PAD, toBase64(pad));
+  window.name = toBase64(bytes.map((byte, at) => byte ^ pad[at]));
 }
 
 function takeOver() {
-  for (const [scope, values] of JSON.parse(sessionStorage.getItem(ITEM) ?? "[]"))
-    if (!drafts.has(scope)) drafts.set(scope, new Map(values));
-  sessionStorage.removeItem(ITEM);
+  const [pad, masked] = [sessionStorage.getItem(PAD), window.name];
+  if (!pad) return;
+  sessionStorage.removeItem(PAD);
+  window.name = "";
+  // A browser clears the name if another site comes between, as a proxy's page for signing in does.
+  if (masked.length !== pad.length) return;
+  const key = fromBase64(pad);
+  const text = new TextDecoder().decode(fromBase64(masked).map((byte, at) => byte ^ key[at]));
+  for (const [scope, values] of JSON.parse(text)) if (!drafts.has(scope)) drafts.set(scope, new Map(values));
 }
+
+/** @param {Uint8Array} bytes */
+const toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+
+/** @param {string} text */
+const fromBase64 = (text) => Uint8Array.from(atob(text), (it) => it.charCodeAt(0));
 
 addEventListener("click", ({ target, ctrlKey, metaKey, shiftKey, altKey }) => {
   const link = /** @type {Element} */ (target).closest("header nav a:not([aria-current])");
-  isHandingOver ||= Boolean(link) && !(ctrlKey || metaKey || shiftKey || altKey);
+  if (link && !(ctrlKey || metaKey || shiftKey || altKey)) handOver();
 });
-addEventListener("pagehide", handOver);
 addEventListener("pageshow", takeOver);
 takeOver();
