@@ -81,6 +81,8 @@ interface Serving {
   instances: number;
   load_seconds: number;
   batching: string;
+  /** Of a text or language model. */
+  task: "embed" | "rerank" | "classify" | "chat" | null;
   signatures: Signature[];
   schema: { columns: Column[] } | null;
   routes: { name: string; path: string }[];
@@ -226,6 +228,21 @@ interface Form<T> {
   view?(answer: Answer, given: T): View | Promise<View>;
 }
 
+/** A message to a language model, and its reply so far. */
+interface Turn {
+  question: string;
+  reasoning: string;
+  reply: string;
+  ending?: Ending;
+}
+
+/** Either a `note`, or an `error` under a `title`. */
+interface Ending {
+  note?: string;
+  title?: string;
+  error?: string;
+}
+
 interface OpenApi {
   info: { version: string; description: string };
   tags: { name: string; description?: string }[];
@@ -237,6 +254,8 @@ interface Operation {
   tags?: string[];
   summary?: string;
   description?: string;
+  /** Of a service's API that yields its answer in pieces. */
+  "x-streams"?: boolean;
   parameters?: Parameter[];
   requestBody?: { content: Record<string, Media> };
   responses?: Record<string, { description?: string; content?: Record<string, Media> }>;

@@ -32,6 +32,7 @@ static ASSETS: &[Asset] = assets! {
     "calls/answer.js" "calls/body-form.js" "calls/files.js" "calls/panel.js"
     "calls/input-form.js" "calls/outputs.js" "calls/photo-form.js" "calls/previews.js" "calls/protocols.js"
     "calls/row-form.js" "calls/rows-view.js"
+    "calls/file-name.js" "calls/receive.js" "calls/snippet-view.js"
     "calls/snippets.js" "calls/table-form.js" "calls/tensor-form.js" "calls/tensor-text.js"
     "calls/tensor-view.js" "calls/triton-client.js" "calls/try-it.js"
     "models/batching.js" "models/chart.js" "models/ensemble.js" "models/model.js" "models/overview.js"
@@ -42,6 +43,8 @@ static ASSETS: &[Asset] = assets! {
     "shared/dom.js" "shared/format.js" "shared/json.js" "shared/key.js" "shared/parts.js"
     "shared/polling.js" "shared/server.js" "shared/shell.js" "shared/sidebar.js"
     "styles/base.css" "styles/charts.css" "styles/forms.css" "styles/layout.css" "styles/parts.css"
+    "styles/text.css"
+    "text/calls.js" "text/chat.js" "text/forms.js" "text/reply.js" "text/views.js"
 };
 
 impl Asset {

@@ -39,7 +39,9 @@ export async function bodyForm(api, operation, byField) {
 
   const text = textarea(initial);
   const choose = async (/** @type {number} */ index) => {
-    text.value = await textOfExample(index).catch(messageOf);
+    const [before, example] = [text.value, await textOfExample(index).catch(messageOf)];
+    // What was typed or restored in the meantime is newer.
+    if (text.value === before) text.value = example;
     text.dispatchEvent(new Event("input", { bubbles: true }));
   };
   const others =

@@ -1,20 +1,18 @@
 // A form, the button that sends it, its answer, and the same call as code.
 
-import { div, fill, h, setText, span } from "../shared/dom.js";
+import { div, h, setText, span } from "../shared/dom.js";
 import { keepInput } from "../shared/drafts.js";
 import { counted } from "../shared/format.js";
-import { button, choices, code, download, messageOf, problem } from "../shared/parts.js";
-import { send } from "../shared/server.js";
-import { showAnswer } from "./answer.js";
-import { bodyFile, curl, python } from "./snippets.js";
+import { button, messageOf } from "../shared/parts.js";
+import { createAnswer } from "./answer.js";
+import { perform, receive } from "./receive.js";
+import { createSnippet } from "./snippet-view.js";
 
 /** A browser opens six connections to a server, and the charts need the others. */
 const CLIENTS = 4;
 const REPEAT_SECONDS = 10;
-const LANGUAGES = { curl, Python: python };
-
-/** @type {keyof typeof LANGUAGES} The last choice holds for the next panel. */
-let language = "curl";
+/** These report each edit as `input`. Their `change` only means that the focus has left. */
+const TYPED = "textarea, input:not([type]), input[type=text], input[type=number]";
 
 /**
  * @param {Form<Call>} form
@@ -22,14 +20,12 @@ let language = "curl";
  *   The input is kept under `scope`.
  */
 export function callPanel(form, { scope, outputs = [], mayRepeat = false, signal }) {
-  const answer = h("div", { class: "answer", role: "region", "aria-label": "Answer", "aria-live": "polite" });
-  const [snippet, file, progress] = [code(""), div("foot"), span("quiet")];
+  const [answer, snippet, progress] = [createAnswer(outputs), createSnippet(), span("quiet")];
   const mistake = h("p", { class: "mistake", role: "alert" });
-  const copy = button("Copy", copySnippet, "small");
   const stop = button("Stop", () => sending.abort());
   stop.hidden = true;
   let sending = new AbortController();
-  let readings = 0;
+  let [readings, edits] = [0, 0];
   signal?.addEventListener("abort", () => sending.abort());
 
   /** Reads the form, and shows its call or its error. */
@@ -39,77 +35,62 @@ export function callPanel(form, { scope, outputs = [], mayRepeat = false, signal
     // Reading a file takes a while, and a later edit may have overtaken it.
     if (reading === readings) {
       setText(mistake, typeof call === "string" ? call : "");
-      showSnippet(typeof call === "string" ? undefined : call);
+      snippet.show(typeof call === "string" ? undefined : call);
     }
     return typeof call === "string" ? undefined : call;
   }
 
-  /** @param {Call | undefined} call */
-  function showSnippet(call) {
-    const text = call ? LANGUAGES[language](call) : "# The call appears here once the form is complete.";
-    fill(
-      snippet,
-      text.split(/("(?:[^"\\\n]|\\.)*")/).map((part, at) => (at % 2 ? span("string", part) : part)),
-    );
-    setText(copy, "Copy");
-    const name =
-      call && !(call.body instanceof File) && !(language === "Python" && call.python) && bodyFile(call);
-    const save = () => name && download(name, /** @type {string | Blob} */ (call.body));
-    fill(
-      file,
-      name && [span("quiet", "The body is read from a file."), button(`Save ${name}`, save, "small")],
-    );
-  }
-
-  async function copySnippet() {
-    getSelection()?.selectAllChildren(snippet);
-    // Pages served over plain HTTP have no `navigator.clipboard`.
-    const copied = await navigator.clipboard?.writeText(snippet.textContent ?? "").then(
-      () => true,
-      () => false,
-    );
-    setText(copy, copied || document.execCommand("copy") ? "Copied" : "Selected");
+  /** @param {Event} event */
+  function edited({ type, target }) {
+    if (type === "input" || !(/** @type {Element} */ (target).matches(TYPED))) edits++;
+    answer.update();
+    refresh();
   }
 
   /** @param {(call: Call, signal: AbortSignal) => Promise<void>} action */
   async function run(action) {
     const call = await refresh();
-    if (!call) return;
+    if (!call || signal?.aborted) return;
     sending.abort();
     const own = (sending = new AbortController());
     const slow = setTimeout(() => (stop.hidden = false), 300);
-    await action(call, own.signal).catch((error) => {
-      if (!own.signal.aborted) fill(answer, problem("No answer", messageOf(error)));
-    });
+    await action(call, own.signal);
     clearTimeout(slow);
-    if (own === sending) stop.hidden = true;
+    if (own !== sending) return;
+    if (document.activeElement === stop) sendButton.focus();
+    stop.hidden = true;
   }
 
-  const once = () => run((call, signal) => showAnswer(answer, call, () => perform(call, signal), outputs));
+  function once() {
+    const read = edits;
+    return run((call, signal) => answer.show(call, signal, () => edits !== read));
+  }
+
   const repeatedly = () =>
     run(async (call, signal) => {
       const end = performance.now() + REPEAT_SECONDS * 1e3;
       let [sent, failed] = [0, 0];
+      const counts = () => `${counted(sent, "request")}, ${failed} failed`;
       const client = async () => {
         while (performance.now() < end) {
           const response = await perform(call, signal);
-          await response.arrayBuffer();
-          [sent, failed] = [sent + 1, failed + Number(!response.ok)];
-          setText(progress, `${counted(sent, "request")}, ${failed} failed`);
+          const { failure } = await receive(response);
+          if (signal.aborted) return;
+          [sent, failed] = [sent + 1, failed + Number(!response.ok || Boolean(failure))];
+          setText(progress, counts());
         }
       };
-      await Promise.all(Array.from({ length: CLIENTS }, client));
+      const ends = await Promise.allSettled(Array.from({ length: CLIENTS }, client));
+      const broken = ends.find((it) => it.status === "rejected");
+      if (broken && !signal.aborted) setText(progress, `${counts()}. ${messageOf(broken.reason)}`);
     });
 
-  const chooseLanguage = (/** @type {string} */ name) => {
-    language = /** @type {typeof language} */ (name);
-    refresh();
-  };
+  const sendButton = button("Send", once, "primary");
   const keydown = (/** @type {KeyboardEvent} */ it) =>
     it.key === "Enter" && (it.ctrlKey || it.metaKey) && once();
   const controls = h("div", { keydown }, form.element);
   keepInput(scope, controls);
-  for (const type of ["input", "change"]) controls.addEventListener(type, refresh);
+  for (const type of ["input", "change"]) controls.addEventListener(type, edited);
   refresh();
   return div(
     "stack close",
@@ -117,25 +98,12 @@ export function callPanel(form, { scope, outputs = [], mayRepeat = false, signal
     mistake,
     div(
       "actions",
-      button("Send", once, "primary"),
+      sendButton,
       mayRepeat && button(`Repeat for ${REPEAT_SECONDS} s`, repeatedly),
       stop,
       progress,
     ),
-    answer,
-    div(
-      "snippet",
-      div("foot", choices("Language", Object.keys(LANGUAGES), language, chooseLanguage), copy),
-      snippet,
-      file,
-    ),
+    answer.element,
+    snippet.element,
   );
-}
-
-/** @type {(call: Call, signal: AbortSignal) => Promise<Response>} */
-function perform({ method, path, headers, body }, signal) {
-  if (!Array.isArray(body)) return send(path, { method, headers, body, signal });
-  const parts = new FormData();
-  for (const [name, value] of body) parts.append(name, value);
-  return send(path, { method, headers, body: parts, signal });
 }

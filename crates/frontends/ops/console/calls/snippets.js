@@ -1,7 +1,7 @@
 // Any call as a `curl` command and as Python. Names and values are always quoted, and the key is
 // left to a variable, so that a snippet is safe both to run and to share.
 
-import { print, quoted, tryParse } from "../shared/json.js";
+import { member, print, quoted, tryParse } from "../shared/json.js";
 import { storedKey } from "../shared/key.js";
 import { ROOT } from "../shared/server.js";
 
@@ -13,6 +13,10 @@ const PYTHON_WORDS = new Map([
   ["false", "False"],
   ["null", "None"],
 ]);
+/** Not by lines, which a service's stream need not have. */
+const PRINT_STREAM = `response.encoding = "utf-8"
+for text in response.iter_content(None, decode_unicode=True):
+    print(text, end="", flush=True)`;
 const NOT_FINITE = /^(NaN|-?Infinity)$/;
 
 /** @param {string} word */
@@ -34,12 +38,21 @@ export function bodyFile({ body, headers }) {
   return headers["Content-Type"]?.startsWith("text/csv") ? "rows.csv" : "request.json";
 }
 
+/** @param {Call} call OpenAI's routes stream if the body asks them to. */
+const streams = ({ streams, body }) =>
+  streams ||
+  (typeof body === "string" && body.includes('"stream"') && member(tryParse(body), "stream") === "true");
+
+/** @param {Operation} operation */
+export const isStream = (operation) =>
+  operation["x-streams"] || "text/event-stream" in (operation.responses?.[200]?.content ?? {});
+
 /** @param {Call} call */
 export function curl(call) {
-  const { method, path, headers, body, streams } = call;
+  const { method, path, headers, body } = call;
   const file = bodyFile(call);
   const verb = method !== (body === undefined ? "GET" : "POST") && `-X ${shellWord(method)}`;
-  const lines = [["curl", streams && "-N", verb, shellWord(ROOT + path)].filter(Boolean).join(" ")];
+  const lines = [["curl", streams(call) && "-N", verb, shellWord(ROOT + path)].filter(Boolean).join(" ")];
   if (storedKey()) lines.push('-H "Authorization: Bearer $INFERMUX_API_KEY"');
   for (const [name, value] of Object.entries(headers)) lines.push(`-H ${shellWord(`${name}: ${value}`)}`);
   if (file) lines.push(`--data-binary ${shellWord(`@${file}`)}`);
@@ -64,7 +77,7 @@ export function python(call) {
     quoted(ROOT + call.path),
     headers.length && `headers={${headers.join(", ")}}`,
     body,
-    call.streams && "stream=True",
+    streams(call) && "stream=True",
   ];
   return [
     ...(storedKey() ? ["import os"] : []),
@@ -74,7 +87,7 @@ export function python(call) {
     ...options.filter(Boolean).map((option) => `    ${option},`),
     ")",
     "response.raise_for_status()",
-    call.streams ? "for line in response.iter_lines():\n    print(line.decode())" : "print(response.text)",
+    streams(call) ? PRINT_STREAM : "print(response.text)",
   ].join("\n");
 }
 

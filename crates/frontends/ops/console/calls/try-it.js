@@ -1,14 +1,25 @@
 // The "Try it" card: picks an entry point and an API, and gives the panel a form for them.
 
 import { div, fill, h } from "../shared/dom.js";
+import { keepInput } from "../shared/drafts.js";
 import { card, choices, messageOf, problem, select } from "../shared/parts.js";
 import { read } from "../shared/server.js";
+import { chatPanel } from "../text/chat.js";
+import { classifyForm, embedForm, rerankForm } from "../text/forms.js";
 import { bodyForm } from "./body-form.js";
 import { inputForm } from "./input-form.js";
 import { callPanel } from "./panel.js";
 import { kserveCall, tensorFlowCall } from "./protocols.js";
+import { isStream } from "./snippets.js";
 
 const [SERVICE, KSERVE, TENSORFLOW] = ["BentoML", "KServe V2", "TensorFlow Serving"];
+/** For each task of text, the signature that does it, and the API and the form that suit it best. */
+const TASKS = {
+  embed: { entry: "embed", api: "OpenAI", form: embedForm },
+  rerank: { entry: "rerank", api: "Cohere", form: rerankForm },
+  classify: { entry: "classify", api: "Hugging Face", form: classifyForm },
+  chat: { entry: "generate", api: "OpenAI", form: undefined },
+};
 
 /** @typedef {{name: string, path?: string, signature?: Signature}} Entry */
 
@@ -21,11 +32,13 @@ const [SERVICE, KSERVE, TENSORFLOW] = ["BentoML", "KServe V2", "TensorFlow Servi
  */
 export function createTryIt(model, version, serving, signal, showSignature) {
   const { signatures, routes, backend } = serving;
+  const task = serving.task ? TASKS[serving.task] : undefined;
+  const comesFirst = (/** @type {Signature} */ it) => Number(it.takes_photos || it.name === task?.entry);
   /** @type {Entry[]} */
   const entries = routes.length
     ? routes.map((route) => ({ ...route, signature: signatures.find((it) => it.name === route.name) }))
     : [...signatures]
-        .sort((one, other) => Number(other.takes_photos) - Number(one.takes_photos))
+        .sort((one, other) => comesFirst(other) - comesFirst(one))
         .map((signature) => ({ name: signature.name || "tensors", signature }));
   const [apis, panel] = [div(""), div("")];
   let shown = new AbortController();
@@ -37,7 +50,13 @@ export function createTryIt(model, version, serving, signal, showSignature) {
     // One form serves both APIs of tensors, so its values stay when the API changes.
     const tensors = signature && inputForm({ model, version, signature }, serving);
     const isPlain = signature && !signature.streams && !signature.sequence;
-    const offered = [path && SERVICE, signature && KSERVE, isPlain && signature.inputs.length && TENSORFLOW];
+    const textApi = name === task?.entry && task.api;
+    const offered = [
+      textApi,
+      path && SERVICE,
+      signature && KSERVE,
+      isPlain && signature.inputs.length && TENSORFLOW,
+    ];
     const names = offered.flatMap((name) => name || []);
 
     /** @type {(api: string) => Promise<Form<Call>>} */
@@ -54,14 +73,18 @@ export function createTryIt(model, version, serving, signal, showSignature) {
     const showApi = async (/** @type {string} */ api) => {
       shown.abort();
       const { signal } = (shown = new AbortController());
-      const form = await formFor(api).catch(messageOf);
-      if (signal.aborted) return;
       const options = {
         scope: [model, name],
         outputs: signature?.outputs,
         mayRepeat: !signature?.sequence,
         signal,
       };
+      if (api === textApi) {
+        const target = version ? `${model}@${version}` : model;
+        return fill(panel, task?.form ? callPanel(task.form(target), options) : chatPanel(target, options));
+      }
+      const form = await formFor(api).catch(messageOf);
+      if (signal.aborted) return;
       fill(panel, typeof form === "string" ? problem("No form", form) : callPanel(form, options));
     };
     const first = backend === "tensorflow" && names.includes(TENSORFLOW) ? TENSORFLOW : names[0];
@@ -79,7 +102,9 @@ export function createTryIt(model, version, serving, signal, showSignature) {
       entries.map((it) => it.name),
       (at) => showEntry(entries[at]),
     );
-  return card("Try it", div("actions", menu, apis), panel);
+  const chosen = div("actions", menu, apis);
+  keepInput([model], chosen);
+  return card("Try it", chosen, panel);
 }
 
 /** @type {(model: string, path: string) => Promise<Form<Call>>} */
@@ -95,6 +120,11 @@ async function serviceForm(model, path) {
       operation.description && h("p", { class: "quiet" }, operation.description),
       body.element,
     ),
-    read: async () => ({ method: "POST", path: encodeURI(path), ...(await body.read()) }),
+    read: async () => ({
+      method: "POST",
+      path: encodeURI(path),
+      streams: isStream(operation),
+      ...(await body.read()),
+    }),
   };
 }

@@ -2,6 +2,7 @@
 
 import { bodyForm } from "../calls/body-form.js";
 import { callPanel } from "../calls/panel.js";
+import { isStream } from "../calls/snippets.js";
 import { div, h, span } from "../shared/dom.js";
 import { field, folded } from "../shared/parts.js";
 import { schemaTree } from "./schema.js";
@@ -72,12 +73,11 @@ async function form(api, { method, path, operation }) {
     const filled = path.replace(/\{(.*?)\}/g, (_, name) => encodeURIComponent(given("path")[name]));
     const query = `${new URLSearchParams(given("query"))}`;
     const { headers, ...rest } = await body.read();
-    const streams = "text/event-stream" in (operation.responses?.[200]?.content ?? {});
     return {
       method,
       path: filled + (query && `?${query}`),
       headers: { ...headers, ...given("header") },
-      streams,
+      streams: isStream(operation),
       ...rest,
     };
   }

@@ -7,7 +7,7 @@ mod body;
 mod sample;
 
 pub use body::Protocol;
-use infermux_engine::{Model, Server, Signature, TensorSpec, VersionChoice};
+use infermux_engine::{Model, Server, Signature, TensorSpec, TextTask, VersionChoice};
 use infermux_web::{photos, rows};
 use infermux_wire::inference::DataType as ConfigType;
 use infermux_wire::inference::model_config::SchedulingChoice;
@@ -140,6 +140,7 @@ pub fn details(server: &Server, model: &Model) -> Value {
         "instances": model.instances(),
         "load_seconds": model.load_time().as_secs_f64(),
         "batching": model.batching_summary(),
+        "task": task(model),
         "signatures": entries(server, model).iter().map(signature).collect::<Value>(),
         "schema": model.interface().table().map(|schema| &**schema),
         "routes": apis.map(|api| json!({ "name": api.name, "path": api.route })).collect::<Value>(),
@@ -152,6 +153,15 @@ fn seems_to_take_pixels(model: &Model, signature: &Signature) -> bool {
     photos::pixel_input(signature).filter(|_| is_unsaid).is_some_and(|(_, layout)| {
         layout.sides.iter().all(|side| side.map_or(layout.channels == 3, |side| side >= LEAST_PHOTO_SIDE))
     })
+}
+
+fn task(model: &Model) -> Option<&'static str> {
+    match model.interface().text().map(|info| info.task) {
+        Some(TextTask::Embed) => Some("embed"),
+        Some(TextTask::Rerank) => Some("rerank"),
+        Some(TextTask::Classify) => Some("classify"),
+        None => model.interface().chat().map(|_| "chat"),
+    }
 }
 
 fn entry_tensor(EntryTensor { spec, has_rows, sample }: &EntryTensor) -> Value {

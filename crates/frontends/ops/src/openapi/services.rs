@@ -19,6 +19,13 @@ pub fn add(document: &mut Document, model: &Model) {
     let schemas = take("/components/schemas").into_iter();
     document.schemas.extend(schemas.map(|(name, schema)| (prefix.clone() + &component_name(&name), schema)));
 
+    // A stream may have any media type, so only `/schema.json` tells which APIs give one.
+    let schema: Value = serde_json::from_str(&service.schema).unwrap_or_default();
+    let streams = |name: &str| {
+        let mut routes = schema["routes"].as_array().into_iter().flatten();
+        routes.any(|route| route["name"] == name && route["output"]["is_stream"] == true)
+    };
+
     let mut paths: Vec<_> = take("/paths").into_iter().collect();
     // Its APIs come before what it has mounted.
     paths.sort_by_key(|(path, _)| service.apis.iter().all(|api| api.route != *path));
@@ -32,6 +39,9 @@ pub fn add(document: &mut Document, model: &Model) {
             let is_probe = operation.get("tags") == Some(&json!(["Infrastructure"]));
             let tag = if is_probe { routes::BENTOML.into() } else { model_tag(model) };
             operation.insert("tags".into(), json!([tag]));
+            if api.is_some_and(|api| streams(&api.name)) {
+                operation.insert("x-streams".into(), true.into());
+            }
             // A mounted application's schemes are not in `/docs.json`.
             operation.shift_remove("security");
             if let Some(Value::String(id)) = operation.get_mut("operationId") {
