@@ -35,6 +35,10 @@ impl<S> Http2Buffer<S> {
 impl<S: AsyncRead + Unpin> AsyncRead for Http2Buffer<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<Result<()>> {
         let this = self.get_mut();
+        // A reader with room for more than a small frame needs few calls, and reading ahead would only add a copy.
+        if this.unread.is_empty() && out.remaining() > *FRAME_SIZES.end() {
+            (this.unread, this.expects_more) = (BytesMut::new(), false);
+        }
         if this.unread.is_empty() && std::mem::take(&mut this.expects_more) {
             this.unread.reserve(BUFFER_BYTES);
             let read = std::pin::pin!(this.stream.read_buf(&mut this.unread)).poll(cx)?;
@@ -129,6 +133,19 @@ mod tests {
     use tokio::io::AsyncWriteExt;
 
     use super::*;
+
+    #[tokio::test]
+    async fn small_frames_are_read_ahead_and_large_ones_are_not() {
+        let message = [&b"PRI"[..], &[0; 1 << 20]].concat();
+        for (room, is_read_ahead) in [(16_393, true), (400_000, false)] {
+            let mut buffered = Http2Buffer::new(&message[..]);
+            buffered.read_exact(&mut [0; 8192]).await.unwrap();
+            buffered.read_exact(&mut vec![0; room]).await.unwrap();
+            let expected = 8192 + if is_read_ahead { BUFFER_BYTES } else { room };
+            assert_eq!(message.len() - buffered.stream.len(), expected);
+            assert_eq!(buffered.unread.is_empty(), !is_read_ahead);
+        }
+    }
 
     #[tokio::test]
     async fn bytes_pass_unchanged_both_ways_whatever_their_sizes() {
