@@ -8,10 +8,12 @@ from bench.process import BenchError, Server, pinned
 from bench.rig import Rig
 
 Report = dict[str, Any]
+GRPC = "--protocol=grpc"
 
 
 def start(rig: Rig, server: Server, model: str, *flags: str) -> "subprocess.Popen[str]":
-    command = [str(rig.binary), "bench", model, f"--url={server.address}", "--warm-up=0", "--json=-", *flags]
+    address = server.grpc_address if GRPC in flags else server.address
+    command = [str(rig.binary), "bench", model, f"--url={address}", "--warm-up=0", "--json=-", *flags]
     pipe = subprocess.PIPE
     return subprocess.Popen(pinned(command, rig.load_cpus), stdout=pipe, stderr=pipe, text=True)
 

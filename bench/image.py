@@ -35,11 +35,11 @@ def binary(server: Server, answer: Floats) -> Http:
     return Http(server, PATH, body, lambda reply: reply.endswith(answer.tobytes()), 8, headers)
 
 
-def grpc(server: Server, answer: Floats) -> Grpc:
+def grpc(server: Server, answer: Floats, client: type[Grpc] = Grpc) -> Grpc:
     request = service_pb2.ModelInferRequest(
         model_name="image", inputs=[INPUT], raw_input_contents=[PIXELS.tobytes()]
     )
     method = "/inference.GRPCInferenceService/ModelInfer"
-    return Grpc(
+    return client(
         server, method, request.SerializeToString(), lambda reply: reply.endswith(answer.tobytes()), 8
     )

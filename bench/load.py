@@ -1,9 +1,13 @@
-"""Closed-loop load from `wrk` and `h2load`. A run in which any request fails gives no figure."""
+"""Closed-loop load from `wrk`, `h2load` and `grpcio`. A run in which any request fails gives no figure."""
 
+import contextlib
+import functools
 import re
 import struct
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -113,13 +117,23 @@ class Grpc:
     check: Check
     connections: int = 64
 
-    def _reply(self) -> bytes:
-        options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[Callable[[], bytes]]:
+        """A function that makes the call with `grpcio`, on a connection of its own."""
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
         with grpc.insecure_channel(self.server.grpc_address, options) as channel:
             try:
-                return bytes(channel.unary_unary(self.method)(self.message, timeout=120))
+                yield functools.partial(channel.unary_unary(self.method), self.message, timeout=120)
             except grpc.RpcError as error:
                 raise BenchError(f"{self.method} failed: {error}\n{self.server.describe()}") from None
+
+    def _reply(self) -> bytes:
+        with self.connect() as call:
+            return call()
 
     def verify(self) -> None:
         if not self.check(reply := self._reply()):
@@ -140,3 +154,20 @@ class Grpc:
                 f"{failures:.0f} calls failed, of {requests:.0f}; {data:.0f} of {expected:.0f} bytes came"
             )
         return Run(int(requests), seconds)
+
+
+class Grpcio(Grpc):
+    """Calls with the library under `tritonclient`, from this process, which is on the load's cores."""
+
+    def run(self, seconds: int, cpus: Sequence[int], scratch: Path) -> Run:
+        def client(_: int) -> int:
+            with self.connect() as call:
+                calls = 0
+                while time.perf_counter() < started + seconds:
+                    call()
+                    calls += 1
+                return calls
+
+        started = time.perf_counter()
+        with ThreadPoolExecutor(self.connections) as pool:
+            return Run(sum(pool.map(client, range(self.connections))), time.perf_counter() - started)
