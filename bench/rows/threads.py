@@ -6,10 +6,12 @@ tiny model runs on 2, 4 and 8 cores, as far as the machine has them.
 """
 
 import statistics
+import subprocess
 from dataclasses import replace
 
 from bench import models, tiny
 from bench.figures import Figure
+from bench.process import pinned
 from bench.rig import Rig, Row
 
 TOKENS = 128
@@ -41,20 +43,37 @@ def real_model(what: str, model: models.Model, rig: Rig) -> list[Figure]:
     ]
 
 
-def many_rows(rig: Rig) -> list[Figure]:
-    model = models.minilm(TOKENS // 4)
-    repository = model.write(rig.folder / "models")
+def _on_two_and_one(rig: Rig, model: models.Model, engine: str, rows: int) -> tuple[float, float]:
+    """One client's rows a second, from a server with two cores and from one with only the first."""
+    repository = model.write(rig.folder / engine)
+    servers = [each.infermux("serve", repository, engine) for each in (rig.on_two_cores(), rig)]
+    # Only once the server knows their cost are the rows cut into pieces.
+    _warm_up, *rounds = (
+        [model.served_rate(rig, it, 1, rows) for it in servers] for _ in range(1 + rig.repeats)
+    )
+    model.verified(servers[0], rows)
+    two, one = map(statistics.median, zip(*rounds, strict=True))
+    return two, one
 
+
+def many_rows(rig: Rig) -> list[Figure]:
     def compare(engine: str, flag: str) -> Figure:
-        servers = [each.infermux("serve", repository, flag) for each in (rig.on_two_cores(), rig)]
-        rounds = [[model.served_rate(rig, it, 1, MANY_ROWS) for it in servers] for _ in range(rig.repeats)]
-        # Only once the server knows their cost are the rows cut into pieces.
-        model.verified(servers[0], MANY_ROWS)
-        two, one = map(statistics.median, zip(*rounds, strict=True))
+        two, one = _on_two_and_one(rig, models.minilm(TOKENS // 4), flag, MANY_ROWS)
         what = f"MiniLM, one request of {MANY_ROWS} rows, two cores, {engine}"
         return Figure(what, "rows/s", two, one, "one core", at_least=1.8)
 
     return [compare("ONNX Runtime", models.ENGINE), compare("embedded engine", tiny.EMBEDDED)]
+
+
+def busy_neighbour(rig: Rig) -> list[Figure]:
+    """A second core that another process wants too should not make a run slower than none."""
+    model = models.resnet()
+    with subprocess.Popen(pinned(["sh", "-c", "while :; do :; done"], rig.all_cpus[1:2])) as neighbour:
+        try:
+            two, one = _on_two_and_one(rig, model, tiny.EMBEDDED, 1)
+        finally:
+            neighbour.kill()
+    return [Figure("ResNet-18, embedded, two cores of which one is busy", "rows/s", two, one, "one core")]
 
 
 def tiny_model(rig: Rig) -> list[Figure]:
@@ -80,5 +99,6 @@ ROWS = [
     Row("threads-resnet", lambda rig: real_model("ResNet-18", models.resnet(), rig)),
     Row("threads-minilm", lambda rig: real_model(f"MiniLM, {TOKENS} tokens,", models.minilm(TOKENS), rig)),
     Row("threads-rows", many_rows),
+    Row("threads-neighbour", busy_neighbour),
     Row("threads-tiny", tiny_model),
 ]
