@@ -19,6 +19,7 @@ WEIGHTS = (RANDOM.normal(size=(WIDTH, WIDTH)) / WIDTH**0.5).astype(np.float32)
 TABLE = RANDOM.normal(size=(10, WIDTH)).astype(np.float32)
 IDS = RANDOM.integers(0, 10, ROWS)
 ONE_INSTANCE = "instance_group { count: 1 kind: KIND_CPU }"
+DECLARED = "max_batch_size: 512 dynamic_batching {}"
 
 
 def layers(depth, last="Identity", **attributes):
@@ -45,24 +46,27 @@ def expected(ids):
 def server(request, module_start, module_repository):
     module_repository.add("apart", layers(2))
     module_repository.add("coupled", layers(2, "Softmax", axis=0))
+    module_repository.add("declared", layers(2), DECLARED)
+    module_repository.add("declared-coupled", layers(2, "Softmax", axis=0), DECLARED)
     module_repository.add("single", layers(2), ONE_INSTANCE)
     module_repository.add("deep", layers(300))
     return module_start("serve", module_repository, f"--onnx-engine={request.param}")
 
 
-def test_many_rows_run_in_pieces_and_get_their_own_answers(server):
+@pytest.mark.parametrize("name", ["apart", "declared"])
+def test_many_rows_run_in_pieces_and_get_their_own_answers(server, name):
     with server.grpc_client() as client:
         # The first tells the server what such a request costs.
-        *_, answer = (infer(client, "apart", {"ids": IDS}) for _ in range(2))
+        *_, answer = (infer(client, name, {"ids": IDS}) for _ in range(2))
         assert 8 <= answer["seen"].min() <= answer["seen"].max() <= (ROWS + 1) // 2
         np.testing.assert_allclose(answer["y"], expected(IDS), atol=1e-4)
-        assert set(infer(client, "apart", {"ids": IDS}, ["y"])) == {"y"}
-        assert set(infer(client, "apart", {"ids": IDS[:15]})["seen"]) == {15}
+        assert set(infer(client, name, {"ids": IDS}, ["y"])) == {"y"}
+        assert set(infer(client, name, {"ids": IDS[:15]})["seen"]) == {15}
         with refused("INVALID_ARGUMENT", "could not run on these inputs"):
-            infer(client, "apart", {"ids": np.append(IDS, 10)})
+            infer(client, name, {"ids": np.append(IDS, 10)})
 
 
-@pytest.mark.parametrize("name", ["coupled", "single"])
+@pytest.mark.parametrize("name", ["coupled", "declared-coupled", "single"])
 def test_rows_that_affect_each_other_or_have_one_instance_run_whole(server, name):
     with server.grpc_client() as client:
         for _ in range(3):

@@ -51,7 +51,7 @@ impl Model {
 
         let (executor, high_priority_first) = (runner.batch_executor(0), serving.high_priority_first);
         let is_deferred = executor.is_some_and(|executor| executor.is_deferred());
-        let planner = Planner { source, declared: &declared, executor, high_priority_first };
+        let planner = Planner { source, declared: &declared, executor, instances, high_priority_first };
         let (mut first, max_batch_size) = planner.plan_default(&signatures[0])?;
         let is_padded = planner.add_padding(&mut first, &signatures[0])?;
         let deferred_probe =
@@ -114,7 +114,7 @@ impl Model {
         tracing::info!(model = %spec.name, version = spec.version, batching, "batching settled");
 
         if let Some(runner) = &mut runner.batch {
-            runner.configure(&spec, &source.options);
+            runner.configure(&spec, &plans, &source.options);
             runner.deferred_probe = deferred_probe;
         }
         let preprocessor = find_preprocess(&spec)?.map(|found| Preprocessor::new(found, &mut spec));

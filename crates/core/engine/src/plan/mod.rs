@@ -22,6 +22,8 @@ use crate::schedule::Measure;
 const AUTOMATIC_ROWS: usize = 64;
 /// A GPU's rows go on getting cheaper for longer.
 const AUTOMATIC_GPU_ROWS: usize = 128;
+/// Each piece of a batch reads all of the weights, which fewer rows do not pay for. It also keeps pieces nearly equal.
+pub(crate) const LEAST_PIECE_ROWS: usize = 8;
 
 pub(crate) struct Plan {
     pub max_batch_size: usize,
@@ -29,6 +31,8 @@ pub(crate) struct Plan {
     pub rules: BatchRules,
     pub reason: Reason,
     pub padder: Padder,
+    /// Whether the probe has shown that its rows do not affect each other.
+    pub has_independent_rows: bool,
     /// What the probe measured, from which the batcher starts to learn.
     pub first_runs: Vec<(Measure, Duration)>,
 }
@@ -36,7 +40,15 @@ pub(crate) struct Plan {
 impl Plan {
     fn new(max_batch_size: usize, rules: BatchRules, reason: Reason) -> Self {
         let rows = if max_batch_size == 0 { RowRule::None } else { RowRule::AtMost(max_batch_size) };
-        Self { max_batch_size, rows, rules, reason, padder: Padder::None, first_runs: Vec::new() }
+        Self {
+            max_batch_size,
+            rows,
+            rules,
+            reason,
+            padder: Padder::None,
+            has_independent_rows: false,
+            first_runs: Vec::new(),
+        }
     }
 
     /// Each request runs alone.
@@ -64,6 +76,7 @@ pub(crate) struct Planner<'a> {
     pub declared: &'a Declared,
     /// `None` for a request executor, which cannot be probed.
     pub executor: Option<&'a Arc<dyn BatchExecutor>>,
+    pub instances: usize,
     pub high_priority_first: bool,
 }
 
@@ -129,22 +142,18 @@ impl Planner<'_> {
             Scheduler::Sequences => Plan::new(rows, BatchRules::default(), Reason::Sequences),
             Scheduler::Ensemble => Plan::off(rows, "its steps batch by themselves"),
             Scheduler::Dynamic => {
-                match self.executor {
-                    _ if verdict.is_some() => {}
-                    Some(executor) if rows > 0 && executor.wants_to_regroup_rows() => {
-                        drop(self.probe_rows(0, real)?)
-                    }
-                    _ => self.try_once(0, real)?,
+                match verdict {
+                    Some(_) => {}
+                    None if self.would_regroup(rows) => verdict = Some(self.probe_rows(0, real)?),
+                    None => self.try_once(0, real)?,
                 }
                 let reason = match rows {
                     0 => Reason::Off("`max_batch_size` is 0".into()),
                     max_rows => Reason::Declared { max_rows },
                 };
-                Plan::new(
-                    rows,
-                    self.declared.batch_rules(rows, self.high_priority_first).unwrap_or_default(),
-                    reason,
-                )
+                let rules = self.declared.batch_rules(rows, self.high_priority_first).unwrap_or_default();
+                let has_independent_rows = matches!(verdict, Some(Verdict::Independent(_)));
+                Plan { has_independent_rows, ..Plan::new(rows, rules, reason) }
             }
             Scheduler::Unset if !keeps_rows => self.by_verdict(0, Verdict::OtherRows),
             Scheduler::Unset if may_batch => {
@@ -188,6 +197,15 @@ impl Planner<'_> {
         Ok(Some(false))
     }
 
+    /// Whether batches of up to `rows` would be cut or padded, if that changed no answer. `dynamic_batching`
+    /// does not say so: a model that has it may still count on getting each request's rows together.
+    fn would_regroup(&self, rows: usize) -> bool {
+        self.executor.is_some_and(|executor| {
+            (rows > 0 && executor.wants_to_regroup_rows())
+                || (rows >= 2 * LEAST_PIECE_ROWS && self.instances > 1 && executor.takes_pieces())
+        })
+    }
+
     fn is_on_gpu(&self) -> bool {
         self.executor.is_some_and(|executor| executor.gpu_instances() > 0)
     }
@@ -200,8 +218,10 @@ impl Planner<'_> {
     fn learned(&self, max_rows: usize, runs: Vec<(Measure, Duration)>) -> Plan {
         let rules =
             BatchRules { learns: true, larger_is_cheaper: self.is_on_gpu(), ..BatchRules::up_to(max_rows) };
+        // A model whose probe is deferred has no runs.
+        let has_independent_rows = !runs.is_empty();
         let first_runs = if self.is_on_gpu() { Vec::new() } else { runs };
-        Plan { first_runs, ..Plan::new(max_rows, rules, Reason::Probed { max_rows }) }
+        Plan { has_independent_rows, first_runs, ..Plan::new(max_rows, rules, Reason::Probed { max_rows }) }
     }
 
     fn stateless(&self, index: usize) -> Option<&Arc<dyn BatchExecutor>> {

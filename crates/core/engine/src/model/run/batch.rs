@@ -23,7 +23,7 @@ use crate::model::Job;
 use crate::model::pending::RunMarks;
 use crate::model::slot::Slot;
 use crate::padding::Padder;
-use crate::plan::DeferredProbe;
+use crate::plan::{DeferredProbe, Plan};
 
 /// The most extra runs spent on finding the requests that make a batch fail.
 const BISECT_BUDGET: usize = 128;
@@ -63,13 +63,13 @@ impl BatchRunner {
         }
     }
 
-    pub fn configure(&mut self, spec: &ModelSpec, options: &ModelOptions) {
+    pub fn configure(&mut self, spec: &ModelSpec, plans: &[Plan], options: &ModelOptions) {
         let states = spec.controls.iter().flat_map(|controls| &controls.states);
         self.state_outputs = states.map(|(_, output)| output.clone()).collect();
         let all = |signature: &Signature| self.with_state(signature.outputs.iter().map(|spec| &spec.name));
         self.all_outputs = spec.signatures.iter().map(all).collect();
-        let cutter = |signature| Cutter::new(spec, signature, &*self.executor);
-        self.cutters = (0..spec.signatures.len()).map(cutter).collect();
+        let cutter = |(signature, plan)| Cutter::new(spec, signature, plan, &*self.executor);
+        self.cutters = plans.iter().enumerate().map(cutter).collect();
         if let Batching::Fixed(fixed) = &options.batching {
             self.fixed = Some(fixed.clone());
         }

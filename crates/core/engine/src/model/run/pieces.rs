@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use infermux_model::scheduling::Scheduling;
 use infermux_model::{BatchExecutor, Call, ModelSpec, Result, RunContext, StopSignal};
 use infermux_system::cores;
 use infermux_system::memory::Reservation;
@@ -15,9 +14,8 @@ use infermux_system::watchdog::{Cause, Signal, Watched, call_guarded, call_meter
 use infermux_tensor::{NamedTensor, Tensor, rows};
 
 use crate::model::slot::Slot;
+use crate::plan::{LEAST_PIECE_ROWS, Plan};
 
-/// Each piece reads all of the weights, which fewer rows do not pay for. It also keeps pieces nearly equal.
-const LEAST_ROWS: usize = 8;
 /// Several times what it takes to wake a thread.
 const LEAST_WORK: Duration = Duration::from_micros(250);
 
@@ -34,15 +32,19 @@ pub(super) struct Cutter {
 
 impl Cutter {
     /// `None` if the signature's batches must run whole.
-    pub fn new(spec: &ModelSpec, signature: usize, executor: &dyn BatchExecutor) -> Option<Self> {
-        let is_probed =
-            matches!(&spec.schedules[signature].scheduling, Scheduling::Batches(rules) if rules.learns);
+    pub fn new(
+        spec: &ModelSpec,
+        signature: usize,
+        plan: &Plan,
+        executor: &dyn BatchExecutor,
+    ) -> Option<Self> {
         // The probe gives a model none of these.
         let has_other_tensors = spec.signatures[signature].inputs.iter().any(|input| input.optional)
             || !spec.layout.ragged.is_empty()
             || !spec.layout.shape_tensors.is_empty()
             || spec.layout.has_batch_tensors();
-        (is_probed && !has_other_tensors && spec.instances > 1 && executor.takes_pieces()).then(Self::default)
+        (plan.has_independent_rows && !has_other_tensors && spec.instances > 1 && executor.takes_pieces())
+            .then(Self::default)
     }
 
     /// In place of [`call_guarded`].
@@ -54,7 +56,7 @@ impl Cutter {
         watched: &Watched,
     ) -> Result<Tensors> {
         let rows = call.inputs.first().and_then(|input| input.tensor.shape().first()).copied().unwrap_or(0);
-        if rows < 2 * LEAST_ROWS || !slot.may_spread() || self.has_failed_to_join.load(Relaxed) {
+        if rows < 2 * LEAST_PIECE_ROWS || !slot.may_spread() || self.has_failed_to_join.load(Relaxed) {
             return call_guarded(&**model, call, Some(watched));
         }
         let bytes = call.inputs.iter().map(|input| input.tensor.byte_size() as u64).sum::<u64>().max(1);
@@ -127,7 +129,7 @@ impl Cutter {
 /// The rows of each piece, for a batch that would take one core the time of `work`.
 fn sizes(rows: usize, work: Duration, cores: usize) -> Vec<usize> {
     let worthwhile = usize::try_from(work.as_nanos() / LEAST_WORK.as_nanos()).unwrap_or(usize::MAX);
-    let count = cores.min(rows / LEAST_ROWS).min(worthwhile).max(1);
+    let count = cores.min(rows / LEAST_PIECE_ROWS).min(worthwhile).max(1);
     (0..count).map(|index| rows / count + usize::from(index < rows % count)).collect()
 }
 
@@ -169,7 +171,7 @@ mod tests {
             assert!(sizes[0] - sizes[sizes.len() - 1] <= 1);
             let is_worth_it = sizes.len() <= cores
                 && work / sizes.len() as u32 >= LEAST_WORK
-                && sizes.iter().all(|&size| size >= LEAST_ROWS);
+                && sizes.iter().all(|&size| size >= LEAST_PIECE_ROWS);
             assert!(sizes.len() == 1 || is_worth_it, "{rows} {work:?} {cores}");
         }
         assert_eq!(sizes(33, Duration::from_secs(1), 2), [17, 16]);
