@@ -26,6 +26,8 @@ use super::handle::{Failure, Handle};
 
 /// Longer than the gap between one batch and the next, in which a core only seems idle.
 const CHECK_EVERY: Duration = Duration::from_millis(3);
+/// One check alone may fall in that gap.
+const IDLE_CHECKS: u32 = 2;
 /// After the last run began. Runs this long lose little to the pool, and none can wait for it for ever.
 const LONGEST: Duration = Duration::from_secs(1);
 /// A call goes to a thread at random, and may wait behind one that is parked already.
@@ -127,14 +129,15 @@ unsafe extern "C" fn park(library: *mut c_void, _: *mut *mut OrtValue, _: usize,
     if !IS_CALLING.get() {
         PARKED.fetch_add(1, Relaxed);
         let (mut runs, mut last_run) = (CROWDED_RUNS.load(Relaxed), Instant::now());
-        let mut stays = is_crowded();
-        while stays {
+        let mut idle_checks = if is_crowded() { 0 } else { IDLE_CHECKS };
+        while idle_checks < IDLE_CHECKS {
             std::thread::sleep(CHECK_EVERY);
             let before = std::mem::replace(&mut runs, CROWDED_RUNS.load(Relaxed));
             if runs != before {
                 last_run = Instant::now();
             }
-            stays = runs != before || (is_crowded() && last_run.elapsed() < LONGEST);
+            let is_busy = runs != before || (is_crowded() && last_run.elapsed() < LONGEST);
+            idle_checks = if is_busy { 0 } else { idle_checks + 1 };
         }
         PARKED.fetch_sub(1, Relaxed);
     }
