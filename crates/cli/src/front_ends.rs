@@ -53,7 +53,7 @@ impl FrontEnds {
             .with_any(self.sagemaker.map(|it| infermux_platforms::sagemaker::Api::new(server.clone(), it)))
             .with(infermux_platforms::mlflow::Api::new(server.clone(), self.mlflow))
             .with(infermux_openai::Api::new(server.clone(), self.openai))
-            .with(infermux_ops::Api::new(server.clone(), self.ops))
+            .with(infermux_ops::Api::new(server.clone(), self.ops, self.rollouts.clone()))
             .with(previews)
             .with(infermux_ops::RolloutsApi::new(server.clone(), self.rollouts))
     }

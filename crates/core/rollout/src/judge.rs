@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
+
 use crate::evidence::{Comparison, Evidence, Tally};
 use crate::settings::{RolloutSettings, Stage, percent};
 
@@ -34,9 +36,28 @@ pub(crate) struct Case<'a> {
     pub earlier: &'a Tally,
 }
 
+/// What keeps a candidate in its stage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Wait {
+    /// It has not loaded on this replica.
+    Load,
+    /// It gets no requests on this replica, and the status says why.
+    Problem,
+    Requests,
+    Comparisons,
+    Duration,
+    /// These three are suspicions, which more requests will confirm or clear.
+    Errors,
+    Agreement,
+    Latency,
+    Operator,
+}
+
 enum Doubt {
     None,
-    Suspected,
+    /// The stage must go on.
+    Open,
     Shown(String),
 }
 
@@ -70,14 +91,36 @@ impl Rate {
 }
 
 pub(crate) fn judge(settings: &RolloutSettings, case: &Case<'_>) -> Finding {
+    let mut finding = Finding::Passed;
+    for (_, doubt) in doubts(settings, case) {
+        match doubt {
+            Doubt::None => {}
+            Doubt::Open => finding = Finding::Undecided,
+            Doubt::Shown(reason) => return Finding::Rejected(reason),
+        }
+    }
+    finding
+}
+
+/// It is empty if the candidate has passed.
+pub(crate) fn waits(settings: &RolloutSettings, case: &Case<'_>) -> Vec<Wait> {
+    let open = doubts(settings, case).into_iter().filter(|(_, doubt)| !matches!(doubt, Doubt::None));
+    let mut waits: Vec<_> = open.map(|(wait, _)| wait).collect();
+    waits.dedup();
+    waits
+}
+
+fn doubts(settings: &RolloutSettings, case: &Case<'_>) -> [(Wait, Doubt); 7] {
     let Evidence { stable, candidate, comparison, .. } = case.evidence;
     // Versions are compared over the same time, since what they both depend on may fail or slow down.
     let is_alone = case.stage.share() >= 1.0;
     let stable = if is_alone { case.earlier } else { stable };
     let min_agreement = settings.min_agreement.filter(|_| case.stage == Stage::Shadow);
-    let is_over = candidate.answered >= settings.requests
-        && case.age >= settings.duration
-        && (min_agreement.is_none() || comparison.compared >= settings.requests);
+    let has_requests = candidate.answered >= settings.requests;
+    let has_comparisons = min_agreement.is_none() || comparison.compared >= settings.requests;
+    let has_lasted = case.age >= settings.duration;
+    let is_over = has_requests && has_comparisons && has_lasted;
+    let until = |is_met| if is_met { Doubt::None } else { Doubt::Open };
 
     let failures = |tally: &Tally, doubtful: u64| {
         Rate::new(tally.failed.saturating_add(doubtful), tally.requests().saturating_add(doubtful))
@@ -90,18 +133,15 @@ pub(crate) fn judge(settings: &RolloutSettings, case: &Case<'_>) -> Finding {
     };
     let is_flawless = stable.failed == 0 && case.earlier.failed == 0;
     let (ours, theirs) = (failures(candidate, candidate.doubtful), failures(stable, stable.doubtful));
-    let doubts = [
-        errors(failures(candidate, 0), failures(stable, 0), is_flawless, "failed"),
-        errors(ours, theirs, false, "failed, were refused or were given up on"),
-        min_agreement.map_or(Doubt::None, |least| disagrees(comparison, least, is_over)),
-        too_slow(candidate, stable, settings.max_slowdown),
-    ];
-    let is_passed = is_over && doubts.iter().all(|doubt| matches!(doubt, Doubt::None));
-    match doubts.into_iter().find(|doubt| matches!(doubt, Doubt::Shown(_))) {
-        Some(Doubt::Shown(reason)) => Finding::Rejected(reason),
-        _ if is_passed => Finding::Passed,
-        _ => Finding::Undecided,
-    }
+    [
+        (Wait::Requests, until(has_requests)),
+        (Wait::Comparisons, until(has_comparisons)),
+        (Wait::Duration, until(has_lasted)),
+        (Wait::Errors, errors(failures(candidate, 0), failures(stable, 0), is_flawless, "failed")),
+        (Wait::Errors, errors(ours, theirs, false, "failed, were refused or were given up on")),
+        (Wait::Agreement, min_agreement.map_or(Doubt::None, |least| disagrees(comparison, least, is_over))),
+        (Wait::Latency, too_slow(candidate, stable, settings.max_slowdown)),
+    ]
 }
 
 fn too_many_errors(ours: Rate, theirs: Rate, allowance: f64, is_flawless: bool, what: &str) -> Doubt {
@@ -116,7 +156,7 @@ fn too_many_errors(ours: Rate, theirs: Rate, allowance: f64, is_flawless: bool, 
         && ours.count >= 6.0
         && ours.share() >= 0.03;
     if !is_plain && (ours.count < FEWEST_FAILURES || ours.apart_from(theirs) < CONCLUSIVE) {
-        return Doubt::Suspected;
+        return Doubt::Open;
     }
     Doubt::Shown(format!(
         "too many errors: {} of its {} requests {what} ({}), against {} of the stable version's, and \
@@ -160,7 +200,7 @@ fn too_slow(candidate: &Tally, stable: &Tally, max_slowdown: f64) -> Doubt {
         return Doubt::None;
     }
     if strength < CONCLUSIVE || ours.count().min(theirs.count()) < FEWEST_RUNS {
-        return Doubt::Suspected;
+        return Doubt::Open;
     }
     Doubt::Shown(format!(
         "too slow: the p95 of its run time is {:.2} ms over {} runs, against the stable version's {:.2} ms, \
@@ -221,6 +261,9 @@ mod tests {
         let settings = RolloutSettings { requests: 10, ..RolloutSettings::with_stages(&["50%"]) };
         let evidence = Evidence { stable: tally(14, 0), candidate: tally(10, 4), ..Evidence::default() };
         assert_eq!(finding(&settings, &evidence, 0), Finding::Undecided);
+        let (stage, age) = (settings.stages[0], Duration::ZERO);
+        let case = Case { stage, age, evidence: &evidence, earlier: &Tally::default() };
+        assert_eq!(waits(&settings, &case), [Wait::Errors]);
     }
 
     #[test]

@@ -29,7 +29,7 @@ mod versions;
 
 pub use capture::{Sample, read_samples};
 pub use compare::{Comparer, Method};
-pub use policy::{Options, Rollouts};
+pub use policy::{Options, Requests, Rollouts};
 pub use record::Outcome;
 pub use replay::Replay;
 pub use settings::{CaptureEntry, RolloutEntry, Settings, percentage};

@@ -25,6 +25,7 @@ use crate::rollout::Rollout;
 use crate::settings::{Settings, Stage};
 use crate::status::Status;
 use crate::tap::ModelTap;
+use crate::trial::Difference;
 use crate::{fitness, metrics};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +38,15 @@ pub struct Options {
     pub shared_state: Option<PathBuf>,
     /// The folders and URLs that hold models, in which nothing may be written.
     pub repositories: Vec<PathBuf>,
+}
+
+/// How much of clients' requests a status holds.
+#[derive(Debug, Clone, Copy)]
+pub enum Requests {
+    Hidden,
+    /// Their ids and times, and no tensors.
+    Brief,
+    Whole,
 }
 
 pub struct Rollouts {
@@ -209,15 +219,38 @@ impl Rollouts {
         self.models.load().rollouts.keys().cloned().collect()
     }
 
-    /// With `shows_requests`, it holds the requests on which the versions differ most, if they are kept.
-    pub fn status(&self, name: &str, shows_requests: bool) -> Result<Value> {
-        let shows_requests = shows_requests && self.models.load().captures.contains_key(name);
-        Ok(Status::of(&self.rollout(name)?.state()).to_json(name, shows_requests))
+    /// `shown` says how much it holds of the requests on which the versions differ most, if they are kept.
+    pub fn status(&self, name: &str, shown: Requests) -> Result<Value> {
+        let state = self.rollout(name)?.state();
+        let (status, captures) = (Status::of(&state), self.models.load().captures.contains_key(name));
+        let mut json = status.to_json(name);
+        json["captures"] = captures.into();
+        json["differences"] = match shown {
+            Requests::Brief if captures => status.differences().iter().map(Difference::brief).collect(),
+            Requests::Whole if captures => {
+                status.differences().iter().map(|it| Value::clone(&it.json)).collect()
+            }
+            _ => Value::Null,
+        };
+        Ok(json)
     }
 
-    /// Promotes or rejects the candidate, which must be `version` if that is given. It blocks.
-    pub fn order(&self, name: &str, outcome: Outcome, version: Option<i64>) -> Result<()> {
-        self.rollout(name)?.order(outcome, version)
+    /// A few fields of the status, if the model has a `rollout`.
+    pub fn summary(&self, name: &str) -> Option<Value> {
+        let rollout = self.models.load().rollouts.get(name).cloned()?;
+        Some(Status::of(&rollout.state()).summary())
+    }
+
+    /// Promotes or rejects the candidate, which must have this `version` and `content` where they are given.
+    /// It blocks.
+    pub fn order(
+        &self,
+        name: &str,
+        outcome: Outcome,
+        version: Option<i64>,
+        content: Option<&str>,
+    ) -> Result<()> {
+        self.rollout(name)?.order(outcome, version, content)
     }
 
     fn rollout(&self, name: &str) -> Result<Arc<Rollout>> {

@@ -231,12 +231,13 @@ impl Rollout {
         self.sync(Change::Seed(Identity { version, content: content.into() })).map_err(Error::transient)
     }
 
-    /// An operator's verdict on the candidate, which must be `version` if that is given. It blocks.
-    pub fn order(&self, outcome: Outcome, version: Option<i64>) -> Result<()> {
+    /// An operator's verdict on the candidate, which must have what is given. It blocks.
+    pub fn order(&self, outcome: Outcome, version: Option<i64>, content: Option<&str>) -> Result<()> {
         let conflict = |message: String| Err(Error::new(Code::Aborted, message));
         let State { trial, choice, .. } = self.state();
         let name = &self.name;
-        let Some((trial, _)) = trial.filter(|_| choice.is_candidate_loaded) else {
+        let loaded = choice.candidate.filter(|_| choice.is_candidate_loaded);
+        let Some((trial, _)) = trial.filter(|(trial, _)| Some(&trial.candidate) == loaded.as_ref()) else {
             return conflict(format!("model '{name}' has no candidate that is loaded"));
         };
         let candidate = trial.candidate.clone();
@@ -245,6 +246,9 @@ impl Rollout {
                 "the candidate of '{name}' is version {}, not {other}",
                 candidate.version
             ));
+        }
+        if content.is_some_and(|content| content != candidate.content) {
+            return conflict(format!("version {} of '{name}' now has other files", candidate.version));
         }
         self.sync(Change::Order(trial, outcome))?;
         match self.state().record.and_then(|record| record.outcome(&candidate)) {

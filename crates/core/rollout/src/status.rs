@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Map, Value, json};
 
 use crate::evidence::{Comparison, Evidence, Tally};
-use crate::judge::{Case, Finding, judge};
+use crate::judge::{Case, Wait, waits};
 use crate::record::{Millis, Outcome, TrialRecord, Verdict};
 use crate::rollout::State;
-use crate::settings::Stage;
-use crate::trial::now;
+use crate::settings::{Promote, Stage};
+use crate::trial::{Difference, now};
 
 pub(crate) const STATES: [&str; 5] = ["stable", "shadow", "canary", "promoted", "rejected"];
 /// The end of the year 9999, past which a time cannot be written.
@@ -77,20 +77,66 @@ impl<'a> Status<'a> {
         Some(total)
     }
 
+    /// How long the present stage has lasted.
+    fn age(&self) -> Option<Duration> {
+        let present = self.trial.as_ref().filter(|_| self.stage.is_some())?.stages.last()?;
+        Some(Duration::from_millis(now().saturating_sub(present.since)))
+    }
+
+    /// What the present stage's evidence lacks.
+    fn stage_waits(&self) -> Option<Vec<Wait>> {
+        let trial = self.trial.as_ref()?;
+        let (stage, age, evidence) = (self.stage?, self.age()?, &trial.stages.last()?.evidence);
+        Some(waits(&self.state.settings, &Case { stage, age, evidence, earlier: &trial.earlier() }))
+    }
+
     /// Whether the candidate has passed the last stage, and is not promoted yet.
     pub fn awaits_promotion(&self) -> bool {
-        let (settings, Some(stage), Some(trial)) = (&self.state.settings, self.stage, &self.trial) else {
-            return false;
-        };
-        trial.stages.last().filter(|_| settings.is_last(trial.index())).is_some_and(|last| {
-            let age = Duration::from_millis(now().saturating_sub(last.since));
-            judge(settings, &Case { stage, age, evidence: &last.evidence, earlier: &trial.earlier() })
-                == Finding::Passed
+        self.trial.as_ref().is_some_and(|trial| self.state.settings.is_last(trial.index()))
+            && self.stage_waits().is_some_and(|waits| waits.is_empty())
+    }
+
+    /// Why the candidate is not moving on.
+    fn waits(&self) -> Vec<Wait> {
+        let State { settings, choice, fault, is_on_trial, .. } = self.state;
+        if choice.candidate.is_none() {
+            Vec::new()
+        } else if !choice.is_candidate_loaded {
+            vec![Wait::Load]
+        } else if fault.is_some() || !is_on_trial {
+            vec![Wait::Problem]
+        } else if settings.promote == Promote::Manual && self.awaits_promotion() {
+            vec![Wait::Operator]
+        } else {
+            self.stage_waits().unwrap_or_default()
+        }
+    }
+
+    /// The fields of [`Self::to_json`] that say where it stands.
+    pub fn summary(&self) -> Value {
+        let State { choice, fault, problem, .. } = self.state;
+        json!({
+            "state": self.name(),
+            "stable": choice.stable,
+            "candidate": self.candidate(),
+            "undecided": choice.candidate,
+            "stage": self.stage.map(|stage| stage.to_string()),
+            "waits_for": self.waits(),
+            "reason": self.verdict.map(|verdict| &verdict.reason),
+            "problem": fault.as_ref().or(problem.as_ref()).map(|error| error.redacted().to_string()),
         })
     }
 
-    pub fn to_json(&self, name: &str, shows_requests: bool) -> Value {
-        let State { settings, choice, fault, problem, .. } = self.state;
+    /// Each kept request on which the versions differ, the largest difference first.
+    pub fn differences(&self) -> Vec<Difference> {
+        let shown = self.trial.as_ref().map(|trial| &trial.candidate);
+        let own = self.state.trial.as_ref().filter(|(own, _)| Some(&own.candidate) == shown);
+        own.map(|(own, _)| own.differences()).unwrap_or_default()
+    }
+
+    /// It holds nothing of any request.
+    pub fn to_json(&self, name: &str) -> Value {
+        let settings = &self.state.settings;
         let begun = self.trial.as_ref().map_or(&[][..], |trial| &trial.stages);
         let stage = |index: usize| match begun.get(index) {
             Some(it) => {
@@ -98,20 +144,14 @@ impl<'a> Status<'a> {
             }
             None => json!({ "stage": settings.stage(index).to_string(), "since": null, "evidence": null }),
         };
-        let shown = self.trial.as_ref().filter(|_| shows_requests).map(|trial| &trial.candidate);
-        let own = self.state.trial.as_ref().filter(|(own, _)| Some(&own.candidate) == shown);
-        json!({
+        let mut status = self.summary();
+        let rest = json!({
             "name": name,
-            "state": self.name(),
-            "stable": choice.stable,
-            "candidate": self.candidate(),
             "baseline": self.trial.as_ref().map(|trial| trial.baseline),
-            "stage": self.stage.map(|stage| stage.to_string()),
+            "stage_seconds": self.age().map(|age| age.as_secs_f64()),
             "share": self.share(),
             "awaits_promotion": self.awaits_promotion(),
-            "reason": self.verdict.map(|verdict| &verdict.reason),
             "decided": self.verdict.map(|verdict| time(verdict.at)),
-            "problem": fault.as_ref().or(problem.as_ref()).map(|error| error.redacted().to_string()),
             "settings": {
                 "requests": settings.requests,
                 "duration_seconds": settings.duration.as_secs_f64(),
@@ -122,8 +162,11 @@ impl<'a> Status<'a> {
             },
             "evidence": self.evidence().as_ref().map(evidence),
             "stages": (0..begun.len().max(settings.stages.len())).map(stage).collect::<Value>(),
-            "differences": own.map(|(own, _)| own.differences().into_iter().map(|it| it.json).collect::<Value>()),
-        })
+        });
+        if let (Value::Object(status), Value::Object(rest)) = (&mut status, rest) {
+            status.extend(rest);
+        }
+        status
     }
 }
 

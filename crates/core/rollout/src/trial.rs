@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use infermux_model::{Error, Timing};
 use infermux_tensor::Name;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::compare::Scores;
 use crate::evidence::{Evidence, Side, Tally};
@@ -59,7 +60,15 @@ struct Progress {
 #[derive(Clone)]
 pub(crate) struct Difference {
     pub size: f64,
-    pub json: serde_json::Value,
+    pub json: Arc<Value>,
+}
+
+impl Difference {
+    /// Without the tensors, which may be large.
+    pub fn brief(&self) -> Value {
+        let fields = self.json.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
+        fields.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
 }
 
 impl Trial {
@@ -225,10 +234,10 @@ impl Trial {
     }
 
     /// `describe` is called only if the difference is among the largest.
-    pub fn keep_difference(&self, size: f64, describe: impl FnOnce() -> serde_json::Value) {
+    pub fn keep_difference(&self, size: f64, describe: impl FnOnce() -> Value) {
         let place = |kept: &[Difference]| kept.partition_point(|other| other.size >= size);
         if place(&self.differences.lock()) < KEPT_DIFFERENCES {
-            let difference = Difference { size, json: describe() };
+            let difference = Difference { size, json: describe().into() };
             let mut kept = self.differences.lock();
             let at = place(&kept);
             kept.insert(at, difference);

@@ -2,6 +2,7 @@
 
 import { createModelView } from "./models/model.js";
 import { createOverview } from "./models/overview.js";
+import { createRolloutView } from "./rollouts/rollout.js";
 import { fill, span } from "./shared/dom.js";
 import { amount, timeOfDay } from "./shared/format.js";
 import { notFound, pill } from "./shared/parts.js";
@@ -89,9 +90,10 @@ function showLinks() {
 }
 
 /** @type {(model: ModelRow) => import("./shared/sidebar.js").Link} */
-function link({ name, state, failures }) {
+function link({ name, state, failures, rollout }) {
   const rate = overview.rateOf(name);
-  const note = state !== "ready" ? state : rate ? `${amount(rate)}/s` : "";
+  const facts = [rollout?.undecided && "rollout", rate && `${amount(rate)}/s`];
+  const note = state !== "ready" ? state : facts.filter(Boolean).join(" · ");
   const hasFailure = state === "ready" && failures.length > 0;
   return { href: linkTo("models", name), label: name, state: hasFailure ? "troubled" : state, note };
 }
@@ -100,6 +102,7 @@ function link({ name, state, failures }) {
 function viewAt([kind, name, version]) {
   if (!kind || (kind === "models" && !name)) return overview;
   if (kind === "models") return createModelView(name, version || undefined, refresh);
+  if (kind === "rollouts" && name) return createRolloutView(name, refresh);
   return { title: "Not found", link: "", element: notFound("The console has no such page."), update() {} };
 }
 

@@ -18,6 +18,7 @@ interface ModelRow {
   default: number | null;
   versions: VersionRow[];
   failures: { version: number | null; error: string }[];
+  rollout: RolloutSummary | null;
 }
 
 interface VersionRow {
@@ -70,6 +71,68 @@ interface CostCurve {
   row_bytes: number;
   best_rows: number;
   points: { rows: number; seconds_per_row: number; samples: number }[];
+}
+
+interface RolloutSummary {
+  state: string;
+  stable: number | null;
+  /** The version on trial, or last judged. */
+  candidate: number | null;
+  /** The version on which a verdict would act. */
+  undecided: { version: number; content: string } | null;
+  stage: string | null;
+  waits_for: string[];
+  reason: string | null;
+  problem: string | null;
+}
+
+/** `/_infermux/rollouts/NAME?tensors=false` */
+interface Rollout extends RolloutSummary {
+  baseline: number | null;
+  stage_seconds: number | null;
+  awaits_promotion: boolean;
+  decided: string | null;
+  may_decide: boolean;
+  captures: boolean;
+  settings: {
+    requests: number;
+    duration_seconds: number;
+    max_errors: number;
+    max_slowdown: number;
+    min_agreement: number | null;
+  };
+  evidence: Evidence | null;
+  stages: { stage: string; evidence: Evidence | null }[];
+  differences: Difference[] | null;
+}
+
+interface Evidence {
+  stable: Tally;
+  candidate: Tally;
+  compared: number;
+  agreement: number | null;
+  dropped_copies: number;
+  outputs: Record<string, { method: string; differing: number; largest_difference: number | null }>;
+}
+
+interface Tally {
+  requests: number;
+  errors: number;
+  doubtful: number;
+  run_ms: Record<"p50" | "p95" | "p99", number | null>;
+  scores: Record<string, Bucket[]>;
+}
+
+interface Bucket {
+  from: number;
+  to: number;
+  count: number;
+}
+
+interface Difference {
+  difference: number | null;
+  time: string;
+  request_id: string;
 }
 
 /** `/_infermux/details` */

@@ -20,6 +20,7 @@ use http::header::VARY;
 use http::{HeaderValue, Method, StatusCode};
 use infermux_engine::access::{Key, Operation};
 use infermux_engine::{Error, Model, Result, Server, VersionChoice};
+use infermux_rollout::Rollouts;
 use infermux_tensor::Name;
 use infermux_web::{
     Access, Client, FrontEnd, Offer, Request, Response, empty, error_response, http_status, json, respond,
@@ -62,12 +63,13 @@ pub struct Api {
     services: Arc<[Name]>,
     platforms: Arc<Platforms>,
     metrics: Arc<metrics::Metrics>,
+    rollouts: Option<Arc<Rollouts>>,
 }
 
 impl Api {
-    pub fn new(server: Server, options: Options) -> Self {
+    pub fn new(server: Server, options: Options, rollouts: Option<Arc<Rollouts>>) -> Self {
         let (services, platforms) = (options.services[..].into(), options.platforms.clone().into());
-        Self { server, services, platforms, metrics: metrics::Metrics::new(options).into() }
+        Self { server, services, platforms, metrics: metrics::Metrics::new(options).into(), rollouts }
     }
 
     async fn page(&self, page: Page, request: Request) -> Response {
@@ -120,7 +122,7 @@ impl Api {
                 )?
             }
             Page::Details => describe::details(server, &*model()?).to_string(),
-            Page::Overview => overview::models(server).to_string(),
+            Page::Overview => overview::models(server, self.rollouts.as_deref()).to_string(),
             Page::Traffic => traffic::totals(server, parameter("model").as_deref()).to_string(),
             Page::Performance => pretty(&models().iter().map(|model| performance::describe(model)).collect()),
             _ => pretty(&overview::versions(server)),

@@ -1,6 +1,7 @@
 //! The models and their states: a row for each version, or for the console a row for each model.
 
 use infermux_engine::{Error, Server, VersionState, VersionStatus};
+use infermux_rollout::Rollouts;
 use serde_json::{Value, json};
 
 /// A name that has settings and no model gets a row too, for its warning.
@@ -31,9 +32,13 @@ pub fn versions(server: &Server) -> Value {
     statuses.iter().map(row).chain(absent).collect()
 }
 
-pub fn models(server: &Server) -> Value {
+pub fn models(server: &Server, rollouts: Option<&Rollouts>) -> Value {
     let (statuses, faults) = (server.statuses(None), server.faults());
-    let models = statuses.chunk_by(|a, b| a.name == b.name).map(|versions| model(server, versions, &faults));
+    let models = statuses.chunk_by(|a, b| a.name == b.name).map(|versions| {
+        let mut row = model(server, versions, &faults);
+        row["rollout"] = rollouts.and_then(|it| it.summary(&versions[0].name)).into();
+        row
+    });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "ready": server.is_ready(),

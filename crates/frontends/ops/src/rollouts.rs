@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use infermux_engine::access::{Key, Operation};
 use infermux_engine::{Error, Result, Server};
-use infermux_rollout::{Outcome, Rollouts};
+use infermux_rollout::{Outcome, Requests, Rollouts};
 use infermux_web::{
     Access, Client, FrontEnd, Offer, Request, Response, decode_path, error_response, http_status, json,
 };
@@ -39,25 +39,35 @@ impl RolloutsApi {
 
     /// It blocks.
     fn answer(&self, route: &Route, query: &str) -> Result<Value> {
+        let parameter =
+            |name: &str| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let has_tensors = parameter("tensors").map_or(Ok(true), |text| text.parse());
+        let has_tensors = has_tensors.map_err(|_| Error::invalid("`tensors` must be true or false"))?;
         match route {
             Route::List => {
                 let names = self.rollouts.iter().flat_map(|rollouts| rollouts.names());
-                Ok(names.filter_map(|name| self.status(&name).ok()).collect())
+                Ok(names.filter_map(|name| self.status(&name, has_tensors).ok()).collect())
             }
-            Route::Status(name) => self.status(name),
+            Route::Status(name) => self.status(name, has_tensors),
             Route::Order(name, outcome) => {
-                let version = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "version");
-                let version = version.map(|(_, text)| text.parse::<i64>()).transpose();
+                let version = parameter("version").map(|text| text.parse::<i64>()).transpose();
                 let version = version.map_err(|_| Error::invalid("`version` must be a number"))?;
-                self.rollouts_for(name)?.order(name, *outcome, version)?;
-                self.status(name)
+                self.rollouts_for(name)?.order(name, *outcome, version, parameter("content").as_deref())?;
+                self.status(name, has_tensors)
             }
         }
     }
 
-    /// Other clients' requests are shown only to an admin's key, and so never on a server without keys.
-    fn status(&self, name: &str) -> Result<Value> {
-        self.rollouts_for(name)?.status(name, self.key.as_ref().is_some_and(Key::is_admin))
+    fn status(&self, name: &str, has_tensors: bool) -> Result<Value> {
+        // Other clients' requests are shown only to an admin's key, and so never on a server without keys.
+        let shown = match (self.key.as_ref().is_some_and(Key::is_admin), has_tensors) {
+            (false, _) => Requests::Hidden,
+            (true, false) => Requests::Brief,
+            (true, true) => Requests::Whole,
+        };
+        let mut status = self.rollouts_for(name)?.status(name, shown)?;
+        status["may_decide"] = self.key.as_ref().is_none_or(Key::is_admin).into();
+        Ok(status)
     }
 
     fn rollouts_for(&self, name: &str) -> Result<&Rollouts> {

@@ -1,7 +1,7 @@
 // Load, Reload and Unload. The server has them only for a whole model, and so these say that.
 
 import { div, fill, h, setText } from "../shared/dom.js";
-import { messageOf, problem } from "../shared/parts.js";
+import { guardedButton, messageOf, problem } from "../shared/parts.js";
 import { modelPath, request } from "../shared/server.js";
 import { isLoaded, named } from "./versions.js";
 
@@ -19,17 +19,11 @@ export function createControl(name, isOnVersionPage, refresh) {
   let loaded = [];
   let [mayControl, isBusy, row] = [false, false, ""];
 
-  /** @type {(action: () => unknown, classes?: string) => HTMLButtonElement} */
-  function guarded(action, classes) {
-    // A quick load ends between the two clicks of a double click.
-    const click = (/** @type {MouseEvent} */ event) => isBusy || event.detail > 1 || action();
-    return h("button", { type: "button", class: classes, hidden: true, click });
-  }
   // Asking for the metadata is what loads a model on demand.
-  const load = guarded(() =>
+  const load = guardedButton(() =>
     mayControl ? act("Loading", `${path}/load`) : act("Loading", modelPath(name), "GET"),
   );
-  const unload = guarded(
+  const unload = guardedButton(
     () =>
       confirm(`Unload the whole model ${name}, with ${named(loaded)}? Its requests will fail.`) &&
       act("Unloading", `${path}/unload`),

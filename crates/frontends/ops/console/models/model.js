@@ -1,6 +1,7 @@
 // The view of one model. It is rebuilt only when what is loaded changes, so a half-filled form stays.
 
 import { createTryIt } from "../calls/try-it.js";
+import { createRolloutList } from "../rollouts/list.js";
 import { div, fill, h, setText, span } from "../shared/dom.js";
 import { counted } from "../shared/format.js";
 import { parse, print } from "../shared/json.js";
@@ -28,6 +29,7 @@ export function createModelView(name, version, refresh) {
   const traffic = createTraffic(version ? "since loading" : "since start");
   const title = div("title", h("h1", { class: "name" }, name), state);
   const heading = div("heading", div("", title, facts), control.buttons);
+  const rollout = createRolloutList("Rollout");
   const changes = new Map();
   /** @type {VersionRow | undefined} */
   let shown;
@@ -52,7 +54,10 @@ export function createModelView(name, version, refresh) {
       : (model?.versions.find((it) => it.version === model.default) ?? model?.versions.find(isLoaded));
     const absence = !model ? "model" : version && !shown ? "version" : "";
     if (hasChanged("absence", absence))
-      fill(element, absence ? whyAbsent(absence) : [heading, ...control.notes, problems, body]);
+      fill(
+        element,
+        absence ? whyAbsent(absence) : [heading, ...control.notes, problems, rollout.element, body],
+      );
     if (model) control.update(overview, model);
     if (model && hasChanged("model", model)) showStates(model);
 
@@ -85,6 +90,7 @@ export function createModelView(name, version, refresh) {
     );
     setText(coverage, !version && loaded.length > 1 ? `The charts add up ${named(loaded)}.` : "");
     versions.update(model);
+    rollout.update([model]);
   }
 
   /** @param {AbortSignal} [signal] */

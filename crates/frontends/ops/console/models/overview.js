@@ -1,5 +1,6 @@
 // The first view: the whole server's traffic, what has failed, and a table of the models.
 
+import { createRolloutList } from "../rollouts/list.js";
 import { div, fill, h, keyedRows, setText, span } from "../shared/dom.js";
 import { amount, counted } from "../shared/format.js";
 import { card, pill, row, setProse, table } from "../shared/parts.js";
@@ -21,6 +22,7 @@ export function createOverview() {
   const failures = div("failures dated");
   const failuresCard = card("Failed to load", failures);
   failuresCard.hidden = true;
+  const rollouts = createRolloutList("Rollouts");
   const modelsCard = card("Models", table(HEADINGS, body), note);
   modelsCard.classList.add("models");
 
@@ -67,6 +69,7 @@ export function createOverview() {
       div("heading", div("", h("h1", {}, "Overview"), readiness)),
       traffic.element,
       failuresCard,
+      rollouts.element,
       modelsCard,
     ),
     /** @param {Overview} data */
@@ -81,6 +84,7 @@ export function createOverview() {
       );
       failuresCard.hidden = !failed.length;
       showFailures(failed.slice(0, MAX_ROWS));
+      rollouts.update(models);
       showBusiest();
       const cut = models.length > MAX_ROWS ? CUT : "";
       setText(note, models.length ? cut : "There are no models, or none that this key may see.");

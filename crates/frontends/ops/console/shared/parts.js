@@ -11,6 +11,18 @@ export const card = (title, ...children) =>
 export const button = (label, click, classes) =>
   h("button", { type: "button", class: classes, click }, label);
 
+/**
+ * A button that acts once for a double click, and not while it is `ariaDisabled`. It begins hidden.
+ * @type {(action: () => unknown, classes?: string) => HTMLButtonElement}
+ */
+export function guardedButton(action, classes) {
+  // A quick action ends between the two clicks of a double click.
+  const click = (/** @type {MouseEvent} */ event) =>
+    element.ariaDisabled === "true" || event.detail > 1 || action();
+  const element = h("button", { type: "button", class: classes, hidden: true, click });
+  return element;
+}
+
 /** @param {string} state */
 export const pill = (state) => h("span", { class: "pill", "data-state": state }, state);
 

@@ -79,9 +79,9 @@ const OWN: &[Route] = &[
     ("get /_infermux/models", "Every version, its state, and why it failed", "", "Versions"),
     ("get /_infermux/performance?model", "Where time goes, and why batches are their size", "", "List"),
     ("get /_infermux/rollouts", "Every rollout's state", "", "List"),
-    ("get /_infermux/rollouts/{model}", "A rollout's state, evidence and reason", "", "Object"),
-    ("post /_infermux/rollouts/{model}/promote?version", "Make the candidate the stable version", "", "Object"),
-    ("post /_infermux/rollouts/{model}/reject?version", "Take the candidate out of service", "", "Object"),
+    ("get /_infermux/rollouts/{model}?tensors", "A rollout's state, evidence and reason", "", "Object"),
+    ("post /_infermux/rollouts/{model}/promote?version&content", "Make the candidate the stable version", "", "Object"),
+    ("post /_infermux/rollouts/{model}/reject?version&content", "Take the candidate out of service", "", "Object"),
     ("get /_infermux/overview", "The models, as the console lists them", "", "Object"),
     ("get /_infermux/traffic?model", "Counts of requests since the start, over all models or one", "", "Object"),
     ("get /_infermux/details?{model}&version", "How to call a model", "", "Object"),
@@ -162,6 +162,7 @@ pub fn parameters(path: &str, query: &str, sample: Option<&Model>) -> Value {
         let (schema, example) = match name {
             "version" => (json!({ "type": "integer", "minimum": 0 }), sample.map(|it| json!(it.version()))),
             "model" => (json!({ "type": "string" }), sample.map(|it| json!(&**it.name()))),
+            "tensors" => (json!({ "type": "boolean" }), None),
             "api" => (json!({ "enum": ["infer", "generate_stream", "predict", super::OWN_ROUTE] }), None),
             _ => (json!({ "type": "string" }), None),
         };
