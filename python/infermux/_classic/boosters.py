@@ -99,10 +99,13 @@ def xgboost_columns(booster: Any) -> list[Column]:
         # Version 3.1 and later keep the categories. Asking the library for them needs PyArrow.
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
         stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
-    kinds = [_XGBOOST_TYPES.get(kind, "number") for kind in booster.feature_types or [""] * len(names)]
+    kinds = booster.feature_types or [""] * len(names)
     lists = map(_xgboost_categories, stored) if len(stored) == len(names) else [[]] * len(names)
     return [
-        Column.coded(name, categories) if categories else Column(name, kind)
+        Column.coded(name, categories)
+        if categories
+        # A model with no names was fitted on an array, and so on the codes themselves.
+        else Column(name, _XGBOOST_TYPES.get(kind, "number"), unlisted=kind == "c" and bool(name))
         for name, kind, categories in zip(names, kinds, lists)
     ]
 

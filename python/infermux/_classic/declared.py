@@ -126,6 +126,8 @@ def _apply_setting(column: Column, entry: dict[str, Any], takes_codes: bool) -> 
         column.examples = [each for each in column.examples if each in categories]
         if takes_codes or column.has_custom_reader or not column.examples:
             column.dtype = "code" if takes_codes else "category"
+    if column.categories or kind in _NUMERIC:
+        column.unlisted = False
     for key in "ordered", "optional", "missing":
         setattr(column, key, entry.get(key, getattr(column, key)))
     column.missing_values = entry.get("missing_values", column.missing_values)

@@ -371,7 +371,7 @@ def _learn_booster(features: _Features, learned: Sequence[Column]) -> None:
             column.type, column.categories, column.ordered = "category", own.categories, own.ordered
             column.dtype = "category"
         elif column.type == "number" and not (feature.is_guess or feature.imputed):
-            column.type = own.type
+            column.type, column.unlisted = own.type, own.unlisted
 
 
 def _guess_kind(column: Column, known: Sequence[Any]) -> None:

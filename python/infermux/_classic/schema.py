@@ -30,6 +30,8 @@ class Column:
     missing_values: Sequence[str] = ()
     #: Whether it is served as numbers, though the model may have been fitted on texts.
     ambiguous: bool = False
+    #: Whether the model takes its categories' codes, and has no list of them.
+    unlisted: bool = False
     #: What gave the type: `model`, `mlflow`, `config` or `settings`.
     source: str = "model"
 
@@ -78,6 +80,7 @@ class Column:
             "missing": self.missing,
             "missing_values": list(self.missing_values),
             "ambiguous": self.ambiguous,
+            "unlisted": self.unlisted,
             "source": self.source,
         }
 

@@ -12,6 +12,9 @@ const MAX_FILLED_BYTES: usize = 256 << 20;
 /// numbers. Whatever else is wrong is left for the signature's check to say.
 pub(crate) fn complete(schema: &Schema, signature: &Signature, payload: &mut Payload) -> Result<()> {
     let Payload::Tensors(inputs) = payload else { return Ok(()) };
+    if let Some(unlisted) = schema.unlisted_categories().filter(|it| signature.input(&it.column).is_some()) {
+        return Err(Error::invalid(unlisted.to_string()).with_hint(unlisted.hint()));
+    }
     if !matches!(&signature.inputs[..], [only] if schema.is_matrix(only.dims.as_deref())) {
         fill(schema, signature, inputs)?;
     }

@@ -125,6 +125,7 @@ fn match_columns(
     used: &[usize],
     options: &ReadOptions,
 ) -> Result<Binding> {
+    layout.check_categories()?;
     let heading = Heading::new(names);
     let keep = |name: &String| heading.find(name, None)?.ok_or_else(|| TableError::new(heading.absent(name)));
     let kept = options.keep.iter().map(keep).collect::<Result<Vec<_>>>()?;

@@ -116,6 +116,14 @@ impl Layout {
         }
     }
 
+    /// For any table but a bare matrix in JSON.
+    pub(crate) fn check_categories(&self) -> Result<()> {
+        match self.schema.as_ref().and_then(|schema| schema.unlisted_categories()) {
+            Some(unlisted) => Err(TableError::new(unlisted.to_string()).with_hint(unlisted.hint())),
+            None => Ok(()),
+        }
+    }
+
     /// Whether positions mean nothing to it.
     pub(crate) fn needs_names(&self) -> bool {
         self.schema.is_none() && self.lone().is_none()

@@ -24,6 +24,15 @@ pub(super) fn at_record(reader: &mut Reader<'_>) -> Result<bool> {
 pub(super) fn plan(mut reader: Reader<'_>, layout: &Layout, options: &ReadOptions) -> Result<Plan> {
     let own_width = layout.schema().map(|schema| schema.columns().len());
     let is_record = at_record(&mut reader)?;
+    if is_record && let Err(error) = layout.check_categories() {
+        let is_matrix = |key: &[u8]| {
+            layout.lone().is_some_and(|input| input.name.as_bytes() == key)
+                && layout.schema().is_some_and(|schema| schema.place_of(key).is_none())
+        };
+        if !super::has_key(reader.clone(), is_matrix) {
+            return Err(error);
+        }
+    }
     if let (Some(width), Some(schema)) = (own_width, layout.schema())
         && (!is_record || (schema.has_names() && options.columns.is_empty()))
     {

@@ -38,6 +38,9 @@ pub struct Column {
     /// It is served as numbers, though the model takes texts too. So a text of digits may not be that number.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ambiguous: bool,
+    /// The model takes its categories' codes, and has no list of them. So a number may be a code or a category.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unlisted: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Source,
 }
@@ -113,6 +116,7 @@ impl Column {
             missing: Missing::Nan,
             missing_values: Vec::new(),
             ambiguous: false,
+            unlisted: false,
             source: Source::Model,
         }
     }

@@ -30,6 +30,9 @@ pub struct Schema {
     /// By place, for each column whose categories are known.
     #[serde(skip)]
     codes: Vec<Option<Box<Codes>>>,
+    /// The place of the first column that is [`Column::unlisted`].
+    #[serde(skip)]
+    unlisted: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +63,26 @@ pub enum SchemaError {
     Categorical { name: String, example: String },
     #[error("`schema` does not fit the column '{0}': the model has other categories; leave `categories` out")]
     OtherCategories(String),
+}
+
+/// Why a model takes only a matrix of codes.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the model has no list of the categories of its column '{column}', which XGBoost stores only from \
+     version 3.1, so they cannot be told from their codes"
+)]
+pub struct UnlistedCategories {
+    pub column: Name,
+}
+
+impl UnlistedCategories {
+    pub fn hint(&self) -> String {
+        format!(
+            "in the model's settings write `schema = [{{ name = {:?}, categories = […] }}]`, in pandas' order; \
+             or `type = \"integer\"` in place of `categories`, if you send codes",
+            self.column.as_str()
+        )
+    }
 }
 
 impl TryFrom<Written> for Schema {
@@ -98,7 +121,8 @@ impl Schema {
             codes.push((!column.categories.is_empty()).then(|| Box::new(Codes::new(&column.categories))));
             input_names.push(name);
         }
-        Ok(Self { columns, input_names, places, codes })
+        let unlisted = columns.iter().position(|column| column.unlisted);
+        Ok(Self { columns, input_names, places, codes, unlisted })
     }
 
     /// Never empty.
@@ -122,6 +146,11 @@ impl Schema {
     /// Whether a model's only input, of these dimensions, holds all the columns.
     pub fn is_matrix(&self, dims: Option<&[i64]>) -> bool {
         self.columns.len() == 1 || dims.is_none_or(|dims| dims.iter().skip(1).any(|&dim| dim != 1))
+    }
+
+    /// A table or named columns hold categories as they are, so they can be read only if this is `None`.
+    pub fn unlisted_categories(&self) -> Option<UnlistedCategories> {
+        self.unlisted.map(|place| UnlistedCategories { column: self.input_names[place].clone() })
     }
 
     /// The place of `text` among a column's categories; `None` if it is missing or unknown.

@@ -106,6 +106,7 @@ impl ColumnSettings {
             column.kind = self.declared_kind().unwrap_or(column.kind);
             column.categories = self.categories.clone().unwrap_or_default();
         }
+        column.unlisted &= column.categories.is_empty() && !self.kind.is_some_and(ColumnType::is_numeric);
         column.ordered = self.ordered.unwrap_or(column.ordered);
         column.optional = self.optional.unwrap_or(column.optional);
         column.missing = self.missing.unwrap_or(column.missing);

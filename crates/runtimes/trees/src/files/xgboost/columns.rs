@@ -27,6 +27,10 @@ pub fn read(
         let categories = if has_categories { categories(&stored[place])? } else { Vec::new() };
         Ok(match kinds.get(place).and_then(Value::as_text) {
             _ if !categories.is_empty() => Column::categorical(name, categories),
+            // A model with no names was fitted on an array, and so on the codes themselves.
+            Some("c") if !(options.takes_codes || name.is_empty()) => {
+                Column { unlisted: true, ..Column::new(name, ColumnType::Number) }
+            }
             Some("int") if !options.takes_codes => Column::new(name, ColumnType::Integer),
             Some("i") if !options.takes_codes => Column::new(name, ColumnType::Boolean),
             _ => Column::new(name, ColumnType::Number),
