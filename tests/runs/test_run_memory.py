@@ -21,7 +21,7 @@ from runs.sized_models import (
     onnx_working,
 )
 
-from harness import Repository, Server, wait_until
+from harness import Repository, Server, graphs, wait_until
 from harness.calls import Load
 from harness.inference import infer, refused, send
 
@@ -334,3 +334,22 @@ def test_without_a_limit_the_machine_or_the_cgroup_is_one(start, repository, eng
     server = start("tritonserver", "--model-repository", repository, f"--onnx-engine={engine}")
     response = server.post("/v2/models/range/infer", json=as_json(2**45))
     assert response.status_code == 400 and re.search("that the (machine|cgroup) allows", response.text)
+
+
+def test_the_small_outputs_of_many_photos_are_counted_as_they_come(repository, tmp_path):
+    # One photo at a time, each of which gives 0.9 MiB.
+    tensors = [graphs.value("x", shape=(1, 3, 8, 8))], [graphs.value("y", shape=(1, 3, 8, 9600))]
+    tile = [
+        graphs.node("Concat", ["x"] * 40, ["wide"], axis=3),
+        graphs.node("Concat", ["wide"] * 30, ["y"], axis=3),
+    ]
+    repository.add("pixels", graphs.model(tile, *tensors))
+    (tmp_path / "settings.toml").write_text("models.pixels.image.scale = [0, 1]")
+    Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
+    with limited("serve", repository, "--config", tmp_path / "settings.toml") as server:
+        client = server.grpc_client()
+        with refused("INVALID_ARGUMENT", NAMES_THE_LIMIT):
+            infer(client, "pixels", {"image": np.array([file.getvalue()] * 1024, object)})
+        assert server.statistics("pixels")["execution_count"] < 200
+        assert_kept_to_the_limit(server)
+        assert infer(client, "pixels", {"image": np.array([file.getvalue()] * 9, object)})["y"].shape[0] == 9

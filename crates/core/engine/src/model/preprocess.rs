@@ -1,11 +1,11 @@
 //! Serves the signature that a [`Preprocess`] adds. It has no queue of its own: its files become requests to the
 //! default signature, and so share batches with requests that bring tensors.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use infermux_model::scheduling::RowRule;
@@ -135,21 +135,38 @@ impl Drop for Waiting<'_> {
 
 impl Work {
     async fn run(&self) -> Result<Response> {
-        let (count, rows) = (self.files.tensor.element_count(), self.preprocessor.piece_rows);
-        if count <= rows {
-            return self.run_piece(0..count).await;
+        let (tensor, rows) = (&self.files.tensor, self.preprocessor.piece_rows);
+        let files: Vec<_> = tensor.strings().map(|file| tensor.data().slice_ref(file)).collect();
+        if files.len() <= rows {
+            return self.run_piece(0, &files).await;
         }
         // One piece is prepared while another runs, and no more are held than keep the cores busy.
-        let pieces = (0..count).step_by(rows).map(|start| self.run_piece(start..count.min(start + rows)));
+        let pieces = files.chunks(rows).enumerate().map(|(piece, files)| self.run_piece(piece * rows, files));
         let pieces: Vec<_> = pieces.collect();
-        let answers: Vec<_> = stream::iter(pieces).buffered(cores() / rows + 2).try_collect().await?;
+        let mut pieces = stream::iter(pieces).buffered(cores() / rows + 2);
+        // Outputs that are too small for their runs to count still add up.
+        let (mut answers, mut bytes, mut room) = (Vec::<Response>::new(), 0, Reservation::default());
+        while let Some(answer) = pieces.try_next().await? {
+            bytes += answer.payload.byte_size();
+            if answers.is_empty() {
+                // The outputs will be held twice while they are joined. A request that has no room for that
+                // is refused now, before it has taken the room of others.
+                drop(Reservation::new(bytes.saturating_mul(2 * files.len()) / rows, [])?);
+            }
+            answers.push(answer);
+            room.grow_to(bytes, answers.iter().flat_map(|answer| answer.payload.tensors()))?;
+        }
+        drop(room);
         self.join_answers(answers)
     }
 
-    async fn run_piece(&self, indexes: Range<usize>) -> Result<Response> {
+    /// `first` is the index of its first file.
+    async fn run_piece(&self, first: usize, files: &[Bytes]) -> Result<Response> {
         self.preprocessor.waiting.fetch_add(1, Relaxed);
         let waiting = Waiting(&self.preprocessor.waiting);
-        let prepared = try_join_all(indexes.map(|index| self.prepare(index))).await;
+        let prepared =
+            try_join_all((first..).zip(files.iter().cloned()).map(|(index, file)| self.prepare(index, file)))
+                .await;
         let input = prepared.and_then(join_inputs);
         let input = input.map_err(|error| count_refusal(&self.model, &self.request, error))?;
         drop(waiting);
@@ -157,12 +174,12 @@ impl Work {
         self.model.submit(request).single().await
     }
 
-    async fn prepare(&self, index: usize) -> Result<NamedTensor> {
+    async fn prepare(&self, index: usize, file: Bytes) -> Result<NamedTensor> {
         let permit = THREADS.acquire().await;
-        let (preprocess, files) = (Arc::clone(&self.preprocessor.preprocess), self.files.tensor.clone());
+        let preprocess = Arc::clone(&self.preprocessor.preprocess);
         let task = tokio::task::spawn_blocking(move || {
             let (_permit, started) = (permit, Instant::now());
-            (preprocess.prepare(files.strings().nth(index).unwrap_or_default()), started.elapsed())
+            (preprocess.prepare(&file), started.elapsed())
         });
         let (prepared, took) = task.await.map_err(|_| Error::internal("the server failed on a file"))?;
         self.model.recorder.stage(Stage::Preprocess, took);

@@ -144,16 +144,27 @@ pub fn measure() -> Room {
 /// Room for something that is made from tensors outside a run, such as an answer's JSON. It is
 /// dropped once that has been written, and measurements take over.
 #[must_use]
+#[derive(Default)]
 pub struct Reservation(u64);
 
 impl Reservation {
     /// `sources` are held meanwhile, and count towards whether the request could ever fit.
     pub fn new<'a>(bytes: usize, sources: impl IntoIterator<Item = &'a NamedTensor>) -> Result<Self> {
-        let bytes = bytes as u64;
-        if bytes <= ALLOWANCE {
-            return Ok(Self(0));
+        let mut reservation = Self::default();
+        reservation.grow_to(bytes, sources).map(|()| reservation)
+    }
+
+    /// For what comes in parts, each of which may be too small to be counted alone.
+    pub fn grow_to<'a>(
+        &mut self,
+        bytes: usize,
+        sources: impl IntoIterator<Item = &'a NamedTensor>,
+    ) -> Result<()> {
+        let more = (bytes as u64).saturating_sub(self.0);
+        if more <= ALLOWANCE {
+            return Ok(());
         }
-        reserve(0, bytes).map(|()| Self(bytes)).map_err(|shortage| {
+        reserve(self.0, more).map(|()| self.0 += more).map_err(|shortage| {
             shortage.beside(sources.into_iter().map(|it| it.tensor.byte_size() as u64).sum()).error()
         })
     }
