@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import stat
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -73,6 +74,19 @@ def test_without_a_socket_it_gets_loopback_and_a_key_and_dies_with_the_server(
     wait_until(lambda: has_gone(started))
 
 
+def test_the_next_server_removes_the_socket_of_one_that_was_killed(serve, repository, engine):
+    add_gguf(repository, "m", "one")
+    # The test's own folder is too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as servers:
+        Path(folder, "infermux-other").mkdir()
+        living, killed = (servers.enter_context(serve(env={"TMPDIR": folder})) for _ in range(2))
+        killed.stop(signal.SIGKILL)
+        servers.enter_context(serve(env={"TMPDIR": folder}))
+        sockets = [Path(started["arguments"][5]) for started in engine.events("start")]
+        assert [socket.parent.exists() for socket in sockets] == [True, False, True]
+        assert say(living, "m") == " one" and Path(folder, "infermux-other").exists()
+
+
 def test_each_model_that_cannot_start_fails_alone_and_says_why(serve, repository, engine):
     for name in ("good", "broken", "mute", "unaddressed", "absent", "slow"):
         add_gguf(repository, name, name)
@@ -120,6 +134,33 @@ def test_an_engine_that_dies_sickens_or_hangs_is_replaced(serve, repository, eng
     assert "exited with status 3" in server.log and "keeps failing its health check" in server.log
 
 
+def test_an_engine_that_stops_generating_is_replaced_and_a_busy_one_is_not(serve, repository, engine):
+    names = ["deadlocked", "spinning", "busy"]
+    for name in names:
+        add_gguf(repository, name, "one")
+    table = "engine = { args = ['--one-slot'], timeout_secs = 3 }"
+    server = serve(settings="".join(f"models.{name}.{table}\n" for name in names))
+    started = {each["arguments"][3]: each for each in engine.events("start")}
+    with ThreadPoolExecutor() as pool:
+        try:
+            long_prompt = pool.submit(say, server, "busy", "compute")
+            engine.wait_for("request", 4)
+            queued = pool.submit(say, server, "busy")
+            stuck = pool.submit(say, server, "deadlocked", "deadlock", timeout=60)
+            # It goes on computing, though its client has left.
+            with pytest.raises(openai.APITimeoutError):
+                say(server, "spinning", "compute", timeout=1)
+            with pytest.raises(openai.InternalServerError, match="the engine did not answer"):
+                stuck.result()
+            wait_until(lambda: has_gone(started["spinning"]))
+        finally:
+            engine.release()
+        assert [long_prompt.result(), queued.result()] == [" one"] * 2
+    assert [has_gone(started[name]) for name in names] == [True, True, False]
+    assert "generated nothing for 3s" in server.log
+    assert wait_until(lambda: answers(server, "deadlocked")) == " one"
+
+
 def test_a_swap_lets_streams_finish_and_loses_no_count(serve, repository, engine):
     add_gguf(repository, "m", "old words")
     server = serve(QUICK)
@@ -136,7 +177,7 @@ def test_a_swap_lets_streams_finish_and_loses_no_count(serve, repository, engine
     assert total(server, "infermux_tokens_total", direction="output") == len("".join(seen).split()) + 2
 
 
-@pytest.mark.parametrize(
+each_shortage = pytest.mark.parametrize(
     ("flags", "shortage", "words"),
     [
         (["--memory-limit=1GiB"], "memory = '1023MiB'", "needs about 1023 MiB"),
@@ -144,13 +185,29 @@ def test_a_swap_lets_streams_finish_and_loses_no_count(serve, repository, engine
     ],
     ids=["host", "gpu"],
 )
+
+
+@each_shortage
+def test_a_candidate_that_does_not_fit_is_offered_no_pause(
+    serve, repository, tmp_path, flags, shortage, words
+):
+    add_gguf(repository, "m", "old")
+    settings = f"[models.m]\n{shortage}\nrollout.stages = ['50%']"
+    server = serve(QUICK, *flags, "--state", tmp_path / "state", settings=settings)
+    add_gguf(repository, "m", "new", version=2)
+    reason = wait_until(lambda: errors(server))["m"]
+    assert words in reason and "both must fit" in reason and "allow_swap_pause" not in reason
+
+
+@each_shortage
 def test_a_swap_that_does_not_fit_is_refused_or_pauses(
     serve, repository, engine, tmp_path, flags, shortage, words
 ):
     add_gguf(repository, "m", "old words")
     server = serve(QUICK, *flags, settings=f"[models.m]\n{shortage}\n")
     add_gguf(repository, "m", "new", version=2)
-    assert words in wait_until(lambda: errors(server))["m"]
+    reason = wait_until(lambda: errors(server))["m"]
+    assert words in reason and "set `allow_swap_pause`" in reason
     stream = chat(server, "m", "wait", stream=True)
 
     with (tmp_path / "settings.toml").open("a") as settings:

@@ -12,11 +12,13 @@ import select
 import socketserver
 import subprocess
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 ARGUMENTS = sys.argv[1:]
 JOURNAL = Path(os.environ["ENGINE_JOURNAL"])
+SLOTS = threading.Semaphore(1 if "--one-slot" in ARGUMENTS else 1000)
 
 
 def flag(*names):
@@ -73,7 +75,11 @@ class Handler(BaseHTTPRequestHandler):
         if prompt == "sicken":
             Handler.is_healthy = False
             return self.answer(500, {"error": {"message": "its core has died"}})
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError), SLOTS:
+            if prompt == "deadlock":
+                threading.Event().wait()
+            while prompt == "compute" and not JOURNAL.with_name("release").exists():
+                pass
             self.generate(request, prompt, is_chat)
 
     def generate(self, request, prompt, is_chat):

@@ -56,7 +56,12 @@ impl<'a> Chunks<'a> {
         if self.decoder.held() > MAX_ANSWER_BYTES {
             return Err(too_large());
         }
-        meter.arrived(chunks.iter().filter(|chunk| chunk.choices.iter().any(has_text)).count() as u64);
+        // An engine that hangs may still open a stream with a role, and send comments to keep it alive.
+        let with_text = chunks.iter().filter(|chunk| chunk.choices.iter().any(has_text)).count();
+        if with_text > 0 || (self.has_finish_reason && !chunks.is_empty()) {
+            self.answer.activity().add_output();
+        }
+        meter.arrived(with_text as u64);
         Ok(Some(chunks))
     }
 

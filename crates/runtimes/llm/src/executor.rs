@@ -110,6 +110,7 @@ impl Shared {
         let is_counted = responder.has_client() && !request.is_uncounted;
         let meter = self.metrics.meter(is_counted.then_some(&request.owner));
         let mut exchange = Exchange { shared: self, address, meter, responder };
+        let open = address.activity.open();
         let work = async {
             match (request.signature.checked_sub(1).and_then(|index| RELAYED.get(index)), &request.payload) {
                 (None, Payload::Tensors(inputs)) => {
@@ -123,7 +124,10 @@ impl Shared {
         };
         tokio::select! {
             last = work => last,
-            () = parts.closed() => Err(Error::cancelled()),
+            () = parts.closed() => {
+                open.abandon();
+                Err(Error::cancelled())
+            }
         }
     }
 }

@@ -227,7 +227,7 @@ impl Repository {
             return outcome;
         }
 
-        let reservation = match self.reserve_for_swap(&job.name, &job.settings, before.bytes) {
+        let reservation = match self.reserve_for_swap(job, before.bytes) {
             Ok(reservation) => reservation,
             Err(shortage) if self.pause_for_swap(job, shortage.needed) => {
                 return Outcome::Paused(Duration::ZERO);
@@ -251,7 +251,12 @@ impl Repository {
             Err(error) if lacked_memory(&error) && self.pause_for_swap(job, 0) => {
                 Outcome::Paused(Duration::ZERO)
             }
-            Err(error) if after == before => {
+            Err(mut error) if after == before => {
+                if lacked_memory(&error)
+                    && self.state.lock().models.get(&job.name).is_some_and(ModelState::is_serving)
+                {
+                    error = job.with_pause_hint(error);
+                }
                 job.fail(retry::check_descriptors().err().unwrap_or(error), before)
             }
             Err(_) => job.retry_changed(),

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 
 use infermux_model::{Code, Error, VersionPolicy};
 use infermux_system::memory;
-use infermux_tensor::Name;
 
+use super::Repository;
 use super::loader::LoadJob;
 use super::state::ModelState;
-use super::{ModelSettings, Repository};
 
 /// How long a swap waits for other swaps and unloads to leave it room.
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,14 +36,27 @@ pub(super) struct InsufficientMemory {
     pub needed: u64,
 }
 
+impl LoadJob {
+    /// For a version that lacked memory beside the one that serves: says whether a pause could help.
+    pub(super) fn with_pause_hint(&self, error: Error) -> Error {
+        let advice = match (self.is_assigned, self.settings.allow_swap_pause) {
+            (true, _) => "a rollout runs both versions at once, so both must fit",
+            (false, false) => "or set `allow_swap_pause`, which unloads the old version first",
+            (false, true) => return error,
+        };
+        let hint = format!("{}; {advice}", error.hint().unwrap_or("free some memory"));
+        error.with_hint(hint)
+    }
+}
+
 impl Repository {
     /// `None` for a load that replaces nothing, or has no limit to keep to.
     pub(super) fn reserve_for_swap(
         &self,
-        name: &Name,
-        settings: &ModelSettings,
+        job: &LoadJob,
         file_bytes: u64,
     ) -> Result<Option<MemoryReservation<'_>>, InsufficientMemory> {
+        let LoadJob { name, settings, .. } = job;
         let needed = {
             let state = self.state.lock();
             let outgoing = state.models.get(name).and_then(|model| model.live().next_back());
@@ -75,10 +87,10 @@ impl Repository {
                     room.limit >> 20,
                     room.source,
                 );
-                let hint = "raise the limit, restart the server, or in --config give the true need as `memory`, \
-                            or set `allow_swap_pause`";
+                let hint =
+                    "raise the limit, restart the server, or in --config give the true need as `memory`";
                 return Err(InsufficientMemory {
-                    error: Error::new(Code::ResourceExhausted, message).with_hint(hint),
+                    error: job.with_pause_hint(Error::new(Code::ResourceExhausted, message).with_hint(hint)),
                     needed,
                 });
             }

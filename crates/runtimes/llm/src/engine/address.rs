@@ -4,8 +4,7 @@
 //! generation is stopped, and no idle connection holds one of the engine's threads.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -20,40 +19,16 @@ use hyper_util::rt::TokioIo;
 use infermux_model::{Code, Error, Result};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use super::activity::Activity;
+use super::place::Place;
+
 /// Of an answer that is not streamed, and of one chunk of a stream.
 pub const MAX_ANSWER_BYTES: usize = 64 << 20;
-/// The least that any Unix allows a socket's path.
-const MAX_SOCKET_PATH: usize = 103;
-
-pub enum Place {
-    /// In a folder that only the server's user can enter.
-    Socket {
-        path: String,
-        _folder: TempDir,
-    },
-    Port(u16),
-}
-
-impl Place {
-    pub fn socket() -> io::Result<Self> {
-        let private = std::fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("infermux-").permissions(private).tempdir()?;
-        let path = folder.path().join("engine.sock").into_os_string().into_string().ok();
-        let path = path.filter(|path| path.len() <= MAX_SOCKET_PATH);
-        let path = path.ok_or_else(|| io::Error::other("TMPDIR is too long for a socket's path"))?;
-        Ok(Self::Socket { path, _folder: folder })
-    }
-
-    pub fn port() -> io::Result<Self> {
-        Ok(Self::Port(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port()))
-    }
-}
 
 pub struct Address {
     pub place: Place,
@@ -61,6 +36,7 @@ pub struct Address {
     pub key: String,
     /// Notified when a request fails in a way that calls for a look at the engine's health.
     pub suspicion: Notify,
+    pub activity: Activity,
     progress: AtomicU64,
 }
 
@@ -80,7 +56,13 @@ impl Address {
             .fill(&mut random)
             .map_err(|_| io::Error::other("there is no source of randomness"))?;
         let key = format!("{:032x}", u128::from_le_bytes(random));
-        Ok(Self { place, key, suspicion: Notify::new(), progress: AtomicU64::new(0) })
+        Ok(Self {
+            place,
+            key,
+            suspicion: Notify::new(),
+            activity: Activity::default(),
+            progress: AtomicU64::new(0),
+        })
     }
 
     /// Rises with each piece of an answer.
@@ -144,6 +126,10 @@ impl Address {
 }
 
 impl Answer {
+    pub fn activity(&self) -> &Activity {
+        &self.address.activity
+    }
+
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         let frame = self.body.frame().await.transpose().map_err(|_| broke_off())?;
         self.address.progress.fetch_add(1, Relaxed);
@@ -157,6 +143,9 @@ impl Answer {
                 return Err(too_large());
             }
             whole.extend_from_slice(&piece);
+        }
+        if self.status.is_success() {
+            self.activity().add_output();
         }
         Ok(whole)
     }

@@ -1,6 +1,9 @@
 //! Keeps one engine running for a version: starts it, replaces it if it dies or hangs, and stops it.
 
+mod activity;
 mod address;
+mod hang;
+mod place;
 mod program;
 mod vllm;
 
@@ -18,6 +21,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 pub use self::address::{Address, Answer, MAX_ANSWER_BYTES, broke_off, fault, too_large};
+use self::hang::Trial;
 pub use self::program::Program;
 
 pub const CHAT_PATH: &str = "/v1/chat/completions";
@@ -120,16 +124,20 @@ impl Supervisor {
         let address = Arc::new(address);
         let mut process = ProcessGroup::start(command, self.program.model.clone()).await?;
         self.process_id.store(process.id().unwrap_or(0), Relaxed);
+        let group = process.id().filter(|_| self.program.computes_itself());
         let serve = async {
             let limit = self.program.timeout;
             let late = |_| {
                 let error = Error::new(Code::DeadlineExceeded, format!("was not ready within {limit:?}"));
                 error.with_hint("raise `engine.timeout_secs`")
             };
-            timeout(limit, self.wait_until_ready(&address)).await.map_err(late)??;
+            let trial = timeout(limit, self.wait_until_ready(&address)).await.map_err(late)??;
             *self.address.lock() = Some(address.clone());
             on_ready();
-            Err::<(), _>(self.watch_health(&address).await)
+            Err::<(), _>(tokio::select! {
+                error = self.watch_health(&address) => error,
+                error = hang::watch(&address, &trial, limit, group) => error,
+            })
         };
         let (end, has_exited) = tokio::select! {
             biased;
@@ -143,7 +151,8 @@ impl Supervisor {
         end.map_err(|error| explain(error, &lines, has_exited))
     }
 
-    async fn wait_until_ready(&self, address: &Arc<Address>) -> Result<()> {
+    /// Gives the trial that it answered.
+    async fn wait_until_ready(&self, address: &Arc<Address>) -> Result<Trial> {
         let mut pause = Duration::from_millis(10);
         while !address.health().await.is_ok_and(|status| status.is_success()) {
             sleep(pause).await;
@@ -156,12 +165,10 @@ impl Supervisor {
             json!({ "model": model, "messages": [{ "role": "user", "content": "Hello" }], "max_tokens": 1 });
         let mut failures = Vec::new();
         for (path, body) in [(COMPLETIONS_PATH, completion), (CHAT_PATH, chat)] {
-            let answer = async { address.post(path, body.to_string().into_bytes()).await?.whole().await };
-            match answer
-                .await
-                .map(|json| serde_json::from_slice::<serde_json::Value>(&json).unwrap_or_default())
-            {
-                Ok(answer) if answer["choices"][0].is_object() => return Ok(()),
+            let trial = Trial { path, body: body.to_string() };
+            let answer = trial.send(address).await;
+            match answer.map(|json| serde_json::from_slice::<serde_json::Value>(&json).unwrap_or_default()) {
+                Ok(answer) if answer["choices"][0].is_object() => return Ok(trial),
                 Ok(_) => failures.push("its answer has no `choices`".to_owned()),
                 Err(error) => failures.push(error.message().to_owned()),
             }
@@ -202,9 +209,9 @@ fn explain(error: Error, lines: &VecDeque<String>, has_exited: bool) -> Error {
     let is_shortage =
         |line: &&String| MEMORY_SHORTAGES.iter().any(|words| line.to_lowercase().contains(words));
     match (lines.iter().rfind(is_shortage), lines.back()) {
-        (Some(line), _) => Error::new(Code::ResourceExhausted, with_line(line))
-            .with_hint("free some memory; if another version holds it, set `allow_swap_pause`")
-            .transient(),
+        (Some(line), _) => {
+            Error::new(Code::ResourceExhausted, with_line(line)).with_hint("free some memory").transient()
+        }
         (None, Some(line)) if has_exited => {
             error.clone().with_message(with_line(line)).with_hint("the server's log has all that it printed")
         }

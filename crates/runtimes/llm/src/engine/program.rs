@@ -8,7 +8,8 @@ use infermux_model::{Code, EngineSettings, Error, ModelSource, Result};
 use infermux_system::environment::{find_installed, find_program};
 use infermux_tensor::Name;
 
-use super::address::{Address, Place};
+use super::address::Address;
+use super::place::Place;
 use super::vllm;
 use crate::{config, files};
 
@@ -114,6 +115,11 @@ impl Program {
             file_flags,
             settings,
         })
+    }
+
+    /// Whether it is known to generate in its own processes. A `command` may only front another, as `docker` does.
+    pub fn computes_itself(&self) -> bool {
+        self.known.is_some()
     }
 
     /// For one start, with an address and a key of its own.

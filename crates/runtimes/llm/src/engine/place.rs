@@ -1,0 +1,62 @@
+//! Finds somewhere for an engine to listen.
+//!
+//! A server that is killed cannot remove its sockets' folders. Each is locked while it is in use, so that
+//! whoever next makes one can tell those that were left, and remove them.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use tempfile::TempDir;
+
+/// The least that any Unix allows a socket's path.
+const MAX_SOCKET_PATH: usize = 103;
+const PREFIX: &str = "infermux-";
+/// Made once its folder is locked, so a folder that has it and is not locked was left.
+const MARK: &str = "engine.locked";
+
+pub enum Place {
+    /// In a folder that only the server's user can enter.
+    Socket {
+        path: String,
+        _folder: TempDir,
+        _lock: File,
+    },
+    Port(u16),
+}
+
+impl Place {
+    pub fn socket() -> io::Result<Self> {
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir()?;
+        let path = folder.path().join("engine.sock").into_os_string().into_string().ok();
+        let path = path.filter(|path| path.len() <= MAX_SOCKET_PATH);
+        let path = path.ok_or_else(|| io::Error::other("TMPDIR is too long for a socket's path"))?;
+        let lock = File::open(folder.path())?;
+        // Where the file system has no such locks, the folder is not marked, and so nobody else removes it.
+        if lock.try_lock().is_ok() {
+            File::create(folder.path().join(MARK))?;
+            remove_left_folders(&std::env::temp_dir(), lock.metadata()?.uid());
+        }
+        Ok(Self::Socket { path, _folder: folder, _lock: lock })
+    }
+
+    pub fn port() -> io::Result<Self> {
+        Ok(Self::Port(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port()))
+    }
+}
+
+fn remove_left_folders(parent: &Path, user: u32) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let path = entry.path();
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|status| status.is_dir() && status.uid() == user)
+            && path.join(MARK).exists()
+            && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            fs::remove_dir_all(path).ok();
+        }
+    }
+}
