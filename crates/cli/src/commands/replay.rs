@@ -158,8 +158,7 @@ impl Callee {
     async fn infer(&mut self, sample: &Sample) -> Result<Vec<NamedTensor>> {
         match self {
             Self::Local(server, model, timeout) => {
-                let named =
-                    model.signatures().iter().position(|signature| signature.name == sample.signature);
+                let named = model.spec().signature_named(&sample.signature);
                 let inputs = sample.inputs.iter().map(|input| input.name.as_str());
                 let request = Request {
                     signature: named.unwrap_or_else(|| model.spec().signature_for(inputs)),

@@ -120,6 +120,10 @@ impl ModelSpec {
         }
     }
 
+    pub fn signature_named(&self, name: &str) -> Option<usize> {
+        self.signatures.iter().position(|signature| signature.name == name)
+    }
+
     /// The signature that a request with these inputs is for, if it names none. A service's APIs do different
     /// things, so one of them is never chosen by its inputs.
     pub fn signature_for<'a>(&self, inputs: impl Iterator<Item = &'a str> + Clone) -> usize {

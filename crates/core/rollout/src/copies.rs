@@ -181,7 +181,7 @@ impl QueuedCopy {
 impl Original {
     /// Gives the last response, or the first error.
     async fn send_to(&self, model: &Arc<Model>, server: &Server, timeout: Duration) -> Result<Response> {
-        let named = model.signatures().iter().position(|it| it.name == self.signature);
+        let named = model.spec().signature_named(&self.signature);
         let signature = named.or((self.request.signature == 0).then_some(0));
         let signature =
             signature.ok_or_else(|| Error::invalid(format!("it has no signature '{}'", self.signature)))?;

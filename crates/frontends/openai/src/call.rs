@@ -63,8 +63,8 @@ pub fn signature_of(model: &Model, signature: &str) -> Result<usize> {
         TextTask::Rerank => RERANK,
         TextTask::Classify => CLASSIFY,
     };
-    let (name, signatures) = (model.name(), model.signatures());
-    let position = |wanted: &str| signatures.iter().position(|it| it.name == wanted);
+    let name = model.name();
+    let position = |wanted: &str| model.spec().signature_named(wanted);
     position(signature).ok_or_else(|| match signature {
         EMBED_IDS if position(EMBED).is_some() => Error::invalid(format!(
             "the input is token ids, which may not be those of model '{name}'"

@@ -38,7 +38,7 @@ async fn answer(
     body: Bytes,
     count: &mut RequestCount<'_>,
 ) -> Result<Response> {
-    let signature = model.signatures().iter().position(|it| it.name == signature);
+    let signature = model.spec().signature_named(signature);
     let Some(signature) = signature.filter(|_| model.interface().chat().is_some()) else {
         let message = format!("model '{}' is not a language model", model.name());
         return Err(Error::new(WRONG_KIND, message)

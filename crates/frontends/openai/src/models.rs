@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use infermux_engine::{Code, Error, Model, ModelHandle, RequestCount, Result, TextTask, VersionChoice};
 use infermux_tensor::Name;
@@ -45,21 +44,12 @@ impl Api {
     }
 
     fn only_model(&self, signature: &str) -> Result<Name> {
-        let is_able = |model: &Model| model.signatures().iter().any(|it| it.name == signature);
+        let is_able = |model: &Model| model.spec().signature_named(signature).is_some();
         let reranks = |model: &Model| model.interface().text().is_some_and(|it| it.task == TextTask::Rerank);
         // A reranker can classify too, but a classifier comes first. Last, a lone model says what it does.
         let is_preferred = |model: &Model| is_able(model) && !(signature == CLASSIFY && reranks(model));
         let tests: [&dyn Fn(&Model) -> bool; 3] = [&is_preferred, &is_able, &|_| true];
-        let names = if self.server.loads_on_demand() {
-            // Which models happen to be loaded must not decide whose vectors a client gets.
-            self.text_model_names()
-        } else {
-            let models = self.text_models();
-            let names_of = |is_fit: &dyn Fn(&Model) -> bool| -> BTreeSet<Name> {
-                models.iter().filter(|model| is_fit(model)).map(|model| model.name().clone()).collect()
-            };
-            tests.into_iter().map(names_of).find(|names| !names.is_empty()).unwrap_or_default()
-        };
+        let names = self.names_passing(&tests);
         match names.first() {
             Some(only) if names.len() == 1 => Ok(only.clone()),
             Some(_) => {
@@ -73,23 +63,25 @@ impl Api {
         }
     }
 
-    fn text_models(&self) -> Vec<Arc<Model>> {
-        let mut models = self.server.ready_models();
-        models.retain(|model| model.interface().takes_text());
-        models
+    pub(crate) fn text_model_names(&self) -> BTreeSet<Name> {
+        self.names_passing(&[&|_| true])
     }
 
-    /// Where models load on demand, any that is not loaded may be one.
-    pub(crate) fn text_model_names(&self) -> BTreeSet<Name> {
-        if !self.server.loads_on_demand() {
-            return self.text_models().iter().map(|model| model.name().clone()).collect();
+    /// The text models that pass the first of `tests` that any passes.
+    ///
+    /// Where models load on demand, any that is not loaded may be one. No test is applied there, since which
+    /// models happen to be loaded must not decide whose vectors a client gets.
+    fn names_passing(&self, tests: &[&dyn Fn(&Model) -> bool]) -> BTreeSet<Name> {
+        let (texts, others): (Vec<_>, Vec<_>) =
+            self.server.ready_models().into_iter().partition(|model| model.interface().takes_text());
+        if self.server.loads_on_demand() {
+            let names = self.server.statuses(None).into_iter().map(|status| status.name);
+            return names.filter(|name| others.iter().all(|model| model.name() != name)).collect();
         }
-        let mut names: BTreeSet<_> =
-            self.server.statuses(None).into_iter().map(|status| status.name).collect();
-        for model in self.server.ready_models().iter().filter(|model| !model.interface().takes_text()) {
-            names.remove(model.name());
-        }
-        names
+        let names_of = |is_fit: &dyn Fn(&Model) -> bool| -> BTreeSet<Name> {
+            texts.iter().filter(|model| is_fit(model)).map(|model| model.name().clone()).collect()
+        };
+        tests.iter().copied().map(names_of).find(|names| !names.is_empty()).unwrap_or_default()
     }
 }
 

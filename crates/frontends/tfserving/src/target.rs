@@ -29,10 +29,9 @@ pub struct Target {
 
 impl Target {
     pub fn find(model: &ModelHandle, name: &str, method: Method) -> Result<Self> {
-        let signatures = model.signatures();
         let stored = model.interface().saved_model();
         let wanted = if name.is_empty() { DEFAULT_SIGNATURE } else { name };
-        let index = signatures.iter().position(|signature| signature.name == wanted);
+        let index = model.spec().signature_named(wanted);
         // Other kinds of model have a default, whatever it is called.
         if let Some(index) = index.or((stored.is_none() && wanted == DEFAULT_SIGNATURE).then_some(0)) {
             return Ok(Self { model: model.clone(), index });

@@ -249,10 +249,9 @@ impl Call {
         let model = self.find(&name, &version, &mut request).await?;
         request.signature = model.spec().signature_for_tensors(request.payload.tensors());
         if let Some(wanted) = inference.signature {
-            request.signature =
-                (model.spec().signatures.iter().position(|signature| signature.name == wanted)).ok_or_else(
-                    || Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'")),
-                )?;
+            request.signature = model.spec().signature_named(&wanted).ok_or_else(|| {
+                Error::new(Code::NotFound, format!("model '{name}' has no signature '{wanted}'"))
+            })?;
         }
         if !inference.stream {
             if model.spec().signatures.get(request.signature).is_some_and(|signature| signature.streams) {
