@@ -1,6 +1,7 @@
 """What the soak does to the server. Each fault returns once the server has been seen to get over it."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -9,6 +10,7 @@ import time
 
 import psutil
 from soak import models
+from soak.language import is_engine
 
 from harness import wait_until
 from harness.traffic import amount, rows
@@ -32,13 +34,17 @@ def small_disk(folder):
 
 
 class Faults:
-    def __init__(self, server, clients, store, stored, disk):
+    def __init__(self, server, clients, store, stored, disk, kinds):
         self.server, self.clients, self.store, self.stored, self.disk = server, clients, store, stored, disk
-        self.add_version = self.work_version = 1
+        self.kinds, self.add_version, self.work_version = kinds, 1, 1
 
     def round(self):
         swap, kill = self.swap_onnx, self.kill_a_worker
-        return [swap, kill, self.fill_the_disk, kill, self.swap_python, swap, self.stall_the_store, kill]
+        return [
+            *(self.swap_each_kind, self.promote, self.reject, self.kill_the_engine),
+            *(swap, kill, self.fill_the_disk, kill, self.swap_python),
+            *(self.swap_each_kind, self.promote, swap, self.stall_the_store, kill),
+        ]
 
     def _wait(self, condition, what):
         wait_until(lambda: time.sleep(0.2) or condition(), PATIENCE, what)
@@ -65,9 +71,27 @@ class Faults:
         self._wait(lambda: self._state("work", old) == "unloaded", "the old workers to leave")
         self.stored.delete(f"work/{old}/model.py")
 
+    def swap_each_kind(self):
+        for kind in self.kinds.swapped:
+            kind.newest += 1
+            self.stored.put(kind.objects(kind.newest))
+        for kind in self.kinds.swapped:
+            self._wait(lambda it=kind: self._state(it.name, it.oldest) == "unloaded", f"a new {kind.name}")
+            self.stored.delete(*kind.objects(kind.oldest))
+            kind.oldest = kind.newest
+
+    def promote(self):
+        self.kinds.trial.promote(self.server, self.stored, self._wait)
+
+    def reject(self):
+        self.kinds.trial.reject(self.server, self.stored, self._wait)
+
+    def kill_the_engine(self):
+        self.kinds.language.kill_the_engine(self.server, self._wait)
+
     def kill_a_worker(self):
         def workers():
-            return set(psutil.Process(self.server.pid).children())
+            return set(itertools.filterfalse(is_engine, psutil.Process(self.server.pid).children()))
 
         before = workers()
         victim = random.choice(list(before))

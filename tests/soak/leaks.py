@@ -1,12 +1,15 @@
 """Tells a process that leaks from one that only breathes."""
 
+import os
+
 import psutil
 
 # How far each may rise between the second quarter of a run and the last.
-ALLOWED = {"memory (kB)": 6000, "descriptors": 4, "threads": 4, "children": 0}
+ALLOWED = {"memory (kB)": 6000, "descriptors": 4, "threads": 4, "children": 0, "files": 0}
 
 
-def sample(pid):
+def sample(pid, folders=()):
+    """`folders` are those in which the process should not gather files."""
     process = psutil.Process(pid)
     memory = process.memory_info()
     return {
@@ -14,7 +17,8 @@ def sample(pid):
         "memory (kB)": (memory.rss - memory.shared) // 1000,
         "descriptors": process.num_fds(),
         "threads": process.num_threads(),
-        "children": len(process.children()),
+        "children": len(process.children(recursive=True)),
+        "files": sum(len(names) + 1 for folder in folders for _, _, names in os.walk(folder)),
     }
 
 

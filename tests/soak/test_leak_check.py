@@ -18,11 +18,12 @@ def server(module_repository, module_start):
         ("scratch = b'x' * 1_000_000; open('/dev/null').close()", set()),
         ("vars(self).setdefault('kept', []).append(b'x' * 1_000_000)", {"memory (kB)"}),
         ("os.open('/dev/null', os.O_RDONLY)", {"descriptors"}),
+        ("__import__('tempfile').mkdtemp(dir=FOLDER)", {"files"}),
     ],
 )
-def test_it_finds_a_leak_and_only_a_leak(server, each_request, found):
+def test_it_finds_a_leak_and_only_a_leak(server, tmp_path, each_request, found):
     worker, samples = puppet.pid(server, "m"), []
     for _ in range(24):
-        assert puppet.post(server, "m", each_request).ok
-        samples.append(sample(worker))
+        assert puppet.post(server, "m", each_request.replace("FOLDER", repr(str(tmp_path)))).ok
+        samples.append(sample(worker, [tmp_path]))
     assert set(leaks(samples)) == found

@@ -36,18 +36,18 @@ class Models:
         table = frame(600, seed=0)
         risk = table.amount / 500 - 2 + table.abroad + 2 * (table.country == "BR") - 2 * table.age.isna()
         target = risk + np.random.default_rng(0).logistic(size=len(table)) > 0
-        self.paths, self._predict = {}, {}
+        self.paths, self.predict = {}, {}
         for name, columns in {"numbers": NUMBERS, "mixed": MIXED}.items():
             settings = {"objective": "binary", "verbose": -1, "num_threads": 1}
             booster = lightgbm.train(settings, lightgbm.Dataset(table[columns], target), 20)
             self.paths[name] = folder / f"{name}.txt"
             booster.save_model(self.paths[name])
-            self._predict[name] = lambda rows, it=booster, columns=columns: it.predict(rows[columns])
+            self.predict[name] = lambda rows, it=booster, columns=columns: it.predict(rows[columns])
         steps = make_column_transformer((StandardScaler(), ["amount"]), (OneHotEncoder(), ["country"]))
         picky = make_pipeline(steps, LogisticRegression()).fit(table, np.where(target, "fraud", "fine"))
         self.paths["picky"] = folder / "picky.joblib"
         joblib.dump(picky, self.paths["picky"])
-        self._predict["picky"] = lambda rows: picky.predict_proba(rows)[:, 1]
+        self.predict["picky"] = lambda rows: picky.predict_proba(rows)[:, 1]
 
     def check(self, name, rows, got):
-        np.testing.assert_allclose(np.asarray(got, float), self._predict[name](rows), atol=1e-6)
+        np.testing.assert_allclose(np.asarray(got, float), self.predict[name](rows), atol=1e-6)
