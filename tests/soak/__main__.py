@@ -50,6 +50,8 @@ def soak(seconds, folder, stack):
     ]
     path = f"{os.environ['PATH']}{os.pathsep}{llama_server().parent}"
     env = isolated(folder, **store.variables, SOAK_LEDGER=ledger, TMPDIR=temporary, PATH=path)
+    # Otherwise the allocator keeps freed memory for seconds: tens of megabytes, which would hide a leak.
+    env["MIMALLOC_PURGE_DELAY"] = 0
     here = Path(__file__).parent
     server = stack.enter_context(
         Server("serve", stored.url, "soak_service:Service", *flags, env=env, cwd=here)

@@ -16,7 +16,7 @@ def server(module_repository, module_start):
     ("each_request", "found"),
     [
         ("scratch = b'x' * 1_000_000; open('/dev/null').close()", set()),
-        ("vars(self).setdefault('kept', []).append(b'x' * 1_000_000)", {"memory (kB)"}),
+        ("vars(self).setdefault('kept', []).append(b'x' * 2_000_000)", {"memory (kB)"}),
         ("os.open('/dev/null', os.O_RDONLY)", {"descriptors"}),
         ("__import__('tempfile').mkdtemp(dir=FOLDER)", {"files"}),
     ],
