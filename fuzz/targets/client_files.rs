@@ -36,6 +36,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         pixels: None,
         image_input: None,
         notes: Vec::new(),
+        options: Default::default(),
     };
     let _ = inputs.read(&[path.display().to_string()]);
     std::fs::remove_file(path).unwrap();

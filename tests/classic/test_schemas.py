@@ -113,9 +113,9 @@ def test_check_shows_the_schema_and_tries_a_row_that_fits_it(repository):
     done = run("check", repository)
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert [line for line in lines if line.startswith("column ")] == [
-        "column at: date (from the model)",
-        "column city: category of Lima, Oslo (from the model)",
-        "column id: not read, so optional and of any type (from the model)",
+        "column at: date (type from the model)",
+        "column city: category of Lima, Oslo (type from the model)",
+        "column id: not read, so optional and of any type (type from the model)",
     ]
     assert "0 errors, 0 warnings" in done.stdout
 

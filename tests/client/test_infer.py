@@ -43,6 +43,29 @@ def test_the_batch_dimension_is_added_and_said(echoes):
     assert "sent shape [4] as [1, 4]" in done.stderr
 
 
+def test_outputs_that_are_saved_are_only_listed(echoes, tmp_path):
+    done = run("infer", "floats", json.dumps(ROWS), "--output", tmp_path / "y.npy", "--url", echoes.address)
+    assert done.stdout == "y FP32 [2, 4]\n"
+    assert np.load(tmp_path / "y.npy").tolist() == ROWS
+
+
+@pytest.mark.parametrize("protocol", ["json", "binary", "grpc"])
+def test_a_request_is_sent_with_its_outputs_and_parameters(infer, echoes, protocol):
+    def send(model, request, *flags, **options):
+        url = echoes.grpc_address if protocol == "grpc" else echoes.url
+        return infer(model, json.dumps(request), f"--protocol={protocol}", *flags, url=url, **options)
+
+    assert send("add_sub", {"a": 5, "b": 2, "outputs": [{"name": "sum"}]}) == {"sum": [[7]]}
+    best = {"x": ROWS, "outputs": [{"name": "y", "parameters": {"classification": 1}}]}
+    assert send("floats", best) == {"y": [["1000.500000:3"], ["7.000000:3"]]}
+    assert send("floats", best, "--classification=0") == {"y": ROWS}
+    assert send("floats", {"x": ROWS[1:]}, "--classification=2") == {"y": [["7.000000:3", "4.000000:0"]]}
+    assert "no output holds scores" in send("text", ["a"], "--classification=2", fails=True)
+    faulty = {"x": ROWS, "parameters": {"priority": "urgent"}}
+    assert "priority" in send("floats", faulty, fails=True)
+    assert send("floats", faulty, "--parameter=priority=0") == {"y": ROWS}
+
+
 def test_json_may_be_a_request_or_values_by_name(infer, tmp_path):
     request = {"inputs": [{"data": ROWS[0], "name": "x", "datatype": "FP64", "shape": [1, 4]}], "id": "7"}
     (tmp_path / "request.JSON").write_text(json.dumps(request), "utf-16")

@@ -157,6 +157,16 @@ def test_infer_sends_the_files(server, files, protocol):
     assert_means(json.loads(done.stdout)["y"])
 
 
+def test_infer_prints_classes_if_they_have_labels(server, files):
+    def printed(model, *flags):
+        return run("infer", model, files[0], *flags, "--url", server.address).stdout
+
+    best = ["red", "green", "blue"][np.argmax(MEANS[0])]
+    assert printed("means").split('"')[1].endswith(f":{best}")
+    assert printed("means", "--classification=0").startswith("y FP32 [1, 3]\n")
+    assert printed("single").startswith("y FP32 [1, 3]\n")
+
+
 def test_infer_says_what_it_assumes(server, files):
     guessed = run("infer", "plain", *files, "--json", "--url", server.address)
     assert "assumed: stretched to 32x32, RGB, from 0 to 1" in guessed.stderr and ".image]" in guessed.stderr

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response};
-use infermux_tensor::NamedTensor;
 use infermux_tensor::schema::Schema;
+use infermux_tensor::{DataType, NamedTensor, cast};
 use serde_json::{Map, Value};
 
 use crate::connection::{Call, Connection, Failure, Keep};
-use crate::protocol::{chat, grpc, rest};
+use crate::error::fail;
+use crate::files::RequestOptions;
+use crate::protocol::{Metadata, chat, grpc, rest};
 use crate::target::Endpoint;
-use crate::{Error, Protocol, Result, Spec, Target};
+use crate::{Error, Protocol, RequestedOutput, Result, Spec, Target};
 
 pub struct Client {
     pub(crate) target: Target,
@@ -20,9 +22,7 @@ pub struct Client {
     pub(crate) protocol: Protocol,
     pub(crate) timeout: Duration,
     pub(crate) connection: Connection,
-    inputs: Vec<Spec>,
-    schema: Option<Arc<Schema>>,
-    image_input: Option<String>,
+    metadata: Metadata,
 }
 
 impl Client {
@@ -32,9 +32,7 @@ impl Client {
         let mut client = Self {
             protocol: target.protocol.unwrap_or(Protocol::Json),
             connection: Connection::new(endpoint.clone()),
-            inputs: Vec::new(),
-            schema: None,
-            image_input: None,
+            metadata: Metadata::default(),
             target,
             endpoint,
             timeout,
@@ -42,17 +40,11 @@ impl Client {
         if client.protocol == Protocol::Chat {
             return Ok(client);
         }
-        let (inputs, schema, image_input) = if client.protocol == Protocol::Grpc {
+        client.metadata = if client.protocol == Protocol::Grpc {
             grpc::metadata(client.call(grpc::ask_metadata(&client.endpoint, &client.target)?).await?)?
         } else {
-            let metadata = client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?;
-            (
-                rest::inputs(metadata.body())?,
-                rest::schema(metadata.body()),
-                rest::image_input(metadata.body()),
-            )
+            rest::metadata(client.call(rest::ask_metadata(&client.endpoint, &client.target)?).await?.body())?
         };
-        (client.inputs, client.schema, client.image_input) = (inputs, schema.map(Arc::new), image_input);
         if client.target.protocol.is_none()
             && let Ok(answer) = client.call(rest::ask_extensions(&client.endpoint)?).await
             && rest::offers_binary(answer.body())
@@ -63,12 +55,12 @@ impl Client {
     }
 
     pub fn inputs(&self) -> &[Spec] {
-        &self.inputs
+        &self.metadata.inputs
     }
 
     /// The columns of a table model.
     pub fn schema(&self) -> Option<Arc<Schema>> {
-        self.schema.clone()
+        self.metadata.schema.clone()
     }
 
     /// For the requests that follow.
@@ -76,9 +68,57 @@ impl Client {
         self.target.parameters = parameters;
     }
 
+    /// For the requests that follow. The target's own parameters win.
+    pub fn add_options(&mut self, RequestOptions { outputs, parameters }: RequestOptions) {
+        self.target.outputs = outputs;
+        for (name, value) in parameters {
+            self.target.parameters.entry(name).or_insert(value);
+        }
+    }
+
+    /// In the requests that follow, each output of floats comes as its highest `classes` scores, or for 0 as it is.
+    pub fn set_classes(&mut self, classes: u32) -> Result<()> {
+        let (described, asked) = (&self.metadata.outputs, &mut self.target.outputs);
+        if asked.is_empty() && classes > 0 {
+            asked.extend(described.iter().map(|it| RequestedOutput { name: it.name.clone(), classes: 0 }));
+        }
+        for output in asked.iter_mut() {
+            let has_scores = described.iter().any(|it| it.name == output.name && cast::is_float(it.datatype));
+            output.classes = if has_scores { classes } else { 0 };
+        }
+        if classes > 0 && asked.iter().all(|output| output.classes == 0) {
+            fail!("no output holds scores to classify by; the model gives {}", Spec::list(described));
+        }
+        Ok(())
+    }
+
+    /// As [`Self::infer`], but photos get their highest `classes` scores if the model has labels for them.
+    pub async fn infer_with_labels(
+        &mut self,
+        inputs: &[NamedTensor],
+        classes: u32,
+    ) -> Result<Vec<NamedTensor>> {
+        let are_photos = matches!(inputs, [input]
+            if self.image_input() == Some(input.name.as_str()) && input.tensor.datatype() == DataType::Bytes);
+        let gives_one_row = matches!(self.metadata.outputs.as_slice(), [output]
+            if output.shape.len() == 2 && cast::is_float(output.datatype));
+        if are_photos && gives_one_row && self.target.outputs.is_empty() {
+            self.set_classes(classes)?;
+            let outputs = self.infer(inputs).await;
+            self.target.outputs.clear();
+            // Metadata does not say whether there are labels. Without them, the row may be an embedding.
+            let outputs = outputs?;
+            let has_label = |line: &[u8]| line.iter().filter(|&&byte| byte == b':').count() > 1;
+            if outputs.iter().flat_map(|output| output.tensor.strings()).any(has_label) {
+                return Ok(outputs);
+            }
+        }
+        self.infer(inputs).await
+    }
+
     /// The input that takes photos as files, if the server prepares them.
     pub fn image_input(&self) -> Option<&str> {
-        self.image_input.as_deref()
+        self.metadata.image_input.as_deref()
     }
 
     pub async fn infer(&mut self, inputs: &[NamedTensor]) -> Result<Vec<NamedTensor>> {

@@ -14,7 +14,7 @@ pub use client::{Client, call};
 pub use conversation::Conversation;
 pub use error::{Error, Result};
 pub use http::Method;
-pub use protocol::{Protocol, Spec};
+pub use protocol::{Protocol, RequestedOutput, Spec};
 pub use target::Target;
 
 /// The most that one file, one request or one answer may hold.

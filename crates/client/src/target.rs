@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 use serde_json::{Map, Value};
 
 use crate::error::{Context, fail};
-use crate::{Protocol, Result};
+use crate::{Protocol, RequestedOutput, Result};
 
 const SYSTEM_ROOTS: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
@@ -24,6 +24,8 @@ pub struct Target {
     /// Each as `Name: value`.
     pub headers: Vec<String>,
     pub parameters: Map<String, Value>,
+    /// If there are none, every output comes as it is.
+    pub outputs: Vec<RequestedOutput>,
     /// The certificates to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
 }

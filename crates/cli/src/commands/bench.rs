@@ -151,7 +151,7 @@ impl Flags {
         };
         let report = remote::block_on(self.load.threads.into(), async {
             let is_chat = !self.chat.is_empty();
-            let client =
+            let mut client =
                 if is_chat { self.model.connect_for_chat().await? } else { self.model.connect().await? };
             let requests = if is_chat {
                 infermux_client::files::text_requests(&self.chat, None, None, 1).map_err(error)?
@@ -163,7 +163,7 @@ impl Flags {
                 let random = Random { batch, length, shapes: shape, values, samples, seed };
                 random.requests(client.inputs()).map_err(error)?
             } else {
-                self.files.read(&client, &self.input, false)?
+                self.files.read(&mut client, &self.input, false)?
             };
             let report =
                 load::run(client, requests, self.load.plan(), tokio::signal::ctrl_c(), |it| show(&it));

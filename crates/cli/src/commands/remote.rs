@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use infermux_client::files::{Inputs, Scaling};
+use infermux_client::files::{Inputs, RequestOptions, Scaling};
 use infermux_client::{Client, Protocol, Target};
 use infermux_engine::{Error, Result};
 use infermux_table::{DecimalMark, ReadOptions, Source};
@@ -72,6 +72,7 @@ impl ModelFlags {
             version: self.model_version,
             headers: self.header.into_iter().chain(bearer).collect(),
             parameters: self.parameter.into_iter().collect(),
+            outputs: Vec::new(),
             ca_file: self.ca_file,
         };
         Client::connect(target, self.timeout).await.map_err(error)
@@ -152,9 +153,10 @@ impl TableFlags {
 
 impl FileFlags {
     /// The inputs of each request that `arguments` hold. Each JSON line is a request, unless `lines_are_rows`.
+    /// A lone request's outputs and parameters go to `client`.
     pub fn read(
         self,
-        client: &Client,
+        client: &mut Client,
         arguments: &[String],
         lines_are_rows: bool,
     ) -> Result<Vec<Vec<NamedTensor>>> {
@@ -166,10 +168,17 @@ impl FileFlags {
             lines_are_rows,
             pixels: self.pixels,
             notes: Vec::new(),
+            options: RequestOptions::default(),
         };
         let requests = inputs.read(arguments).map_err(error)?;
-        inputs.notes.dedup();
-        inputs.notes.iter().take(10).for_each(|text| note(text));
+        let Inputs { mut notes, options, .. } = inputs;
+        if requests.len() == 1 {
+            client.add_options(options);
+        } else if options != RequestOptions::default() {
+            notes.push("the lines' `outputs` and `parameters` are not sent".into());
+        }
+        notes.dedup();
+        notes.iter().take(10).for_each(|text| note(text));
         Ok(requests)
     }
 }

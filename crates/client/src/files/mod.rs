@@ -21,7 +21,8 @@ use infermux_table::{Format as TableFormat, ReadOptions};
 use infermux_tensor::schema::Schema;
 use infermux_tensor::{DataType, NamedTensor, Tensor, cast};
 
-pub use self::output::{Format, summary};
+pub use self::json::RequestOptions;
+pub use self::output::{Format, shapes, summary};
 pub use self::texts::text_requests;
 use crate::error::{Context, fail};
 use crate::{MAX_BYTES, Result, Spec};
@@ -40,6 +41,8 @@ pub struct Inputs<'a> {
     /// The input that takes those files.
     pub image_input: Option<String>,
     pub notes: Vec<String>,
+    /// Of the last V2 request that has any.
+    pub options: RequestOptions,
 }
 
 impl Inputs<'_> {

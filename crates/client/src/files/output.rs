@@ -78,11 +78,20 @@ fn to_csv(outputs: &[NamedTensor]) -> Result<Vec<u8>> {
     Ok(if out.is_ascii() { out } else { ["\u{feff}".as_bytes(), &out].concat() })
 }
 
+fn heading(NamedTensor { name, tensor }: &NamedTensor) -> String {
+    format!("{} {} {:?}\n", printable(name, 100), tensor.datatype(), tensor.shape())
+}
+
+/// Each output's type and shape.
+pub fn shapes(outputs: &[NamedTensor]) -> String {
+    outputs.iter().map(heading).collect()
+}
+
 /// Each output's type and shape, and its first rows and columns.
 pub fn summary(outputs: &[NamedTensor]) -> Result<String> {
     let mut out = String::new();
-    for NamedTensor { name, tensor } in outputs {
-        out += &format!("{} {} {:?}\n", printable(name, 100), tensor.datatype(), tensor.shape());
+    for output @ NamedTensor { tensor, .. } in outputs {
+        out += &heading(output);
         let (rows, width) = rows_and_columns(tensor);
         let mut elements = Elements::new(tensor, STYLE);
         for _ in 0..rows.min(SHOWN_ROWS) {

@@ -41,7 +41,7 @@ impl Inputs<'_> {
                 text.into()
             }
             _ if is_split(reader) => text.into(),
-            _ => return json::read(text, specs, &mut self.notes),
+            _ => return json::read(text, specs, &mut self.options, &mut self.notes),
         };
         self.read_table(table.into_bytes(), Format::Json, specs)
     }

@@ -8,7 +8,7 @@ use infermux_tensor::cast::{self, Number};
 use infermux_tensor::schema::Schema;
 use infermux_tensor::{DataType, NamedTensor, Tensor};
 use infermux_wire::inference::infer_parameter::ParameterChoice;
-use infermux_wire::inference::model_infer_request::InferInputTensor;
+use infermux_wire::inference::model_infer_request::{InferInputTensor, InferRequestedOutputTensor};
 use infermux_wire::inference::{
     InferParameter, InferTensorContents, ModelInferRequest, ModelInferResponse, ModelMetadataRequest,
     ModelMetadataResponse,
@@ -16,11 +16,11 @@ use infermux_wire::inference::{
 use prost::Message;
 use serde_json::Value;
 
-use super::datatype;
+use super::{Metadata, datatype};
 use crate::connection::Call;
 use crate::error::{Context, fail};
 use crate::target::Endpoint;
-use crate::{Result, Spec, Target};
+use crate::{RequestedOutput, Result, Spec, Target};
 
 /// A flag for compression, and the message's length.
 const PREFIX: usize = 5;
@@ -52,15 +52,17 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, "ModelMetadata", &ModelMetadataRequest { name: target.model.clone(), version })
 }
 
-/// The model's inputs, a table model's schema, and the input that takes photos.
-pub fn metadata(answer: Response<Bytes>) -> Result<(Vec<Spec>, Option<Schema>, Option<String>)> {
-    let ModelMetadataResponse { inputs, schema, image_input, .. } = message(answer)?;
-    let inputs = inputs.iter().map(|input| Spec::new(&input.name, &input.datatype, &input.shape));
-    Ok((
-        inputs.collect::<Result<_>>()?,
-        serde_json::from_str(&schema).ok(),
-        Some(image_input).filter(|name| !name.is_empty()),
-    ))
+pub fn metadata(answer: Response<Bytes>) -> Result<Metadata> {
+    let ModelMetadataResponse { inputs, outputs, schema, image_input, .. } = message(answer)?;
+    Ok(Metadata {
+        inputs: inputs
+            .iter()
+            .map(|it| Spec::new(&it.name, &it.datatype, &it.shape))
+            .collect::<Result<_>>()?,
+        outputs: outputs.iter().flat_map(|it| Spec::new(&it.name, &it.datatype, &it.shape)).collect(),
+        schema: serde_json::from_str::<Schema>(&schema).ok().map(Into::into),
+        image_input: Some(image_input).filter(|name| !name.is_empty()),
+    })
 }
 
 pub fn ask_inference(endpoint: &Endpoint, target: &Target, inputs: &[NamedTensor]) -> Result<Call> {
@@ -75,10 +77,17 @@ pub fn ask_inference(endpoint: &Endpoint, target: &Target, inputs: &[NamedTensor
         model_version: target.version.clone().unwrap_or_default(),
         parameters: target.parameters.iter().map(|(key, value)| (key.clone(), parameter(value))).collect(),
         inputs: inputs.iter().map(describe).collect(),
+        outputs: target.outputs.iter().map(requested).collect(),
         raw_input_contents: inputs.iter().map(|input| input.tensor.data().clone()).collect(),
         ..Default::default()
     };
     call(endpoint, "ModelInfer", &request)
+}
+
+fn requested(output: &RequestedOutput) -> InferRequestedOutputTensor {
+    let classes =
+        (output.classes > 0).then(|| ("classification".to_owned(), parameter(&output.classes.into())));
+    InferRequestedOutputTensor { name: output.name.clone(), parameters: classes.into_iter().collect() }
 }
 
 fn parameter(value: &Value) -> InferParameter {

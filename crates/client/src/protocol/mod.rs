@@ -5,8 +5,10 @@ pub(crate) mod grpc;
 pub(crate) mod rest;
 
 use std::fmt;
+use std::sync::Arc;
 
 use infermux_tensor::DataType;
+use infermux_tensor::schema::Schema;
 use serde::Serialize;
 
 use crate::Result;
@@ -34,7 +36,7 @@ impl fmt::Display for Protocol {
     }
 }
 
-/// One of a model's inputs, as its metadata gives it.
+/// One of a model's inputs or outputs, as its metadata gives it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Spec {
     pub(crate) name: String,
@@ -78,6 +80,26 @@ impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}` {} {:?}", printable(&self.name, 100), self.datatype, self.dims())
     }
+}
+
+/// An output that a request asks for by name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RequestedOutput {
+    pub name: String,
+    /// Above 0, that many of its highest scores come in its place, as `score:index[:label]`.
+    pub classes: u32,
+}
+
+/// What a model's metadata says.
+#[derive(Debug, Default)]
+pub(crate) struct Metadata {
+    pub inputs: Vec<Spec>,
+    /// Those of a datatype that is known.
+    pub outputs: Vec<Spec>,
+    /// Of a table model.
+    pub schema: Option<Arc<Schema>>,
+    /// The input that takes photos as files.
+    pub image_input: Option<String>,
 }
 
 pub(crate) fn datatype(name: &str) -> Result<DataType> {

@@ -11,11 +11,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::datatype;
+use super::{Metadata, datatype};
 use crate::connection::Call;
 use crate::error::{Context, fail, printable};
 use crate::target::Endpoint;
-use crate::{Result, Spec, Target};
+use crate::{RequestedOutput, Result, Spec, Target};
 
 const HEADER_LENGTH: &str = "inference-header-content-length";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -46,32 +46,22 @@ pub fn ask_metadata(endpoint: &Endpoint, target: &Target) -> Result<Call> {
     call(endpoint, Method::GET, &model_path(target), Vec::new())
 }
 
-/// Other servers, and models that take no table, have none.
-pub fn schema(metadata: &[u8]) -> Option<Schema> {
+pub fn metadata(body: &[u8]) -> Result<Metadata> {
     #[derive(Deserialize)]
-    struct Metadata {
-        schema: Schema,
-    }
-    serde_json::from_slice(metadata).ok().map(|Metadata { schema }| schema)
-}
-
-pub fn image_input(metadata: &[u8]) -> Option<String> {
-    Some(serde_json::from_slice::<Value>(metadata).ok()?["image_input"].as_str()?.to_owned())
-}
-
-pub fn inputs(body: &[u8]) -> Result<Vec<Spec>> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        inputs: Option<Vec<Input>>,
-    }
-    #[derive(Deserialize)]
-    struct Input {
+    struct Described {
         name: String,
         datatype: String,
         shape: Vec<i64>,
     }
-    let metadata: Metadata = serde_json::from_slice(body).context(NOT_V2)?;
-    metadata.inputs.iter().flatten().map(|it| Spec::new(&it.name, &it.datatype, &it.shape)).collect()
+    let fields: Value = serde_json::from_slice(body).context(NOT_V2)?;
+    let described = |key: &str| Option::<Vec<Described>>::deserialize(&fields[key]);
+    let spec = |it: &Described| Spec::new(&it.name, &it.datatype, &it.shape);
+    Ok(Metadata {
+        inputs: described("inputs").context(NOT_V2)?.iter().flatten().map(spec).collect::<Result<_>>()?,
+        outputs: described("outputs").unwrap_or_default().iter().flatten().flat_map(spec).collect(),
+        schema: Schema::deserialize(&fields["schema"]).ok().map(Into::into),
+        image_input: fields["image_input"].as_str().map(String::from),
+    })
 }
 
 pub fn ask_inference(
@@ -102,6 +92,10 @@ pub fn ask_inference(
         body.push(b'}');
     }
     body.push(b']');
+    if !target.outputs.is_empty() {
+        let outputs = target.outputs.iter().map(|output| requested(output, binary));
+        body.extend(format!(r#","outputs":{}"#, outputs.collect::<Value>()).bytes());
+    }
     let mut parameters = target.parameters.clone();
     if binary {
         parameters.insert("binary_data_output".into(), true.into());
@@ -122,6 +116,17 @@ pub fn ask_inference(
         call.headers_mut().insert(HEADER_LENGTH, header_length.into());
     }
     Ok(call)
+}
+
+fn requested(output: &RequestedOutput, binary: bool) -> Value {
+    let mut fields = json!({"name": output.name});
+    if binary {
+        fields["parameters"]["binary_data"] = true.into();
+    }
+    if output.classes > 0 {
+        fields["parameters"]["classification"] = output.classes.into();
+    }
+    fields
 }
 
 pub fn outputs(answer: &Response<Bytes>) -> Result<Vec<NamedTensor>> {

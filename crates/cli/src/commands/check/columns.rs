@@ -13,7 +13,7 @@ pub fn lines(schema: &Schema) -> impl Iterator<Item = String> {
             Source::Config => "config.pbtxt",
             Source::Settings => "the settings",
         };
-        format!("{}: {} (from {source})", schema.input_name(place), described(column))
+        format!("{}: {} (type from {source})", schema.input_name(place), described(column))
     })
 }
 
