@@ -158,6 +158,13 @@ def test_infer_holds_a_conversation(server, shared_engine):
         assert failed.returncode == 1 and words in failed.stderr
 
 
+def test_infers_timeout_bounds_a_silence_and_not_the_whole_answer(server):
+    words = ["infer", "small", "-u", server.url, "--chat", "dawdle"]
+    whole = run(*words, "--timeout=2")
+    assert (whole.returncode, whole.stdout) == (0, " one two three\n")
+    assert "no answer within 200ms" in run(*words, "--timeout=0.2").stderr
+
+
 def test_bench_reports_tokens_and_their_times(server):
     flags = ["small", "-u", server.url, "-n", 6, "-c", 2, "--warm-up", 0]
     report = json.loads(run("bench", *flags, "--chat", "hi", "--json", "-").stdout)

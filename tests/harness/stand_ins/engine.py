@@ -13,6 +13,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -111,6 +112,8 @@ class Handler(BaseHTTPRequestHandler):
                 os._exit(3)
             if prompt == "fail":
                 self.event({"error": {"message": f"cannot read {MODEL}"}})
+            if prompt == "dawdle":
+                time.sleep(0.8)
             if prompt in ("fail", "stop short"):
                 return self.wfile.write(b"0\r\n\r\n")
         for index in indexes:

@@ -45,7 +45,7 @@ pub struct ModelFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = parameter)]
     parameter: Vec<(String, Value)>,
 
-    /// How long to wait for each answer
+    /// How long to wait for each answer, or in `infer --chat` for each piece of one
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = units::seconds)]
     timeout: Duration,
 
