@@ -127,22 +127,26 @@ impl Statistics {
     }
 }
 
+/// A load's recorder, for histories to share. Together they then hold it once, however many they are, so
+/// that its count of references shows when nothing can record any more.
+pub(crate) struct LoadCounts(pub Arc<Recorder>);
+
 /// The counts of a series of loads.
 #[derive(Clone, Default)]
 pub(crate) struct History {
     ended: Statistics,
     /// Of loads that may still be finishing requests.
-    open: Vec<Arc<Recorder>>,
+    open: Vec<Arc<LoadCounts>>,
 }
 
 impl History {
     /// This history with `last` added as its latest load.
-    pub fn followed_by(&self, last: &Arc<Recorder>) -> Self {
+    pub fn followed_by(&self, last: &Arc<LoadCounts>) -> Self {
         let mut next = Self { ended: self.ended.clone(), open: vec![last.clone()] };
-        for recorder in &self.open {
-            match Arc::strong_count(recorder) {
-                1 => next.ended.merge(&recorder.snapshot()),
-                _ => next.open.push(recorder.clone()),
+        for load in &self.open {
+            match Arc::strong_count(&load.0) {
+                1 => next.ended.merge(&load.0.snapshot()),
+                _ => next.open.push(load.clone()),
             }
         }
         next
@@ -150,7 +154,7 @@ impl History {
 
     pub fn add_to(&self, statistics: &mut Statistics) {
         statistics.merge(&self.ended);
-        self.open.iter().for_each(|recorder| statistics.merge(&recorder.snapshot()));
+        self.open.iter().for_each(|load| statistics.merge(&load.0.snapshot()));
     }
 }
 
@@ -274,17 +278,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_history_counts_late_answers_and_does_not_grow() {
-        let (slow, mut history) = (Arc::<Recorder>::default(), History::default());
-        history = history.followed_by(&slow);
-        for _ in 0..10 {
-            let quick = Arc::<Recorder>::default();
-            quick.cache_miss(Duration::ZERO);
-            history = history.followed_by(&quick);
-        }
+    fn histories_of_the_same_loads_count_late_answers_and_do_not_grow() {
+        let mut histories = [History::default(), History::default()];
+        let mut load = || {
+            let recorder = Arc::<Recorder>::default();
+            let counts = Arc::new(LoadCounts(recorder.clone()));
+            histories.iter_mut().for_each(|history| *history = history.followed_by(&counts));
+            recorder
+        };
+        let slow = load();
+        (0..10).for_each(|_| load().cache_miss(Duration::ZERO));
         slow.cache_miss(Duration::ZERO);
-        let mut total = Statistics::default();
-        history.add_to(&mut total);
-        assert_eq!((total.cache_miss.count, history.open.len()), (11, 2));
+        for history in histories {
+            let mut total = Statistics::default();
+            history.add_to(&mut total);
+            assert_eq!((total.cache_miss.count, history.open.len()), (11, 2));
+        }
     }
 }

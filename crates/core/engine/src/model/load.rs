@@ -17,6 +17,7 @@ use crate::contract::Contract;
 use crate::padding::Padder;
 use crate::plan::{DeferredProbe, Plan, Planner};
 use crate::schedule::{Claim, Instances};
+use crate::statistics::{LoadCounts, Recorder};
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
@@ -118,6 +119,7 @@ impl Model {
             runner.deferred_probe = deferred_probe;
         }
         let preprocessor = find_preprocess(&spec)?.map(|found| Preprocessor::new(found, &mut spec));
+        let recorder = Arc::<Recorder>::default();
         let model = Arc::new(Self {
             preprocessor,
             generation: GENERATION.fetch_add(1, Relaxed),
@@ -134,7 +136,8 @@ impl Model {
             is_tapped: false.into(),
             takes_traffic: Default::default(),
             backlog: Default::default(),
-            recorder: Default::default(),
+            counts: Arc::new(LoadCounts(Arc::clone(&recorder))),
+            recorder,
             history: Default::default(),
             serving: Arc::clone(serving),
             spec,

@@ -35,7 +35,7 @@ pub(crate) use self::serving::Serving;
 pub use self::serving::ServingOptions;
 use crate::contract::Contract;
 use crate::schedule::{Backlog, Claim, CostCurve};
-use crate::statistics::{History, Recorder, Stage, Statistics};
+use crate::statistics::{History, LoadCounts, Recorder, Stage, Statistics};
 
 type Job = infermux_model::Job<Pending>;
 
@@ -62,6 +62,7 @@ pub struct Model {
     callees: Option<Arc<Callees>>,
     backlog: Backlog,
     pub(crate) recorder: Arc<Recorder>,
+    pub(crate) counts: Arc<LoadCounts>,
     history: parking_lot::Mutex<History>,
     pub(crate) serving: Arc<Serving>,
 }
@@ -191,7 +192,7 @@ impl Model {
     /// Different metric tags make different series, which start from zero.
     pub(crate) fn replaces(&self, old: &Self) {
         if self.spec.metric_tags == old.spec.metric_tags {
-            *self.history.lock() = old.history.lock().followed_by(&old.recorder);
+            *self.history.lock() = old.history.lock().followed_by(&old.counts);
         }
     }
 

@@ -41,7 +41,7 @@ impl Repository {
                 new.model.replaces(&old.model);
             }
             let history = &mut state.edit(&name).history;
-            *history = history.followed_by(&new.model.recorder);
+            *history = history.followed_by(&new.model.counts);
             state.retire(&name, number);
             state.outdate_callers(&name);
         }
