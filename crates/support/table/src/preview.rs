@@ -12,6 +12,8 @@ use crate::{Format, Layout, ReadOptions, Result, Rows, Source, Value, json};
 
 /// Of a larger table, only the first rows are spelt.
 const MAX_CELLS: usize = 2_000_000;
+/// Of all cells together. A small Parquet file may repeat a long text in every row.
+const MAX_TEXT_BYTES: usize = 64 << 20;
 /// If there are more that the model does not read, none is shown.
 const MAX_OTHER_COLUMNS: usize = 256;
 
@@ -63,7 +65,20 @@ pub fn preview(body: Bytes, format: Format, layout: &Layout, options: ReadOption
         }
     }
     columns.extend(shown);
+    keep_first_rows(&mut columns, MAX_TEXT_BYTES);
     Ok(Preview { count, shapes, columns, notes })
+}
+
+/// Keeps the rows whose cells fit in `most_bytes`.
+fn keep_first_rows(columns: &mut [ShownColumn], most_bytes: usize) {
+    let count = columns.iter().map(|column| column.cells.len()).min().unwrap_or_default();
+    let mut bytes = 0;
+    let fits = |row: &usize| {
+        bytes += columns.iter().filter_map(|it| it.cells[*row].as_deref()).map(str::len).sum::<usize>();
+        bytes <= most_bytes
+    };
+    let kept = (0..count).take_while(fits).count();
+    columns.iter_mut().for_each(|column| column.cells.truncate(kept));
 }
 
 /// The columns that the model reads, from the tensors of `rows`.
@@ -120,4 +135,21 @@ fn spelt(value: Value) -> Option<Name> {
 /// A whole number gets no fraction.
 fn float(value: impl std::fmt::Debug) -> Name {
     format!("{value:?}").trim_end_matches(".0").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_beyond_the_limit_on_text_are_left_out_whole() {
+        let column = |cells: [Option<&str>; 3]| ShownColumn {
+            name: String::new(),
+            is_read: true,
+            cells: cells.map(|cell| cell.map(Name::from)).into(),
+        };
+        let mut columns = [column([Some("ab"), None, Some("c")]), column([Some("d"), Some("ef"), None])];
+        keep_first_rows(&mut columns, 5);
+        assert_eq!(columns.map(|it| it.cells.len()), [2, 2]);
+    }
 }
