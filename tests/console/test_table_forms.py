@@ -1,6 +1,7 @@
 """Tables and single rows, whose answers are compared with those of each model's own library."""
 
 import itertools
+import os
 import re
 
 import joblib
@@ -44,6 +45,10 @@ def served(module_start, module_repository, tmp_path_factory):
     joblib.dump(SPECIES, folder / "species.joblib")
     joblib.dump(RISK, folder / "risk.joblib")
     module_repository.add("same", graphs.identity(np.float64, ("n", 3)))
+    module_repository.add("column", graphs.identity(shape=("n", 1)))
+    means = graphs.node("ReduceMean", ["x"], ["y"], axes=[0, 1], keepdims=0)
+    ports = [graphs.value("x", shape=(1, 2, 2))], [graphs.value("y", shape=(2,))]
+    module_repository.add("series", graphs.model([means], *ports))
     classifier = folders.folders() / "models/bert-classifier"
     return module_start("serve", module_repository, *folder.iterdir(), classifier)
 
@@ -217,6 +222,50 @@ def test_many_rows_are_drawn_a_page_at_a_time_and_all_saved(table_of, tmp_path):
     expect(rows).to_have_text([str(row) for row in range(11, 21)])
     page.get_by_label("Go to row").fill("15000")
     expect(rows.last).to_have_text("15,000")
+
+
+@in_both_browsers
+def test_a_file_that_is_saved_again_is_not_answered_beside_its_old_rows(served, visit, tmp_path):
+    page, file = visit(served.url, model="same"), tmp_path / "rows.csv"
+    file.write_text("1,2,3\n4,5,6\n")
+    os.utime(file, (1e9, 1e9))
+    page.get_by_role("radio", name="Table").check()
+    page.get_by_label("Table file").set_input_files(file)
+    expect(region(page, "Try it")).to_contain_text("Read as 2 rows")
+    file.write_text("7,8,9\n4,5,678\n")
+    page.get_by_role("button", name="Send").click()
+    expect(mistake(page)).to_contain_text("rows.csv has changed")
+
+
+def test_no_cell_of_a_saved_table_runs_as_a_formula(table_of, tmp_path):
+    page, notes = table_of("species"), ["=1+1", "@home", "-2+3", "-2.5", "+4"]
+    upload(page, FLOWERS[:5].assign(**{"=note": notes}).to_parquet(), "rows.parquet")
+    assert answers(page, tmp_path)["'=note"].tolist() == ["'=1+1", "'@home", "'-2+3", "-2.5", "+4"]
+
+
+def test_answers_are_not_put_beside_the_lines_of_a_table_that_was_one_row(table_of):
+    page = table_of("series")
+    upload(page, "1,2\n3,6\n")
+    expect(send(page).locator(".code").first).to_have_text("[2.0, 4.0]")
+    expect(page.get_by_role("group", name="Answers by row")).to_have_count(0)
+
+
+def test_a_value_for_each_row_is_not_shown_as_a_score_for_each_class(table_of):
+    page = table_of("column")
+    page.get_by_role("radio", name="Tensors").check()
+    page.get_by_role("textbox").fill("0.25\n0.75")
+    expect(send(page).locator(".code").first).to_have_text("[[0.25], [0.75]]")
+
+
+def test_a_proxy_that_refuses_the_preview_does_not_stop_the_call(table_of):
+    page = table_of("same")
+    with page.expect_response("**/preview/rows?*"):
+        page.route("**/preview/rows?*", lambda it: it.fulfill(status=413, body="<h1>Too large</h1>"))
+        upload(page, "1,2,3\n")
+    try:
+        expect(send(page)).to_contain_text("[[1.0, 2.0, 3.0]]")
+    finally:
+        page.unroute("**/preview/rows?*")
 
 
 def test_a_mistake_in_a_tensor_names_its_field_and_line(table_of):

@@ -5,6 +5,31 @@ import { counted, size, sum } from "../shared/format.js";
 import { button } from "../shared/parts.js";
 
 const MAX_FILE_BYTES = 16 << 20;
+const MAX_COPIED_BYTES = 256 << 20;
+const COMPARED_BYTES = 1 << 20;
+
+/** @type {WeakMap<File, Promise<File>>} */
+const copies = new WeakMap();
+
+/**
+ * The file as it was first read, so that what is sent is what was shown. Of a file that has been saved again,
+ * Firefox would send the new bytes, cut to the old length.
+ * @param {File} file
+ */
+export async function copyOf(file) {
+  const { name, type } = file;
+  if (file.size > MAX_COPIED_BYTES)
+    throw new Error(`${name}: For a file over 256 MiB, use the command line.`);
+  const copying = copies.get(file) ?? file.arrayBuffer().then((bytes) => new File([bytes], name, { type }));
+  copies.set(file, copying);
+  const start = (/** @type {File} */ it) => it.slice(0, COMPARED_BYTES).text();
+  const isSame = await Promise.all([start(file), copying.then(start)]).then(
+    ([now, before]) => now === before,
+    () => false,
+  );
+  if (!isSame) throw new Error(`${name} has changed, or cannot be read. Remove it, and choose it again.`);
+  return copying;
+}
 
 /**
  * A hidden file control, and a line that names its files while it has any.

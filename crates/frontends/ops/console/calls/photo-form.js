@@ -3,7 +3,7 @@
 import { div, fill, h, span } from "../shared/dom.js";
 import { counted } from "../shared/format.js";
 import { field, messageOf, select } from "../shared/parts.js";
-import { filePicker } from "./files.js";
+import { copyOf, filePicker } from "./files.js";
 import { haveRows, outputsOf, rowOf } from "./outputs.js";
 import { previewPhoto } from "./previews.js";
 import { outputView } from "./tensor-view.js";
@@ -58,7 +58,8 @@ export function photoForm(target) {
   }
 
   async function read() {
-    const [files, reading] = [picker.files(), ++readings];
+    const reading = ++readings;
+    const files = await Promise.all(picker.files().map(copyOf));
     if (!files.length) throw new Error(`${input.name}: Choose a photo.`);
     if (files.length > 1 && !multiple) throw new Error(`${input.name}: The model takes one photo at a time.`);
     const levels = /** @type {keyof typeof SCALINGS} */ (scaling.value);

@@ -18,8 +18,9 @@ async function preview(kind, { model, version }, options, request) {
   const path = `/_infermux/preview/${kind}?${query}`.replaceAll("+", "%20");
   const response = await send(path, { method: "POST", ...request }).catch(() => undefined);
   if (response && [400, 413].includes(response.status)) {
-    const { error } = await response.json();
-    throw new Error(error.replace(/\s*\bhint: /, "\nFix: "));
+    // Without the server's own words, it is a proxy that refuses.
+    const { error } = await response.json().catch(() => ({}));
+    if (typeof error === "string") throw new Error(error.replace(/\s*\bhint: /, "\nFix: "));
   }
   return response?.ok ? response : undefined;
 }

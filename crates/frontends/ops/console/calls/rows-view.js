@@ -14,6 +14,8 @@ const PAGE_ROWS = 10;
 const MAX_COLUMNS = { result: 10, read: 40, ignored: 10 };
 const MAX_CHARACTERS = 200;
 const NUMBER = /^-?(\d+(\.\d+)?(e[+-]?\d+)?|Infinity)$|^NaN$/i;
+/** Also as a column that the model ignores may spell one. */
+const SIGNED_NUMBER = /^\s*[+-]([\d.,]+(e[+-]?\d+)?|inf(inity)?)\s*$/i;
 
 /**
  * Columns under one heading. A cell is `null` if it is missing, and `undefined` if the server did not spell it.
@@ -37,7 +39,9 @@ export function firstRows(rows) {
 export function answersView(json, rows, { model, signature }) {
   const outputs = outputsOf(json, signature.outputs).filter((it) => it.values.length > 0);
   if (!rows || !haveRows(outputs, rows.count)) return undefined;
-  const { count } = rows;
+  const { count, shapes } = rows;
+  // The whole table was one of the model's rows, so an answer of its length is chance.
+  if (shapes.some((shape) => shape[0] !== count)) return undefined;
   const hasLabel = outputs.some((it) => it.name.includes("label"));
   const [inputs, answers] = [inputGroups(rows), outputs.map((output) => outputGroup(output, hasLabel))];
   const { element, show } = grid([...answers, ...inputs], "Answers by row");
@@ -185,18 +189,18 @@ function csv(groups, count) {
   );
   const outputs = new Set(columns.filter((it) => it.isAnswer).map((it) => it.saved));
   const heading = columns.map(({ saved, isAnswer }) =>
-    csvCell(!isAnswer && outputs.has(saved) ? `input_${saved}` : saved, isAnswer),
+    csvCell(!isAnswer && outputs.has(saved) ? `input_${saved}` : saved),
   );
-  const line = (/** @type {number} */ row) => columns.map((it) => csvCell(it.cell(row), it.isAnswer));
+  const line = (/** @type {number} */ row) => columns.map((it) => csvCell(it.cell(row)));
   return [heading, ...Array.from({ length: count }, (_, row) => line(row))].map((it) => `${it}\n`).join("");
 }
 
 /**
- * As in the server's CSV, a model's text that a spreadsheet would run gets an apostrophe.
- * @type {(text: string | null | undefined, isAnswer: boolean) => string}
+ * As in the server's CSV, a text that a spreadsheet would run gets an apostrophe.
+ * @param {string | null | undefined} text
  */
-function csvCell(text, isAnswer) {
-  if (typeof text !== "string" || NUMBER.test(text)) return text ?? "";
-  const guarded = isAnswer && /^\s*[=+\-@]/.test(text) ? `'${text}` : text;
+function csvCell(text) {
+  if (typeof text !== "string") return "";
+  const guarded = /^\s*[=+\-@]/.test(text) && !SIGNED_NUMBER.test(text) ? `'${text}` : text;
   return /^$|[,;"\t\n\r]|^\s|\s$/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
 }

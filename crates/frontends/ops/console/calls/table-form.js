@@ -3,7 +3,7 @@
 import { div, fill, h, span } from "../shared/dom.js";
 import { counted, spelled } from "../shared/format.js";
 import { button, field, messageOf, select } from "../shared/parts.js";
-import { filePicker } from "./files.js";
+import { copyOf, filePicker } from "./files.js";
 import { previewRows } from "./previews.js";
 import { tableType } from "./protocols.js";
 import { answersView, firstRows } from "./rows-view.js";
@@ -83,7 +83,8 @@ export function tableForm(target, hasSchema) {
   }
 
   async function read() {
-    const body = picker.files().at(0) ?? text.value;
+    const file = picker.files().at(0);
+    const body = file ? await copyOf(file) : text.value;
     const start = typeof body === "string" ? body : await body.slice(0, 1 << 20).text();
     const format = (body instanceof File && typeOfFile(body)) || typeOfText(start);
     const isEmpty = typeof body === "string" && !body.trim();

@@ -4,7 +4,7 @@ import { shape as shapeChips } from "../models/signature.js";
 import { div, h, setText, span } from "../shared/dom.js";
 import { counted, spelled } from "../shared/format.js";
 import { button, field, messageOf } from "../shared/parts.js";
-import { checkSizes, filePicker, readWhole } from "./files.js";
+import { checkSizes, copyOf, filePicker, readWhole } from "./files.js";
 import { exampleText, fit, readTensor } from "./tensor-text.js";
 
 /** @typedef {Omit<Tensor, "name" | "datatype"> & {note: string}} Reading */
@@ -57,10 +57,11 @@ function tensorField(spec, takesTables, handOver) {
     text.hidden = picker.files().length > 0;
   });
 
-  /** @type {(files: File[]) => Promise<Reading>} */
-  async function readFiles(files) {
+  /** @type {(chosen: File[]) => Promise<Reading>} */
+  async function readFiles(chosen) {
+    checkSizes(chosen);
+    const files = await Promise.all(chosen.map(copyOf));
     const [file] = files;
-    checkSizes(files);
     if (datatype === "BYTES") {
       const note = "each file is one element";
       return { shape: fit([files.length], spec), values: [], files: await readWhole(files), note };
@@ -71,7 +72,7 @@ function tensorField(spec, takesTables, handOver) {
       return { shape: fit([values.length], spec), values, note: "the file's bytes" };
     }
     if (file.type.startsWith("image/"))
-      throw new Error("A photo can only be the one input of a model, shaped like an image.");
+      throw new Error("The console cannot make this input of a photo. Use `infermux infer`.");
     return readText(await file.text());
   }
 

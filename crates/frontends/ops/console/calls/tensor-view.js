@@ -32,7 +32,9 @@ export function outputView({ name, datatype, shape, values, labels }, mayBeScore
   const isFloat = /^(FP|BF)/.test(datatype);
   // A quantised classifier's scores are bytes.
   const isNumber = isFloat || (mayBeScores && /INT8$/.test(datatype));
-  const scores = isNumber && values.length > 1 && shape.includes(values.length) ? values.map(Number) : [];
+  // A column has a value for each row, and not for each class.
+  const isList = shape.includes(values.length) && !(shape.length === 2 && shape[1] === 1);
+  const scores = isNumber && values.length > 1 && isList ? values.map(Number) : [];
   if (!scores.length || !scores.every(Number.isFinite)) return div("field", heading, list());
   const areShares = scores.every((score) => score >= 0) && Math.abs(sum(scores) - 1) < 1e-3;
   const areKnown = areShares || labels.length > 0;
