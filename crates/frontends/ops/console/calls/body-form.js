@@ -5,6 +5,7 @@ import { div, fill, h } from "../shared/dom.js";
 import { fromValue, member, parse, print, quoted, textOf, tryParse } from "../shared/json.js";
 import { field, messageOf, select } from "../shared/parts.js";
 import { request } from "../shared/server.js";
+import { copyOf } from "./files.js";
 import { mediaType } from "./snippets.js";
 
 /** @typedef {Pick<Call, "headers" | "body">} Body */
@@ -74,7 +75,7 @@ function fileForm(type) {
   const read = async () => {
     const body = picker.files?.[0];
     if (!body) throw new Error("Body: Choose a file.");
-    return { headers: { "Content-Type": mediaType(body) }, body };
+    return { headers: { "Content-Type": mediaType(body) }, body: await copyOf(body) };
   };
   return { element: field("Body", type, picker), read };
 }
@@ -120,7 +121,7 @@ function fieldForm(api, name, given, isRequired, example) {
     const picker = h("input", { type: "file", multiple: Boolean(schema.items) });
     const read = async () => {
       if (isRequired && !picker.files?.length) throw new Error(`${name}: Choose a file.`);
-      return [...(picker.files ?? [])];
+      return Promise.all([...(picker.files ?? [])].map(copyOf));
     };
     return { element: field(name, about, picker), read };
   }
