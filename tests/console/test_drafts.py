@@ -39,6 +39,17 @@ def visit_the_reference(page):
     show(page, "ours")
 
 
+def forget_the_key(page):
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Forget the key").click()
+
+
+def as_people_run_it():
+    """Chromium then keeps the last page alive, which changes what Back shows and the next page inherits."""
+    options = {"executable_path": from_debian("chromium"), "args": CHROMIUM_FLAGS}
+    return {**options, "ignore_default_args": ["--disable-back-forward-cache"]}
+
+
 def stored(page):
     return page.evaluate("JSON.stringify([{ ...sessionStorage }, { ...localStorage }, document.cookie])")
 
@@ -70,10 +81,41 @@ def test_input_is_kept_over_a_change_of_tab_model_or_key(server, visit):
     assert TYPED not in stored(page)
 
     page.get_by_role("button", name="Key").click()
-    with page.expect_event("load"):
-        page.get_by_role("button", name="Forget the key").click()
+    forget_the_key(page)
     sign_in(page, secret("first"))
     expect(box).to_have_value(example)
+
+
+def test_forgetting_a_key_that_was_refused_drops_the_input(server, visit):
+    page = visit(server.url, model="ours")
+    sign_in(page, secret("first"))
+    box = region(page, "Try it").get_by_role("textbox")
+    example = box.input_value()
+    box.fill(TYPED)
+    page.evaluate("sessionStorage.setItem('infermux-key', 'revoked')")
+    expect(page.get_by_role("dialog")).to_contain_text("does not know that key")
+    forget_the_key(page)
+    sign_in(page, secret("second"))
+    expect(box).to_have_value(example)
+
+
+def test_back_does_not_bring_the_input_of_a_forgotten_key(server, chromium):
+    with chromium.browser_type.launch(**as_people_run_it()) as browser:
+        page = browser.new_context().new_page()
+        page.goto(f"{server.url}/#/models/ours")
+        sign_in(page, secret("first"))
+        box = region(page, "Try it").get_by_role("textbox")
+        example = box.input_value()
+        box.fill(TYPED)
+        page.get_by_role("link", name="API reference").click()
+        expect(page.get_by_role("button", name="Save openapi.json")).to_be_visible()
+        page.get_by_role("button", name="Key").click()
+        forget_the_key(page)
+        # A page that comes back from memory has no such event.
+        with page.expect_event("load"):
+            page.evaluate("history.back()")
+        sign_in(page, secret("second"))
+        expect(box).to_have_value(example)
 
 
 def test_a_services_entry_fields_and_files_are_kept(server, visit):
@@ -99,10 +141,7 @@ def test_a_services_entry_fields_and_files_are_kept(server, visit):
 
 
 def test_input_never_reaches_the_browsers_profile(server, chromium, tmp_path):
-    options = {"executable_path": from_debian("chromium"), "args": CHROMIUM_FLAGS}
-    # People's browsers keep the last page alive, which changes what the next one inherits.
-    options["ignore_default_args"] = ["--disable-back-forward-cache"]
-    with chromium.browser_type.launch_persistent_context(tmp_path, **options) as context:
+    with chromium.browser_type.launch_persistent_context(tmp_path, **as_people_run_it()) as context:
         page = context.new_page()
         page.goto(f"{server.url}/#/models/ours")
         sign_in(page, secret("first"))

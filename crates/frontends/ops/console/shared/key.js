@@ -5,11 +5,15 @@ import { reloadWithDrafts } from "./drafts.js";
 import { button } from "./parts.js";
 
 const ITEM = "infermux-key";
+const STORAGE_NOTE =
+  "It is kept in this tab's session storage, which a browser may save to disk and bring back with a " +
+  "closed tab. On a shared computer, press Key and “Forget the key” when you are done.";
 
 /** @type {Promise<boolean> | undefined} */
 let asking;
 /** Once the user has said no, the page's polling must not keep asking. */
 let declined = false;
+let keyOnLeaving = "";
 
 /** In place of the server's hint, which is about headers. */
 export const KEY_HINT = "hint: press Key, at the top of the page, and enter one";
@@ -30,11 +34,15 @@ export async function askForKey(wasRefused) {
   return !declined;
 }
 
-/** Reloads the page, to drop whatever only the old key could see. Forgetting the key drops the input too. */
+/** Reloads the page, to drop whatever only the old key could see. */
 export async function changeKey() {
-  if (!(await showDialog("Needed only if the server was started with keys."))) return;
-  if (storedKey()) reloadWithDrafts();
-  else location.reload();
+  if (await showDialog("Needed only if the server was started with keys.")) reloadWithDrafts();
+}
+
+/** Drops the input too, since someone else may be next. */
+function forgetKey() {
+  sessionStorage.removeItem(ITEM);
+  location.reload();
 }
 
 /**
@@ -49,21 +57,18 @@ function showDialog(reason) {
     required: true,
     pattern: "\\s*[!-~]+\\s*",
   });
-  const keep = (/** @type {string} */ key) => {
-    sessionStorage.setItem(ITEM, key);
-    dialog.close("changed");
-  };
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    keep(input.value.trim());
+    sessionStorage.setItem(ITEM, input.value.trim());
+    dialog.close("changed");
   };
   const actions = div(
     "actions",
     h("button", { class: "primary" }, "Use this key"),
-    storedKey() && button("Forget the key", () => keep("")),
+    storedKey() && button("Forget the key", forgetKey),
     button("Cancel", () => dialog.close()),
   );
-  const note = h("p", { class: "quiet" }, "It is kept in this tab until you close it.");
+  const note = h("p", { class: "quiet" }, STORAGE_NOTE);
   const form = h(
     "form",
     { class: "stack", submit },
@@ -83,3 +88,10 @@ function showDialog(reason) {
     }),
   );
 }
+
+// Back brings a page from memory as it was, with all that was typed and shown under the key of that time.
+addEventListener("pagehide", () => (keyOnLeaving = storedKey()));
+addEventListener(
+  "pageshow",
+  ({ persisted }) => persisted && storedKey() !== keyOnLeaving && location.reload(),
+);
