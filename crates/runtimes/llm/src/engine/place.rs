@@ -1,7 +1,8 @@
 //! Finds somewhere for an engine to listen.
 //!
-//! A server that is killed cannot remove its sockets' folders. Each is locked while it is in use, so that
-//! whoever next makes one can tell those that were left, and remove them.
+//! A server that is killed cannot remove its sockets' folders. Each has a file that is locked while it is in
+//! use, so that whoever next makes one can tell those that were left, and remove them. The lock is not on the
+//! folder itself, since NFS hides that from other hosts.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,15 +15,16 @@ use tempfile::TempDir;
 /// The least that any Unix allows a socket's path.
 const MAX_SOCKET_PATH: usize = 103;
 const PREFIX: &str = "infermux-";
-/// Made once its folder is locked, so a folder that has it and is not locked was left.
+/// The file gets this name once it is locked, so a folder that has it unlocked was left.
 const MARK: &str = "engine.locked";
 
 pub enum Place {
     /// In a folder that only the server's user can enter.
     Socket {
         path: String,
-        _folder: TempDir,
+        /// Dropped first, since NFS removes no folder that has an open file.
         _lock: File,
+        _folder: TempDir,
     },
     Port(u16),
 }
@@ -34,13 +36,14 @@ impl Place {
         let path = folder.path().join("engine.sock").into_os_string().into_string().ok();
         let path = path.filter(|path| path.len() <= MAX_SOCKET_PATH);
         let path = path.ok_or_else(|| io::Error::other("TMPDIR is too long for a socket's path"))?;
-        let lock = File::open(folder.path())?;
+        let unmarked = folder.path().join("engine.lock");
+        let lock = File::create(&unmarked)?;
         // Where the file system has no such locks, the folder is not marked, and so nobody else removes it.
         if lock.try_lock().is_ok() {
-            File::create(folder.path().join(MARK))?;
+            fs::rename(unmarked, folder.path().join(MARK))?;
             remove_left_folders(&std::env::temp_dir(), lock.metadata()?.uid());
         }
-        Ok(Self::Socket { path, _folder: folder, _lock: lock })
+        Ok(Self::Socket { path, _lock: lock, _folder: folder })
     }
 
     pub fn port() -> io::Result<Self> {
@@ -53,8 +56,7 @@ fn remove_left_folders(parent: &Path, user: u32) {
         let path = entry.path();
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|status| status.is_dir() && status.uid() == user)
-            && path.join(MARK).exists()
-            && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
+            && File::options().write(true).open(path.join(MARK)).is_ok_and(|mark| mark.try_lock().is_ok())
         {
             fs::remove_dir_all(path).ok();
         }
