@@ -2,6 +2,7 @@
 
 import { div, h, span, svg } from "../shared/dom.js";
 import { counted, sum } from "../shared/format.js";
+import { track } from "../shared/parts.js";
 import { percent } from "./words.js";
 
 export const SIDES = /** @type {const} */ (["stable", "candidate"]);
@@ -9,13 +10,6 @@ export const SIDES = /** @type {const} */ (["stable", "candidate"]);
 const [WIDTH, TOP, BASE] = [440, 14, 110];
 const MAX_TICKS = 5;
 const EDGE = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-
-/** @param {number} share */
-export function track(share) {
-  const bar = span("bar");
-  bar.style.width = `${100 * Math.min(1, share || 0)}%`;
-  return span("track", bar);
-}
 
 /**
  * @param {string[]} names

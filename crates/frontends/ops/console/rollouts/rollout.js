@@ -21,7 +21,9 @@ const ALL = "All stages";
 function rebuilder(parent) {
   let last = "";
   return (shown, build) => {
-    if (last !== (last = JSON.stringify([shown]))) fill(parent, build());
+    const text = JSON.stringify([shown]);
+    if (text !== last) fill(parent, build());
+    last = text;
   };
 }
 

@@ -1,7 +1,7 @@
 // A trial's stages in a row, with how far the candidate has come in each.
 
 import { div, h, span } from "../shared/dom.js";
-import { track } from "./bars.js";
+import { track } from "../shared/parts.js";
 import { whole } from "./words.js";
 
 /** @param {string} stage */

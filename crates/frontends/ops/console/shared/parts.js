@@ -26,6 +26,13 @@ export function guardedButton(action, classes) {
 /** @param {string} state */
 export const pill = (state) => h("span", { class: "pill", "data-state": state }, state);
 
+/** @param {number} share Of the track that its bar fills. */
+export function track(share) {
+  const bar = span("bar");
+  bar.style.width = `${100 * Math.min(1, Math.max(0, share || 0))}%`;
+  return span("track", bar);
+}
+
 /** @type {(headings: string[], body: HTMLElement) => HTMLElement} */
 export const table = (headings, body) =>
   div(

@@ -2,6 +2,7 @@
 
 import { div, h, span } from "../shared/dom.js";
 import { counted, sum } from "../shared/format.js";
+import { track } from "../shared/parts.js";
 
 const MAX_GRID = 12;
 const MAX_TEXTS = 100;
@@ -21,11 +22,9 @@ const caption = (about, count, limit, noun) =>
 
 /** @param {number} score From 0 to 1. */
 function meter(score) {
-  const bar = span("bar");
-  bar.style.width = `${100 * Math.min(1, Math.max(0, score))}%`;
   // The scores of poor matches differ only after many zeros.
   const digits = score > 0 && score < 1e-4 ? score.toExponential(1) : score.toFixed(4);
-  return [span("track", bar), h("code", {}, digits)];
+  return [track(score), h("code", {}, digits)];
 }
 
 /** @type {(one: number[], other: number[]) => number} */
