@@ -3,7 +3,7 @@
 import { div, h, span } from "../shared/dom.js";
 import { counted, spelled, sum } from "../shared/format.js";
 import { nest, print, textOf } from "../shared/json.js";
-import { code, folded } from "../shared/parts.js";
+import { code, folded, track } from "../shared/parts.js";
 import { kserveOutput, ranked } from "./outputs.js";
 
 const MAX_VALUES = 512;
@@ -47,11 +47,10 @@ export function outputView({ name, datatype, shape, values, labels }, mayBeScore
 function bars(scores, labels, isFloat) {
   const highest = ranked(scores).slice(0, MAX_BARS);
   const lines = highest.flatMap((index) => {
-    const [bar, score] = [span("bar"), Number(scores[index])];
-    bar.style.width = `${Math.max(0, (100 * score) / Math.max(1, Number(scores[highest[0]])))}%`;
+    const score = Number(scores[index]);
     return [
       span("name", labels[index] || `index ${index}`),
-      span("track", bar),
+      track(score / Math.max(1, Number(scores[highest[0]]))),
       h("code", {}, score.toFixed(isFloat ? 4 : 0)),
     ];
   });
