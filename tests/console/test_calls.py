@@ -80,14 +80,14 @@ def test_files_go_to_a_service_as_a_form_and_to_a_model_as_bytes(page, tmp_path)
         check_call(page, tmp_path, api, "5121")
 
 
-def test_a_services_file_that_is_saved_again_is_not_sent_in_part(page, tmp_path):
+def test_a_services_file_that_is_saved_again_is_not_sent_in_part(server, visit, tmp_path):
     file = tmp_path / "parcel.txt"
     file.write_text("light")
     os.utime(file, (1e9, 1e9))
-    show(page, "Shop")
+    page = visit(server.url, model="Shop")
     page.get_by_label("Entry point").select_option("weigh")
     page.locator("[type=file]").set_input_files(file)
-    expect(send(page)).to_contain_text(" 5")
+    expect(send(page).locator(".code")).to_have_text("5")
     file.write_text("much heavier")
     page.get_by_role("button", name="Send").click()
     expect(region(page, "Try it")).to_contain_text("parcel.txt has changed")
