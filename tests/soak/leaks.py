@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 # How far each may rise between the second quarter of a run and the last.
-ALLOWED = {"memory (kB)": 12000, "descriptors": 4, "threads": 4, "children": 0, "files": 0}
+ALLOWED = {"memory (kB)": 6000, "descriptors": 4, "threads": 4, "children": 0, "files": 0}
 # A pool stays at the size of its busiest moment, which may come late.
 ALLOWED |= {"pooled connections": 16, "pooled threads": 24}
 POOLS = ("io", "run", "store")
