@@ -40,9 +40,8 @@ pub fn to_engine(tensor: &Tensor) -> TractResult<TValue> {
         return Ok(tract::Tensor::from_shape(shape, &widened)?.into_tvalue());
     }
     // From bytes, since a tensor in a gRPC message is seldom aligned, and aligning it first would copy it twice.
-    #[allow(unsafe_code)]
-    // SAFETY: the call checks the length. Any bytes are a valid number, and a `Tensor`'s booleans are 0 or 1.
-    let copy = unsafe { tract::Tensor::from_raw_dt(engine_type(tensor.datatype())?, shape, tensor.data())? };
+    let mut copy = tract::Tensor::zero_dt(engine_type(tensor.datatype())?, shape)?;
+    copy.as_bytes_mut().copy_from_slice(tensor.data());
     Ok(copy.into_tvalue())
 }
 
