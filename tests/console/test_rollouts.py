@@ -183,7 +183,8 @@ def test_a_verdict_is_for_the_candidate_that_was_shown(server, show, module_repo
         def answer(dialog):
             before = undecided()
             upload(module_repository, version, graph, "replaced")
-            wait_until(lambda: undecided() not in (False, before))
+            # While the folder is being replaced, an older version is the candidate.
+            wait_until(lambda: (now := undecided()) and now != before and now["version"] == version)
             dialog.accept()
 
         page.once("dialog", answer)
