@@ -1,15 +1,14 @@
 """What people expect of any command line: variables, completions, colour, progress and a true reference."""
 
-import os
-import pty
 import re
 import socket
 import subprocess
 
 import pytest
 
-from harness import ROOT, binary, free_ports, run, wait_until
+from harness import ROOT, free_ports, run, wait_until
 from harness.graphs import identity
+from harness.terminal import on_terminal
 
 SLOW = """
 import os, time
@@ -86,14 +85,10 @@ def test_bash_completes_commands_and_flags():
 @pytest.mark.parametrize("words", [["--no-such-flag"], ["check", "absent"]])
 def test_a_terminal_gets_colour_unless_it_is_refused(words):
     def shown(**variables):
-        ours, theirs = pty.openpty()
-        subprocess.run([binary(), *words], stdout=theirs, stderr=theirs, env={"TERM": "xterm", **variables})
-        os.close(theirs)
-        with open(ours, "rb", buffering=0) as terminal:
-            return terminal.read(4096)
+        return on_terminal(*words, env={"TERM": "xterm", **variables})[1]
 
-    assert b"\x1b[" in shown()
-    assert b"error: " in shown(NO_COLOR="1") and b"\x1b" not in shown(NO_COLOR="1")
+    assert "\x1b[" in shown()
+    assert "error: " in shown(NO_COLOR="1") and "\x1b" not in shown(NO_COLOR="1")
     assert "\x1b" not in run(*words).stdout
 
 

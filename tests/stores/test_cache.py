@@ -1,17 +1,15 @@
 """What is fetched and when, and what a faulty store or disk costs. The store is a mock of Google's."""
 
-import os
-import pty
 import signal
-import subprocess
 import threading
 import time
 
 from stores.samples import FLAGS, QUICK, SUM_OF_PARTS, padded
 
-from harness import binary, run, wait_until
+from harness import run, wait_until
 from harness.configs import TENSORS
 from harness.graphs import add_constant
+from harness.terminal import on_terminal
 from harness.traffic import amount, rows, steady_load, wait_for_amount, wait_for_state
 
 
@@ -153,14 +151,8 @@ def test_progress_is_shown_on_a_terminal_only(env, google):
     google.put({"m/1/model.onnx": padded(1, 100_000)})
     google.meddle = lambda kind, key: time.sleep(0.1)
     variables = {name: str(value) for name, value in env(google.variables, TERM="xterm").items() if value}
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        [binary(), "check", google.url, *FLAGS], env=variables, stderr=theirs, timeout=60, check=True
-    )
-    os.write(theirs, b"\n")
-    shown = os.read(ours, 1 << 16).decode()
-    os.close(ours), os.close(theirs)
-    assert "gs://models/m" in shown and "KiB" in shown
+    status, shown = on_terminal("check", google.url, *FLAGS, env=variables)
+    assert status == 0 and "gs://models/m" in shown and "KiB" in shown
 
     google.put({"m/1/model.onnx": padded(2, 100_000)})
     assert "KiB" not in run("check", google.url, *FLAGS, env=variables).stderr

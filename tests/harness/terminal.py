@@ -1,0 +1,21 @@
+"""Runs the binary on a terminal."""
+
+import contextlib
+import os
+import pty
+import subprocess
+
+from harness.server import binary
+
+
+def on_terminal(*words, env):
+    """Gives the exit status, and all that the terminal was sent."""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([binary(), *words], stdout=theirs, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        shown = b""
+        # Linux ends a terminal's output with an error.
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while part := terminal.read(4096):
+                shown += part
+    return process.returncode, shown.decode()
