@@ -176,6 +176,8 @@ def onnx_loop(keeps_turns=False):
 TENSORFLOW_WORKING = {
     "unique": 20_000_000,
     "one_row": 40_000_000,
+    "scan": 28_000_000,
+    "softmax": 80_000_000,
     "tile": 2_000_000,
     "few_tiles": 600,
     "gather": 2_000_000,
@@ -359,6 +361,8 @@ def _export_working(path):
         "unbatched": unbatched,
         "unique": lambda n: tf.unique(tf.range(n)).y,
         "one_row": lambda n: tf.image.resize(tf.ones([1, 2, 1]), [1, int(n)]),
+        "scan": lambda n: tf.cumsum(tf.range(n)),
+        "softmax": lambda n: tf.nn.softmax(tf.fill([n, 1], tf.cast(n, tf.float32))),
         "tile": lambda n: tf.tile([wide], [n]),
         "few_tiles": lambda n: tf.tile(huge(n)[None], [n]),
         "gather": lambda n: tf.gather([wide, ""], tf.zeros([n], tf.int64)),

@@ -28,10 +28,13 @@ pub struct Need {
     pub checks_malloc: bool,
     /// Its tensors are part of `at_once`, since it would not survive being refused one.
     pub covers_tensors: bool,
+    /// All of it is freed when the kernel ends, which the text of strings is not.
+    pub is_temporary: bool,
 }
 
 impl Need {
-    pub const NONE: Self = Self { at_once: 0, per_string: 0, checks_malloc: false, covers_tensors: false };
+    pub const NONE: Self =
+        Self { at_once: 0, per_string: 0, checks_malloc: false, covers_tensors: false, is_temporary: false };
 }
 
 /// Gives what is needed at once, and what for each string.
@@ -50,7 +53,7 @@ const FOR_TEXT: &[(&str, Rule)] = &[
     // Each copies an input's strings once at most.
     (
         "Concat ConcatV2 ConjugateTranspose DeepCopy DepthToSpace DynamicPartition DynamicStitch InplaceUpdate Pack \
-         ParallelDynamicStitch RandomShuffle Reverse ReverseSequence ReverseV2 Roll ScatterNd Select Slice \
+         ParallelDynamicStitch Reverse ReverseV2 Roll ScatterNd Select Slice \
          SpaceToDepth Split SplitV StatelessShuffle TensorScatterUpdate Transpose Unpack",
         |op| (copy(op), 0.0),
     ),
@@ -137,6 +140,8 @@ const FOR_ANY: &[(&str, Rule)] = &[
          SparseReorder SparseSlice SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseSplit RaggedTensorToSparse",
         |op| (32.0 * elements(op) + 2.0 * copy(op), 0.0),
     ),
+    ("RandomShuffle", |op| (copy(op) + 4.0 * outer_length(&op.input(0)), 0.0)),
+    ("ReverseSequence", |op| (copy(op) + bytes(op, 1), 0.0)),
     ("RaggedGather", |op| (gathers::ragged(op).unwrap_or(0.0), 0.0)),
     // A value says how many rows these keep something for.
     ("RaggedTensorToTensor", |op| {
@@ -206,14 +211,26 @@ const FOR_ANY: &[(&str, Rule)] = &[
     (DECODERS, |_| (0.0, AS_MUCH_AGAIN)),
 ];
 
+/// Most of these are parts of an expression that Eigen evaluates into a buffer of its own.
+const TEMPORARY: &[(&str, Rule)] = &[
+    ("Cumprod Cumsum CumulativeLogsumexp", |op| (bytes(op, 0), 0.0)),
+    ("LogSoftmax Softmax", |op| (column(op), 0.0)),
+    ("SoftmaxCrossEntropyWithLogits", |op| (bytes(op, 0) + column(op), 0.0)),
+    ("HistogramFixedWidth", |op| (4.0 * count(op, 0), 0.0)),
+    ("LRN", |op| (2.0 * bytes(op, 0), 0.0)),
+    ("CTCGreedyDecoder", |op| (32.0 * outer_length(&op.input(0)) * count(op, 1), 0.0)),
+];
+
 pub fn need(op: &Op) -> Need {
     /// With whether the rule is only for text, and its flags.
     type Row = (Rule, bool, Need);
     static RULES: LazyLock<HashMap<&[u8], Row>> = LazyLock::new(|| {
-        let rows = FOR_TEXT.iter().map(|row| (row, true)).chain(FOR_ANY.iter().map(|row| (row, false)));
-        rows.flat_map(|(&(names, rule), is_for_text)| {
-            let flags =
-                Need { checks_malloc: names == DECODERS, covers_tensors: names == PARSERS, ..Need::NONE };
+        let rows = (FOR_TEXT.iter().map(|row| (row, true, false)))
+            .chain(FOR_ANY.iter().map(|row| (row, false, false)))
+            .chain(TEMPORARY.iter().map(|row| (row, false, true)));
+        rows.flat_map(|(&(names, rule), is_for_text, is_temporary)| {
+            let (checks_malloc, covers_tensors) = (names == DECODERS, names == PARSERS);
+            let flags = Need { checks_malloc, covers_tensors, is_temporary, ..Need::NONE };
             names.split(' ').map(move |name| (name.as_bytes(), (rule, is_for_text, flags)))
         })
         .collect()
@@ -238,6 +255,20 @@ fn on_heap(length: f64) -> f64 {
 
 fn count(op: &Op, input: usize) -> f64 {
     op.input(input).count() as f64
+}
+
+fn bytes(op: &Op, input: usize) -> f64 {
+    op.input(input).byte_size() as f64
+}
+
+/// The bytes of one value for each of the first input's innermost rows.
+fn column(op: &Op) -> f64 {
+    let input = op.input(0);
+    input.byte_size() as f64 / last_lengths(&input, 1).fold(1.0, f64::max)
+}
+
+fn outer_length(input: &Input<'_>) -> f64 {
+    input.shape.first().map_or(0.0, |&it| it as f64)
 }
 
 fn first(op: &Op, input: usize) -> f64 {

@@ -192,7 +192,7 @@ unsafe extern "C" fn compute(device: Handle, kernel: Handle, context: Handle) {
             });
         }
         if it.charged.get() > 0 {
-            METER.refund(context.addr(), true, || ());
+            METER.refund(context.addr(), !need.is_temporary, || ());
         }
         it.context.set(outer.0);
         it.need.set(outer.1);
@@ -329,6 +329,10 @@ impl Op {
 impl<'a> Input<'a> {
     pub fn count(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.data.len()
     }
 
     /// None unless it holds strings.

@@ -45,11 +45,12 @@ pub fn start_afresh() {
 
 /// Reserves `bytes` more for a caller that already holds `own`.
 pub(super) fn reserve(own: u64, bytes: u64) -> Result<(), Shortage> {
-    let is_stale = {
-        let account = ACCOUNT.lock();
-        account.ledger.has_drifted() || account.fresh_until.is_none_or(|until| until <= Instant::now())
+    let (is_large, is_stale) = {
+        let Account { ledger, fresh_until, .. } = &*ACCOUNT.lock();
+        let has_expired = fresh_until.is_none_or(|until| until <= Instant::now());
+        (ledger.outgrows_margin(bytes), ledger.has_drifted() || has_expired)
     };
-    if is_stale && !MEASURING.is_locked() {
+    if is_large || (is_stale && !MEASURING.is_locked()) {
         measure();
     }
     if grant(bytes) {

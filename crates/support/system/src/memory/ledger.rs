@@ -8,8 +8,10 @@ use infermux_model::{Code, Error};
 
 use super::Room;
 
-/// Left for connections, queues and whatever else is not counted: a tenth of what is free, or this.
-const LEAST_MARGIN: u64 = 16 << 20;
+/// Left for connections, queues and whatever else is not counted.
+fn margin(free: u64) -> u64 {
+    (free / 10).max(16 << 20)
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ledger {
@@ -18,6 +20,8 @@ pub(super) struct Ledger {
     /// The most that the capacity has been since the set of models changed.
     best: u64,
     held: u64,
+    /// The least that was held since the last measurement.
+    least_held: u64,
     /// What has outlived its reservation, as outputs do, and has not been measured yet.
     unmeasured: u64,
     /// The most that was held since allocators last gave memory back, and how much they may be keeping.
@@ -37,8 +41,16 @@ pub struct Shortage {
 }
 
 impl Ledger {
-    pub const NEW: Self =
-        Self { capacity: 0, best: 0, held: 0, unmeasured: 0, peak: 0, retained: 0, room: Room::UNLIMITED };
+    pub const NEW: Self = Self {
+        capacity: 0,
+        best: 0,
+        held: 0,
+        least_held: 0,
+        unmeasured: 0,
+        peak: 0,
+        retained: 0,
+        room: Room::UNLIMITED,
+    };
 
     pub fn best(&self) -> u64 {
         self.best
@@ -54,6 +66,12 @@ impl Ledger {
 
     pub fn has_drifted(&self) -> bool {
         self.unmeasured > self.capacity / 8
+    }
+
+    /// Whether `bytes` would add more than the margin to what runs have taken since the last measurement. What
+    /// is not counted, such as requests' bodies, may have taken that room meanwhile.
+    pub fn outgrows_margin(&self, bytes: u64) -> bool {
+        (self.held - self.least_held).saturating_add(bytes) > margin(self.capacity)
     }
 
     /// `spare` is the size of the blocks that are kept for reuse.
@@ -73,6 +91,7 @@ impl Ledger {
     /// `lasting` of the bytes that were used have not been freed.
     pub fn release(&mut self, bytes: u64, lasting: u64) {
         self.held -= bytes;
+        self.least_held = self.least_held.min(self.held);
         self.unmeasured += lasting;
         self.retained = self.retained.max(self.peak - self.held);
     }
@@ -88,12 +107,12 @@ impl Ledger {
 
     /// `before` is this ledger as it was when the measurement began.
     pub fn measured(&mut self, before: &Self, room: Room, spare: u64) {
-        let least = room.free.saturating_sub((room.free / 10).max(LEAST_MARGIN)) + spare;
+        let least = room.free.saturating_sub(margin(room.free)) + spare;
         let most = least + self.held.max(before.held);
         self.capacity = self.capacity.saturating_sub(before.unmeasured).clamp(least, most);
         self.unmeasured -= before.unmeasured;
         self.best = self.best.max(self.capacity);
-        self.room = room;
+        (self.room, self.least_held) = (room, self.held);
     }
 
     pub fn forget_best(&mut self) {
@@ -199,6 +218,18 @@ mod tests {
         assert!(ledger.grant(600 * MIB, 0));
         measure(&mut ledger, 600 * MIB);
         assert!(ledger.grant(250 * MIB, 0));
+    }
+
+    #[test]
+    fn a_measurement_covers_no_more_growth_than_the_margin() {
+        let mut ledger = Ledger::NEW;
+        measure(&mut ledger, 0);
+        assert!(!ledger.outgrows_margin(60 * MIB) && ledger.grant(60 * MIB, 0));
+        assert!(ledger.outgrows_margin(60 * MIB));
+        measure(&mut ledger, 60 * MIB);
+        assert!(!ledger.outgrows_margin(60 * MIB));
+        ledger.release(60 * MIB, 0);
+        assert!(!ledger.outgrows_margin(60 * MIB) && ledger.outgrows_margin(120 * MIB));
     }
 
     #[test]

@@ -24,9 +24,10 @@ impl Growth {
 
     /// Once another quarter of the unreserved growth would exhaust the room.
     pub fn shortage(&mut self, is_one_run: bool) -> Option<Shortage> {
-        let resident = resident();
+        // A run may release its reservation while the process is being measured.
+        let (held, resident) = (memory::held(), resident());
         let grown = resident.saturating_sub(self.first);
-        let unreserved = grown.saturating_sub(memory::held());
+        let unreserved = grown.saturating_sub(held.max(memory::held()));
         if unreserved < STEP || resident < self.measured_at + STEP {
             return None;
         }
