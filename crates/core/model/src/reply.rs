@@ -76,7 +76,15 @@ impl Reply {
 
     /// The one response with data. It is an error if the model gives more.
     pub async fn single(mut self) -> Result<Response> {
-        let mut only = self.next().await.unwrap_or_else(|| Err(Error::unanswered()))?;
+        let rest = match poll_fn(|cx| self.poll_next(cx)).await {
+            Some(Ok(first)) if !self.is_finished() => Box::pin(self.merge_rest(first)),
+            only => return only.unwrap_or_else(|| Err(Error::unanswered())),
+        };
+        rest.await
+    }
+
+    /// Boxed by its caller, so that the future of every request does not carry a response.
+    async fn merge_rest(&mut self, mut only: Response) -> Result<Response> {
         while let Some(next) = self.next().await {
             let next = next?;
             if only.payload == Payload::Empty {

@@ -29,13 +29,14 @@ pub(crate) struct Batcher<T> {
 /// The expected time of the batch that a new request would be in.
 struct Joining {
     before: Duration,
-    added: Duration,
-    when_run: Duration,
+    after: Duration,
+    /// Behind a full batch, this one is assumed to fill too.
+    rows_when_run: usize,
 }
 
 impl<T> Batcher<T> {
     pub fn new(rules: BatchRules, instances: Instances) -> Self {
-        let (queues, costs) = (ShapeQueues::new(), Costs::default());
+        let (queues, costs) = (ShapeQueues::new(), Costs::new(rules.size.max_rows));
         let running = Duration::ZERO;
         Self { rules, instances, queues, costs, running, busy_until: None, serial: 0, latest_shape: (0, 0) }
     }
@@ -50,7 +51,7 @@ impl<T> Batcher<T> {
     }
 
     pub fn cost_curves(&self) -> Vec<CostCurve> {
-        self.costs.curves(self.rules.size.max_rows)
+        self.costs.curves()
     }
 
     /// Grants an instance to a request that would leave the queue as soon as it had entered.
@@ -102,7 +103,8 @@ impl<T> Batcher<T> {
         let now = ticket.arrived;
         let joining = self.cost_of_joining(&ticket.measure);
         let ahead = totals.cost.saturating_sub(joining.before);
-        let expected = self.time_to_free(now) + ahead / self.slots() + joining.when_run;
+        let own = self.costs.predict(&ticket.measure, joining.rows_when_run);
+        let expected = self.time_to_free(now) + ahead / self.slots() + own;
         let is_over = |allowed: Duration| expected > with_margin(allowed);
         if ticket.deadline.is_some_and(|deadline| is_over(deadline.saturating_duration_since(now))) {
             return Some(Refusal::WouldMissDeadline(expected));
@@ -115,9 +117,7 @@ impl<T> Batcher<T> {
         let alike = self.queues.count_of(request.shape);
         let cost = |requests| self.costs.predict(request, requests * request.rows);
         let (before, after) = (cost(alike % per_batch), cost(alike % per_batch + 1));
-        // Behind a full batch, assume that this request's batch will fill too.
-        let when_run = if alike >= per_batch { cost(per_batch) } else { after };
-        Joining { before, added: after.saturating_sub(before), when_run }
+        Joining { before, after, rows_when_run: per_batch.min(alike + 1) * request.rows }
     }
 
     fn slots(&self) -> u32 {
@@ -138,10 +138,11 @@ impl<T> Batcher<T> {
         if ticket.measure.shape != self.latest_shape.0 {
             self.latest_shape = (ticket.measure.shape, self.serial);
         }
+        let Joining { before, after: with_it, .. } = self.cost_of_joining(&ticket.measure);
         self.queues.insert(Box::new(Waiting {
             place: Position { rank: priorities.rank(level), delayed: false, serial: self.serial },
             expires: timeout.into_iter().chain(ticket.deadline).min(),
-            cost: self.cost_of_joining(&ticket.measure).added,
+            cost: with_it.saturating_sub(before),
             ticket,
         }));
     }
@@ -231,7 +232,7 @@ impl<T> Batcher<T> {
         if !self.rules.learns {
             return max_rows;
         }
-        let limit = if self.rules.larger_is_cheaper { max_rows } else { self.costs.limit(request, max_rows) };
+        let limit = if self.rules.larger_is_cheaper { max_rows } else { self.costs.limit(request) };
         // A request waits for the batch that is running, and then for its own.
         self.rules.latency_target.map_or(limit, |target| self.shrink(request, limit, with_margin(target) / 2))
     }

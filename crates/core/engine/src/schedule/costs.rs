@@ -19,8 +19,9 @@ const WORTHWHILE: f64 = 0.96;
 /// One batch in this many tries a neighbouring size.
 const RETRY_EVERY: u32 = 32;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Costs {
+    max_rows: usize,
     curves: BTreeMap<u32, Curve>,
 }
 
@@ -28,6 +29,9 @@ pub(crate) struct Costs {
 struct Curve {
     points: [Point; STEPS],
     batches: u32,
+    /// The result of the latest climb, since every request asks for it and only a batch changes it.
+    best: usize,
+    untried: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -79,10 +83,14 @@ fn step_of(rows: usize) -> usize {
 }
 
 fn duration(seconds: f64) -> Duration {
-    Duration::from_secs_f64(seconds.clamp(0.0, 3600.0))
+    Duration::from_nanos((seconds.clamp(0.0, 3600.0) * 1e9 + 0.5) as u64)
 }
 
 impl Costs {
+    pub fn new(max_rows: usize) -> Self {
+        Self { max_rows, curves: BTreeMap::new() }
+    }
+
     pub fn observe(&mut self, batch: &Measure, took: Duration) {
         let curve = self.curves.entry(class(batch)).or_default();
         curve.batches = curve.batches.wrapping_add(1);
@@ -98,22 +106,21 @@ impl Costs {
         };
         point.rows += (batch.rows.max(1) as f64 - point.rows) / if point.samples == 0 { 1.0 } else { 4.0 };
         point.samples = point.samples.saturating_add(1);
+        (curve.best, curve.untried) = curve.climb(step_of(self.max_rows));
     }
 
     /// How many rows like those of `request` the next batch should hold at most.
-    pub fn limit(&self, request: &Measure, max_rows: usize) -> usize {
-        let Some(curve) = self.curves.get(&class(request)) else { return max_rows.min(2) };
-        let top = step_of(max_rows);
-        let (best, untried) = curve.climb(top);
-        let step = match untried {
+    pub fn limit(&self, request: &Measure) -> usize {
+        let Some(curve) = self.curves.get(&class(request)) else { return self.max_rows.min(2) };
+        let step = match curve.untried {
             Some(step) => step,
-            None if curve.batches % RETRY_EVERY != 0 => best,
+            None if curve.batches % RETRY_EVERY != 0 => curve.best,
             None => match curve.batches / RETRY_EVERY % 3 {
-                0 => best.saturating_sub(1),
-                ahead => best + ahead as usize,
+                0 => curve.best.saturating_sub(1),
+                ahead => curve.best + ahead as usize,
             },
         };
-        if step >= top { max_rows } else { 1 << step }
+        if step >= step_of(self.max_rows) { self.max_rows } else { 1 << step }
     }
 
     /// How long a batch of `rows` rows like those of `request` should take. Zero if nothing is known.
@@ -125,15 +132,14 @@ impl Costs {
     /// The curve for rows of this size, or for ones within a factor of about two.
     fn nearest(&self, request: &Measure) -> Option<&Curve> {
         let class = class(request);
-        let near = self.curves.range(class.saturating_sub(2)..=class + 2);
-        near.min_by_key(|(other, _)| other.abs_diff(class)).map(|(_, curve)| curve)
+        [0, -1, 1, -2, 2].iter().find_map(|&away| self.curves.get(&class.checked_add_signed(away)?))
     }
 
-    pub fn curves(&self, max_rows: usize) -> Vec<CostCurve> {
+    pub fn curves(&self) -> Vec<CostCurve> {
         let describe = |(&class, curve): (&u32, &Curve)| CostCurve {
             row_bytes: smallest_row(class),
-            best_rows: (1 << curve.climb(step_of(max_rows)).0).min(max_rows.max(1)),
-            is_settled: curve.climb(step_of(max_rows)).1.is_none(),
+            best_rows: (1 << curve.best).min(self.max_rows.max(1)),
+            is_settled: curve.untried.is_none(),
             points: (curve.points.iter().enumerate())
                 .filter(|(_, point)| point.samples > 0)
                 .map(|(step, point)| CostPoint {
@@ -153,16 +159,17 @@ impl Curve {
     fn climb(&self, top: usize) -> (usize, Option<usize>) {
         let lowest = self.points.iter().position(|point| point.samples > 0).unwrap_or(0);
         let start = if self.batches < 4 * SAMPLES { 0 } else { lowest };
+        let largest_usual = self.points.iter().rposition(|point| point.samples >= 2 * SAMPLES).unwrap_or(0);
         let mut best = start.min(top);
+        let mut best_cost = self.per_byte(best);
         for step in start..=top {
-            let point = &self.points[step];
-            let passed_over = self.points[step + 1..].iter().any(|larger| larger.samples >= 2 * SAMPLES);
+            let (point, passed_over) = (&self.points[step], step < largest_usual);
             if step > best + 2 {
                 break;
             } else if point.samples < SAMPLES && !passed_over {
                 return (best, Some(step));
-            } else if point.samples > 0 && point.seconds_per_byte < self.per_byte(best) * WORTHWHILE {
-                best = step;
+            } else if point.samples > 0 && point.seconds_per_byte < best_cost * WORTHWHILE {
+                (best, best_cost) = (step, point.seconds_per_byte);
             }
         }
         (best, None)
