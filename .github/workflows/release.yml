@@ -46,7 +46,7 @@ jobs:
           target: ${{ matrix.target }}
           rust-toolchain: "1.95.0"
           manylinux: "2_28"
-          args: --release --out dist
+          args: --profile dist --out dist
       - name: Install it, and serve a model
         run: |
           python -m venv "$RUNNER_TEMP/venv"
