@@ -176,6 +176,16 @@ def test_infer_says_what_it_assumes(server, files):
         assert_means(255 * np.array(json.loads(done.stdout)["y"]))
 
 
+def test_a_photo_in_json_for_a_model_that_takes_none_is_told_what_to_set(server):
+    file = {"b64": base64.b64encode(CHINA).decode()}
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [file]}
+    for path, body in [
+        ("/v1/models/plain:predict", {"instances": [file]}),
+        ("/v2/models/plain/infer", {"inputs": [tensor]}),
+    ]:
+        assert "an `image` table" in refusal(server.post(path, json=body))
+
+
 def test_the_url_says_how_a_photo_is_scaled_for_a_model_that_does_not(server):
     assert "add `?pixels=`" in refusal(post(server, "plain", CHINA))
     assert "`pixels` cannot be 'half'" in refusal(post(server, "plain", CHINA, query="?pixels=half"))

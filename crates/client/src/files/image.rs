@@ -29,7 +29,7 @@ pub fn read(file: &[u8], spec: &Spec, pixels: Option<Scaling>, notes: &mut Vec<S
     notes.push(match pixels {
         None if is_float => format!(
             "the model does not say how it takes photos, so this is assumed: {size}{colour}, {scale}. If it was \
-             trained otherwise, its answers are wrong. Set `scale`, `mean` and `std` under \
+             trained otherwise, its answers are wrong. Set `fit`, `scale`, `mean` and `std` under \
              `[models.NAME.image]` in the server's settings file, or choose with `--pixels`"
         ),
         _ => format!("photos are sent {size}{colour}, {scale}"),

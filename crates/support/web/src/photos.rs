@@ -13,6 +13,8 @@ use crate::{decode_path, offload};
 
 const FORM: &str = "multipart/form-data";
 const SCALINGS: &str = "`unit` (0 to 1), `signed` (-1 to 1), `raw` (0 to 255) or `imagenet`";
+const HOW_TO_DESCRIBE: &str = "put its preprocessor_config.json or timm's config.json beside the model's file, or \
+    give it an `image` table in the settings file; if such a file is there, the server's log says why it is not used";
 /// Copying is this many times as fast as parsing JSON, by which `offload` counts.
 const COPY_SPEEDUP: usize = 16;
 
@@ -25,7 +27,19 @@ pub fn signature(model: &Model) -> Option<usize> {
 
 /// Whether JSON has a `{"b64": …}`, for a model that takes files.
 pub fn are_in_json(model: &Model, json: &[u8]) -> bool {
-    signature(model).is_some() && memmem::find(json, b"\"b64\"").is_some()
+    signature(model).is_some() && has_base64(json)
+}
+
+fn has_base64(json: &[u8]) -> bool {
+    memmem::find(json, b"\"b64\"").is_some()
+}
+
+/// Gives a better hint if `json` was `refused` because it has a file where the model takes only pixels.
+#[cold]
+pub fn explain(model: &Model, json: &[u8], refused: Error) -> Error {
+    let takes_only_pixels = signature(model).is_none() && pixel_input(&model.signatures()[0]).is_some();
+    let hint = || format!("this model takes no files; to send it photos, {HOW_TO_DESCRIBE}");
+    refused.with_any_hint((takes_only_pixels && has_base64(json)).then(hint))
 }
 
 /// Whether a body is an image or a form. Its first bytes count for more than its content type.
@@ -78,9 +92,7 @@ fn takes_none(model: &Model) -> Error {
     let name = model.name();
     Error::invalid(format!("model '{name}' takes tensors, and nothing says how to make them of a photo"))
         .with_hint(format!(
-            "put its preprocessor_config.json or timm's config.json beside it, or give it an `image` table in the \
-             settings file; if it has such a file, the server's log says why that is not used. To have one photo \
-             stretched to the input's size, add `?pixels=` and {SCALINGS}"
+            "{HOW_TO_DESCRIBE}. To have one photo stretched to the input's size, add `?pixels=` and {SCALINGS}"
         ))
 }
 

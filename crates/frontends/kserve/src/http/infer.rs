@@ -94,6 +94,7 @@ fn decode_json(model: &Model, json: Bytes, tail: Bytes, limit: usize) -> Result<
     // V2 has no way to spell a file in JSON, so TensorFlow Serving's is taken.
     let dialect = if photos::are_in_json(model, &json) { Dialect::TensorFlow } else { Dialect::V2 };
     decode::request(&model.signatures()[0], is_table, Reader::new(&json, dialect), tail)
+        .map_err(|refused| photos::explain(model, &json, refused))
         .or_else(|refused| rows::read_instead(model, &json, &["inputs"], refused, limit).map(Inference::from))
 }
 

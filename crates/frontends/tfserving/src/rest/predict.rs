@@ -31,6 +31,7 @@ impl Call {
 pub fn read(body: &[u8], model: Result<ModelHandle>, limit: usize) -> Result<Call> {
     read_call(body, &model, limit).or_else(|refused| {
         let Ok(model) = &model else { return Err(refused) };
+        let refused = photos::explain(model, body, refused);
         let table = rows::read_instead(model, body, &["instances", "inputs"], refused, limit)?;
         Ok(Call::of_table(model, Form::Rows, table))
     })
