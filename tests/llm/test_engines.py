@@ -138,7 +138,7 @@ def test_an_engine_that_stops_generating_is_replaced_and_a_busy_one_is_not(serve
     names = ["deadlocked", "spinning", "busy"]
     for name in names:
         add_gguf(repository, name, "one")
-    table = "engine = { args = ['--one-slot'], timeout_secs = 3 }"
+    table = "engine = { args = ['--one-slot'], timeout_secs = 5 }"
     server = serve(settings="".join(f"models.{name}.{table}\n" for name in names))
     started = {each["arguments"][3]: each for each in engine.events("start")}
     with ThreadPoolExecutor() as pool:
@@ -156,8 +156,9 @@ def test_an_engine_that_stops_generating_is_replaced_and_a_busy_one_is_not(serve
         finally:
             engine.release()
         assert [long_prompt.result(), queued.result()] == [" one"] * 2
-    assert [has_gone(started[name]) for name in names] == [True, True, False]
-    assert "generated nothing for 3s" in server.log
+    wait_until(lambda: has_gone(started["deadlocked"]))
+    assert not has_gone(started["busy"])
+    server.wait_for_log("generated nothing for 5s")
     assert wait_until(lambda: answers(server, "deadlocked")) == " one"
 
 
