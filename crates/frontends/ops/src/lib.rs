@@ -13,6 +13,7 @@ mod previews;
 mod rollouts;
 mod traffic;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use describe::example_request;
@@ -100,8 +101,7 @@ impl Api {
 
     fn document(&self, page: Page, query: &str) -> Result<String> {
         let server = &self.server;
-        let parameter =
-            |name: &str| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let parameter = |name| query_parameter(query, name);
         let models = || {
             let (mut models, wanted) = (server.ready_models(), parameter("model"));
             models.retain(|model| wanted.as_ref().is_none_or(|name| model.name() == &**name));
@@ -213,6 +213,10 @@ fn route_list(is_live: bool) -> Response {
             &json!({ "name": "infermux", "version": env!("CARGO_PKG_VERSION"), "status": status, "routes": routes }),
         ),
     )
+}
+
+fn query_parameter<'a>(query: &'a str, name: &str) -> Option<Cow<'a, str>> {
+    form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1)
 }
 
 fn pretty(value: &Value) -> String {

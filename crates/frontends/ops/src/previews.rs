@@ -14,9 +14,9 @@ use infermux_web::{
 };
 use serde::Serialize;
 use serde_json::json;
-use url::form_urlencoded;
 
 use crate::page::PREFIX;
+use crate::query_parameter;
 
 /// A picture's size and steps, as JSON. The body is its RGB bytes.
 const PICTURE: HeaderName = HeaderName::from_static("infermux-picture");
@@ -76,8 +76,7 @@ impl PreviewsApi {
     }
 
     fn model(&self, head: &Parts) -> Result<Arc<Model>> {
-        let query = head.uri.query().unwrap_or_default().as_bytes();
-        let parameter = |name: &str| form_urlencoded::parse(query).find(|it| it.0 == name).map(|it| it.1);
+        let parameter = |name| query_parameter(head.uri.query().unwrap_or_default(), name);
         let version = VersionChoice::parse(&parameter("version").unwrap_or_default());
         let model = self.server.ready_model(&parameter("model").unwrap_or_default(), &version)?;
         match model.interface().service() {

@@ -10,10 +10,9 @@ use infermux_web::{
     Access, Client, FrontEnd, Offer, Request, Response, decode_path, error_response, http_status, json,
 };
 use serde_json::Value;
-use url::form_urlencoded;
 
 use crate::page::PREFIX;
-use crate::pretty;
+use crate::{pretty, query_parameter};
 
 /// An order has no body, but one is read, or its client might see a reset and no answer.
 const IGNORED_BODY_BYTES: usize = 64 << 10;
@@ -39,8 +38,7 @@ impl RolloutsApi {
 
     /// It blocks.
     fn answer(&self, route: &Route, query: &str) -> Result<Value> {
-        let parameter =
-            |name: &str| form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let parameter = |name| query_parameter(query, name);
         let has_tensors = parameter("tensors").map_or(Ok(true), |text| text.parse());
         let has_tensors = has_tensors.map_err(|_| Error::invalid("`tensors` must be true or false"))?;
         match route {
