@@ -72,6 +72,8 @@ export function createTryIt(model, version, serving, signal, showSignature) {
     };
     const showApi = async (/** @type {string} */ api) => {
       shown.abort();
+      // The old form can no longer send, and a service's takes a while to come.
+      fill(panel);
       const { signal } = (shown = new AbortController());
       const options = {
         scope: [model, name],

@@ -56,9 +56,10 @@ export function createControl(name, isOnVersionPage, refresh) {
     /** @type {(overview: Overview, model: ModelRow) => void} */
     update({ may_control, loads_on_demand }, model) {
       [mayControl, loaded] = [may_control, model.versions.filter(isLoaded)];
-      // An outcome is old once the model has changed again.
-      if (!isBusy && row !== JSON.stringify(model)) fill(outcome);
-      row = JSON.stringify(model);
+      // An outcome is old once the model has changed again, but for an old version that ends its unloading.
+      const now = JSON.stringify([loaded, model.failures]);
+      if (!isBusy && row !== now) fill(outcome);
+      row = now;
 
       const hadFocus = document.activeElement === unload;
       load.hidden = !(may_control || (loads_on_demand && !loaded.length));
