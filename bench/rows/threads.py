@@ -23,7 +23,7 @@ def real_model(what: str, model: models.Model, rig: Rig) -> list[Figure]:
     rig = rig.on_two_cores()
     server = model.verified(rig.infermux("serve", model.write(rig.folder / "models"), models.ENGINE))
 
-    def compare(load: str, clients: int, splits: list[tuple[int, int, int]], target: float | None) -> Figure:
+    def compare(load: str, clients: int, splits: list[tuple[int, int, int]], target: float) -> Figure:
         def direct(split: tuple[int, int, int], seconds: float) -> float:
             rows, instances, threads = split
             return model.direct_rate(rig, rows, seconds, instances, threads)
@@ -38,7 +38,7 @@ def real_model(what: str, model: models.Model, rig: Rig) -> list[Figure]:
         return Figure(f"{what} on two cores, {load}", "rows/s", ours, theirs, against, at_least=target)
 
     return [
-        compare("one client", 1, [(1, 1, 2)], None),
+        compare("one client", 1, [(1, 1, 2)], 0.96),
         compare("saturated", 8, [(1, 2, 1), (4, 2, 1), (4, 1, 2)], 0.95),
     ]
 
