@@ -151,7 +151,7 @@ def test_progress_is_shown_on_a_terminal_only(env, google):
     google.put({"m/1/model.onnx": padded(1, 100_000)})
     google.meddle = lambda kind, key: time.sleep(0.1)
     variables = {name: str(value) for name, value in env(google.variables, TERM="xterm").items() if value}
-    status, shown = on_terminal("check", google.url, *FLAGS, env=variables)
+    status, shown = on_terminal("check", google.url, *FLAGS, env=variables, with_stdout=False)
     assert status == 0 and "gs://models/m" in shown and "KiB" in shown
 
     google.put({"m/1/model.onnx": padded(2, 100_000)})
